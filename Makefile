@@ -2,6 +2,7 @@
 define HELP
 make demo         build the compiler, compile a small trained model and run it from C
 make build        build the tools, the Python package and the unit tests into build/
+make debug        build the tools with debug information into build-debug/
 make test         run test-unit, test-lit and test-python; ARGS go to pytest
 make test-models  check published text and speech models against ONNX Runtime
 make bench        check and race real models against ONNX Runtime; try ARGS=--help
@@ -15,7 +16,7 @@ export TENCAST_BUILD_DIR := $(CURDIR)/build
 CONFIGURE = cmake -G Ninja -B build --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
 CLANG = $(shell command -v clang-22 || echo clang)
 
-.PHONY: help demo demo-bundle compiler build test test-tools test-unit test-lit test-python \
+.PHONY: help demo demo-bundle compiler build debug test test-tools test-unit test-lit test-python \
 	test-models bench fuzz docs lint format
 # The targets share apt and build/. Ninja uses every core by itself.
 .NOTPARALLEL:
@@ -39,6 +40,11 @@ build:
 	@scripts/setup.sh .venv build unit
 	@$(CONFIGURE) -DTENCAST_BUILD_TESTS=ON
 	cmake --build build
+
+debug:
+	@scripts/setup.sh .venv build debug
+	@$(subst -B build,-B build-debug,$(CONFIGURE)) -DCMAKE_BUILD_TYPE=Debug -DTENCAST_BUILD_TESTS=OFF
+	cmake --build build-debug --target tencast tencast-opt
 
 test: test-unit test-lit test-python
 

@@ -6,7 +6,7 @@ configure_file(cmake/TencastConfig.cmake ${package_folder}/TencastConfig.cmake C
 write_basic_package_version_file(${package_folder}/TencastConfigVersion.cmake
   COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 if(SKBUILD)
-  install(DIRECTORY ${PROJECT_BINARY_DIR}/share DESTINATION ${SKBUILD_DATA_DIR})
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/share/cmake DESTINATION ${SKBUILD_DATA_DIR}/share)
 else()
-  install(DIRECTORY ${PROJECT_BINARY_DIR}/share DESTINATION tencast)
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/share/cmake DESTINATION tencast/share)
 endif()

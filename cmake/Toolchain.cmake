@@ -15,6 +15,7 @@ endif()
 # LLVM's packages are built without assertions, and its headers must agree with them.
 set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")
+set(CMAKE_CXX_FLAGS_DEBUG "-g -DNDEBUG" CACHE STRING "")
 
 find_program(TENCAST_CCACHE ccache)
 if(TENCAST_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)

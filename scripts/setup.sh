@@ -13,7 +13,8 @@ declare -A debian_packages=(
            liblld-22-dev libpolly-22-dev libzstd-dev zlib1g-dev libcli11-dev libprotobuf-dev
            protobuf-compiler python3-dev"
   [unit]="libgtest-dev"
-  [test]="git llvm-22-tools qemu-user libc6-dev-arm64-cross libgcc-12-dev-arm64-cross
+  [debug]="lldb-22"
+  [test]="git llvm-22-tools lldb-22 qemu-user libc6-dev-arm64-cross libgcc-12-dev-arm64-cross
           libc6-dev-riscv64-cross libgcc-12-dev-riscv64-cross
           qemu-system-arm gcc-arm-none-eabi libnewlib-arm-none-eabi"
   [lint]="git clang-format-22 clang-tidy-22"

@@ -27,6 +27,9 @@ endforeach()
 configure_file(bundle/Runtime.cpp.in ${PROJECT_BINARY_DIR}/generated/bundle/Runtime.cpp @ONLY)
 target_sources(tencast_bundle PRIVATE ${PROJECT_BINARY_DIR}/generated/bundle/Runtime.cpp)
 tencast_stage(driver MLIR)
+tencast_stage(debug MLIR)
+tencast_stage(debug/reduce MLIR)
+target_link_libraries(tencast_debug_reduce PUBLIC tencast_onnx_proto)
 
 # Everything, as an archive: a test links only what it uses.
 get_property(stages GLOBAL PROPERTY TENCAST_STAGES)

@@ -8,8 +8,8 @@
 
 namespace tencast::tools {
 
-Progress::Progress(std::string_view stage) : stage(stage) {
-  if (isatty(STDERR_FILENO))
+Progress::Progress(std::string_view stage, bool isShown) : stage(stage) {
+  if (isShown && isatty(STDERR_FILENO))
     thread = std::thread([this] { show(); });
 }
 

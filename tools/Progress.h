@@ -11,7 +11,7 @@ namespace tencast::tools {
 /// Shows the stage and the time on standard error, and erases them when destroyed.
 class Progress {
 public:
-  explicit Progress(std::string_view stage);
+  Progress(std::string_view stage, bool isShown);
   ~Progress();
 
   void setStage(std::string_view name);

@@ -8,6 +8,7 @@
 
 #include <csignal>
 #include <iostream>
+#include <optional>
 
 namespace {
 
@@ -15,14 +16,19 @@ using namespace tencast;
 using tools::Arguments;
 
 constexpr int badInput = 1;
+constexpr int faultFound = 1;
 constexpr int badUsage = 2;
 
 class CommandLine {
 public:
   CommandLine() {
-    app.footer("Example:\n  tencast compile model.onnx -o out\n\n"
-               "The exit status is 1 for bad input, and 2 for bad usage.");
+    app.footer(
+        "Example:\n  tencast compile model.onnx -o out\n\n"
+        "The exit status is 1 for bad input or a fault that was found, and 2 for bad usage.");
     app.set_version_flag("--version", std::string("tencast ") + api::getVersion());
+    app.add_flag_callback(
+        "--lldb-script", [] { throw CLI::CallForVersion(api::getLldbScript(), 0); },
+        "Print the path of the commands and formatters for LLDB");
     app.require_subcommand(0, 1);
 
     addCompileCommand();
@@ -32,6 +38,7 @@ public:
     addModelOrBundle();
     addSessionFlags();
     addText("-o", arguments.destination, "FILE", "A .npz file for the outputs");
+    addDebugFlags();
 
     addCommand("bench", "Measure latency; inputs that are not given are made up",
                "model.onnx --dim seq=128 --threads 1", tools::bench);
@@ -39,6 +46,7 @@ public:
     addSessionFlags();
     addCount("--runs", arguments.runs, "Timed runs (default: a second's worth, and at least 10)");
     addJsonFlag();
+    addDebugFlags();
 
     addCommand("inspect", "Show inputs, outputs, free dimensions, operators, kernels and memory",
                "model.onnx --json", tools::inspect);
@@ -46,23 +54,30 @@ public:
     addTargetFlags();
     addMemoryFlags();
     addJsonFlag();
+    addDebugFlags();
 
     addCommand("plan", "Place buffers in memory, and print their table with a column of offsets",
                "buffers.csv > placed.csv", tools::plan);
     command->add_option("FILE", arguments.table, "A CSV file with the columns id,lower,upper,size")
         ->required();
+
+    addDebugCommands();
   }
 
   int run(int argc, char **argv) {
     try {
       app.parse(argc, argv);
       if (!action)
-        throw tools::UsageError("give a command: compile, run, bench, inspect or plan");
+        throw tools::UsageError(
+            "give a command: compile, run, bench, inspect, plan, explain, check, bisect or reduce");
       if (!entryNames.empty())
         groupByEntry(*app.get_subcommand("compile"));
-      if (!(std::cout << action(arguments) << std::flush))
+      startDebugger(argv);
+      api::Verdict result = action(arguments);
+      if (!(std::cout << result.text << std::flush))
         return fail("cannot write to standard output", badInput);
-      return 0;
+      debugger->finish();
+      return result.hasFault ? faultFound : 0;
     } catch (const CLI::Success &request) {
       return app.exit(request);
     } catch (const CLI::Error &error) {
@@ -77,10 +92,22 @@ public:
   }
 
 private:
-  using Action = std::string (*)(const Arguments &);
+  void startDebugger(char **argv) {
+    try {
+      arguments.debugger = &debugger.emplace(debugFlags, argv);
+    } catch (const api::Error &error) {
+      throw tools::UsageError(error.what());
+    }
+    // The line of progress would run through what they print.
+    arguments.showsProgress = debugFlags.empty();
+    arguments.runsReproducer = std::ranges::any_of(
+        debugFlags, [](const auto &flag) { return flag.first == "run-reproducer"; });
+  }
 
   int fail(const char *message, int status) {
     std::cerr << "error: " << message << '\n';
+    if (debugger)
+      debugger->explainFailure();
     if (status == badUsage) {
       std::vector<CLI::App *> chosen = app.get_subcommands();
       std::cerr << "See `tencast " << (chosen.empty() ? "" : chosen[0]->get_name() + " ")
@@ -94,7 +121,7 @@ private:
                "model.onnx -o out --dim seq=1..512", tools::compile);
     api::Files &files = arguments.files;
     command->add_option("MODEL", arguments.models, "An ONNX file; several get an entry point each");
-    addText("-o", files.folder, "DIR", "The folder for the bundle")->required();
+    addText("-o", files.folder, "DIR", "The folder for the bundle");
     addText("--name", files.name, "NAME", "Names files and symbols (default: the file's stem)");
     addShapeFlags();
     addText("--entry", entryNames, "NAME[=MODEL]",
@@ -112,6 +139,44 @@ private:
     addText("--api", files.api, "API", "Whose conventions the header follows")
         ->check(CLI::IsMember({"tencast", "glow-static", "glow-dynamic"}));
     command->add_flag("--with-pool", files.withPool, "Also write the thread pool's C source");
+    addDebugFlags(/*takesReproducer=*/true);
+  }
+
+  void addDebugCommands() {
+    addCommand("explain", "Show what each pass does to one node, down to its kernel",
+               "model.onnx /layer1/conv/Conv", tools::explain);
+    addModel();
+    command->add_option("NODE", arguments.node, "The name of a node, or of a tensor that it gives")
+        ->required();
+    addDebugFlags();
+
+    addCommand("check", "Compare each compiled kernel, and the outputs, with the interpreter",
+               "model.onnx --input x=x.npy --expected out.npz", tools::check);
+    addExperiment();
+    addExpectedFlag();
+    addDebugFlags();
+
+    addCommand("bisect", "Find the pass, and the rewrite in it, that brings a fault",
+               "model.onnx --input x=x.npy", tools::bisect);
+    addExperiment();
+    addExpectedFlag();
+    addPositive("--timeout", arguments.seconds, "SECONDS",
+                "When a trial counts as hung (default: 600)");
+
+    addCommand("reduce", "Shrink a model while it still shows a failure",
+               "model.onnx --mismatch -o small.onnx", tools::reduce);
+    addExperiment();
+    api::Reduction &reduction = arguments.reduction;
+    addText("-o", reduction.output, "FILE", "The best model so far; its inputs go beside it")
+        ->required();
+    addPositive("--timeout", arguments.seconds, "SECONDS",
+                "For each test (default: four times what the first took, and at least 10)");
+    command = command->add_option_group("Test");
+    command->require_option(1);
+    addText("--test", reduction.script, "SCRIPT",
+            "Gets a candidate's path, and exits with 0 if it is still interesting");
+    command->add_flag("--crash", reduction.isCrash, "The same crash or internal error");
+    command->add_flag("--mismatch")->description("The same difference from the interpreter");
   }
 
   /// Moves each shape flag that follows an `--entry` to it.
@@ -136,10 +201,14 @@ private:
   }
 
   /// The flags added after it are the new command's.
-  void addCommand(const std::string &name, const char *summary, const char *example, Action run) {
+  template <typename Result>
+  void addCommand(const std::string &name, const char *summary, const char *example,
+                  Result (*run)(const Arguments &)) {
     command = app.add_subcommand(name, summary);
     command->footer("Example:\n  tencast " + name + " " + example);
-    command->callback([this, run] { action = run; });
+    command->callback([this, run] {
+      action = [run](const Arguments &given) { return api::Verdict{run(given)}; };
+    });
   }
 
   template <typename Value>
@@ -155,6 +224,45 @@ private:
     command->add_option(flag, value, help)
         ->type_name("N")
         ->check(CLI::Range(0, std::numeric_limits<int>::max()).description(""));
+  }
+
+  void addPositive(const char *flag, double &value, const char *form, const char *help) {
+    command->add_option(flag, value, help)->type_name(form)->check([](const std::string &text) {
+      return std::strtod(text.c_str(), nullptr) > 0 ? "" : "the value must be above 0";
+    });
+  }
+
+  void addModel() {
+    command->add_option("MODEL", arguments.model, "An ONNX file, or a dump of the compiler's IR")
+        ->required();
+    addShapeFlags();
+    addTargetFlags();
+    addMemoryFlags();
+  }
+
+  void addExperiment() {
+    addModel();
+    addInputFlag();
+    addPositive("--tolerance", arguments.tolerance, "SHARE",
+                "Of a tensor's largest magnitude (default: 1e-4)");
+  }
+
+  void addExpectedFlag() {
+    addText("--expected", arguments.expected, "FILE", "The right outputs, given as inputs are");
+  }
+
+  void addDebugFlags(bool takesReproducer = false) {
+    for (const api::DebugFlag &flag : api::listDebugFlags()) {
+      std::string name = flag.name;
+      if (name == "run-reproducer" && !takesReproducer)
+        continue;
+      auto record = [this, name](const std::string &value) {
+        debugFlags.emplace_back(name, value);
+      };
+      CLI::Option *option = *flag.form ? command->add_option("--" + name)->type_name(flag.form)
+                                       : command->add_flag("--" + name);
+      option->description(flag.help)->take_all()->each(record)->group("Debugging");
+    }
   }
 
   void addModelOrBundle() {
@@ -190,10 +298,14 @@ private:
                       "Keep every activation, for debugging");
   }
 
-  void addSessionFlags() {
-    addText("--entry", arguments.entry, "NAME", "Which entry point, of a bundle that has several");
+  void addInputFlag() {
     addText("--input", arguments.inputs, "NAME=FILE",
             "A .npy or .pb file; or, with no name, a .npz file");
+  }
+
+  void addSessionFlags() {
+    addText("--entry", arguments.entry, "NAME", "Which entry point, of a bundle that has several");
+    addInputFlag();
     addCount("--threads", arguments.threads, "Threads (default: every CPU that may be used)");
   }
 
@@ -203,7 +315,9 @@ private:
   CLI::App *command = nullptr;
   Arguments arguments;
   std::vector<std::string> entryNames;
-  Action action = nullptr;
+  std::vector<std::pair<std::string, std::string>> debugFlags;
+  std::optional<api::Debugger> debugger;
+  std::function<api::Verdict(const Arguments &)> action;
 };
 
 } // namespace

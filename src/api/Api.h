@@ -16,6 +16,10 @@ namespace tencast::driver {
 class Session;
 } // namespace tencast::driver
 
+namespace tencast::debug {
+class Tools;
+} // namespace tencast::debug
+
 #pragma GCC visibility push(default)
 
 namespace tencast::api {
@@ -64,6 +68,29 @@ struct Location {
   bool isPath = true;
 };
 
+struct DebugFlag {
+  const char *name; ///< Without dashes.
+  const char *form; ///< Of its value; empty if it has none.
+  const char *help;
+};
+std::vector<DebugFlag> listDebugFlags();
+
+/// What the debugging flags ask for, and the handling of crashes. For the commands alone: it
+/// prints, and installs signal handlers.
+class Debugger {
+public:
+  /// `flags` are names and values.
+  Debugger(const std::vector<std::pair<std::string, std::string>> &flags, char **argv);
+  ~Debugger();
+
+  /// After a command that worked. Throws if a dump or a reproducer could not be written.
+  void finish();
+  /// After a failure has been printed: leaves a reproducer, if it was an internal error.
+  void explainFailure();
+
+  const std::unique_ptr<debug::Tools> tools;
+};
+
 /// Each command reads the members that apply to it.
 struct Options {
   std::map<std::string, std::pair<int64_t, int64_t>> dims; ///< Inclusive ranges.
@@ -79,6 +106,8 @@ struct Options {
   int64_t threads = 0;
   /// Told each stage as it starts. It must not throw.
   std::function<void(std::string_view stage)> progress;
+  /// With one, a dump of the compiler's IR is taken as a model too.
+  const Debugger *debugger = nullptr;
 };
 
 class Session {
@@ -134,6 +163,40 @@ std::vector<std::string> compile(std::vector<EntryPoint> points, const Options &
 
 /// A description of a model or a bundle.
 std::string inspect(const std::string &path, const Options &options, bool asJson);
+
+/// What each pass does to a node.
+std::string explain(const std::string &path, const std::string &node, const Options &options);
+/// The IR that a reproducer's pipeline leaves.
+std::string runReproducer(const std::string &path, const Options &options);
+
+/// A model and how to test it, for the three functions below.
+struct Experiment {
+  std::string path;
+  std::vector<Tensor> inputs;   ///< Those that are missing are made up.
+  std::vector<Tensor> expected; ///< Outputs.
+  double tolerance = 0;         ///< 0 is the default, as for the next.
+  double seconds = 0;           ///< For each compilation and run.
+};
+
+struct Verdict {
+  std::string text;
+  bool hasFault = false;
+};
+
+Verdict checkModel(const Experiment &experiment, const Options &options);
+Verdict bisect(const Experiment &experiment, const Options &options);
+
+/// Unless `script` is given, the test is for a crash or else for a mismatch.
+struct Reduction {
+  std::string output;
+  std::string script;
+  bool isCrash = false;
+};
+std::string reduce(const Experiment &experiment, const Reduction &reduction,
+                   const Options &options);
+
+/// The path of LLDB's commands and formatters.
+std::string getLldbScript();
 
 /// A CSV table of buffers, with their offsets added.
 std::string plan(const std::string &path);

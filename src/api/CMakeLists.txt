@@ -1,18 +1,25 @@
 # libtencast.so: the whole compiler, behind Api.h.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_library(tencast_library SHARED ${sources})
-add_dependencies(tencast_library tencast_dialects)
-target_include_directories(tencast_library INTERFACE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(tencast_library PRIVATE tencast_core)
+add_library(tencast_api OBJECT ${sources})
+add_dependencies(tencast_api tencast_dialects)
+target_link_libraries(tencast_api PUBLIC tencast_core)
 set_source_files_properties(Session.cpp PROPERTIES
   COMPILE_DEFINITIONS TENCAST_VERSION="${PROJECT_VERSION}")
-# The build ID keys the JIT's cache. LLVM's archives name libraries, such as Z3, that we never call.
-set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_options(tencast_library PRIVATE
-  LINKER:--version-script=${exports},--build-id=fast,--as-needed,--no-undefined)
-set_target_properties(tencast_library PROPERTIES
-  OUTPUT_NAME tencast LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-  LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN)
+
+# tencast_link_library(TARGET FOLDER [SOURCE...]): a libtencast.so in FOLDER/lib.
+function(tencast_link_library target folder)
+  add_library(${target} SHARED ${ARGN})
+  target_include_directories(${target} INTERFACE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${target} PRIVATE tencast_api)
+  # The build ID keys the JIT's cache. LLVM's archives name libraries, such as Z3, that we never call.
+  set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
+  target_link_options(${target} PRIVATE
+    LINKER:--version-script=${exports},--build-id=fast,--as-needed,--no-undefined)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME tencast LIBRARY_OUTPUT_DIRECTORY ${folder}/lib
+    LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN)
+endfunction()
+tencast_link_library(tencast_library ${PROJECT_BINARY_DIR})
 
 # A wheel counts on the system's C and C++ libraries and zlib, and carries whatever else it needs.
 install(TARGETS tencast_library

@@ -15,17 +15,6 @@
 namespace tencast::api {
 namespace {
 
-driver::CompileOptions getCompileOptions(const std::string &path, const Options &options,
-                                         const std::string &name) {
-  std::vector<bundle::Alias> aliases;
-  aliases.reserve(options.aliases.size());
-  for (const auto &[output, input] : options.aliases)
-    aliases.push_back({output, input});
-  return {bundle::getBundleName(name.empty() ? llvm::sys::path::stem(path) : name),
-          unwrap(Target::getVariants(options.triple, options.cpu)), std::move(aliases),
-          options.reusesMemory, getProgress(options)};
-}
-
 bundle::WriteOptions getWriteOptions(const Files &files) {
   return {.api = llvm::StringSwitch<bundle::Api>(files.api)
                      .Case("glow-static", bundle::Api::GlowStatic)
@@ -48,9 +37,10 @@ llvm::Error checkMemoryIsBounded(const bundle::SymbolTable &symbols) {
     const bundle::Entry &entry = variants.front();
     for (const Dimension &dim : entry.computedDims)
       if (!bundle::isBounded(dim))
-        problems.push_back(llvm::formatv(
-            "{0} computes the size '{1}', and nothing bounds it; pass --dim '{1}=0..MAX'",
-            entry.name.empty() ? "the model" : "the entry point '" + entry.name + "'", dim.name));
+        problems.push_back(
+            llvm::formatv("{0} computes the size '{1}', and nothing bounds it; pass {2}",
+                          entry.name.empty() ? "the model" : "the entry point '" + entry.name + "'",
+                          dim.name, bundle::formatDimFlag(dim.name, "0..MAX")));
   }
   if (!problems.empty())
     return llvm::createStringError(llvm::join(problems, "\n  and "));
@@ -73,13 +63,13 @@ std::vector<std::string> compile(std::vector<EntryPoint> points, const Options &
                                  const Files &files) {
   std::string path = points.front().path;
   std::vector<driver::EntryPoint> opened = openEntryPoints(std::move(points), options);
-  driver::CompileOptions settings = getCompileOptions(path, options, files.name);
-  // Its macros would be those of Glow's API itself.
-  if (files.api != "tencast" && llvm::StringRef(settings.name).equals_insensitive("glow"))
-    settings.name = "model_" + settings.name;
+  driver::CompileOptions settings = getCompileOptions(
+      bundle::getBundleName(files.name.empty() ? llvm::sys::path::stem(path) : files.name,
+                            /*isForGlow=*/files.api != "tencast"),
+      options);
   Expected<bundle::Parts> parts = driver::compile(opened, settings);
   if (!parts && opened.size() == 1)
-    check(unwrap(driver::Model::open(path)).explain(parts.takeError()));
+    check(openModel(path, options).explain(parts.takeError()));
   check(parts.takeError());
   check(checkMemoryIsBounded(parts->symbols));
   settings.progress("writing the bundle");
@@ -95,9 +85,10 @@ std::string inspect(const std::string &path, const Options &options, bool asJson
     return formatSymbols(unwrap(bundle::readSymbols(path)), asJson);
   }
 
-  driver::Model model = unwrap(driver::Model::open(path));
+  driver::Model model = openModel(path, options);
   driver::EntryPoint point{unwrap(model.getSource()), getShapeOptions(options, &model)};
-  Expected<bundle::Parts> compiled = driver::compile(point, getCompileOptions(path, options, ""));
+  Expected<bundle::Parts> compiled = driver::compile(
+      point, getCompileOptions(bundle::getBundleName(llvm::sys::path::stem(path)), options));
   if (!compiled.errorIsA<onnx::NeedsFixedDims>()) {
     check(model.explain(compiled.takeError()));
     // Only the code can tell the size of the stack.

@@ -7,6 +7,8 @@
 
 namespace tencast::driver {
 class Model;
+class Observer;
+struct CompileOptions;
 } // namespace tencast::driver
 
 namespace tencast::api {
@@ -32,6 +34,13 @@ inline Tensor toTensor(std::string name, HostTensor tensor) {
 inline HostTensor toHostTensor(const Tensor &tensor) {
   return {*parseElementType(tensor.type), llvm::to_vector<6>(tensor.shape), tensor.data};
 }
+
+/// NumPy's name for a byte of no known type.
+constexpr std::string_view rawByte = "void8";
+
+driver::Model openModel(llvm::StringRef path, const Options &options);
+std::vector<driver::Observer *> getObservers(const Options &options);
+driver::CompileOptions getCompileOptions(const std::string &name, const Options &options);
 
 /// `model` gives the constants their types, and may be null if there are none.
 ShapeOptions getShapeOptions(const Options &options, const driver::Model *model);

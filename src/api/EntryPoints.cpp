@@ -99,7 +99,7 @@ std::vector<driver::EntryPoint> openEntryPoints(std::vector<EntryPoint> points,
   std::vector<driver::Model> models;
   std::vector<onnx::Summary> summaries;
   for (const EntryPoint &point : points) {
-    models.push_back(unwrap(driver::Model::open(point.path)));
+    models.push_back(openModel(point.path, common));
     summaries.push_back(points.size() > 1 ? unwrap(models.back().summarize({})) : onnx::Summary());
   }
   addCommonOptions(points, summaries, common);

@@ -1,20 +1,132 @@
-// `tencast-opt`: MLIR's driver, with our dialects and passes.
+// `tencast-opt`: MLIR's driver, with our dialects, our passes and our debugging flags.
 #include "api/Api.h"
+#include "debug/Tools.h"
+#include "driver/PassList.h"
 #include "driver/Pipeline.h"
+#include "graph/Pass.h"
 
-#include "mlir/IR/DialectRegistry.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/ToolOutputFile.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
 
 namespace tencast::api {
+namespace {
+
+constexpr const char *overview =
+    "Runs Tencast's passes on its IR.\n\nExample:\n  tencast-opt --graph-to-program model.mlir\n\n"
+    "It also takes --debug-only=TOPIC, --debug-node=NODE and --reproducer-weights, as `tencast "
+    "compile` does.\n";
+
+/// These also shape the final output, or the way that MLIR reads the input.
+bool isAlsoForMLIR(StringRef name) {
+  return name.starts_with("mlir-elide-") || name == "run-reproducer" ||
+         (name.starts_with("mlir-print-") && !name.starts_with("mlir-print-ir-"));
+}
+
+/// Moves our flags out of the command line. MLIR's timer stays, since it knows more of its driver.
+std::vector<std::pair<std::string, std::string>> takeFlags(std::vector<char *> &arguments) {
+  std::vector<std::pair<std::string, std::string>> flags;
+  for (auto next = arguments.begin() + 1; next != arguments.end();) {
+    StringRef word = *next;
+    auto [name, value] = word.ltrim('-').split('=');
+    const debug::Flag *flag = llvm::find_if(debug::getFlags(), [&](const debug::Flag &known) { return name == known.name; });
+    auto first = next++;
+    if (!word.starts_with("-") || flag == debug::getFlags().end() || name == "mlir-timing")
+      continue;
+    if (*flag->form && !word.contains('=') && next != arguments.end())
+      value = *next++;
+    flags.emplace_back(name, value);
+    if (!isAlsoForMLIR(name))
+      next = arguments.erase(first, next);
+  }
+  return flags;
+}
+
+/// The second run after a crash must be able to read it again.
+void keepAsStandardInput(StringRef text) {
+  int copy = memfd_create("input", MFD_CLOEXEC);
+  if (copy < 0)
+    return;
+  llvm::raw_fd_ostream stream(copy, /*shouldClose=*/true);
+  stream << text;
+  dup2(copy, STDIN_FILENO);
+}
+
+/// Passes in any order leave the IR at no known place in the compiler's own pipeline.
+struct ProgressEraser : driver::Observer {
+  void afterPass(mlir::Pass *, Operation *op, driver::Outcome) override {
+    driver::clearProgress(op);
+  }
+};
+
+int fail(const llvm::Twine &message) {
+  llvm::errs() << "error: " << message << '\n';
+  return EXIT_FAILURE;
+}
+
+} // namespace
 
 int runOpt(int argc, char **argv) {
+  std::vector<char *> arguments(argv, argv + argc);
+  Expected<debug::Settings> settings = debug::parseFlags(takeFlags(arguments));
+  if (!settings)
+    return fail(llvm::toString(settings.takeError()));
+  Expected<std::unique_ptr<debug::Tools>> tools = debug::Tools::create(*settings, argv);
+  if (!tools)
+    return fail(llvm::toString(tools.takeError()));
+
   mlir::DialectRegistry registry;
   driver::registerDialects(registry);
   driver::registerPasses();
-  return mlir::asMainReturnCode(mlir::MlirOptMain(
-      argc, argv,
-      "Runs Tencast's passes on its IR.\n\nExample:\n  tencast-opt --graph-to-program model.mlir\n",
-      registry));
+  auto [inputPath, outputPath] =
+      mlir::registerAndParseCLIOptions(int(arguments.size()), arguments.data(), overview, registry);
+  const mlir::MlirOptMainConfig given = mlir::MlirOptMainConfig::createFromCLOptions();
+  if (given.shouldListPasses() || given.shouldShowDialects())
+    return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, inputPath, outputPath, registry));
+
+  std::string problem;
+  std::unique_ptr<llvm::MemoryBuffer> input = mlir::openInputFile(inputPath, &problem);
+  std::unique_ptr<llvm::ToolOutputFile> output =
+      input ? mlir::openOutputFile(outputPath, &problem) : nullptr;
+  if (!output)
+    return fail(problem);
+  if (inputPath == "-")
+    keepAsStandardInput(input->getBuffer());
+
+  ProgressEraser eraser;
+  driver::Observers observers = (*tools)->getObservers();
+  observers.push_back(&eraser);
+  auto blame = driver::Outcome::InternalError;
+  mlir::MlirOptMainConfig config = given;
+  config.setPassPipelineSetupFn([&](mlir::PassManager &passes) {
+    if (failed(given.setupPassPipeline(passes)))
+      return mlir::failure();
+    // Actions are numbered in the order that they run.
+    passes.getContext()->disableMultithreading();
+    passes.getContext()->getDiagEngine().registerHandler([&](mlir::Diagnostic &diagnostic) {
+      if (graph::blamesInput(diagnostic))
+        blame = driver::Outcome::BadInput;
+      return mlir::failure(); // MLIR's own handler prints it.
+    });
+    driver::attach(observers, passes, [&] { return blame; });
+    for (driver::Observer *observer : observers)
+      observer->startPipeline(driver::formatPipeline(passes));
+    return mlir::success();
+  });
+
+  if (failed(mlir::MlirOptMain(output->os(), std::move(input), registry, config))) {
+    if (!config.shouldVerifyDiagnostics())
+      (*tools)->explainFailure();
+    return EXIT_FAILURE;
+  }
+  output->keep();
+  if (llvm::Error error = (*tools)->finish())
+    return fail(llvm::toString(std::move(error)));
+  return EXIT_SUCCESS;
 }
 
 } // namespace tencast::api

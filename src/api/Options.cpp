@@ -1,6 +1,8 @@
 // Checks the user's dimensions and constants, and puts them in the importer's terms.
 #include "api/Convert.h"
+#include "debug/Tools.h"
 #include "driver/Model.h"
+#include "driver/Pipeline.h"
 #include "import/onnx/InputTypes.h"
 #include "support/Literal.h"
 
@@ -41,15 +43,15 @@ Expected<HostTensor> makeConstant(const Constant &constant, const onnx::InputTyp
   if (llvm::StringRef(tensor.type) != expected)
     return makeError("the value has the type {0}, but {1} is expected", tensor.type, expected);
   // A session may compile again, long after the caller's array has changed.
-  TENCAST_TRY(HostTensor copy, HostTensor::allocate(declared.element, tensor.shape));
-  std::copy_n(tensor.data.get(), copy.getByteSize(), copy.data.get());
-  return copy;
+  return toHostTensor(tensor).copy();
 }
 
 Expected<std::map<std::string, HostTensor>> makeConstants(const Options &options,
                                                           const driver::Model &model) {
   auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(options.constants));
-  TENCAST_TRY(onnx::Source source, model.getSource());
+  TENCAST_TRY(driver::Source source, model.getSource());
+  if (source.isDump)
+    return makeError("a dump's constants were set when it was imported");
   TENCAST_TRY(std::vector<onnx::InputType> types, onnx::readInputTypes(source, names));
   std::map<std::string, HostTensor> constants;
   for (auto [name, type] : llvm::zip_equal(names, types)) {
@@ -79,6 +81,27 @@ ShapeOptions getShapeOptions(const Options &options, const driver::Model *model)
     shapes.constants = std::move(*constants);
   }
   return shapes;
+}
+
+driver::Model openModel(llvm::StringRef path, const Options &options) {
+  return unwrap(driver::Model::open(path, /*acceptsDump=*/options.debugger));
+}
+
+driver::Observers getObservers(const Options &options) {
+  return options.debugger ? options.debugger->tools->getObservers() : driver::Observers();
+}
+
+driver::CompileOptions getCompileOptions(const std::string &name, const Options &options) {
+  std::vector<bundle::Alias> aliases;
+  aliases.reserve(options.aliases.size());
+  for (const auto &[output, input] : options.aliases)
+    aliases.push_back({output, input});
+  return {name,
+          unwrap(Target::getVariants(options.triple, options.cpu)),
+          std::move(aliases),
+          options.reusesMemory,
+          getProgress(options),
+          getObservers(options)};
 }
 
 void checkBundleOptions(llvm::StringRef path, const Options &options) {

@@ -8,9 +8,9 @@
 namespace tencast::api {
 namespace {
 
-driver::Model openModel(Location model) {
-  return unwrap(model.isPath ? driver::Model::open(model.text)
-                             : driver::Model::fromBytes(model.text));
+driver::Model open(Location model, const Options &options) {
+  return model.isPath ? openModel(model.text, options)
+                      : unwrap(driver::Model::fromBytes(model.text));
 }
 
 std::vector<Port> toPorts(llvm::ArrayRef<Placeholder> placeholders) {
@@ -51,11 +51,15 @@ Session::Session(Location model, const Options &options) {
     checkBundleOptions(model.text, options);
   std::optional<driver::Model> opened;
   if (!model.isPath || !options.constants.empty())
-    opened.emplace(openModel(model));
+    opened.emplace(open(model, options));
   driver::SessionOptions settings{
       static_cast<int32_t>(std::min<int64_t>(options.threads, TENCAST_MAX_WORKERS)),
-      getShapeOptions(options, opened ? &*opened : nullptr), options.dimsIfPresent,
-      getProgress(options), options.entry};
+      getShapeOptions(options, opened ? &*opened : nullptr),
+      options.dimsIfPresent,
+      getProgress(options),
+      options.entry,
+      getObservers(options),
+      options.debugger != nullptr};
   session = unwrap(opened ? driver::Session::open(std::move(*opened), std::move(settings))
                           : driver::Session::open(model.text, std::move(settings)));
 }
@@ -84,7 +88,7 @@ std::vector<Tensor> Session::run(std::span<const Feed> feeds) {
 }
 
 std::vector<Tensor> interpret(Location location, std::span<const Feed> feeds) {
-  driver::Model model = openModel(location);
+  driver::Model model = open(location, {});
   return nameOutputs(unwrap(model.summarize({})).signature,
                      unwrap(driver::interpret(model, {feeds.data(), feeds.size()})));
 }

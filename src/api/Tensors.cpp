@@ -6,29 +6,12 @@
 #include "import/onnx/TensorFile.h"
 #include "support/Literal.h"
 #include "support/Npy.h"
+#include "support/Samples.h"
 
-#include "llvm/ADT/APInt.h"
 #include "llvm/ADT/StringSet.h"
-
-#include <random>
 
 namespace tencast::api {
 namespace {
-
-/// NumPy's name for a byte of no known type.
-constexpr std::string_view rawByte = "void8";
-
-/// Floats are uniform in (0, 1). Integers are 1, which suits an index, a mask and a divisor.
-void fillWithSamples(const HostTensor &tensor) {
-  const ElementInfo &info = getInfo(tensor.type);
-  std::minstd_rand random; // NOLINT(bugprone-random-generator-seed): runs should repeat.
-  auto *bytes = reinterpret_cast<uint8_t *>(tensor.data.get());
-  for (int64_t i = 0, count = tensor.getElementCount(); i < count; ++i)
-    if (info.kind == ElementKind::Float)
-      storeFloat(tensor, i, static_cast<double>(random()) / std::minstd_rand::modulus);
-    else
-      llvm::StoreIntToMemory(llvm::APInt(8 * info.bytes, 1), bytes + i * info.bytes, info.bytes);
-}
 
 Expected<NamedTensor> readOnnxTensor(llvm::StringRef path) {
   TENCAST_TRY(auto buffer, mapFile(path));
@@ -72,9 +55,7 @@ void Session::addSampleInputs(std::vector<Tensor> &tensors) const {
                         input.name, *name, bundle::formatDimFlag(*name, "N")));
       shape.push_back(name ? values[*name] : extent.getConstantTerm());
     }
-    HostTensor tensor = unwrap(HostTensor::allocate(input.type, shape));
-    fillWithSamples(tensor);
-    tensors.push_back(toTensor(input.name, std::move(tensor)));
+    tensors.push_back(toTensor(input.name, unwrap(makeSample(input.type, shape, tensors.size()))));
   }
 }
 

@@ -266,10 +266,12 @@ Error Module::add(mlir::ModuleOp source, const Target &target) {
 
 llvm::Module &Module::get() { return *state->module; }
 
+void Module::wrapEmission(Wrapper around) { wrapper = std::move(around); }
+
 Expected<Object> Module::emit(Listings listings) && {
   Object object;
   // After a fatal error, what LLVM was changing cannot even be destroyed.
-  TENCAST_CHECK(isolate([&]() -> Error {
+  auto work = [&]() -> Error {
     std::unique_ptr<State> own = std::move(state);
     llvm::Module &module = *own->module;
     for (llvm::Function &function : module.getFunctionDefs()) {
@@ -294,7 +296,8 @@ Expected<Object> Module::emit(Listings listings) && {
       return makeError("LLVM failed: {0}", own->report.errors);
     object.stackSize = StackBound(module, own->report).compute();
     return checkSymbols(object.bytes, own->machine->getTargetTriple());
-  }));
+  };
+  TENCAST_CHECK(wrapper([&] { return isolate(work); }));
   return object;
 }
 

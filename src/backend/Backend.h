@@ -4,6 +4,7 @@
 #include "support/Error.h"
 #include "target/Target.h"
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -25,6 +26,10 @@ void registerDialects(mlir::DialectRegistry &registry);
 /// `lower-to-llvm`: turns the `scf`, 1-D `vector`, `arith` and `math` ops inside a module's
 /// `llvm.func`s into the LLVM dialect.
 std::unique_ptr<mlir::Pass> createLowerToLLVMPass();
+
+/// `emit-object`: compiles a module of the LLVM dialect and drops the object, so that a reproducer
+/// can replay what LLVM did.
+std::unique_ptr<mlir::Pass> createEmitObjectPass(const Target &target);
 
 /// Which texts to make beside an object.
 struct Listings {
@@ -53,6 +58,9 @@ public:
   Error add(mlir::ModuleOp source, const Target &target);
   /// Functions that are added here directly run on any CPU: see `Target::getBaseline`.
   llvm::Module &get();
+  using Wrapper = std::function<Error(llvm::function_ref<Error()> work)>;
+  /// Makes `emit` do its work through `wrapper`.
+  void wrapEmission(Wrapper wrapper);
   /// Optimises and compiles. Fails if the object would need a symbol that a bundle may not use.
   Expected<Object> emit(Listings listings = {}) &&;
 
@@ -61,6 +69,7 @@ private:
   explicit Module(std::unique_ptr<State> state);
 
   std::unique_ptr<State> state;
+  Wrapper wrapper = [](llvm::function_ref<Error()> work) { return work(); };
 };
 
 /// A `Module` of one part, emitted.

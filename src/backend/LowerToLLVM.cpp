@@ -51,6 +51,7 @@ struct LowerToLLVMPass : PassWrapper<LowerToLLVMPass, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(LowerToLLVMPass)
 
   StringRef getArgument() const override { return "lower-to-llvm"; }
+  StringRef getName() const override { return getArgument(); }
   StringRef getDescription() const override { return "Lower kernels to the LLVM dialect"; }
   void getDependentDialects(DialectRegistry &registry) const override { insertDialects(registry); }
 

@@ -1,6 +1,7 @@
 // Writes the C header.
 #include "bundle/Header.h"
 
+#include "bundle/Json.h"
 #include "bundle/Names.h"
 #include "bundle/Placeholders.h"
 #include "bundle/Runtime.h"
@@ -50,7 +51,7 @@ private:
   }
 
   int64_t getOffset(const Symbol &placeholder) const {
-    return placeholder.offset.getConstantTerm() + symbols.getBlock().value_or(Block()).placeholders;
+    return placeholder.offset.getConstantTerm() + getRegionStart(symbols, placeholder);
   }
 
   void writeEntry(const Entry &entry) {

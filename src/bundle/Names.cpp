@@ -1,6 +1,8 @@
 // Identifiers, comments and strings.
 #include "bundle/Names.h"
 
+#include "support/Shell.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Analysis/TargetLibraryInfo.h"
 
@@ -23,14 +25,15 @@ std::string joinWords(llvm::StringRef name) {
 
 } // namespace
 
-std::string getBundleName(llvm::StringRef name) {
+std::string getBundleName(llvm::StringRef name, bool isForGlow) {
   bool isPlain = llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; });
   std::string words = isPlain ? name.str() : joinWords(name);
   if (words.empty())
     return "model";
-  // The runtime's own files and types have these two names.
+  // The runtime's own files and types have these two names, and Glow's macros the third.
   std::string lower = llvm::StringRef(words).lower();
-  if (llvm::isDigit(words[0]) || lower == "tencast" || lower == "tencast_pool")
+  if (llvm::isDigit(words[0]) || lower == "tencast" || lower == "tencast_pool" ||
+      (isForGlow && lower == "glow"))
     return "model_" + words;
   return words;
 }
@@ -96,11 +99,7 @@ std::string quote(llvm::StringRef text) {
 }
 
 std::string formatDimFlag(llvm::StringRef name, llvm::StringRef value) {
-  std::string word = (name + "=" + value).str();
-  if (llvm::all_of(name,
-                   [](char c) { return llvm::isAlnum(c) || llvm::StringRef("_.:/-").contains(c); }))
-    return "--dim " + word;
-  return "--dim '" + llvm::join(llvm::split(word, '\''), R"('\'')") + "'";
+  return "--dim " + quoteForShell((name + "=" + value).str());
 }
 
 } // namespace tencast::bundle

@@ -10,7 +10,7 @@
 namespace tencast::bundle {
 
 /// The identifier that prefixes a bundle's files and symbols, from what the user calls it.
-std::string getBundleName(llvm::StringRef name);
+std::string getBundleName(llvm::StringRef name, bool isForGlow = false);
 
 /// What stands for an entry point, a CPU, a tensor or a dimension inside an identifier.
 std::string getNamePiece(llvm::StringRef name);

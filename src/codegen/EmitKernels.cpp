@@ -60,6 +60,12 @@ public:
   static constexpr llvm::StringLiteral name = "emit-kernels";
   static constexpr llvm::StringLiteral summary = "Emit a program's kernels and entry point";
 
+  EmitKernelsPass() = default;
+  EmitKernelsPass(const EmitKernelsPass &other) : TargetedPass(other) {}
+
+  Option<bool> announcesCalls{*this, "announce-calls",
+                              llvm::cl::desc("Show every call to the thread hook")};
+
   void getDependentDialects(mlir::DialectRegistry &registry) const override {
     registry.insert<LLVM::LLVMDialect, mlir::scf::SCFDialect, mlir::vector::VectorDialect>();
   }
@@ -86,15 +92,17 @@ public:
       LLVM::ReturnOp::create(e, ValueRange());
       op.erase();
     }
-    emitEntry(entry, kernels, zeros);
+    emitEntry(entry, {std::move(kernels), announcesCalls}, zeros);
     entry.erase();
   }
 };
 
 } // namespace
 
-std::unique_ptr<mlir::Pass> createEmitKernelsPass(const Target &target) {
-  return EmitKernelsPass::create(target);
+std::unique_ptr<mlir::Pass> createEmitKernelsPass(const Target &target, bool announcesCalls) {
+  std::unique_ptr<EmitKernelsPass> pass = EmitKernelsPass::create(target);
+  pass->announcesCalls = announcesCalls;
+  return pass;
 }
 
 } // namespace tencast::codegen

@@ -102,9 +102,8 @@ LLVM::LLVMFuncOp declareFunction(Operation *anchor, const llvm::Twine &name, Typ
                                   isExported ? LLVM::Linkage::External : LLVM::Linkage::Internal);
 }
 
-void emitEntry(program::EntryOp entry, const llvm::StringMap<EmittedKernel> &kernels,
-               Zeros &zeros) {
-  emitRun(entry, emitSteps(entry, kernels, emitOwnPlan(entry), zeros), zeros);
+void emitEntry(program::EntryOp entry, const Callees &callees, Zeros &zeros) {
+  emitRun(entry, emitSteps(entry, callees, emitOwnPlan(entry), zeros), zeros);
 }
 
 } // namespace tencast::codegen

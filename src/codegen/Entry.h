@@ -17,7 +17,13 @@ struct EmittedKernel {
   Expr tasks;
 };
 
+struct Callees {
+  llvm::StringMap<EmittedKernel> kernels;
+  /// Whether the slot before the data holds the position of the call, as an `int32_t`.
+  bool announcesCalls = false;
+};
+
 /// Emits `NAME_run`.
-void emitEntry(program::EntryOp entry, const llvm::StringMap<EmittedKernel> &kernels, Zeros &zeros);
+void emitEntry(program::EntryOp entry, const Callees &callees, Zeros &zeros);
 
 } // namespace tencast::codegen

@@ -11,6 +11,7 @@
 #include "codegen/Scalars.h"
 #include "graph/Maps.h"
 #include "graph/Rows.h"
+#include "support/Action.h"
 #include "support/IndexSpace.h"
 
 namespace tencast::codegen {
@@ -49,6 +50,9 @@ public:
     shareCostlyMaps();
     normalizeAxes();
     plan = schedule::chooseLoops(nest, kernel.target, kernel.likely);
+    note({kernel.body.getParentOp()},
+         "loops over [{0}], {1} elements at a time along axis {2}, in tasks of {3} rows",
+         llvm::iterator_range(nest.extents), plan.width, plan.vectorAxis, plan.taskRows);
   }
 
   Expr emit() {

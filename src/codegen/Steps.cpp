@@ -18,13 +18,15 @@ constexpr size_t maxStepsPerFunction = 32;
 
 class StepEmitter {
 public:
-  StepEmitter(program::EntryOp entry, const llvm::StringMap<EmittedKernel> &kernels,
-              LLVM::GlobalOp ownPlan, Zeros &zeros)
-      : entry(entry), kernels(kernels), ownPlan(ownPlan), zeros(zeros), slots(getDimSlots(entry)),
+  StepEmitter(program::EntryOp entry, const Callees &callees, LLVM::GlobalOp ownPlan, Zeros &zeros)
+      : entry(entry), callees(callees), ownPlan(ownPlan), zeros(zeros), slots(getDimSlots(entry)),
         checks(program::getChecks(entry)), hasPlan(usesPlan(entry)), builder(entry.getContext()),
         pointer(LLVM::LLVMPointerType::get(entry.getContext())) {
     for (auto activation : program::getAll<program::ActivationOp>(entry))
       activationSlots.try_emplace(activation, activationSlots.size());
+    if (callees.announcesCalls)
+      for (auto call : program::getAll<program::CallOp>(entry))
+        callPositions.try_emplace(call, callPositions.size());
     program::ComputedDims computed(entry);
     for (const Expr &dim : computed.getPlanned())
       roomSlots.try_emplace(dim.asAtom()->name, activationSlots.size() + roomSlots.size());
@@ -110,7 +112,8 @@ private:
       LLVM::CallOp::create(e, type, operands);
     };
     Value hook = e.getField(Field::ParallelFor);
-    Value isSerial = e.op<arith::OrIOp>(e.isNull(hook), e.holds(1 - count));
+    Value isSerial =
+        e.op<arith::OrIOp>(e.isNull(hook), e.holds(callees.announcesCalls ? -1 : 1 - count));
     e.run(isSerial, [&] {
       e.loop(count, [&](const Expr &task) {
         callPointer({e.getArgument(1), e.getArgument(2), narrow(task), e.int32(0)});
@@ -218,16 +221,21 @@ private:
   Value emitStep(CallEmitter &e, program::CallOp op) {
     // One array serves all the calls of a function.
     Operation *function = e.getArgument(0).getParentBlock()->getParentOp();
-    auto &[data, size] = arguments[function];
+    auto &[array, size] = arguments[function];
     if (size <= op.getNumOperands()) {
       size = std::max(2 * size, op.getNumOperands() + 1);
-      data = e.allocate(e.getI64Type(), size).pointer;
+      array = e.allocate(e.getI64Type(), size + callees.announcesCalls).pointer;
+    }
+    Value data = array;
+    if (callees.announcesCalls) {
+      LLVM::StoreOp::create(e, e.int32(callPositions.at(op)), array);
+      data = e.getSlot(array, 1);
     }
     int64_t slot = 0;
     for (Value buffer : op.getOperands())
       LLVM::StoreOp::create(e, getPointer(e, buffer), e.getSlot(data, slot++));
     LLVM::StoreOp::create(e, e.getArgument(1), e.getSlot(data, slot));
-    const EmittedKernel &kernel = kernels.at(op.getKernel());
+    const EmittedKernel &kernel = callees.kernels.at(op.getKernel());
     LLVM::CallOp::create(e, dispatch,
                          ValueRange{e.getArgument(0), e.op<LLVM::AddressOfOp>(kernel.function),
                                     data, e.materialize(kernel.tasks)});
@@ -302,7 +310,7 @@ private:
   }
 
   program::EntryOp entry;
-  const llvm::StringMap<EmittedKernel> &kernels;
+  const Callees &callees;
   LLVM::GlobalOp ownPlan;
   Zeros &zeros;
   DimValues slots;
@@ -314,6 +322,7 @@ private:
   DimValues roomSlots;                                  ///< In the plan.
   llvm::DenseMap<Operation *, int64_t> firstChecks;
   DimValues roomChecks;
+  llvm::DenseMap<Operation *, int64_t> callPositions;
   /// For each function: the array in which kernels get their pointers, and its size.
   llvm::DenseMap<Operation *, std::pair<Value, unsigned>> arguments;
   LLVM::LLVMFuncOp dispatch;
@@ -336,9 +345,9 @@ bool usesPlan(program::EntryOp entry) {
          (!entry.getDims().empty() && !program::getAll<program::ActivationOp>(entry).empty());
 }
 
-LLVM::LLVMFuncOp emitSteps(program::EntryOp entry, const llvm::StringMap<EmittedKernel> &kernels,
-                           LLVM::GlobalOp ownPlan, Zeros &zeros) {
-  return StepEmitter(entry, kernels, ownPlan, zeros).emit();
+LLVM::LLVMFuncOp emitSteps(program::EntryOp entry, const Callees &callees, LLVM::GlobalOp ownPlan,
+                           Zeros &zeros) {
+  return StepEmitter(entry, callees, ownPlan, zeros).emit();
 }
 
 } // namespace tencast::codegen

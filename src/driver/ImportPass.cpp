@@ -5,6 +5,9 @@
 #include "import/onnx/Importer.h"
 #include "support/Files.h"
 
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+
 namespace tencast::driver {
 namespace {
 
@@ -23,19 +26,53 @@ public:
 
   void runOnOperation() override { fails(import()); }
 
+  Option<std::string> file{*this, "file", llvm::cl::desc("The model's path")};
+  ListOption<std::string> dims{*this, "dims", llvm::cl::desc("Each as NAME=MIN..MAX")};
+  ListOption<std::string> shapes{*this, "shapes", llvm::cl::desc("Each as INPUT=1x3x8")};
+  ListOption<std::string> outputs{*this, "outputs", llvm::cl::desc("The outputs to keep")};
+
 private:
+  static Expected<std::vector<int64_t>> parseSizes(StringRef text, StringRef separator) {
+    std::vector<int64_t> sizes;
+    for (StringRef size : llvm::split(text, separator))
+      if (!text.empty() && (size.getAsInteger(10, sizes.emplace_back()) || sizes.back() < 0))
+        return makeError("'{0}' is not a size", size);
+    return sizes;
+  }
+
   Error import() {
+    ShapeOptions options{.outputs = {outputs.begin(), outputs.end()}};
+    for (StringRef dim : dims) {
+      TENCAST_TRY(std::vector<int64_t> range, parseSizes(dim.rsplit('=').second, ".."));
+      if (range.empty() || range.front() > range.back())
+        return makeError("'{0}' is not NAME=MIN..MAX", dim);
+      options.dims[dim.rsplit('=').first.str()] = {range.front(), range.back()};
+    }
+    for (StringRef shape : shapes) {
+      auto [input, extents] = shape.rsplit('=');
+      TENCAST_TRY(options.shapes[input.str()], parseSizes(extents, "x"));
+    }
     TENCAST_TRY(auto buffer, mapFile(file));
-    TENCAST_TRY(auto module, onnx::importModel(getContext(), {std::move(buffer), file}, {}));
+    TENCAST_TRY(auto module, onnx::importModel(getContext(), {std::move(buffer), file}, options));
     getOperation().getRegion().takeBody(module->getRegion());
     return Error::success();
   }
-
-  Option<std::string> file{*this, "file", llvm::cl::desc("The model's path")};
 };
 
 } // namespace
 
-std::unique_ptr<mlir::Pass> createImportPass() { return std::make_unique<ImportPass>(); }
+std::unique_ptr<mlir::Pass> createImportPass(StringRef file, const ShapeOptions &shapes) {
+  auto pass = std::make_unique<ImportPass>();
+  llvm::SmallString<256> absolute(file);
+  pass->file =
+      (file.empty() || llvm::sys::fs::make_absolute(absolute) ? file : absolute.str()).str();
+  for (const auto &[name, range] : shapes.dims)
+    pass->dims.push_back(llvm::formatv("{0}={1}..{2}", name, range.min, range.max));
+  for (const auto &[name, shape] : shapes.shapes)
+    pass->shapes.push_back(llvm::formatv("{0}={1:$[x]}", name, llvm::iterator_range(shape)));
+  for (const std::string &name : shapes.outputs)
+    pass->outputs.push_back(name);
+  return pass;
+}
 
 } // namespace tencast::driver

@@ -1,5 +1,7 @@
-// Lets `tencast-opt` start from a model.
+// The importer as a pass, for `tencast-opt` and for reproducers.
 #pragma once
+
+#include "support/Signature.h"
 
 #include <memory>
 
@@ -9,7 +11,9 @@ class Pass;
 
 namespace tencast::driver {
 
-/// `import-onnx`: replaces the module's content by the model that the option `file` names.
-std::unique_ptr<mlir::Pass> createImportPass();
+/// `import-onnx`: replaces the module's content by the model in `file`. Its options hold the
+/// dimensions, shapes and outputs of `shapes`.
+std::unique_ptr<mlir::Pass> createImportPass(llvm::StringRef file = "",
+                                             const ShapeOptions &shapes = {});
 
 } // namespace tencast::driver

@@ -7,12 +7,16 @@ namespace tencast::driver {
 
 namespace fs = llvm::sys::fs;
 
-Expected<Model> Model::open(llvm::StringRef path) {
+Expected<Model> Model::open(llvm::StringRef path, bool acceptsDump) {
   Model model;
   TENCAST_TRY(File file, File::open(path));
   model.file.emplace(std::move(file));
   llvm::SmallString<256> absolute(path);
   model.absolutePath = fs::make_absolute(absolute) ? path : absolute.str();
+  if (acceptsDump) {
+    TENCAST_TRY(auto content, model.file->map());
+    model.isDump = path.ends_with(".mlir") || looksLikeIR(content->getBuffer());
+  }
   return model;
 }
 
@@ -24,18 +28,18 @@ Expected<Model> Model::fromBytes(llvm::StringRef bytes) {
   return model;
 }
 
-Expected<onnx::Source> Model::getSource() const {
+Expected<Source> Model::getSource() const {
   if (!file)
-    return onnx::Source{bytes, ""};
+    return Source{{bytes, ""}};
   TENCAST_TRY(auto buffer, file->map());
   // Messages read best with the user's own spelling, which holds until the process changes folder.
   bool isStillValid = fs::equivalent(file->getPath(), absolutePath);
-  return onnx::Source{std::move(buffer), isStillValid ? file->getPath() : absolutePath};
+  return Source{{std::move(buffer), isStillValid ? file->getPath() : absolutePath}, isDump};
 }
 
 Expected<onnx::Summary> Model::summarize(const ShapeOptions &shapes) const {
-  TENCAST_TRY(onnx::Source source, getSource());
-  Expected<onnx::Summary> summary = onnx::summarize(source, shapes);
+  TENCAST_TRY(Source source, getSource());
+  Expected<onnx::Summary> summary = driver::summarize(source, shapes);
   if (!summary)
     return explain(summary.takeError());
   return summary;
@@ -43,7 +47,7 @@ Expected<onnx::Summary> Model::summarize(const ShapeOptions &shapes) const {
 
 Expected<std::string> Model::getDigest(const onnx::Summary &summary,
                                        const ThreadPool &threads) const {
-  TENCAST_TRY(onnx::Source source, getSource());
+  TENCAST_TRY(Source source, getSource());
   std::string digests = tencast::getDigest(source.buffer->getBuffer(), threads);
   for (const std::string &path : summary.externalFiles) {
     TENCAST_TRY(auto data, mapFile(path));

@@ -1,7 +1,7 @@
 // A model that may be compiled long after it was opened.
 #pragma once
 
-#include "import/onnx/Importer.h"
+#include "driver/Source.h"
 #include "support/Digest.h"
 
 namespace tencast::driver {
@@ -9,12 +9,13 @@ namespace tencast::driver {
 /// A file is held open but not mapped, so it may be removed, and takes no memory.
 class Model {
 public:
-  static Expected<Model> open(llvm::StringRef path);
+  /// A dump can name any file and hold any code, so it is taken only where that is asked for.
+  static Expected<Model> open(llvm::StringRef path, bool acceptsDump = false);
   /// Copies the bytes.
   static Expected<Model> fromBytes(llvm::StringRef bytes);
 
   /// The content as it is now.
-  Expected<onnx::Source> getSource() const;
+  Expected<Source> getSource() const;
   Expected<onnx::Summary> summarize(const ShapeOptions &shapes) const;
   /// Of the content as it is now, and that of the external files.
   Expected<std::string> getDigest(const onnx::Summary &summary, const ThreadPool &threads) const;
@@ -25,6 +26,7 @@ public:
 private:
   std::optional<File> file;
   std::string absolutePath;
+  bool isDump = false;
   std::shared_ptr<llvm::MemoryBuffer> bytes;
 };
 

@@ -54,10 +54,7 @@ Expected<ShapeOptions> withValues(ShapeOptions shapes, llvm::ArrayRef<std::strin
   for (const Feed &feed : feeds) {
     if (!llvm::is_contained(names, feed.name))
       continue;
-    HostTensor value = borrow(feed);
-    TENCAST_TRY(HostTensor copy, HostTensor::allocate(value.type, value.shape));
-    std::copy_n(value.data.get(), value.getByteSize(), copy.data.get());
-    shapes.constants[std::string(feed.name)] = copy;
+    TENCAST_TRY(shapes.constants[std::string(feed.name)], borrow(feed).copy());
   }
   return shapes;
 }

@@ -5,7 +5,9 @@
 #include "codegen/EmitKernels.h"
 #include "codegen/ExpandMath.h"
 #include "driver/Context.h"
+#include "driver/Dump.h"
 #include "driver/ImportPass.h"
+#include "driver/Resume.h"
 #include "driver/Symbols.h"
 #include "driver/Weights.h"
 #include "graph/Contraction.h"
@@ -18,46 +20,56 @@
 #include "schedule/Estimator.h"
 
 #include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/ScopeExit.h"
 
 namespace tencast::driver {
 namespace {
 
-void addGraphPasses(mlir::OpPassManager &passes, const Target &target) {
-  mlir::OpPassManager &graph = passes.nest<mlir::func::FuncOp>();
+PassList getGraphPasses(const Target &target) {
+  PassList graph;
   // The importer writes an op for every reshape and transpose. Later passes see them inlined.
-  graph.addPass(passes::createSimplifyPass());
+  graph.add(passes::createSimplifyPass());
   // Needs a lookup's bounds as single views of its offsets.
-  graph.addPass(passes::createShortenInputsPass());
+  graph.add(passes::createShortenInputsPass());
   // Needs each batch norm still apart from its neighbours.
-  graph.addPass(passes::createFoldScalesPass());
+  graph.add(passes::createFoldScalesPass());
   // Before fusion, which then finds its elementwise chains in one layout.
-  graph.addPass(passes::createChooseLayoutsPass());
+  graph.add(passes::createChooseLayoutsPass());
   // After fold-scales, which scales the plain filter.
-  graph.addPass(passes::createUseWinogradPass(target));
-  graph.addPass(passes::createSimplifyPass());
+  graph.add(passes::createUseWinogradPass(target));
+  graph.add(passes::createSimplifyPass());
   // Before fusion too, so that all the work on one weight becomes one pass over it.
-  graph.addPass(passes::createSchedulePass(target));
+  graph.add(passes::createSchedulePass(target));
   // Shares the packed copies of a weight that is used twice.
-  graph.addPass(passes::createSimplifyPass());
-  graph.addPass(passes::createFusePass());
-  graph.addPass(passes::createInsertCopiesPass());
-}
-
-void addProgramPasses(mlir::OpPassManager &passes, StringRef name, bool reusesMemory) {
-  passes.addPass(program::createBufferizePass(name));
-  mlir::OpPassManager &programs = passes.nest<mlir::ModuleOp>();
-  // The order decides which call is the last to need a buffer, and may overwrite it.
-  programs.addNestedPass<program::EntryOp>(program::createOrderKernelsPass());
-  if (reusesMemory)
-    programs.addPass(program::createWorkInPlacePass());
-  programs.addNestedPass<program::EntryOp>(program::createPlanMemoryPass(reusesMemory));
+  graph.add(passes::createSimplifyPass());
+  graph.add(passes::createFusePass());
+  graph.add(passes::createInsertCopiesPass());
+  return graph;
 }
 
 /// For each of the two modules that `bufferize` leaves.
-void addCodePasses(mlir::OpPassManager &passes, const Target &target) {
-  passes.addPass(codegen::createEmitKernelsPass(target));
-  passes.addPass(codegen::createExpandMathPass(target));
-  passes.addPass(backend::createLowerToLLVMPass());
+PassList getProgramPasses(bool reusesMemory) {
+  PassList program;
+  // The order decides which call is the last to need a buffer, and may overwrite it.
+  program.add(program::createOrderKernelsPass());
+  if (reusesMemory)
+    program.add(program::createWorkInPlacePass());
+  program.add(program::createPlanMemoryPass(reusesMemory));
+  return program;
+}
+
+PassList getCodePasses(const Target &target, bool announcesCalls) {
+  PassList code;
+  code.add(codegen::createEmitKernelsPass(target, announcesCalls));
+  code.add(codegen::createExpandMathPass(target));
+  code.add(backend::createLowerToLLVMPass());
+  return code;
+}
+
+void addTo(mlir::OpPassManager &passes, PassList list) {
+  passes.setNesting(mlir::OpPassManager::Nesting::Implicit);
+  for (PassList::Item &item : list.items)
+    passes.addPass(std::move(item.pass));
 }
 
 mlir::func::FuncOp getMain(mlir::ModuleOp module) {
@@ -81,14 +93,17 @@ double estimateWork(mlir::func::FuncOp function) {
 /// Compiles each entry point for each CPU, into one module of LLVM's and one constants region.
 class Compiler {
 public:
-  Compiler(ArrayRef<EntryPoint> points, const CompileOptions &options)
-      : points(points), options(options), symbols{.name = options.name} {}
+  Compiler(Context &context, ArrayRef<EntryPoint> points, const CompileOptions &options)
+      : context(context), points(points), options(options), symbols{.name = options.name} {}
 
   Expected<bundle::Parts> run() {
     announce("importing");
     for (const EntryPoint &point : points)
       TENCAST_CHECK(explain(point, import(point)));
-    TENCAST_TRY(std::vector<int64_t> states, bundle::assignSlots(signatures, options.aliases));
+    TENCAST_TRY(std::vector<int64_t> states, bundle::assignSlots(signatures, aliases));
+    for (auto [point, module, signature] : llvm::zip(points, modules, signatures))
+      if (point.source.isDump)
+        TENCAST_CHECK(explain(point, checkResumable(*module, signature, points.size(), options)));
     addEntries();
 
     TENCAST_TRY(backend::Module code, backend::Module::create(options.targets.back()));
@@ -106,17 +121,21 @@ public:
       }
     }
     collector.finish(states);
-    auto writeConstants = [writers = std::move(writers)](char *region) -> Error {
+    code.wrapEmission([observers = context.observers](llvm::function_ref<Error()> work) {
+      return runStep(observers, "emit-object", Outcome::InternalError, work);
+    });
+    auto writeConstants = [writers = std::move(writers),
+                           watcher = options.weightsWatcher](char *region) -> Error {
+      bool needsThreads = !watcher && llvm::any_of(writers, std::mem_fn(&WeightsWriter::needsCode));
+      ThreadPool threads(needsThreads ? 0 : 1);
       for (const WeightsWriter &writer : writers)
-        TENCAST_CHECK(writer(region));
+        TENCAST_CHECK(writer(region, watcher ? *watcher : threads));
       return Error::success();
     };
     return bundle::Parts{std::move(symbols), std::move(code), std::move(writeConstants)};
   }
 
 private:
-  using Module = mlir::OwningOpRef<mlir::ModuleOp>;
-
   void announce(StringRef stage) const {
     if (options.progress)
       options.progress(stage);
@@ -128,18 +147,22 @@ private:
   }
 
   Error import(const EntryPoint &point) {
-    TENCAST_TRY(onnx::Summary summary, onnx::summarize(point.source, point.shapes));
-    TENCAST_TRY(modules.emplace_back(), onnx::importModel(context, point.source, point.shapes));
+    TENCAST_TRY(onnx::Summary summary, summarize(point.source, point.shapes));
+    TENCAST_TRY(modules.emplace_back(), driver::import(context, point.source, point.shapes));
     operators.push_back(std::move(summary.operators));
-    signatures.push_back(graph::getSignature(getMain(*modules.back())));
-    works.push_back(estimateWork(getMain(*modules.back())));
+    signatures.push_back(getSignature(*modules.back()));
+    if (point.source.isDump)
+      takeAliases(signatures.back(), aliases);
+    mlir::func::FuncOp main = getMain(*modules.back());
+    works.push_back(main ? estimateWork(main) : 0);
     return Error::success();
   }
 
   void addEntries() {
     for (auto [point, module, signature, counts] :
          llvm::zip(points, modules, signatures, operators)) {
-      graph::setSignature(getMain(*module), signature);
+      if (mlir::func::FuncOp main = getMain(*module))
+        graph::setSignature(main, signature);
       for (const Target &target : options.targets) {
         bundle::Entry entry{
             .name = point.name, .target = target, .signature = signature, .operators = counts};
@@ -151,19 +174,50 @@ private:
     }
   }
 
+  /// Up to planned memory.
+  Error optimize(mlir::ModuleOp module, bundle::Entry &entry) {
+    if (mlir::func::FuncOp main = getMain(module)) {
+      if (points.size() > 1)
+        graph::setPackings(main, packings);
+      announcePipeline(main, entry);
+      TENCAST_CHECK(
+          context.run(module, getRemaining(main, getGraphPasses(entry.target)), /*verify=*/true));
+      packings = graph::getPackings(main);
+      entry.signature = graph::getSignature(main);
+      PassList bufferize;
+      bufferize.add(program::createBufferizePass(entry.prefix));
+      TENCAST_CHECK(context.run(module, std::move(bufferize), /*verify=*/true));
+    }
+    for (StringRef name : {program::modelModule, program::weightsModule}) {
+      auto program = module.lookupSymbol<mlir::ModuleOp>(name);
+      TENCAST_CHECK(context.run(program,
+                                getRemaining(program, getProgramPasses(options.reusesMemory)),
+                                /*verify=*/true));
+    }
+    for (Observer *observer : context.observers)
+      observer->afterPlanning(module);
+    return Error::success();
+  }
+
+  void announcePipeline(mlir::func::FuncOp main, const bundle::Entry &entry) {
+    if (context.observers.empty())
+      return;
+    mlir::OpPassManager passes(mlir::ModuleOp::getOperationName());
+    addTo(passes.nest<mlir::func::FuncOp>(), getRemaining(main, getGraphPasses(entry.target)));
+    passes.addPass(program::createBufferizePass(entry.prefix));
+    mlir::OpPassManager &programs = passes.nest<mlir::ModuleOp>();
+    addTo(programs, getProgramPasses(options.reusesMemory));
+    addTo(programs, getCodePasses(entry.target, options.weightsWatcher));
+    programs.addPass(backend::createEmitObjectPass(entry.target));
+    for (Observer *observer : context.observers)
+      observer->startPipeline(formatPipeline(passes));
+  }
+
   Error compileEntry(mlir::ModuleOp module, bundle::Entry &entry, SymbolCollector &collector,
                      backend::Module &code) {
     announce("optimising");
-    if (points.size() > 1)
-      graph::setPackings(getMain(module), packings);
-    TENCAST_CHECK(context.run(module, /*verify=*/true, [&](mlir::OpPassManager &passes) {
-      addGraphPasses(passes, entry.target);
-    }));
-    packings = graph::getPackings(getMain(module));
-    entry.signature = graph::getSignature(getMain(module));
-    TENCAST_CHECK(context.run(module, /*verify=*/true, [&](mlir::OpPassManager &passes) {
-      addProgramPasses(passes, entry.prefix, options.reusesMemory);
-    }));
+    rename(module, entry.prefix);
+    TENCAST_CHECK(optimize(module, entry));
 
     auto model = module.lookupSymbol<mlir::ModuleOp>(program::modelModule);
     auto weights = module.lookupSymbol<mlir::ModuleOp>(program::weightsModule);
@@ -171,33 +225,46 @@ private:
     if (symbols.entries.size() > 1) {
       TENCAST_CHECK(constants.add(getEntry(model), getEntry(weights)));
       symbols.constantsSize = constants.getSize();
+      markConstantsShared(module);
     }
     collector.add(getEntry(model), entry);
     TENCAST_TRY(WeightsWriter writer, WeightsWriter::create(getEntry(weights)));
 
     announce("generating code");
-    TENCAST_CHECK(lower(model, entry.target));
-    TENCAST_CHECK(code.add(model, entry.target));
     if (writer.needsCode()) {
       // The weights' bits must not depend on whether this machine has FMA, or on its vectors.
       Target host = Target::getHost().getBaseline();
-      TENCAST_CHECK(lower(weights, host));
-      TENCAST_TRY(backend::Object object, backend::emitObject(weights, host));
+      backend::Object object;
+      TENCAST_CHECK(generate(weights, host, [&](mlir::ModuleOp lowered) {
+        return backend::emitObject(lowered, host).moveInto(object);
+      }));
       TENCAST_CHECK(writer.loadCode(object.bytes));
     }
     writers.push_back(std::move(writer));
-    return Error::success();
+    return generate(model, entry.target,
+                    [&](mlir::ModuleOp lowered) { return code.add(lowered, entry.target); });
   }
 
-  Error lower(mlir::ModuleOp module, const Target &target) {
+  /// Lowers a program to the LLVM dialect, and hands it to `compile`.
+  Error generate(mlir::ModuleOp program, const Target &target,
+                 llvm::function_ref<Error(mlir::ModuleOp)> compile) {
+    TENCAST_TRY(mlir::ModuleOp code, getCodeModule(program, target));
+    llvm::scope_exit erase([&] { code.erase(); });
     // LLVM verifies the result.
-    return context.run(module, /*verify=*/false,
-                       [&](mlir::OpPassManager &passes) { addCodePasses(passes, target); });
+    TENCAST_CHECK(context.run(code,
+                              getRemaining(code, getCodePasses(target, options.weightsWatcher)),
+                              /*verify=*/false));
+    std::unique_ptr<mlir::Pass> replay = backend::createEmitObjectPass(target);
+    for (Observer *observer : context.observers)
+      observer->foreseeStep(replay.get(), code);
+    return runStep(context.observers, replay->getArgument(), Outcome::InternalError,
+                   [&] { return compile(code); });
   }
 
+  Context &context;
   ArrayRef<EntryPoint> points;
   const CompileOptions &options;
-  Context context;
+  std::vector<bundle::Alias> aliases = options.aliases;
   // For each entry point.
   std::vector<Module> modules;
   std::vector<Signature> signatures;
@@ -213,19 +280,27 @@ private:
 } // namespace
 
 Expected<bundle::Parts> compile(ArrayRef<EntryPoint> points, const CompileOptions &options) {
-  return Compiler(points, options).run();
+  Context context(options.observers);
+  return compile(context, points, options);
 }
 
-Error checkImport(const onnx::Source &source, const ShapeOptions &shapes) {
+Expected<bundle::Parts> compile(Context &context, ArrayRef<EntryPoint> points,
+                                const CompileOptions &options) {
+  return Compiler(context, points, options).run();
+}
+
+Error checkImport(const Source &source, const ShapeOptions &shapes) {
   Context context;
-  return llvm::handleErrors(onnx::importModel(context, source, shapes).takeError(),
+  return llvm::handleErrors(import(context, source, shapes).takeError(),
                             [](const onnx::NeedsFixedDims &) {});
 }
 
-Expected<std::vector<HostTensor>> interpret(const onnx::Source &source, const ShapeOptions &shapes,
+Expected<std::vector<HostTensor>> interpret(const Source &source, const ShapeOptions &shapes,
                                             ArrayRef<HostTensor> inputs) {
   Context context;
-  TENCAST_TRY(auto module, onnx::importModel(context, source, shapes));
+  TENCAST_TRY(Module module, import(context, source, shapes));
+  if (!getMain(*module))
+    return makeError("the interpreter takes only IR from before `bufferize`");
   return interpreter::run(getMain(*module), inputs);
 }
 
@@ -235,11 +310,11 @@ void registerDialects(mlir::DialectRegistry &registry) {
   backend::registerDialects(registry);
 }
 
-void registerPasses() {
+static bool registerEachPass() {
   auto forHost = [](std::unique_ptr<mlir::Pass> (*create)(const Target &)) {
     return [create] { return create(Target::getHost()); };
   };
-  mlir::registerPass(createImportPass);
+  mlir::registerPass([] { return createImportPass(); });
   mlir::registerPass(passes::createSimplifyPass);
   mlir::registerPass(passes::createShortenInputsPass);
   mlir::registerPass(passes::createFoldScalesPass);
@@ -252,14 +327,19 @@ void registerPasses() {
   mlir::registerPass(program::createOrderKernelsPass);
   mlir::registerPass(program::createWorkInPlacePass);
   mlir::registerPass([] { return program::createPlanMemoryPass(); });
-  mlir::registerPass(forHost(codegen::createEmitKernelsPass));
+  mlir::registerPass([] { return codegen::createEmitKernelsPass(Target::getHost()); });
   mlir::registerPass([] { return codegen::createExpandMathPass(); });
   mlir::registerPass(backend::createLowerToLLVMPass);
-  mlir::PassPipelineRegistration<>("graph-to-program", "Every pass before emit-kernels",
-                                   [](mlir::OpPassManager &passes) {
-                                     addGraphPasses(passes, Target::getHost());
-                                     addProgramPasses(passes, "model", /*reusesMemory=*/true);
-                                   });
+  mlir::registerPass(forHost(backend::createEmitObjectPass));
+  mlir::PassPipelineRegistration<>(
+      "graph-to-program", "Every pass before emit-kernels", [](mlir::OpPassManager &passes) {
+        addTo(passes.nest<mlir::func::FuncOp>(), getGraphPasses(Target::getHost()));
+        passes.addPass(program::createBufferizePass("model"));
+        addTo(passes.nest<mlir::ModuleOp>(), getProgramPasses(/*reusesMemory=*/true));
+      });
+  return true;
 }
+
+void registerPasses() { [[maybe_unused]] static const bool isDone = registerEachPass(); }
 
 } // namespace tencast::driver

@@ -3,7 +3,8 @@
 
 #include "bundle/Bundle.h"
 #include "bundle/Slots.h"
-#include "import/onnx/Importer.h"
+#include "driver/Observer.h"
+#include "driver/Source.h"
 #include "support/HostTensor.h"
 
 #include <functional>
@@ -15,7 +16,7 @@ class DialectRegistry;
 namespace tencast::driver {
 
 struct EntryPoint {
-  onnx::Source source;
+  Source source;
   ShapeOptions shapes;
   std::string name; ///< Part of a C identifier. May be empty if it is the only one.
 };
@@ -27,20 +28,27 @@ struct CompileOptions {
   bool reusesMemory = true;
   /// Told the name of each stage as it starts. May be empty.
   std::function<void(llvm::StringRef stage)> progress;
+  Observers observers;
+  /// If set, the code announces its calls, as `emit-kernels` describes, and this runs those that
+  /// compute the weights. It must outlive the parts.
+  const ThreadPool *weightsWatcher = nullptr;
 };
 
 /// Thread-safe. Dimensions that are left free stay symbolic.
 Expected<bundle::Parts> compile(llvm::ArrayRef<EntryPoint> points, const CompileOptions &options);
+/// The same, in a context that outlives the call, and whose observers count.
+Expected<bundle::Parts> compile(Context &context, llvm::ArrayRef<EntryPoint> points,
+                                const CompileOptions &options);
 
 /// Fails if the model cannot be imported, even when more of it is fixed.
-Error checkImport(const onnx::Source &source, const ShapeOptions &shapes);
+Error checkImport(const Source &source, const ShapeOptions &shapes);
 
 /// Runs a model as imported on the reference interpreter. Inputs and outputs are in the
 /// signature's order.
-Expected<std::vector<HostTensor>> interpret(const onnx::Source &source, const ShapeOptions &shapes,
+Expected<std::vector<HostTensor>> interpret(const Source &source, const ShapeOptions &shapes,
                                             llvm::ArrayRef<HostTensor> inputs);
 
-/// For `tencast-opt`: every dialect, and every pass in MLIR's global registry.
+/// For textual pipelines: every dialect, and every pass in MLIR's global registry.
 void registerDialects(mlir::DialectRegistry &registry);
 void registerPasses();
 

@@ -27,7 +27,7 @@ Expected<std::unique_ptr<Session>> Session::open(llvm::StringRef path, SessionOp
   if (!bundle::isBundlePath(path)) {
     if (path.ends_with(".o") || path.ends_with(".weights.bin"))
       return makeError("{0}: this is part of a bundle; give its folder or its .json file", path);
-    TENCAST_TRY(Model model, Model::open(path));
+    TENCAST_TRY(Model model, Model::open(path, options.acceptsDump));
     return open(std::move(model), std::move(options));
   }
   std::unique_ptr<Session> session(new Session(std::move(options)));
@@ -71,15 +71,19 @@ Error Session::openBundle(llvm::StringRef path) {
 Error Session::openModel() {
   if (!options.entry.empty())
     return model->explain(makeError("only a bundle has entry points"));
-  TENCAST_TRY(cache, Cache::fromEnvironment());
+  if (llvm::all_of(options.observers, std::mem_fn(&Observer::allowsCache))) {
+    TENCAST_TRY(cache, Cache::fromEnvironment());
+  }
   TENCAST_TRY(summary, model->summarize(options.shapes));
   if (!options.dimsIfPresent.empty()) {
     adoptDimsIfPresent(summary.signature);
     TENCAST_TRY(summary, model->summarize(options.shapes));
   }
   TENCAST_TRY(modelDigest, model->getDigest(summary, threads));
-  TENCAST_TRY(onnx::Source source, model->getSource());
-  TENCAST_TRY(metadata, onnx::readMetadata(source));
+  TENCAST_TRY(Source source, model->getSource());
+  if (!source.isDump) {
+    TENCAST_TRY(metadata, onnx::readMetadata(source));
+  }
 
   declared.shapes = options.shapes;
   declared.signature = summary.signature;
@@ -120,9 +124,11 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions 
     return std::make_shared<Executable>(std::move(*loaded));
   }
 
-  TENCAST_TRY(onnx::Source source, model->getSource());
-  Expected<bundle::Parts> compilation =
-      compile(EntryPoint{source, shapes}, {.progress = options.progress});
+  TENCAST_TRY(Source source, model->getSource());
+  for (Observer *observer : options.observers)
+    observer->startCompilation(key);
+  Expected<bundle::Parts> compilation = compile(
+      EntryPoint{source, shapes}, {.progress = options.progress, .observers = options.observers});
   Expected<Pages> constants = Pages::allocate(compilation ? compilation->symbols.constantsSize : 0);
   Error failure = llvm::joinErrors(compilation.takeError(), constants.takeError());
   if (!failure) {
@@ -222,7 +228,7 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint
     return runWithRanges(variant, ranges, feeds, seed);
   auto beCareful = [&]() -> Expected<ShapeOptions> {
     // Sizes that the model itself cannot take are not worth a compilation.
-    TENCAST_TRY(onnx::Source source, model->getSource());
+    TENCAST_TRY(Source source, model->getSource());
     TENCAST_CHECK(
         withContext("with " + formatDims(signature, binding->dims),
                     model->explain(checkImport(source, withRanges(variant.shapes, ranges)))));
@@ -288,7 +294,7 @@ Expected<std::vector<HostTensor>> interpret(const Model &model, const ShapeOptio
   std::vector<HostTensor> inputs;
   for (const Feed *feed : binding.inputs)
     inputs.push_back(borrow(*feed));
-  TENCAST_TRY(onnx::Source source, model.getSource());
+  TENCAST_TRY(Source source, model.getSource());
   Expected<std::vector<HostTensor>> outputs = driver::interpret(source, shapes, inputs);
   if (outputs)
     return outputs;

@@ -5,6 +5,7 @@
 #include "driver/Executable.h"
 #include "driver/Model.h"
 #include "driver/Narrowing.h"
+#include "driver/Observer.h"
 #include "import/onnx/Metadata.h"
 
 #include <atomic>
@@ -19,6 +20,8 @@ struct SessionOptions {
   std::map<std::string, int64_t> dimsIfPresent;
   std::function<void(llvm::StringRef stage)> progress;
   std::string entry; ///< Of a bundle that has several.
+  Observers observers;
+  bool acceptsDump = false;
 };
 
 /// A model is compiled once for all sizes. Only what this code cannot take gets a variant of its

@@ -1,11 +1,11 @@
 // Copies the weights that are used as they are, and runs the code that computes the others.
 #include "driver/Weights.h"
 
+#include "graph/Weights.h"
 #include "program/Passes.h"
 #include "support/HostTensor.h"
 
 #include "tencast.h"
-#include "tencast_pool.h"
 
 namespace tencast::driver {
 
@@ -32,7 +32,7 @@ Error WeightsWriter::loadCode(StringRef object) {
   return Error::success();
 }
 
-Error WeightsWriter::operator()(char *region) const {
+Error WeightsWriter::operator()(char *region, const ThreadPool &threads) const {
   for (const auto &[offset, bytes] : copies)
     std::copy_n(bytes.data.get(), bytes.size, region + offset);
   if (!hasCalls)
@@ -43,16 +43,13 @@ Error WeightsWriter::operator()(char *region) const {
   std::vector<void *> placeholders(inputs.size() + 1);
   for (auto [placeholder, bytes] : llvm::zip(placeholders, inputs))
     placeholder = const_cast<char *>(bytes.data.get());
-  std::unique_ptr<tencast_pool, decltype(&tencast_pool_destroy)> pool(tencast_pool_create(0),
-                                                                      tencast_pool_destroy);
   tencast_call call{.size = sizeof(call),
                     .constants = region,
                     .activations = activations.data.get(),
-                    .placeholders = placeholders.data(),
-                    .parallel_for = pool ? tencast_pool_parallel_for : nullptr,
-                    .pool = pool.get()};
+                    .placeholders = placeholders.data()};
+  threads.attachTo(call);
   if (int32_t status = reinterpret_cast<int32_t (*)(const tencast_call *)>(run)(&call))
-    return makeError("internal error: computing the weights ended with status {0}", status);
+    return makeError("{0}: computing the weights ended with status {1}", internalError, status);
   return Error::success();
 }
 

@@ -3,6 +3,7 @@
 
 #include "backend/SharedLibrary.h"
 #include "program/Program.h"
+#include "support/ThreadPool.h"
 
 namespace tencast::driver {
 
@@ -16,7 +17,7 @@ public:
   bool needsCode() const { return hasCalls; }
   Error loadCode(StringRef object);
 
-  Error operator()(char *region) const;
+  Error operator()(char *region, const ThreadPool &threads) const;
 
 private:
   std::vector<graph::Blob> inputs;

@@ -1,6 +1,8 @@
 // Builds graph operations.
 #include "graph/Builder.h"
 
+#include "graph/Weights.h"
+
 namespace tencast::graph {
 namespace {
 
@@ -122,10 +124,12 @@ Value Builder::constant(TensorType type, const Blob &bytes, StringRef name, Stri
     auto dense = mlir::RankedTensorType::get(shape, type.getElementType());
     return ConstantOp::create(*this, type, makeDenseValue(dense, bytes));
   }
-  std::string key = getContext()->getLoadedDialect<GraphDialect>()->getWeights().add(name, bytes);
-  return WeightOp::create(*this, type, getStringAttr(key),
-                          file.empty() ? nullptr : getStringAttr(file),
-                          file.empty() ? nullptr : getI64IntegerAttr(offset));
+  std::string key = getContext()->getLoadedDialect<GraphDialect>()->getWeights().makeKey(name);
+  auto weight = WeightOp::create(*this, type, getStringAttr(key),
+                                 file.empty() ? nullptr : getStringAttr(file),
+                                 file.empty() ? nullptr : getI64IntegerAttr(offset));
+  setBytes(weight, bytes);
+  return weight;
 }
 
 Value Builder::map(ArrayRef<Expr> shape, llvm::function_ref<Value(Body &)> compute) {

@@ -1,4 +1,4 @@
-// What a module holds beside its operations: constants' bytes, the signature and source names.
+// What a module holds beside its operations: the signature and source names.
 #include "graph/Graph.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -12,21 +12,7 @@ constexpr llvm::StringLiteral slotAttribute = "graph.slot";
 constexpr llvm::StringLiteral capacityAttribute = "graph.capacity";
 constexpr llvm::StringLiteral partialAttribute = "graph.partial";
 constexpr llvm::StringLiteral paddedAttribute = "graph.padded";
-
-Blob getDenseBytes(mlir::DenseElementsAttr value) {
-  int64_t width = getByteWidth(value.getElementType());
-  auto bytes = std::make_shared<std::string>();
-  auto append = [&](const llvm::APInt &bits) {
-    for (int64_t byte = 0; byte < width; ++byte)
-      bytes->push_back(char(bits.getZExtValue() >> (8 * byte)));
-  };
-  if (value.getElementType().isInteger())
-    llvm::for_each(value.getValues<llvm::APInt>(), append);
-  else
-    for (const llvm::APFloat &element : value.getValues<llvm::APFloat>())
-      append(element.bitcastToAPInt());
-  return {{bytes, bytes->data()}, int64_t(bytes->size())};
-}
+constexpr llvm::StringLiteral functionAttribute = "graph.function";
 
 mlir::DictionaryAttr describe(mlir::Builder &builder, const Placeholder &placeholder,
                               int64_t position) {
@@ -68,19 +54,6 @@ Placeholder readPlaceholder(Type type, mlir::DictionaryAttr attributes, std::str
 
 } // namespace
 
-Expected<Blob> getBytes(Operation *constant) {
-  if (auto small = dyn_cast<ConstantOp>(constant))
-    return getDenseBytes(cast<mlir::DenseElementsAttr>(small.getValue()));
-  auto weight = cast<WeightOp>(constant);
-  WeightStore &store = cast<GraphDialect>(weight->getDialect())->getWeights();
-  int64_t size = weight.getType().getByteSize().getConstantTerm();
-  if (std::optional<Blob> blob = store.find(weight.getKey()); blob && blob->size == size)
-    return *blob;
-  if (std::optional<StringRef> file = weight.getFile())
-    return store.map(*file, int64_t(weight.getOffset().value_or(0)), size);
-  return makeError("the weight '{0}' is neither in memory nor in a file", weight.getKey());
-}
-
 void setSignature(mlir::func::FuncOp function, const Signature &signature) {
   mlir::Builder builder(function.getContext());
   for (auto [index, input] : llvm::enumerate(signature.inputs))
@@ -107,6 +80,22 @@ Signature getSignature(mlir::func::FuncOp function) {
           signature.dims.push_back({atom.name, atom.range});
       });
   return signature;
+}
+
+void eraseButSignature(mlir::func::FuncOp function) {
+  function->getParentOp()->setAttr(functionAttribute, function->getAttrDictionary());
+  function.erase();
+}
+
+mlir::OwningOpRef<mlir::func::FuncOp> getErasedDeclaration(mlir::ModuleOp module) {
+  auto attributes = module->getAttrOfType<mlir::DictionaryAttr>(functionAttribute);
+  if (!attributes)
+    return nullptr;
+  auto declaration = mlir::func::FuncOp::create(module.getLoc(), "main",
+                                                mlir::Builder(module).getFunctionType({}, {}));
+  declaration->setAttrs(attributes);
+  declaration.setPrivate();
+  return declaration;
 }
 
 std::vector<std::string> getSourceNodes(mlir::Location location) {

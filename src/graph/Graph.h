@@ -57,12 +57,13 @@ Type getScalarType(mlir::MLIRContext *context, ElementType type);
 ElementType getStorageType(Type scalar);
 inline int64_t getByteWidth(Type scalar) { return (scalar.getIntOrFloatBitWidth() + 7) / 8; }
 
-/// The bytes of a `graph.constant` or `graph.weight`: dense, with one byte for each boolean.
-Expected<Blob> getBytes(Operation *constant);
-
 /// Records all that the types of a function's arguments and results do not say.
 void setSignature(mlir::func::FuncOp function, const Signature &signature);
 Signature getSignature(mlir::func::FuncOp function);
+/// Erases a function, and leaves its signature in an attribute of its module.
+void eraseButSignature(mlir::func::FuncOp function);
+/// That signature, as a function with no body. Null if there is none.
+mlir::OwningOpRef<mlir::func::FuncOp> getErasedDeclaration(mlir::ModuleOp module);
 
 /// The names of the source nodes that a location holds, each once.
 std::vector<std::string> getSourceNodes(mlir::Location location);

@@ -21,8 +21,8 @@ def Graph_ConstantOp : Graph_Op<"constant", [Pure]> {
 def Graph_WeightOp : Graph_Op<"weight", [Pure]> {
   let summary = "A large constant, held outside the IR";
   let description = [{
-    Names dense row-major little-endian bytes in the dialect's store. If they lie in a file, `file`
-    and `offset` say where, and a printed module then runs without the store that made it.
+    Names dense row-major little-endian bytes. If they lie in a file, `file` and `offset` say where.
+    Otherwise the attribute `graph.bytes` names a resource, which is printed after the module.
   }];
   let arguments = (ins StrAttr:$key, OptionalAttr<StrAttr>:$file, OptionalAttr<I64Attr>:$offset);
   let results = (outs Graph_Tensor:$result);

@@ -93,9 +93,11 @@ LogicalResult verifyWinograd(Operation *op, uint64_t tile, Value image, Value sq
 } // namespace
 
 LogicalResult ConstantOp::verify() {
-  auto value = dyn_cast<mlir::DenseElementsAttr>(getValue());
-  if (!value || value.getElementType() != getType().getElementType() ||
-      getType().getStaticShape() != llvm::to_vector(value.getType().getShape()))
+  // A value that was elided when it was printed comes back as a resource with no bytes.
+  mlir::ElementsAttr value = getValue();
+  if (!isa<mlir::DenseElementsAttr, mlir::DenseResourceElementsAttr>(value) ||
+      value.getElementType() != getType().getElementType() ||
+      getType().getStaticShape() != llvm::to_vector(value.getShapedType().getShape()))
     return emitOpError("needs a dense value with the shape and element type of its result");
   return success();
 }

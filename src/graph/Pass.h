@@ -8,6 +8,8 @@
 
 namespace tencast::graph {
 
+inline bool blamesInput(mlir::Diagnostic &diagnostic) { return !diagnostic.getMetadata().empty(); }
+
 /// `Derived` has the static strings `name` and `summary`.
 template <typename Derived, typename Op = mlir::func::FuncOp>
 class Pass : public mlir::PassWrapper<Derived, mlir::OperationPass<Op>> {
@@ -17,11 +19,15 @@ public:
   StringRef getDescription() const final { return Derived::summary; }
 
 protected:
-  /// Reports a failure as a diagnostic, and says whether there was one.
+  /// Reports a failure as a diagnostic, and says whether there was one. It counts as the input's
+  /// fault unless it starts with `internalError`. Any other diagnostic of a pass is the compiler's.
   bool fails(Error error) {
     if (!error)
       return false;
-    mlir::emitError(this->getOperation().getLoc(), llvm::toString(std::move(error)));
+    std::string message = llvm::toString(std::move(error));
+    mlir::InFlightDiagnostic report = mlir::emitError(this->getOperation().getLoc(), message);
+    if (!StringRef(message).starts_with(internalError))
+      report.getUnderlyingDiagnostic()->getMetadata().emplace_back(1);
     this->signalPassFailure();
     return true;
   }
@@ -31,7 +37,7 @@ protected:
 template <typename Derived, typename Op = mlir::func::FuncOp>
 class TargetedPass : public Pass<Derived, Op> {
 public:
-  static std::unique_ptr<mlir::Pass> create(const Target &target) {
+  static std::unique_ptr<Derived> create(const Target &target) {
     const Target &host = Target::getHost();
     auto pass = std::make_unique<Derived>();
     pass->triple = target.triple;

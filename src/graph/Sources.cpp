@@ -2,6 +2,7 @@
 #include "graph/Sources.h"
 
 #include "graph/Maps.h"
+#include "graph/Weights.h"
 #include "support/Digest.h"
 
 namespace tencast::graph {

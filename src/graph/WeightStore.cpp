@@ -3,18 +3,22 @@
 
 namespace tencast::graph {
 
-std::string WeightStore::add(llvm::StringRef name, Blob blob) {
+std::string WeightStore::makeKey(llvm::StringRef name) {
   std::scoped_lock lock(mutex);
   std::string key = name.str();
-  for (size_t suffix = blobs.size(); blobs.contains(key); ++suffix)
+  for (size_t suffix = keys.size(); !keys.insert(key).second; ++suffix)
     key = llvm::formatv("{0}.{1}", name, suffix);
-  blobs[key] = std::move(blob);
   return key;
 }
 
-std::optional<Blob> WeightStore::find(llvm::StringRef key) {
+void WeightStore::add(llvm::StringRef place, Blob blob) {
   std::scoped_lock lock(mutex);
-  auto found = blobs.find(key);
+  blobs[place] = std::move(blob);
+}
+
+std::optional<Blob> WeightStore::find(llvm::StringRef place) {
+  std::scoped_lock lock(mutex);
+  auto found = blobs.find(place);
   return found == blobs.end() ? std::nullopt : std::optional(found->second);
 }
 

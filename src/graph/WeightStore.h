@@ -3,7 +3,7 @@
 
 #include "support/Error.h"
 
-#include "llvm/ADT/StringMap.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 #include <memory>
@@ -19,14 +19,17 @@ struct Blob {
 
 class WeightStore {
 public:
-  /// Returns the key: `name`, made unique.
-  std::string add(llvm::StringRef name, Blob blob);
-  std::optional<Blob> find(llvm::StringRef key);
+  /// `name`, made unique.
+  std::string makeKey(llvm::StringRef name);
+  /// Keeps bytes under the name of their place, which a parsed module spells the same way.
+  void add(llvm::StringRef place, Blob blob);
+  std::optional<Blob> find(llvm::StringRef place);
   /// A range of a file, which is mapped once.
   Expected<Blob> map(llvm::StringRef path, int64_t offset, int64_t size);
 
 private:
   std::mutex mutex;
+  llvm::StringSet<> keys;
   llvm::StringMap<Blob> blobs;
   llvm::StringMap<std::shared_ptr<llvm::MemoryBuffer>> files;
 };

@@ -2,6 +2,7 @@
 #include "interpreter/Interpreter.h"
 
 #include "graph/Control.h"
+#include "graph/Weights.h"
 #include "interpreter/Ops.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -156,9 +157,12 @@ struct Runner {
     auto lookup = [&](Value tensor) { return tensors.lookup(tensor); };
     for (Operation *op : ops) {
       TENCAST_TRY(Tensors results, run(op, lookup));
-      for (auto [value, result] : llvm::zip_equal(op->getResults(), results))
+      for (auto [value, result] : llvm::zip_equal(op->getResults(), results)) {
+        if (visit && !isa<graph::ConstantOp, graph::WeightOp>(op))
+          visit(value, result);
         if (usesLeft.contains(value))
           tensors[value] = std::move(result);
+      }
       for (Value tensor : getUsedTensors(op))
         if (--usesLeft[tensor] == 0)
           tensors.erase(tensor);
@@ -267,6 +271,7 @@ struct Runner {
   }
 
   DimValues dims;
+  Visitor visit = nullptr;
   uint64_t seed = 0;
 };
 
@@ -309,7 +314,12 @@ Expected<HostTensor> evaluateConstant(Value tensor) {
   return results.front();
 }
 
-Expected<Tensors> run(mlir::func::FuncOp function, ArrayRef<HostTensor> inputs) {
+Expected<Tensors> runKernel(mlir::Block &body, ArrayRef<HostTensor> inputs, const DimValues &dims,
+                            Visitor visit) {
+  return Runner{dims, visit}.runBlock(body, inputs, nullptr);
+}
+
+Expected<Tensors> run(mlir::func::FuncOp function, ArrayRef<HostTensor> inputs, Visitor visit) {
   Signature signature = graph::getSignature(function);
   if (inputs.size() != signature.inputs.size())
     return makeError("expected {0} inputs, but got {1}", signature.inputs.size(), inputs.size());
@@ -322,12 +332,11 @@ Expected<Tensors> run(mlir::func::FuncOp function, ArrayRef<HostTensor> inputs) 
     if (graph::isCheckedOnEntry(require, inputDims))
       TENCAST_CHECK(checkRequirement(require, dims));
 
-  TENCAST_TRY(Tensors results, Runner{dims}.runBlock(function.front(), inputs, nullptr));
+  TENCAST_TRY(Tensors results, runKernel(function.front(), inputs, dims, visit));
   // A result may be an input, a weight or another result, but the caller may write to an output.
   for (auto [output, result] : llvm::zip_equal(signature.outputs, results)) {
-    TENCAST_TRY(HostTensor copy, HostTensor::allocate(output.type, result.shape));
-    std::copy_n(result.data.get(), copy.getByteSize(), copy.data.get());
-    result = std::move(copy);
+    result.type = output.type;
+    TENCAST_TRY(result, result.copy());
   }
   return results;
 }

@@ -7,9 +7,17 @@
 
 namespace tencast::interpreter {
 
+/// Sees each tensor that an operation has computed, at any depth, and may put another in its place.
+using Visitor = llvm::function_ref<void(Value, HostTensor &)>;
+
 /// Runs a model. The inputs are in the signature's order, and are checked against it. The random
 /// seed is 0.
-Expected<std::vector<HostTensor>> run(mlir::func::FuncOp function, ArrayRef<HostTensor> inputs);
+Expected<std::vector<HostTensor>> run(mlir::func::FuncOp function, ArrayRef<HostTensor> inputs,
+                                      Visitor visit = nullptr);
+
+/// Runs the body of a kernel.
+Expected<std::vector<HostTensor>> runKernel(mlir::Block &body, ArrayRef<HostTensor> inputs,
+                                            const DimValues &dims, Visitor visit = nullptr);
 
 /// The value of a tensor. Fails if it depends on an argument, a dimension or a huge tensor.
 Expected<HostTensor> evaluateConstant(Value tensor);

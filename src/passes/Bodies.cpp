@@ -45,9 +45,9 @@ Value dropNeutral(Operation *op, llvm::function_ref<bool(Value)> isNeutral) {
 
 Value foldRead(ReadOp read, Body &body) {
   auto constant = read.getTensor().getDefiningOp<ConstantOp>();
-  if (!constant || !read.getGuards().empty())
+  auto dense = constant ? dyn_cast<mlir::DenseElementsAttr>(constant.getValue()) : nullptr;
+  if (!dense || !read.getGuards().empty())
     return nullptr;
-  auto dense = cast<mlir::DenseElementsAttr>(constant.getValue());
   std::optional<int64_t> offset = dense.isSplat() ? 0 : getDenseOffset(read).asConstant();
   if (!offset || *offset < 0 || *offset >= dense.getNumElements())
     return nullptr;

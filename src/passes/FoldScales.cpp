@@ -98,7 +98,7 @@ void foldSteps(Operation *contraction, ArrayRef<Step> steps, ArrayRef<Expr> sour
 void foldScales(Operation *contraction, const Constants &constants) {
   Value result = contraction->getResult(0);
   if (!constants.contains(contraction->getOperand(1)))
-    return;
+    return note({contraction}, "no scale folded: its right operand is not constant");
   SmallVector<Step> steps;
   Value tensor = result;
   Exprs position = getIndices(getShape(result));
@@ -108,7 +108,7 @@ void foldScales(Operation *contraction, const Constants &constants) {
     position = step->position;
   }
   if (llvm::none_of(steps, std::mem_fn(&Step::isScale)))
-    return;
+    return note({contraction}, "no scale folded: no constant factor for each channel follows it");
   std::optional<Exprs> source = invertOffset(getOffset(position, getDenseStrides(getShape(tensor))),
                                              getShape(result), getShape(tensor));
   if (source)

@@ -205,22 +205,40 @@ private:
     return keepsVectorsWhole(offset, getShape(tensor), schedule::Tiling::read(contraction).lanes);
   }
 
-  bool shouldInline(MapOp producer, MapOp consumer, bool mayRecompute) {
-    if (leaders.contains(producer) || getOnlyConsumer(producer) != consumer ||
-        !mayShareKernel(producer, consumer) ||
-        getCost(producer) + getCost(consumer) > maxBodyCost ||
-        !llvm::all_of(getReadsOf(consumer, producer), canInline))
-      return false;
+  /// What stands against inlining, or nothing.
+  std::string findObstacle(MapOp producer, MapOp consumer, bool mayRecompute) {
+    if (leaders.contains(producer))
+      return "it is already part of another kernel";
+    if (!mayShareKernel(producer, consumer))
+      return isConstant(producer) ? "it is computed once, with the weights"
+                                  : "the two are in different branches or loops";
+    if (producer.getPinned())
+      return "it is pinned";
+    if (int64_t cost = getCost(producer) + getCost(consumer); cost > maxBodyCost)
+      return llvm::formatv("the body would cost {0}, past the limit of {1}", cost, maxBodyCost);
+    if (!llvm::all_of(getReadsOf(consumer, producer), canInline))
+      return "a read is guarded, or its position would grow too complex";
     if (!mayRecompute) {
       if (Operation *contraction = feeders.lookup(producer))
-        return canFollowTiles(consumer, producer, contraction);
-      return getOneToOnePosition(consumer, producer).has_value();
+        return canFollowTiles(consumer, producer, contraction) ? "" : "it could not follow tiles";
+      return getOneToOnePosition(consumer, producer) ? "" : "it would be recomputed";
     }
     int64_t stored = likely(producer.getType().getElementCount());
     int64_t computed =
         likely(consumer.getType().getElementCount()) * std::ssize(getReadsOf(consumer, producer));
-    return isConstant(consumer) ||
-           computed * getCost(producer) <= stored * (getCost(producer) + storeAndLoadCost);
+    if (isConstant(consumer) ||
+        computed * getCost(producer) <= stored * (getCost(producer) + storeAndLoadCost))
+      return "";
+    return llvm::formatv("computing {0} elements at a cost of {1} is dearer than storing {2}",
+                         computed, getCost(producer), stored);
+  }
+
+  /// Only the second round, which may recompute, has the last word.
+  bool shouldInline(MapOp producer, MapOp consumer, bool mayRecompute) {
+    std::string obstacle = findObstacle(producer, consumer, mayRecompute);
+    if (mayRecompute && !obstacle.empty() && !leaders.contains(producer))
+      note({producer, consumer}, "not inlined: {0}", obstacle);
+    return obstacle.empty();
   }
 
   /// Goes backwards, so that the users of a value have merged before it is considered.
@@ -236,6 +254,9 @@ private:
     for (Operation *op : llvm::reverse(ops)) {
       auto producer = dyn_cast<MapOp>(op);
       auto consumer = producer ? dyn_cast_or_null<MapOp>(getOnlyConsumer(producer)) : nullptr;
+      if (mayRecompute && producer && !producer->use_empty() && !leaders.contains(producer) &&
+          !getOnlyConsumer(producer))
+        note({producer}, "not inlined: it has several consumers");
       if (!consumer || isOperandView(consumer) || !shouldInline(producer, consumer, mayRecompute) ||
           !rewrite(producer, "inline"))
         continue;
@@ -257,8 +278,14 @@ private:
       return;
     for (Value operand : getTensorOperands(map)) {
       Operation *source = operand.getDefiningOp();
-      if (takesEpilogue(source) && getOnlyConsumer(operand) == map && mayShareKernel(source, map) &&
-          canFollowTiles(map, operand, source) && (!latest || latest->isBeforeInBlock(source)))
+      if (!takesEpilogue(source) || !mayShareKernel(source, map))
+        continue;
+      if (getOnlyConsumer(operand) != map)
+        note({source, map}, "not fused as an epilogue: the result has other consumers");
+      else if (!canFollowTiles(map, operand, source))
+        note({source, map}, "not fused as an epilogue: it does not read each element once, in "
+                            "whole vectors");
+      else if (!latest || latest->isBeforeInBlock(source))
         latest = source;
     }
     // The kernel will stand where the map does, so the check of a lookup's indices moves there.
@@ -312,7 +339,13 @@ private:
         for (Operation *consumer : llvm::map_range(member->getUsers(), getConsumer))
           if (!isMember(consumer) && (!next || order[consumer] < order[next]))
             next = consumer;
-      mayGrow = next && isFree(next) && fits(next) && rewrite(next, "fuse-rows");
+      mayGrow = next && isFree(next) && fits(next);
+      if (!mayGrow && llvm::isa_and_present<MapOp, ReduceOp>(next))
+        note({leader, next}, "not fused into the rows: {0}",
+             isFree(next)                      ? "it goes through other rows"
+             : group.size() >= maxRowKernelOps ? "the kernel is full"
+                                               : "it belongs to another kernel or block");
+      mayGrow = mayGrow && rewrite(next, "fuse-rows");
       if (mayGrow)
         add(next);
     }

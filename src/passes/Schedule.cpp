@@ -120,13 +120,16 @@ public:
       bool isConstant = constants.contains(stored.tensor);
       schedule::Tiling tiling = schedule::chooseTiling(&op, isConstant, *target, likely);
       if (isConstant)
-        tiling = schedule::chooseTiling(&op, isConstant, *target, likely,
-                                        agreeOnPacking(stored.tensor, "panel", tiling.tileVectors));
+        if (int64_t agreed = agreeOnPacking(stored.tensor, "panel", tiling.tileVectors);
+            agreed != tiling.tileVectors)
+          tiling = schedule::chooseTiling(&op, isConstant, *target, likely, agreed);
       tiling.attachTo(&op);
 
       Contraction shape(&op);
       if (isConstant || !isUsableInPlace(op.getOperand(1), shape, tiling, likely))
         rewrite(&op, "pack", [&] { pack(&op, shape, tiling.getPanelWidth(), stored); });
+      else
+        note({&op}, "not packed: too few tiles would share a copy of the right operand");
     }
     eraseDeadOps(block);
   }

@@ -17,14 +17,19 @@ using namespace graph;
 
 namespace {
 
+/// Null unless the tensor is a constant whose value is in the IR.
+mlir::DenseElementsAttr getValue(Value tensor) {
+  auto constant = tensor.getDefiningOp<ConstantOp>();
+  return constant ? dyn_cast<mlir::DenseElementsAttr>(constant.getValue()) : nullptr;
+}
+
 /// Only what fits in the IR is folded here; larger constants are computed by compiled code.
 bool isTinyConstant(Operation *op) {
   if (op->getNumResults() != 1 || isa<ConstantOp, WeightOp, SeedOp>(op) || usesDimensions(op))
     return false;
   return getTensorType(op->getResult(0)).getElementCount().getConstantTerm() <=
              Builder::maxInlineElements &&
-         llvm::all_of(getTensorOperands(op),
-                      [](Value operand) { return bool(operand.getDefiningOp<ConstantOp>()); });
+         llvm::all_of(getTensorOperands(op), [](Value operand) { return bool(getValue(operand)); });
 }
 
 Value makeZeros(Builder &builder, TensorType type) {
@@ -118,8 +123,8 @@ private:
   }
 
   static bool alwaysHolds(AssertOp check) {
-    auto constant = check.getCondition().getDefiningOp<ConstantOp>();
-    return constant && *constant.getValue().value_begin<bool>();
+    mlir::DenseElementsAttr value = getValue(check.getCondition());
+    return value && *value.value_begin<bool>();
   }
 };
 

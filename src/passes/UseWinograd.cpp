@@ -83,12 +83,14 @@ public:
     schedule::Estimator likely(getSignature(getOperation()));
     for (ConvOp conv : llvm::filter_to_vector(getAllOps<ConvOp>(block), [&](ConvOp candidate) {
            return constants.contains(candidate.getFilter());
-         }))
-      if (schedule::fitsWinograd(conv))
-        if (int64_t tile =
-                agreeOnPacking(conv.getFilter(), "winograd",
-                               schedule::chooseWinogradTile(conv, *target, likely).value_or(0)))
-          rewrite(conv, "use-winograd", [&] { useWinograd(conv, tile); });
+         })) {
+      if (!schedule::fitsWinograd(conv))
+        note({conv}, "direct: it is not a plain 3x3 convolution in float32");
+      else if (int64_t tile =
+                   agreeOnPacking(conv.getFilter(), "winograd",
+                                  schedule::chooseWinogradTile(conv, *target, likely).value_or(0)))
+        rewrite(conv, "use-winograd", [&] { useWinograd(conv, tile); });
+    }
   }
 };
 

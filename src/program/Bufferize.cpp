@@ -75,16 +75,19 @@ public:
     kernel.getRegion().takeBody(source.getRegion());
     auto [equal, isNew] = kernels.try_emplace(kernel);
     if (isNew)
-      equal->second = llvm::formatv("{0}_{1}_{2}", entry.getSymName(), getKind(*kernel.getBody()),
-                                    kernels.size() - 1);
-    CallOp::create(builder, source.getLoc(), equal->second, inputs, outputs);
+      equal->second.name = llvm::formatv("{0}_{1}_{2}", entry.getSymName(),
+                                         getKind(*kernel.getBody()), kernels.size() - 1);
+    equal->second.sources.push_back(source.getLoc());
+    CallOp::create(builder, source.getLoc(), equal->second.name, inputs, outputs);
     if (!isNew)
       kernel.erase();
   }
 
   void nameKernels() {
-    for (auto &[kernel, name] : kernels)
-      cast<KernelOp>(kernel).setSymName(name);
+    for (auto &[kernel, identity] : kernels) {
+      cast<KernelOp>(kernel).setSymName(identity.name);
+      kernel->setLoc(builder.getFusedLoc(identity.sources));
+    }
   }
 
   mlir::ImplicitLocOpBuilder builder;
@@ -92,7 +95,11 @@ public:
   llvm::DenseMap<Value, Value> buffers; ///< For each tensor.
 
 private:
-  llvm::DenseMap<Operation *, std::string, passes::EqualOps> kernels;
+  struct Identity {
+    std::string name;
+    SmallVector<mlir::Location, 1> sources; ///< Of each call.
+  };
+  llvm::DenseMap<Operation *, Identity, passes::EqualOps> kernels;
 };
 
 class Bufferizer {
@@ -384,7 +391,7 @@ public:
       return;
     if (failed(Bufferizer(getOperation(), function, entryName).run()))
       return signalPassFailure();
-    function.erase();
+    graph::eraseButSignature(function);
   }
 
   Option<std::string> entryName{*this, "name", llvm::cl::desc("The prefix of the bundle's symbols"),

@@ -3,6 +3,7 @@
 #include "memory/Planner.h"
 #include "program/Passes.h"
 #include "program/Program.h"
+#include "support/Action.h"
 
 #include "tencast.h"
 
@@ -104,9 +105,12 @@ private:
   static Error place(EntryOp entry, Requests &requests) {
     auto list = llvm::to_vector(llvm::make_second_range(requests));
     memory::Plan plan = memory::plan(list, TENCAST_ALIGNMENT, searchBudget);
-    TENCAST_CHECK(memory::verify(list, plan, TENCAST_ALIGNMENT));
-    for (auto [request, offset] : llvm::zip_equal(requests, plan.offsets))
+    TENCAST_CHECK(withContext(internalError, memory::verify(list, plan, TENCAST_ALIGNMENT)));
+    for (auto [request, offset] : llvm::zip_equal(requests, plan.offsets)) {
       request.first.setOffset(offset);
+      note({request.first}, "{0} bytes at {1}, live from step {2} to {3}", request.second.size,
+           offset, request.second.lower, request.second.upper - 1);
+    }
     entry.setActivationsSize(plan.size);
     entry.setActivationsBound(plan.lowerBound);
     return Error::success();

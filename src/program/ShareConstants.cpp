@@ -1,6 +1,7 @@
 // Hashes how each constant is made.
 #include "program/ShareConstants.h"
 
+#include "graph/Weights.h"
 #include "support/Digest.h"
 
 #include "tencast.h"

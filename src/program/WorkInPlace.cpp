@@ -74,8 +74,14 @@ public:
         for (auto [argument, input] : llvm::enumerate(call.getInputs())) {
           auto root = dyn_cast<ActivationOp>(getRoot(input));
           if (!root || spans.at(root).second != call || getBytes(input) != getBytes(root) ||
-              !isOnlyUse(call, input) || !mayOverwrite(getKernel(call), argument, result) ||
-              !rewrite(call, "work-in-place"))
+              !isOnlyUse(call, input))
+            continue;
+          if (!mayOverwrite(getKernel(call), argument, result)) {
+            note({call}, "not in place: result {0} is not written where input {1} has been read",
+                 result, argument);
+            continue;
+          }
+          if (!rewrite(call, "work-in-place"))
             continue;
           spans[root].second = spans.at(output).second;
           replace(output, root, call);

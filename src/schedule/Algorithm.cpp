@@ -1,6 +1,8 @@
 // Compares the algorithms for a convolution, counting time in vector FMAs.
 #include "schedule/Algorithm.h"
 
+#include "support/Action.h"
+
 namespace tencast::schedule {
 namespace {
 
@@ -25,8 +27,10 @@ std::optional<int64_t> chooseWinogradTile(graph::ConvOp conv, const Target &targ
                                           const Estimator &likely) {
   ArrayRef<Expr> filter = graph::getShape(conv.getFilter());
   ArrayRef<Expr> result = conv.getType().getShape();
-  if (std::min(likely(filter[2]), likely(filter[3])) < minChannels)
+  if (std::min(likely(filter[2]), likely(filter[3])) < minChannels) {
+    note({conv}, "direct: it has fewer than {0} channels", minChannels);
     return std::nullopt;
+  }
 
   auto countVectors = [&](const Expr &channels) {
     return double(likely(ceilDiv(channels, target.vectorBytes / int64_t(sizeof(float)))));
@@ -35,7 +39,8 @@ std::optional<int64_t> chooseWinogradTile(graph::ConvOp conv, const Target &targ
     return double(products * likely(filter[2])) * countVectors(filter[3]) *
            std::max(double(rows), weightCost);
   };
-  double best = maxShareOfDirectCost * getProductCost(9, likely(product(result.drop_back())));
+  double direct = getProductCost(9, likely(product(result.drop_back())));
+  double best = maxShareOfDirectCost * direct;
   std::optional<int64_t> choice;
   for (int64_t tile : {2, 4}) {
     int64_t squares = likely(result[0] * ceilDiv(result[1], tile) * ceilDiv(result[2], tile));
@@ -43,6 +48,8 @@ std::optional<int64_t> chooseWinogradTile(graph::ConvOp conv, const Target &targ
     double cost =
         getProductCost(points, squares) + double(points * squares * transformCost) *
                                               (countVectors(filter[2]) + countVectors(filter[3]));
+    note({conv}, "a tile of {0} would cost {1:P0} of the direct sum, and must stay under {2:P0}",
+         tile, cost / direct, maxShareOfDirectCost);
     if (cost < best)
       std::tie(best, choice) = std::pair(cost, tile);
   }

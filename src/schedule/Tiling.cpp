@@ -3,6 +3,7 @@
 
 #include "schedule/Algorithm.h"
 #include "schedule/Tasks.h"
+#include "support/Action.h"
 
 #include <array>
 
@@ -92,6 +93,8 @@ void Tiling::attachTo(Operation *op) const {
   op->setDiscardableAttr(attributeName, builder.getDictionaryAttr(values));
 }
 
+bool Tiling::isAttached(Operation *op) { return op->hasAttr(attributeName); }
+
 Tiling Tiling::read(Operation *op) {
   Tiling tiling;
   if (auto values = op->getAttrOfType<mlir::DictionaryAttr>(attributeName))
@@ -109,6 +112,8 @@ Tiling chooseTiling(Operation *contraction, bool hasConstantRhs, const Target &t
   tiling.lanes = std::max<int64_t>(target.vectorBytes / elementBytes, 1);
   if (shape.isDepthwise) {
     chooseDepthwise(tiling, shape, target, likely);
+    note({contraction}, "depthwise tile of {0} pixels: a line in equal parts of up to {1} sums",
+         tiling.tileRows, sumsInFlight);
     return tiling;
   }
 
@@ -118,6 +123,11 @@ Tiling chooseTiling(Operation *contraction, bool hasConstantRhs, const Target &t
   int64_t columns = likely(shape.columns);
   int64_t steps = likely(product(shape.getSummedExtents()));
   chooseTile(tiling, rows, columns, target, tileVectors);
+  note({contraction},
+       "tile of {0} rows by {1} vectors of {2}: of those that fit {3} registers, the cheapest for "
+       "{4} rows and {5} columns{6}",
+       tiling.tileRows, tiling.tileVectors, tiling.lanes, target.vectorRegisters, rows, columns,
+       tileVectors ? ", at the width that the weights are already packed in" : "");
 
   int64_t tiles = divideCeilSigned(rows, tiling.tileRows);
   int64_t panels = divideCeilSigned(columns, tiling.getPanelWidth());
@@ -139,6 +149,8 @@ Tiling chooseTiling(Operation *contraction, bool hasConstantRhs, const Target &t
     int64_t taskTiles = std::min(getItemsPerTask(tiles * batch, tileWork * panels),
                                  std::max(tilesInL1, minTilesPerTask));
     tiling.taskRows = balance(tiles, taskTiles) * tiling.tileRows;
+    note({contraction}, "tasks of {0} rows and all panels: {1} bytes of weights stay in half of L2",
+         tiling.taskRows, weightBytes);
     return tiling;
   }
 
@@ -159,6 +171,11 @@ Tiling chooseTiling(Operation *contraction, bool hasConstantRhs, const Target &t
     sharers = std::min(sharers, fewestSharers);
   if (hasConstantRhs && tiles > 1)
     tiling.prefetchBytes = divideCeilSigned(stepBytes, sharers);
+  note({contraction}, "tasks of {0} rows and {1} of {2} panels: {3} bytes of weights are read once",
+       tiling.taskRows, std::min(tiling.taskPanels, panels), panels, weightBytes * batch);
+  if (tiling.blockLength)
+    note({contraction}, "sums in blocks of {0}: a panel of {1} bytes is past half of L2",
+         tiling.blockLength, steps * stepBytes);
   return tiling;
 }
 

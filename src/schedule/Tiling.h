@@ -34,6 +34,7 @@ struct Tiling {
 
   /// As the op's attribute `tiling`.
   void attachTo(Operation *op) const;
+  static bool isAttached(Operation *op);
   /// What was attached, or else the plainest tiling.
   static Tiling read(Operation *op);
 };

@@ -9,6 +9,9 @@ namespace tencast {
 using llvm::Error;
 using llvm::Expected;
 
+/// How the message of a failure starts that is the compiler's fault, whatever the input.
+constexpr llvm::StringLiteral internalError = "internal error";
+
 /// An error whose text is `llvm::formatv(format, arguments...)`.
 template <typename... Arguments>
 Error makeError(const char *format, Arguments &&...arguments) {

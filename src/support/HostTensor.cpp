@@ -26,4 +26,30 @@ int64_t HostTensor::getElementCount() const {
   return count;
 }
 
+static void copyRows(const char *source, llvm::ArrayRef<int64_t> shape,
+                     llvm::ArrayRef<int64_t> strides, int64_t width, char *&target) {
+  if (shape.empty() || (shape.size() == 1 && strides[0] == 1)) {
+    target = std::copy_n(source, width * (shape.empty() ? 1 : shape[0]), target);
+    return;
+  }
+  for (int64_t i = 0; i < shape[0]; ++i)
+    copyRows(source + i * strides[0] * width, shape.drop_front(), strides.drop_front(), width,
+             target);
+}
+
+Expected<HostTensor> HostTensor::gather(ElementType type, llvm::ArrayRef<int64_t> shape,
+                                        llvm::ArrayRef<int64_t> strides, const char *source) {
+  TENCAST_TRY(HostTensor tensor, allocate(type, shape));
+  char *target = tensor.data.get();
+  if (tensor.getElementCount() > 0)
+    copyRows(source, shape, strides, getInfo(type).bytes, target);
+  return tensor;
+}
+
+Expected<HostTensor> HostTensor::copy() const {
+  TENCAST_TRY(HostTensor own, allocate(type, shape));
+  std::copy_n(data.get(), getByteSize(), own.data.get());
+  return own;
+}
+
 } // namespace tencast

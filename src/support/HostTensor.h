@@ -22,6 +22,12 @@ struct HostTensor {
   /// Uninitialised, and aligned to 64 bytes. Fails if the size is negative or too large.
   static Expected<HostTensor> allocate(ElementType type, llvm::ArrayRef<int64_t> shape);
 
+  /// A dense copy of the elements that lie `strides` elements apart.
+  static Expected<HostTensor> gather(ElementType type, llvm::ArrayRef<int64_t> shape,
+                                     llvm::ArrayRef<int64_t> strides, const char *source);
+  /// One that owns its data, which is aligned.
+  Expected<HostTensor> copy() const;
+
   int64_t getElementCount() const;
   int64_t getByteSize() const { return getElementCount() * getInfo(type).bytes; }
 };

@@ -3,6 +3,7 @@
 
 #include "llvm/ADT/APFloat.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Endian.h"
 #include "llvm/Support/Format.h"
 
 #include <charconv>
@@ -48,6 +49,13 @@ const llvm::fltSemantics &getSemantics(ElementType type) {
 
 uint8_t *getElement(const HostTensor &tensor, int64_t index) {
   return reinterpret_cast<uint8_t *>(tensor.data.get()) + index * getInfo(tensor.type).bytes;
+}
+
+APInt loadBits(const HostTensor &tensor, int64_t index) {
+  const ElementInfo &info = getInfo(tensor.type);
+  APInt stored(8 * info.bytes, 0);
+  llvm::LoadIntFromMemory(stored, getElement(tensor, index), info.bytes);
+  return stored.trunc(info.bits);
 }
 
 void storeBits(const HostTensor &tensor, int64_t index, const APInt &bits) {
@@ -161,19 +169,29 @@ Expected<HostTensor> parseLiteral(StringRef text, ElementType type) {
 }
 
 std::string formatElement(const HostTensor &tensor, int64_t index) {
-  const ElementInfo &info = getInfo(tensor.type);
-  APInt stored(8 * info.bytes, 0);
-  llvm::LoadIntFromMemory(stored, getElement(tensor, index), info.bytes);
-  APInt bits = stored.trunc(info.bits);
-  if (info.kind != ElementKind::Float)
-    return llvm::toString(bits, 10, info.kind == ElementKind::Signed);
+  ElementKind kind = getInfo(tensor.type).kind;
+  if (kind != ElementKind::Float)
+    return llvm::toString(loadBits(tensor, index), 10, kind == ElementKind::Signed);
   std::string text;
-  llvm::raw_string_ostream(text) << llvm::format(
-      "%g", APFloat(getSemantics(tensor.type), bits).convertToDouble());
+  llvm::raw_string_ostream(text) << llvm::format("%g", loadNumber(tensor, index));
   return text;
 }
 
+double loadNumber(const HostTensor &tensor, int64_t index) {
+  if (tensor.type == ElementType::Float32)
+    return std::bit_cast<float>(llvm::support::endian::read32le(getElement(tensor, index)));
+  ElementKind kind = getInfo(tensor.type).kind;
+  APInt bits = loadBits(tensor, index);
+  return kind == ElementKind::Float ? APFloat(getSemantics(tensor.type), bits).convertToDouble()
+                                    : bits.roundToDouble(kind == ElementKind::Signed);
+}
+
 bool storeFloat(const HostTensor &tensor, int64_t index, double value) {
+  if (tensor.type == ElementType::Float32 && std::abs(value) <= std::numeric_limits<float>::max()) {
+    llvm::support::endian::write32le(getElement(tensor, index),
+                                     std::bit_cast<uint32_t>(float(value)));
+    return true;
+  }
   const llvm::fltSemantics &semantics = getSemantics(tensor.type);
   if (!isInRange(value, semantics))
     return false;

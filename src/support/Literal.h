@@ -12,6 +12,9 @@ Expected<HostTensor> parseLiteral(llvm::StringRef text, ElementType type);
 
 std::string formatElement(const HostTensor &tensor, int64_t index);
 
+/// The value of an element of any type, rounded if it is a wide integer.
+double loadNumber(const HostTensor &tensor, int64_t index);
+
 /// Stores the nearest value of a tensor's float type. False if `value` is outside its range.
 bool storeFloat(const HostTensor &tensor, int64_t index, double value);
 

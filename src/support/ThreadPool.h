@@ -19,11 +19,14 @@ public:
       pool.reset(tencast_pool_create(threads));
   }
 
+  /// Hands the tasks of compiled code to `hook`. Other work runs on the calling thread.
+  ThreadPool(tencast_parallel_for hook, void *hookData) : hook(hook), hookData(hookData) {}
+
   int32_t getSize() const { return pool ? tencast_pool_size(pool.get()) : 1; }
 
   void attachTo(tencast_call &call) const {
-    call.parallel_for = pool ? tencast_pool_parallel_for : nullptr;
-    call.pool = pool.get();
+    call.parallel_for = pool ? tencast_pool_parallel_for : hook;
+    call.pool = pool ? pool.get() : hookData;
   }
 
   using Task = llvm::function_ref<void(int32_t index)>;
@@ -38,6 +41,8 @@ private:
   static void runTask(void *task, int32_t index, int32_t) { (*static_cast<Task *>(task))(index); }
 
   std::unique_ptr<tencast_pool, void (*)(tencast_pool *)> pool{nullptr, tencast_pool_destroy};
+  tencast_parallel_for hook = nullptr;
+  void *hookData = nullptr;
 };
 
 } // namespace tencast

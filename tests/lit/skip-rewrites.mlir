@@ -15,5 +15,6 @@
 // REDEFINE: %{counters} = tencast-rewrite-skip=30,tencast-rewrite-count=1000
 // RUN: %{compile}
 
+// CHECK: module @model
 // CHECK-NOT: graph.
 // CHECK: llvm.func @model_run

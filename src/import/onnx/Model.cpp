@@ -98,7 +98,7 @@ Value unpack(graph::Builder &builder, Value packed, ArrayRef<Expr> shape, int64_
 
 } // namespace
 
-Expected<Model> Model::parse(const Source &source) {
+Expected<Model> Model::parse(const Source &source, bool keepsAnnotations) {
   StringRef bytes = source.buffer->getBuffer();
   if (bytes.empty())
     return makeError("the file is empty");
@@ -106,7 +106,7 @@ Expected<Model> Model::parse(const Source &source) {
     if (bytes.substr(impostor.offset).starts_with(impostor.magic))
       return makeError("{0}", impostor.message);
 
-  TENCAST_TRY(std::string stripped, stripModel(bytes));
+  TENCAST_TRY(std::string stripped, stripModel(bytes, keepsAnnotations));
   if (!llvm::isInt<32>(static_cast<int64_t>(stripped.size())))
     return makeError("apart from its weights, the model is past the limit of 2 GB");
   Model model;
@@ -160,6 +160,28 @@ Expected<std::string> Model::findExternalFile(const proto::TensorProto &tensor) 
   return externalFiles[location] = file.str();
 }
 
+Expected<Model::Located> Model::locate(const proto::TensorProto &tensor, int64_t size,
+                                       graph::WeightStore &store) const {
+  if (tensor.data_location() == proto::TensorProto::EXTERNAL) {
+    TENCAST_TRY(std::string file, findExternalFile(tensor));
+    TENCAST_TRY(int64_t offset, getExternalNumber(tensor, "offset", 0));
+    TENCAST_TRY(int64_t length, getExternalNumber(tensor, "length", size));
+    if (length < size)
+      return makeError("its external data is too short: {0} bytes, of {1}", length, size);
+    Expected<graph::Blob> mapped = store.map(file, offset, length);
+    if (!mapped)
+      return withContext("external data", mapped.takeError());
+    return Located{std::move(*mapped), file, offset};
+  }
+  if (!tensor.has_segment())
+    return Located();
+  int64_t offset = tensor.segment().begin();
+  return Located{
+      {{source.buffer, source.buffer->getBufferStart() + offset}, tensor.segment().end() - offset},
+      absolutePath,
+      offset};
+}
+
 Expected<Tensor> Model::load(graph::Builder &builder, const proto::TensorProto &tensor,
                              StringRef name) const {
   TENCAST_TRY(ElementType type, getElementType(tensor.data_type()));
@@ -169,28 +191,9 @@ Expected<Tensor> Model::load(graph::Builder &builder, const proto::TensorProto &
   int64_t bits = getInfo(type).bits == 6 && !tensor.int32_data().empty() ? 8 : getInfo(type).bits;
   int64_t size = ceilDiv(product(shape) * bits, 8).getConstantTerm();
 
-  graph::Blob bytes;
-  std::string file;
-  int64_t offset = 0;
-  if (tensor.data_location() == proto::TensorProto::EXTERNAL) {
-    TENCAST_TRY(file, findExternalFile(tensor));
-    TENCAST_TRY(offset, getExternalNumber(tensor, "offset", 0));
-    TENCAST_TRY(int64_t length, getExternalNumber(tensor, "length", size));
-    if (length < size)
-      return makeError("its external data is too short: {0} bytes, of {1}", length, size);
-    auto *dialect = builder.getContext()->getLoadedDialect<graph::GraphDialect>();
-    Expected<graph::Blob> mapped = dialect->getWeights().map(file, offset, length);
-    if (!mapped)
-      return withContext("external data", mapped.takeError());
-    bytes = std::move(*mapped);
-  } else if (tensor.has_segment()) {
-    file = absolutePath;
-    offset = tensor.segment().begin();
-    bytes = {{source.buffer, source.buffer->getBufferStart() + offset},
-             tensor.segment().end() - offset};
-  } else {
-    bytes = packTypedData(tensor, type);
-  }
+  auto *dialect = builder.getContext()->getLoadedDialect<graph::GraphDialect>();
+  TENCAST_TRY(Located located, locate(tensor, size, dialect->getWeights()));
+  graph::Blob bytes = located.bytes.data ? located.bytes : packTypedData(tensor, type);
   if (bytes.size != size)
     return makeError("it has {0} bytes of data, but {1}{2} needs {3}", bytes.size,
                      getInfo(type).name, describe(shape), size);
@@ -198,7 +201,7 @@ Expected<Tensor> Model::load(graph::Builder &builder, const proto::TensorProto &
   bool isPacked = bits < 8;
   auto stored = graph::TensorType::get(isPacked ? Exprs{size} : shape,
                                        graph::getScalarType(builder.getContext(), type));
-  Value constant = builder.constant(stored, bytes, name, file, offset);
+  Value constant = builder.constant(stored, bytes, name, located.file, located.offset);
   return Tensor{isPacked ? unpack(builder, constant, shape, bits) : constant, type};
 }
 

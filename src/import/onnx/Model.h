@@ -18,10 +18,19 @@ class ValueInfoProto;
 
 class Model {
 public:
-  static Expected<Model> parse(const Source &source);
+  static Expected<Model> parse(const Source &source, bool keepsAnnotations = false);
 
   const proto::ModelProto &getProto() const { return *parsed; }
   proto::ModelProto &getMutableProto() { return *parsed; }
+
+  struct Located {
+    graph::Blob bytes; ///< With no data, if the tensor lists its values itself.
+    std::string file;  ///< Empty for a model in memory.
+    int64_t offset = 0;
+  };
+  /// The dense bytes of a tensor, where they lie. `size` serves external data that states none.
+  Expected<Located> locate(const proto::TensorProto &tensor, int64_t size,
+                           graph::WeightStore &store) const;
 
   /// A constant that aliases the tensor's bytes, in the model or in its external data.
   Expected<Tensor> load(graph::Builder &builder, const proto::TensorProto &tensor,

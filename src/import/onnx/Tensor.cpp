@@ -62,6 +62,10 @@ Expected<ElementType> getElementType(int64_t dataType) {
                    StringRef(Proto::DataType_Name(static_cast<Proto::DataType>(dataType))).lower());
 }
 
+int32_t getDataType(ElementType type) {
+  return llvm::find_if(elementTypes, [&](const auto &row) { return row.second == type; })->first;
+}
+
 Error checkShape(ArrayRef<Expr> shape) {
   if (shape.size() > maxRank)
     return makeError("rank {0} is past the limit of {1}", shape.size(), maxRank);

@@ -39,6 +39,7 @@ Interval getLimits(ElementType type);
 
 /// The element type that ONNX numbers `dataType`.
 Expected<ElementType> getElementType(int64_t dataType);
+int32_t getDataType(ElementType type);
 
 /// Fails unless the extents and the element count are within the limits of the IR.
 Error checkShape(ArrayRef<Expr> shape);

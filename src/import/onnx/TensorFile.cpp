@@ -37,8 +37,8 @@ Expected<NamedTensor> readTensor(const Source &source) {
   TENCAST_TRY(HostTensor value, interpreter::evaluateConstant(loaded.value));
 
   // The value may be unaligned, and may belong to the context.
-  TENCAST_TRY(HostTensor copy, HostTensor::allocate(loaded.type, value.shape));
-  std::copy_n(value.data.get(), copy.getByteSize(), copy.data.get());
+  value.type = loaded.type;
+  TENCAST_TRY(HostTensor copy, value.copy());
   return NamedTensor{stored.name(), std::move(copy)};
 }
 

@@ -75,7 +75,8 @@ Content getContent(Content message, uint64_t number) {
 
 class Stripper {
 public:
-  explicit Stripper(llvm::StringRef model) : model(model) {}
+  Stripper(llvm::StringRef model, bool keepsAnnotations)
+      : model(model), keepsAnnotations(keepsAnnotations) {}
 
   Error strip(llvm::StringRef rest, Content message, int depth) {
     if (depth > maxNesting)
@@ -86,7 +87,7 @@ public:
       TENCAST_TRY(uint64_t key, takeVarint(rest));
       TENCAST_TRY(llvm::StringRef payload, takePayload(rest, key));
       Content content = (key & 7) == Delimited ? getContent(message, key >> 3) : Content::Other;
-      if (content == Content::Other) {
+      if (content == Content::Other || (content == Content::Unread && keepsAnnotations)) {
         output.append(start, rest.begin());
       } else if (content == Content::Segment || (content == Content::DenseData && hasData)) {
         return makeError("it has a tensor that is stored in several segments");
@@ -164,13 +165,14 @@ private:
   }
 
   llvm::StringRef model;
+  bool keepsAnnotations;
   std::string output;
 };
 
 } // namespace
 
-Expected<std::string> stripModel(llvm::StringRef model) {
-  Stripper stripper(model);
+Expected<std::string> stripModel(llvm::StringRef model, bool keepsAnnotations) {
+  Stripper stripper(model, keepsAnnotations);
   TENCAST_CHECK(stripper.strip(model, Content::Model, 0));
   return stripper.takeOutput();
 }

@@ -5,9 +5,10 @@
 
 namespace tencast::onnx {
 
-/// A copy of a serialised ModelProto without its tensors' bytes, and without the documentation and
-/// annotations that nothing reads. Each tensor's `segment` then holds the range of its dense data
-/// in `model`. That data is never touched, so a mapped file's weights stay on disk.
-Expected<std::string> stripModel(llvm::StringRef model);
+/// A copy of a serialised ModelProto without its tensors' bytes, and, unless it `keepsAnnotations`,
+/// without the documentation and annotations that the importer does not read. Each tensor's
+/// `segment` then holds the range of its dense data in `model`. That data is never touched, so a
+/// mapped file's weights stay on disk.
+Expected<std::string> stripModel(llvm::StringRef model, bool keepsAnnotations);
 
 } // namespace tencast::onnx

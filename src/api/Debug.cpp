@@ -1,0 +1,150 @@
+// The commands that debug a model, and the flags that debug any command.
+#include "api/Convert.h"
+#include "bundle/Names.h"
+#include "debug/Check.h"
+#include "debug/Explain.h"
+#include "debug/Reproducer.h"
+#include "debug/Tools.h"
+#include "debug/reduce/Cases.h"
+#include "debug/reduce/Reduce.h"
+#include "driver/Model.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+
+namespace tencast::api {
+namespace {
+
+/// For one compilation and run of a bisection.
+constexpr double defaultSeconds = 600;
+
+template <typename T>
+T unwrapFor(const driver::Model &model, Expected<T> value) {
+  check(model.explain(value.takeError()));
+  return std::move(*value);
+}
+
+driver::Model openOnlyModel(const std::string &path, const Options &options) {
+  if (bundle::isBundlePath(path))
+    check(makeError("{0}: a bundle holds no IR; give the model that it was compiled from", path));
+  return openModel(path, options);
+}
+
+/// Kernels get the names that `tencast compile` gives them.
+driver::CompileOptions getSettings(const std::string &path, const Options &options) {
+  driver::CompileOptions settings =
+      getCompileOptions(bundle::getBundleName(llvm::sys::path::stem(path)), options);
+  if (settings.targets.size() > 1)
+    check(makeError("--cpu {0}: this command takes one CPU", options.cpu));
+  return settings;
+}
+
+std::vector<NamedTensor> toNamed(std::vector<Tensor> tensors) {
+  std::vector<NamedTensor> named;
+  for (Tensor &tensor : tensors) {
+    bool isRaw = tensor.type == rawByte;
+    tensor.type = isRaw ? "uint8" : tensor.type;
+    named.push_back({tensor.name, toHostTensor(tensor), isRaw});
+  }
+  return named;
+}
+
+double getTolerance(const Experiment &experiment) {
+  return experiment.tolerance > 0 ? experiment.tolerance : debug::defaultTolerance;
+}
+
+template <typename Investigate>
+Verdict investigate(const Experiment &experiment, const Options &options, Investigate run) {
+  driver::Model model = openOnlyModel(experiment.path, options);
+  debug::Subject subject = unwrapFor(
+      model,
+      debug::Subject::create(unwrap(model.getSource()), getShapeOptions(options, &model),
+                             getSettings(experiment.path, options), toNamed(experiment.inputs)));
+  // A child process must not take the lock of the progress line.
+  subject.options.progress = nullptr;
+  getProgress(options)("comparing");
+  debug::Verdict verdict = unwrapFor(
+      model,
+      run(subject, debug::Expectation{toNamed(experiment.expected), getTolerance(experiment)}));
+  return {verdict.text, verdict.hasFault};
+}
+
+} // namespace
+
+std::vector<DebugFlag> listDebugFlags() {
+  std::vector<DebugFlag> flags;
+  for (const debug::Flag &flag : debug::getFlags())
+    flags.push_back({flag.name, flag.form, flag.help});
+  return flags;
+}
+
+Debugger::Debugger(const std::vector<std::pair<std::string, std::string>> &flags, char **argv)
+    : tools(unwrap(debug::Tools::create(unwrap(debug::parseFlags(flags)), argv))) {}
+
+Debugger::~Debugger() = default;
+
+void Debugger::finish() { check(tools->finish()); }
+void Debugger::explainFailure() { tools->explainFailure(); }
+
+std::string explain(const std::string &path, const std::string &node, const Options &options) {
+  driver::Model model = openOnlyModel(path, options);
+  return unwrapFor(model,
+                   debug::explain({unwrap(model.getSource()), getShapeOptions(options, &model)},
+                                  getSettings(path, options), node));
+}
+
+std::string runReproducer(const std::string &path, const Options &options) {
+  driver::Model model = openOnlyModel(path, options);
+  driver::Source source = unwrap(model.getSource());
+  if (!source.isDump)
+    check(makeError("{0}: this is no reproducer: it is not MLIR", path));
+  return unwrapFor(model, debug::runReproducer(source, getObservers(options)));
+}
+
+Verdict checkModel(const Experiment &experiment, const Options &options) {
+  return investigate(experiment, options, debug::check);
+}
+
+Verdict bisect(const Experiment &experiment, const Options &options) {
+  return investigate(experiment, options,
+                     [&](const debug::Subject &subject, const debug::Expectation &expectation) {
+                       return debug::bisect(subject, expectation,
+                                            experiment.seconds > 0 ? experiment.seconds
+                                                                   : defaultSeconds);
+                     });
+}
+
+std::string reduce(const Experiment &experiment, const Reduction &reduction,
+                   const Options &options) {
+  driver::Model model = openOnlyModel(experiment.path, options);
+  if (llvm::sys::fs::equivalent(experiment.path, reduction.output))
+    check(makeError("{0}: the result would replace the model; give it another name",
+                    reduction.output));
+  driver::Source source = unwrap(model.getSource());
+  if (llvm::StringRef extension = llvm::sys::path::extension(reduction.output);
+      extension == (source.isDump ? ".onnx" : ".mlir"))
+    check(makeError("{0}: the result is {1}, as the model is", reduction.output,
+                    source.isDump ? "MLIR" : "ONNX"));
+  ShapeOptions shapes = getShapeOptions(options, &model);
+  debug::Case::Ptr start =
+      unwrapFor(model, (source.isDump ? debug::readIRCase : debug::readOnnxCase)(
+                           source, shapes, toNamed(experiment.inputs)));
+
+  debug::Trial trial{shapes.dims, getSettings(experiment.path, options), getTolerance(experiment)};
+  trial.options.progress = nullptr;
+  std::unique_ptr<debug::Oracle> oracle = !reduction.script.empty()
+                                              ? debug::createScriptOracle(reduction.script)
+                                          : reduction.isCrash ? debug::createCrashOracle(trial)
+                                                              : debug::createMismatchOracle(trial);
+  return unwrap(
+      debug::reduce(std::move(start), *oracle,
+                    {reduction.output, source.isDump, experiment.seconds, getProgress(options)}));
+}
+
+std::string getLldbScript() {
+  llvm::SmallString<128> path(debug::getToolPath("../share/lldb/tencast_lldb.py"));
+  llvm::sys::path::remove_dots(path, /*remove_dot_dot=*/true);
+  return std::string(path);
+}
+
+} // namespace tencast::api

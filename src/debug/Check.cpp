@@ -1,0 +1,104 @@
+// Puts the findings on kernels and on outputs together.
+#include "debug/Check.h"
+
+#include "debug/KernelCheck.h"
+#include "driver/Context.h"
+
+namespace tencast::debug {
+namespace {
+
+void reportKernels(const KernelReport &kernels, Verdict &verdict) {
+  if (kernels.firstNaN) {
+    bool isInOutputs = llvm::any_of(kernels.outputs, hasNaN);
+    verdict.text += describe(*kernels.firstNaN,
+                             "makes the first NaN, as the interpreter does on the same inputs");
+    verdict.text += isInOutputs ? "" : "  no output has a NaN\n";
+    verdict.hasFault |= isInOutputs;
+  }
+  if (kernels.divergence) {
+    verdict.text += describe(*kernels.divergence, kernels.divergence->comparison.isNaN
+                                                      ? "diverges, and makes a NaN"
+                                                      : "diverges from the interpreter");
+    verdict.hasFault = true;
+    return;
+  }
+  verdict.text +=
+      llvm::formatv("all {0} kernel calls agree with the interpreter", kernels.callCount);
+  if (const Finding &worst = kernels.leastExact; worst.comparison.error > 0)
+    verdict.text += llvm::formatv("; the largest error is {0:E1}, in '{1}'", worst.comparison.error,
+                                  worst.kernel);
+  verdict.text +=
+      kernels.dependsOnThreads ? "\nbut on two threads, the outputs have other bits\n" : "\n";
+  verdict.hasFault |= kernels.dependsOnThreads;
+}
+
+void reportOutputs(const Comparison &comparison, StringRef with, StringRef advice,
+                   Verdict &verdict) {
+  if (comparison.agrees())
+    verdict.text += llvm::formatv("the outputs agree with {0}; the largest error is {1:E1}\n", with,
+                                  comparison.error);
+  else
+    verdict.text += llvm::formatv("the outputs differ from {0}\n  {1}\n{2}", with,
+                                  comparison.difference, advice);
+  verdict.hasFault |= !comparison.agrees();
+}
+
+} // namespace
+
+Expected<Tensors> Expectation::getInOrder(const Signature &signature) const {
+  Tensors ordered(signature.outputs.size());
+  for (const NamedTensor &given : outputs) {
+    bool isUsed = false;
+    for (auto [port, tensor] : llvm::zip_equal(signature.outputs, ordered)) {
+      if (port.name != given.name && (outputs.size() > 1 || ordered.size() > 1))
+        continue;
+      tensor = given.tensor;
+      if (given.isRaw && getInfo(port.type).bytes == 1)
+        tensor.type = port.type;
+      isUsed = true;
+    }
+    if (!isUsed)
+      return makeError("--expected: the model has no output '{0}'; its outputs are {1}", given.name,
+                       driver::listNames(signature.outputs));
+  }
+  return ordered;
+}
+
+Expected<Verdict> check(const Subject &subject, const Expectation &expectation) {
+  TENCAST_TRY(Tensors expected, expectation.getInOrder(subject.signature));
+  TENCAST_TRY(KernelReport kernels, checkKernels(subject, expectation.tolerance));
+  Verdict verdict;
+  reportKernels(kernels, verdict);
+  if (kernels.divergence)
+    return verdict;
+
+  driver::Context context;
+  TENCAST_TRY(driver::Module module, driver::import(context, subject.source, subject.shapes));
+  if (!subject.isGraph && !kernels.runError.empty())
+    return llvm::createStringError(kernels.runError);
+  // The outputs of a program stand in for the interpreter's, which nothing can disturb.
+  auto getOutputs = [&](ArrayRef<HostTensor>, interpreter::Visitor) { return kernels.outputs; };
+  std::vector<std::string> names = Judge::getNames(subject.signature);
+  TENCAST_TRY(Judge judge, subject.isGraph
+                               ? Judge::create(module->lookupSymbol<mlir::func::FuncOp>("main"),
+                                               subject.inputs, expectation.tolerance)
+                               : Judge::create(getOutputs, {}, names, expectation.tolerance));
+  constexpr llvm::StringLiteral blamePass = "a pass is at fault; `tencast bisect` finds it\n";
+  if (!kernels.runError.empty())
+    return Verdict{
+        llvm::formatv("{0}the compiled model fails, but the interpreter does not\n  {1}\n{2}",
+                      verdict.text, kernels.runError, blamePass),
+        true};
+  Comparison own = judge.compare(kernels.outputs);
+  if (subject.isGraph)
+    reportOutputs(own, "the interpreter's, on the model as it was read", blamePass, verdict);
+  if (!expectation.outputs.empty())
+    reportOutputs(judge.compare(kernels.outputs, expected), "those expected",
+                  subject.isGraph && own.agrees()
+                      ? "so either the importer misreads the model, or the expectation is wrong\n"
+                      : "",
+                  verdict);
+  return verdict;
+}
+
+} // namespace tencast::debug

@@ -1,0 +1,29 @@
+// `tencast check` and `tencast bisect`: finding where wrong numbers come from.
+#pragma once
+
+#include "debug/Judge.h"
+
+namespace tencast::debug {
+
+struct Verdict {
+  std::string text;
+  bool hasFault = false;
+};
+
+struct Expectation {
+  /// Some or all of the outputs. The only output of a model may have no name.
+  std::vector<NamedTensor> outputs;
+  double tolerance = defaultTolerance;
+
+  /// One for each output of `signature`, with no data where nothing is expected.
+  Expected<Tensors> getInOrder(const Signature &signature) const;
+};
+
+/// Compares each kernel with the interpreter, and then the outputs.
+Expected<Verdict> check(const Subject &subject, const Expectation &expectation);
+
+/// Finds the pass, and the rewrite in it, from which on the compiler crashes, hangs for `seconds`,
+/// or gives wrong outputs.
+Expected<Verdict> bisect(const Subject &subject, const Expectation &expectation, double seconds);
+
+} // namespace tencast::debug

@@ -1,0 +1,40 @@
+// The search for the first optional rewrite with which a model goes wrong.
+#pragma once
+
+#include "debug/Child.h"
+#include "debug/Subject.h"
+
+namespace tencast::debug {
+
+/// Lets through the first `limit` optional rewrites, but for one by its number, or all of a name.
+struct RewriteFilter : driver::Observer {
+  bool handlesActions() const override { return true; }
+  void handle(const mlir::tracing::Action &action, llvm::function_ref<void()> run) override;
+  void beforePass(mlir::Pass *pass, mlir::Operation *) override;
+
+  int64_t limit = std::numeric_limits<int64_t>::max();
+  int64_t skippedNumber = 0;
+  std::string skippedName;
+  /// Called before the last rewrite that is let through.
+  std::function<void(const mlir::tracing::Action &)> onLast;
+
+  SharedCount count; ///< Of those that were proposed.
+  std::string passName;
+};
+
+struct Culprit {
+  int64_t number = 0; ///< Counts from 1. It is 0 if the model fails with no optional rewrite.
+  int64_t total = 0;
+  std::string pass;
+  std::string name;
+  std::string description; ///< Lines with its source nodes and its op.
+};
+
+/// Compiles and runs in a child, and gives the outputs.
+Expected<Ending> runFiltered(const Subject &subject, RewriteFilter &filter, double seconds);
+
+/// `total` rewrites are proposed when none is skipped, and `fails` then holds.
+Expected<Culprit> findCulprit(const Subject &subject, int64_t total, double seconds,
+                              llvm::function_ref<bool(const Ending &)> fails);
+
+} // namespace tencast::debug

@@ -1,0 +1,196 @@
+// Compares tensors, and measures how far rounding can move them.
+#include "debug/Judge.h"
+
+#include "support/Literal.h"
+
+#include <random>
+
+namespace tencast::debug {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+/// Pairs of runs, whose disturbances are opposite: one of the two crosses a threshold that is near.
+constexpr int maxSamples = 4;
+/// An interpretation that computes this many elements takes about a second.
+constexpr int64_t largeWork = 1 << 23;
+
+bool isFloat(const HostTensor &tensor) { return getInfo(tensor.type).kind == ElementKind::Float; }
+
+/// For float32, 64 units in the last place, which is about what Winograd's method errs by. For the
+/// 16-bit types, one. Narrower ones are only ever rounded from these.
+double getDisturbance(ElementType type) {
+  if (type == ElementType::Float32 || type == ElementType::Float64)
+    return 0x1p-17;
+  return type == ElementType::Float16 ? 0x1p-10 : type == ElementType::BFloat16 ? 0x1p-7 : 0;
+}
+
+/// Whole numbers stay, since the work on them is exact.
+void disturb(HostTensor &tensor, std::minstd_rand &random, double sign) {
+  double step = sign * getDisturbance(tensor.type);
+  std::optional<HostTensor> copy =
+      step == 0 ? std::nullopt : llvm::expectedToOptional(tensor.copy());
+  if (!copy)
+    return;
+  for (int64_t i = 0, count = tensor.getElementCount(); i < count; ++i)
+    if (double value = loadNumber(tensor, i); value != std::floor(value))
+      storeFloat(*copy, i, value * (random() & 1024 ? 1 + step : 1 - step));
+  tensor = *copy;
+}
+
+/// Infinite if only one of them is finite, or is a NaN.
+double getDistance(const HostTensor &lhs, const HostTensor &rhs, int64_t index) {
+  double a = loadNumber(lhs, index);
+  double b = loadNumber(rhs, index);
+  if (!isFloat(lhs)) {
+    int64_t width = getInfo(lhs.type).bytes;
+    bool isEqual =
+        std::memcmp(lhs.data.get() + index * width, rhs.data.get() + index * width, width) == 0;
+    return isEqual || (a == b && width < 8) ? 0 : std::max(std::abs(a - b), 1.0);
+  }
+  if (a == b || (std::isnan(a) && std::isnan(b)))
+    return 0;
+  return std::isfinite(a - b) ? std::abs(a - b) : infinity;
+}
+
+double getScale(const HostTensor &tensor) {
+  double scale = std::numeric_limits<float>::min();
+  for (int64_t i = 0, count = tensor.getElementCount(); i < count; ++i)
+    if (double value = loadNumber(tensor, i); std::isfinite(value))
+      scale = std::max(scale, std::abs(value));
+  return scale;
+}
+
+double getFiniteMean(ArrayRef<float> values) {
+  double sum = 0;
+  for (float value : values)
+    sum += std::isfinite(value) ? value : 0;
+  return sum / double(std::max<size_t>(values.size(), 1));
+}
+
+std::string formatType(const HostTensor &tensor) {
+  return llvm::formatv("{0} [{1}]", getInfo(tensor.type).name, llvm::iterator_range(tensor.shape));
+}
+
+} // namespace
+
+bool hasNaN(const HostTensor &tensor) {
+  return isFloat(tensor) && llvm::any_of(llvm::seq(tensor.getElementCount()), [&](int64_t index) {
+           return std::isnan(loadNumber(tensor, index));
+         });
+}
+
+Expected<Judge> Judge::create(Run run, Tensors inputs, std::vector<std::string> names,
+                              double tolerance) {
+  Judge judge;
+  TENCAST_TRY(judge.reference,
+              run(inputs, [&](Value, HostTensor &made) { judge.work += made.getElementCount(); }));
+  judge.run = std::move(run);
+  judge.inputs = std::move(inputs);
+  judge.names = std::move(names);
+  judge.tolerance = tolerance;
+  judge.spreads.resize(judge.reference.size());
+  return judge;
+}
+
+std::vector<std::string> Judge::getNames(const Signature &signature) {
+  std::vector<std::string> names;
+  names.reserve(signature.outputs.size());
+  for (const Placeholder &output : signature.outputs)
+    names.push_back("output '" + output.name + "'");
+  return names;
+}
+
+Expected<Judge> Judge::create(mlir::func::FuncOp function, Tensors inputs, double tolerance) {
+  auto run = [function](ArrayRef<HostTensor> given, interpreter::Visitor visit) {
+    return interpreter::run(function, given, visit);
+  };
+  return create(run, std::move(inputs), getNames(graph::getSignature(function)), tolerance);
+}
+
+bool Judge::sample() {
+  if (sampleCount == maxSamples)
+    return false;
+  std::minstd_rand random(1 + sampleCount / 2);
+  double sign = sampleCount++ % 2 == 0 ? 1 : -1;
+  Tensors disturbed = inputs;
+  for (HostTensor &input : disturbed)
+    disturb(input, random, sign);
+  // A disturbed run that fails a check of the model's shows nothing.
+  Tensors results = llvm::expectedToOptional(run(disturbed, [&](Value, HostTensor &made) {
+                      disturb(made, random, sign);
+                    })).value_or(Tensors());
+  for (auto [result, plain, spread] : llvm::zip(results, reference, spreads)) {
+    spread.resize(plain.getElementCount());
+    for (auto [index, distance] : llvm::enumerate(spread))
+      distance = std::max<float>(
+          distance, result.shape == plain.shape ? getDistance(result, plain, index) : infinity);
+  }
+  return true;
+}
+
+Comparison Judge::compare(size_t result, const HostTensor &actual, const HostTensor &expected) {
+  if (actual.type != expected.type || actual.shape != expected.shape)
+    return {infinity, llvm::formatv("{0} is {1}, not {2}", names[result], formatType(actual),
+                                    formatType(expected))};
+  double scale = getScale(expected);
+  double allowed = isFloat(actual)
+                       ? scale * std::max(tolerance, actual.type == ElementType::Float16 ||
+                                                             actual.type == ElementType::BFloat16
+                                                         ? 2 * getDisturbance(actual.type)
+                                                         : 0)
+                       : 0;
+  Comparison outcome;
+  std::vector<int64_t> suspects;
+  for (int64_t i = 0, count = actual.getElementCount(); i < count; ++i) {
+    double distance = getDistance(actual, expected, i);
+    if (distance > allowed)
+      suspects.push_back(i);
+    else
+      outcome.error = std::max(outcome.error, distance / scale);
+  }
+
+  auto getError = [&](int64_t index) { return getDistance(actual, expected, index); };
+  auto isGross = [&](int64_t index) { return getError(index) > trustedFactor * allowed; };
+  bool isTrusted = work > largeWork && isFloat(actual) && llvm::any_of(suspects, isGross);
+  const std::vector<float> &spread = spreads[result];
+  while (!suspects.empty() && !isTrusted) {
+    if (std::ssize(spread) == actual.getElementCount()) {
+      double typical = getFiniteMean(spread);
+      std::erase_if(suspects, [&](int64_t index) {
+        return isFloat(actual) ? getError(index) <= allowed + 2 * (spread[index] + typical)
+                               : spread[index] > 0;
+      });
+    }
+    if (suspects.empty() || !sample())
+      break;
+  }
+  if (suspects.empty())
+    return outcome;
+
+  int64_t worst = std::ranges::max(suspects, {}, getError);
+  outcome.error = getError(worst) / scale;
+  outcome.isNaN = std::isnan(loadNumber(actual, worst));
+  Exprs position = delinearize(worst, Exprs(actual.shape.begin(), actual.shape.end()));
+  outcome.difference = llvm::formatv(
+      "{0} ({1}) differs in {2} of {3} elements, with an error of up to {4:E1}: at [{5}] it is "
+      "{6}, "
+      "not {7}",
+      names[result], formatType(actual), suspects.size(), actual.getElementCount(), outcome.error,
+      llvm::iterator_range(position), formatElement(actual, worst), formatElement(expected, worst));
+  return outcome;
+}
+
+Comparison Judge::compare(ArrayRef<HostTensor> actual, ArrayRef<HostTensor> expected) {
+  Comparison all;
+  for (auto [result, got, wanted] : llvm::enumerate(actual, expected)) {
+    if (!wanted.data && wanted.getElementCount() > 0)
+      continue;
+    Comparison one = compare(result, got, wanted);
+    if (!one.agrees())
+      return one;
+    all.error = std::max(all.error, one.error);
+  }
+  return all;
+}
+
+} // namespace tencast::debug

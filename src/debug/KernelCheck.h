@@ -1,0 +1,35 @@
+// Compares each call of a compiled kernel with the interpreter, on the inputs that it really gets.
+#pragma once
+
+#include "debug/Judge.h"
+
+namespace tencast::debug {
+
+struct Finding {
+  std::string kernel;
+  std::vector<std::string> nodes;
+  int64_t call = 0; ///< Counts from 1, in the order that calls ran.
+  Comparison comparison;
+};
+
+struct KernelReport {
+  int64_t callCount = 0;             ///< Of those that were compared.
+  Finding leastExact;                ///< Of those that agree.
+  std::optional<Finding> divergence; ///< The first. No later call is compared.
+  /// The first call whose results have a NaN, as the interpreter's do, while its inputs have none.
+  std::optional<Finding> firstNaN;
+  Tensors outputs;
+  std::string runError;          ///< If the compiled model ended with a failed check.
+  bool dependsOnThreads = false; ///< Whether a second run, on several threads, gave other bits.
+};
+
+/// Compiles as usual, so the kernels, their weights and their memory are those that a user gets.
+/// If `nodes` is not empty, only kernels that hold one of them are compared.
+Expected<KernelReport> checkKernels(const Subject &subject, double tolerance,
+                                    const driver::Observers &observers = {},
+                                    ArrayRef<std::string> nodes = {});
+
+/// `kernel 'model_dot_3' (call 7)`, and a line with its source nodes.
+std::string describe(const Finding &finding, StringRef verb);
+
+} // namespace tencast::debug

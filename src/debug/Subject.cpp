@@ -1,0 +1,179 @@
+// Settles a model's inputs and sizes, and runs it.
+#include "debug/Subject.h"
+
+#include "driver/Dump.h"
+#include "driver/Narrowing.h"
+#include "graph/Control.h"
+#include "support/Samples.h"
+
+namespace tencast::debug {
+namespace {
+
+driver::Feed getFeed(StringRef name, const HostTensor &tensor) {
+  return {name, getInfo(tensor.type).name, tensor.shape, tensor.data.get()};
+}
+
+std::vector<driver::Feed> getFeeds(ArrayRef<NamedTensor> tensors) {
+  std::vector<driver::Feed> feeds;
+  for (const NamedTensor &named : tensors)
+    feeds.push_back(getFeed(named.name, named.tensor));
+  return feeds;
+}
+
+Error addSamples(const Signature &signature, std::vector<NamedTensor> &given) {
+  DimValues sizes;
+  std::vector<Placeholder> missing;
+  for (const Placeholder &input : signature.inputs) {
+    auto found = std::ranges::find(given, input.name, &NamedTensor::name);
+    if (found == given.end())
+      missing.push_back(input);
+    else
+      for (auto [extent, size] : llvm::zip(input.shape, found->tensor.shape))
+        if (const Atom *dim = extent.asAtom())
+          sizes.try_emplace(dim->name, size);
+  }
+  for (const Placeholder &input : missing) {
+    SmallVector<int64_t> shape;
+    for (const Expr &extent : input.shape) {
+      if (const Atom *dim = extent.asAtom())
+        sizes.try_emplace(
+            dim->name,
+            makeUpSize(sizes.size(), shape.empty() && input.shape.size() > 1, dim->range));
+      shape.push_back(extent.bind(sizes).getConstantTerm());
+    }
+    TENCAST_TRY(HostTensor sample, makeSample(input.type, shape, given.size()));
+    given.push_back({input.name, sample});
+  }
+  return Error::success();
+}
+
+/// Whether these sizes are as the importer assumed.
+bool fitsAssumptions(mlir::ModuleOp module, const driver::Dims &dims) {
+  Signature signature = driver::getSignature(module);
+  DimValues sizes;
+  bool fits = true;
+  for (auto [dim, size] : llvm::zip_equal(signature.dims, dims)) {
+    sizes[dim.name] = size;
+    fits &= driver::contains(dim.range, size);
+  }
+  module.walk([&](graph::RequireOp require) {
+    for (const Expr &condition : require.getConditions())
+      fits &= condition.bind(sizes).asConstant().value_or(0) >= 0;
+  });
+  return fits;
+}
+
+} // namespace
+
+Error completeInputs(const Signature &signature, std::vector<NamedTensor> &given) {
+  for (NamedTensor &input : given) {
+    if (input.name.empty() && signature.inputs.size() != 1)
+      return makeError("the model has {0} inputs; say which a file is, as in --input NAME=FILE",
+                       signature.inputs.size());
+    if (input.name.empty())
+      input.name = signature.inputs.front().name;
+    auto port = std::ranges::find(signature.inputs, input.name, &Placeholder::name);
+    if (input.isRaw && port != signature.inputs.end() && getInfo(port->type).bytes == 1)
+      input.tensor.type = port->type;
+  }
+  return Error::success();
+}
+
+int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range) {
+  constexpr std::array<int64_t, 4> primes = {5, 7, 11, 13};
+  return std::clamp(isFirstAxis ? 1 : primes[position % primes.size()], range.min, range.max);
+}
+
+Expected<Subject> Subject::create(driver::Source source, ShapeOptions shapes,
+                                  driver::CompileOptions options, std::vector<NamedTensor> given) {
+  TENCAST_TRY(onnx::Summary summary, driver::summarize(source, shapes));
+  TENCAST_CHECK(completeInputs(summary.signature, given));
+  ShapeOptions ranked = shapes;
+  for (const NamedTensor &input : given)
+    if (llvm::is_contained(summary.unranked, input.name) ||
+        std::ranges::count(summary.overridable, input.name, &Placeholder::name))
+      ranked.ranks[input.name] = std::ssize(input.tensor.shape);
+  if (ranked.ranks != shapes.ranks)
+    return create(source, ranked, options, given);
+  if (!summary.unranked.empty())
+    return makeError("input '{0}' has no declared shape; pass --shape or --input for it",
+                     summary.unranked.front());
+
+  const Signature &signature = summary.signature;
+  TENCAST_CHECK(addSamples(signature, given));
+  std::vector<driver::Feed> feeds = getFeeds(given);
+  if (driver::Dims axes = driver::findDivergentAxes(signature, feeds, shapes);
+      !axes.empty() && !source.isDump)
+    return create(source, driver::separateAxes(shapes, signature, axes), options, given);
+  TENCAST_TRY(driver::Binding binding, driver::bindInputs(signature, feeds));
+  for (auto [dim, size] : llvm::zip_equal(signature.dims, binding.dims))
+    if (shapes.dims.contains(dim.name) || source.isDump)
+      TENCAST_CHECK(driver::checkRange(dim, size));
+
+  driver::Context context(options.observers);
+  Expected<driver::Module> module = driver::import(context, source, shapes);
+  std::vector<std::string> needed;
+  bool needsSizes = module ? !source.isDump && !fitsAssumptions(**module, binding.dims)
+                           : module.errorIsA<onnx::NeedsFixedDims>();
+  Error error = llvm::handleErrors(
+      module.takeError(), [&](const onnx::NeedsInputValues &need) { needed = need.inputs; });
+  if (!needed.empty()) {
+    TENCAST_CHECK(std::move(error));
+    TENCAST_TRY(shapes, driver::withValues(shapes, needed, feeds));
+    std::erase_if(given, [&](auto &input) { return llvm::is_contained(needed, input.name); });
+    return create(source, shapes, options, given);
+  }
+  if (needsSizes && !binding.dims.empty()) {
+    llvm::consumeError(std::move(error));
+    return create(source,
+                  driver::withRanges(shapes, driver::fixDims(signature, binding.dims, nullptr)),
+                  options, given);
+  }
+  TENCAST_CHECK(std::move(error));
+
+  Subject subject{source, shapes, options, driver::getSignature(**module)};
+  subject.isGraph = (*module)->lookupSymbol("main");
+  for (const Placeholder &input : subject.signature.inputs) {
+    const HostTensor &tensor = std::ranges::find(given, input.name, &NamedTensor::name)->tensor;
+    // Compiled code needs its inputs aligned.
+    TENCAST_TRY(subject.inputs.emplace_back(), tensor.copy());
+  }
+  return subject;
+}
+
+driver::Observers Subject::getObservers(const driver::Observers &more) const {
+  driver::Observers all = options.observers;
+  llvm::append_range(all, more);
+  return all;
+}
+
+Expected<bundle::Loaded> Subject::load(driver::Context &context, const ThreadPool *watcher) const {
+  TENCAST_CHECK(options.targets.front().checkRunsOnHost());
+  driver::CompileOptions own = options;
+  own.weightsWatcher = watcher;
+  TENCAST_TRY(bundle::Parts parts,
+              driver::compile(context, driver::EntryPoint{source, shapes}, own));
+  TENCAST_TRY(Pages constants, Pages::allocate(parts.symbols.constantsSize));
+  TENCAST_CHECK(parts.writeConstants(constants.getData()));
+  TENCAST_TRY(backend::Object object, bundle::emitObject(std::move(parts.code), parts.symbols));
+  TENCAST_TRY(std::string library, backend::linkSharedLibrary(object.bytes));
+  return bundle::Loaded::create(std::move(parts.symbols), library, std::move(constants));
+}
+
+Expected<Tensors> Subject::run(driver::Executable &code, const ThreadPool &threads) const {
+  std::vector<driver::Feed> feeds;
+  for (auto [port, input] : llvm::zip_equal(signature.inputs, inputs))
+    feeds.push_back(getFeed(port.name, input));
+  TENCAST_TRY(driver::Binding binding, driver::bindInputs(code.getSignature(), feeds));
+  // The interpreter's seed is 0 too.
+  return code.run(binding, /*seed=*/0, threads);
+}
+
+Expected<Tensors> Subject::run(const driver::Observers &observers) const {
+  driver::Context context(getObservers(observers));
+  TENCAST_TRY(bundle::Loaded loaded, load(context, nullptr));
+  driver::Executable code(std::move(loaded));
+  return run(code, ThreadPool(0));
+}
+
+} // namespace tencast::debug

@@ -1,0 +1,41 @@
+// A model with all that it takes to compile and run it once.
+#pragma once
+
+#include "driver/Executable.h"
+#include "driver/Pipeline.h"
+#include "support/Npy.h"
+
+namespace tencast::debug {
+
+using Tensors = std::vector<HostTensor>;
+
+/// The size that a free dimension gets when no input gives it one. A first axis is likely a batch,
+/// and gets the least; the others get small primes, which tell them apart.
+int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range);
+
+/// Fills in what files leave out: the name of a model's only input, and which narrow type a byte
+/// has.
+Error completeInputs(const Signature &signature, std::vector<NamedTensor> &given);
+
+struct Subject {
+  /// Makes up the inputs that `given` lacks, and fixes as little of the model as it takes to
+  /// compile for them.
+  static Expected<Subject> create(driver::Source source, ShapeOptions shapes,
+                                  driver::CompileOptions options, std::vector<NamedTensor> given);
+
+  /// Gives every output. `observers` come after those of the options.
+  Expected<Tensors> run(const driver::Observers &observers) const;
+  /// Compiles, and loads the code. `watcher` is as in `CompileOptions`.
+  Expected<bundle::Loaded> load(driver::Context &context, const ThreadPool *watcher) const;
+  Expected<Tensors> run(driver::Executable &code, const ThreadPool &threads) const;
+  driver::Observers getObservers(const driver::Observers &more) const;
+
+  driver::Source source;
+  ShapeOptions shapes;
+  driver::CompileOptions options;
+  Signature signature;
+  Tensors inputs;      ///< In the signature's order.
+  bool isGraph = true; ///< Otherwise it is a dump that the interpreter cannot run as a whole.
+};
+
+} // namespace tencast::debug

@@ -1,0 +1,82 @@
+// Makes the observers, in the order that they need.
+#include "debug/Tools.h"
+
+#include "debug/Debugger.h"
+#include "debug/Dumper.h"
+#include "debug/Reproducer.h"
+#include "debug/Trace.h"
+
+#include "mlir/Support/Timing.h"
+
+namespace tencast::debug {
+namespace {
+
+/// `--mlir-timing`. MLIR prints the table when this is destroyed.
+class Timer : public driver::Observer {
+public:
+  Timer() {
+    manager.setEnabled(true);
+    total = manager.getRootScope();
+  }
+
+  void beforePass(mlir::Pass *pass, Operation *) override { beforeStep(pass->getArgument()); }
+  void afterPass(mlir::Pass *, Operation *, driver::Outcome outcome) override {
+    afterStep(outcome);
+  }
+  void beforeStep(StringRef name) override { current = total.nest(name); }
+  void afterStep(driver::Outcome) override { current.stop(); }
+
+private:
+  mlir::DefaultTimingManager manager;
+  mlir::TimingScope total;
+  mlir::TimingScope current;
+};
+
+} // namespace
+
+Expected<std::unique_ptr<Tools>> Tools::create(Settings given, char **argv) {
+  std::unique_ptr<Tools> tools(new Tools(std::move(given)));
+  const Settings &settings = tools->settings;
+  tools->reproducer = tools->add(std::make_unique<Reproducer>(settings));
+  TENCAST_TRY(std::unique_ptr<Counter> counter, Counter::create(settings.counters));
+  const Counter &numbers = *counter;
+  if (!settings.counters.empty() || !settings.topics.empty() || settings.hasDebuggerHook)
+    tools->add(std::move(counter));
+  if (getRerun())
+    return tools;
+
+  handleCrashes(argv, settings.crashReproducer, /*printsStack=*/settings.runsReproducer);
+  if (settings.runsReproducer && settings.crashReproducer.empty())
+    stopReproducing();
+  if (!settings.topics.empty())
+    tools->tracer = tools->add(std::make_unique<Tracer>(settings, numbers));
+  if (settings.hasDebuggerHook)
+    tools->add(createDebuggerHook(numbers));
+  if (Dumper::isWanted(settings))
+    tools->dumper = tools->add(std::make_unique<Dumper>(settings));
+  // Last, so that printing is not timed.
+  if (settings.isTimed)
+    tools->add(std::make_unique<Timer>());
+  return tools;
+}
+
+driver::Observers Tools::getObservers() const {
+  driver::Observers pointers;
+  for (const auto &observer : observers)
+    pointers.push_back(observer.get());
+  return pointers;
+}
+
+Error Tools::finish() {
+  TENCAST_CHECK(reproducer->checkGenerated());
+  if (dumper)
+    TENCAST_CHECK(dumper->takeError());
+  return tracer ? tracer->checkNodesWereSeen() : Error::success();
+}
+
+void Tools::explainFailure() {
+  if (reproducer->hasFailed())
+    leaveReproducer();
+}
+
+} // namespace tencast::debug

@@ -1,0 +1,43 @@
+// The observers that a command's flags ask for.
+#pragma once
+
+#include "debug/Flags.h"
+#include "driver/Observer.h"
+
+#include <memory>
+
+namespace tencast::debug {
+
+class Dumper;
+class Reproducer;
+class Tracer;
+
+/// One for the process, which it gives signal handlers. All of them print to standard error.
+class Tools {
+public:
+  static Expected<std::unique_ptr<Tools>> create(Settings settings, char **argv);
+
+  const Settings &getSettings() const { return settings; }
+  driver::Observers getObservers() const;
+
+  /// After a command that worked: whatever the flags asked for and could not be done.
+  Error finish();
+  /// After one that failed, and has said so: leaves a reproducer, if the failure calls for one.
+  void explainFailure();
+
+private:
+  explicit Tools(Settings settings) : settings(std::move(settings)) {}
+
+  template <typename T>
+  T *add(std::unique_ptr<T> observer) {
+    return static_cast<T *>(observers.emplace_back(std::move(observer)).get());
+  }
+
+  Settings settings;
+  std::vector<std::unique_ptr<driver::Observer>> observers;
+  Reproducer *reproducer = nullptr;
+  Dumper *dumper = nullptr;
+  Tracer *tracer = nullptr;
+};
+
+} // namespace tencast::debug

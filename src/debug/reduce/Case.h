@@ -1,0 +1,57 @@
+// A model with its inputs, as the reducer sees it, whatever its format.
+#pragma once
+
+#include "debug/reduce/Tensors.h"
+#include "support/Npy.h"
+
+#include <map>
+
+namespace tencast::debug {
+
+class DataFile;
+
+/// The positions from `first` up to, but not including, `end`.
+struct Span {
+  size_t first = 0;
+  size_t end = 0;
+
+  bool contains(size_t position) const { return first <= position && position < end; }
+};
+
+/// Never changes. Each `with` gives a smaller or plainer case that is valid, or else null.
+class Case : public std::enable_shared_from_this<Case> {
+public:
+  using Ptr = std::shared_ptr<const Case>;
+  /// Fails only if the reduction cannot go on.
+  using Result = Expected<Ptr>;
+
+  virtual ~Case() = default;
+
+  virtual size_t getNodeCount() const = 0;
+  virtual std::vector<NamedTensor> getInputs() const = 0;
+  /// Large weights go into `data`, if the format has such a file and the model had one.
+  virtual Error write(llvm::StringRef path, DataFile &data) const = 0;
+
+  /// The same, knowing the values on its edges. Those that cannot be computed are made up.
+  virtual Result withValues() const { return shared_from_this(); }
+  /// Edges that are cut become inputs, with their values, and outputs.
+  virtual Result withoutNodes(Span nodes) const = 0;
+
+  virtual size_t getOutputCount() const { return 0; }
+  virtual Result withoutOutputs(Span outputs) const { return nullptr; }
+
+  /// Free dimensions get the sizes that they have in the inputs.
+  virtual Result withFixedDims() const { return nullptr; }
+  /// For each extent, how many axes of inputs and weights have it, if they can shrink one by one.
+  virtual std::map<int64_t, size_t> getExtents() const { return {}; }
+  virtual Result withExtents(Resize resize) const { return nullptr; }
+
+  /// Of the inputs and the weights.
+  virtual size_t getTensorCount() const { return 0; }
+  virtual Result withPlainTensors(Span tensors, Fill fill) const { return nullptr; }
+};
+
+/// Computing the values of a case may take this long.
+constexpr double evaluationSeconds = 1800;
+
+} // namespace tencast::debug

@@ -1,0 +1,16 @@
+// The case that a file holds.
+#pragma once
+
+#include "debug/reduce/Case.h"
+#include "import/onnx/Importer.h"
+
+namespace tencast::debug {
+
+/// Each makes up the inputs that `given` lacks.
+Case::Result readOnnxCase(const onnx::Source &source, const ShapeOptions &shapes,
+                          std::vector<NamedTensor> given);
+/// A graph, a program or generated code. A reproducer keeps its pipeline.
+Case::Result readIRCase(const onnx::Source &source, const ShapeOptions &shapes,
+                        std::vector<NamedTensor> given);
+
+} // namespace tencast::debug

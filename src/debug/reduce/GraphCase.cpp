@@ -1,0 +1,369 @@
+// Makes a function of graph operations smaller. Work on constants stays as long as it is used.
+#include "debug/Child.h"
+#include "debug/reduce/IRCase.h"
+#include "graph/Builder.h"
+#include "graph/Constants.h"
+#include "graph/Control.h"
+#include "graph/Maps.h"
+#include "graph/Substitute.h"
+#include "graph/Weights.h"
+#include "interpreter/Interpreter.h"
+#include "schedule/Tiling.h"
+#include "support/Samples.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace tencast::debug {
+namespace {
+
+using mlir::func::FuncOp;
+
+/// A larger weight is better left in its file than spelled out in the text.
+constexpr int64_t maxRefilledBytes = 64 << 10;
+
+bool isStored(Operation *op) { return isa<graph::WeightOp, graph::ConstantOp>(op); }
+
+/// A function under change, with the values of its tensors.
+struct Draft {
+  driver::Module module;
+  llvm::DenseMap<Value, HostTensor> values = llvm::DenseMap<Value, HostTensor>();
+
+  FuncOp getMain() const { return module.get().lookupSymbol<FuncOp>("main"); }
+
+  SmallVector<Operation *> getNodes() const {
+    graph::Constants constants(getMain().front());
+    SmallVector<Operation *> nodes;
+    for (Operation &op : getMain().front().without_terminator())
+      if (op.getNumResults() == 0 || !constants.contains(op.getResult(0)))
+        nodes.push_back(&op);
+    return nodes;
+  }
+
+  /// The inputs and the weights.
+  Values getSources() const {
+    Values sources(getMain().getArguments());
+    getMain().walk([&](Operation *op) {
+      if (isStored(op))
+        sources.push_back(op->getResult(0));
+    });
+    return sources;
+  }
+
+  /// With no data, if it is not known.
+  HostTensor getValue(Value tensor) const {
+    Operation *op = tensor.getDefiningOp();
+    return op && isStored(op) ? llvm::expectedToOptional(interpreter::evaluateConstant(tensor))
+                                    .value_or(HostTensor())
+                              : values.lookup(tensor);
+  }
+
+  void setValue(Value source, const HostTensor &value) {
+    Operation *op = source.getDefiningOp();
+    if (!op) {
+      values[source] = value;
+      return;
+    }
+    auto weight = dyn_cast<graph::WeightOp>(op);
+    graph::replace(op, graph::Builder(op).constant(graph::getTensorType(source),
+                                                   {value.data, value.getByteSize()},
+                                                   weight ? weight.getKey() : ""));
+  }
+
+  DimValues getDims() const {
+    DimValues dims;
+    for (Value input : getMain().getArguments())
+      for (auto [extent, size] : llvm::zip(graph::getShape(input), values.at(input).shape))
+        if (const Atom *dim = extent.asAtom())
+          dims[dim->name] = size;
+    return dims;
+  }
+
+  std::vector<HostTensor> getInputs() const {
+    std::vector<HostTensor> inputs;
+    for (auto [argument, port] :
+         llvm::zip(getMain().getArguments(), graph::getSignature(getMain()).inputs))
+      inputs.emplace_back(values.at(argument)).type = port.type;
+    return inputs;
+  }
+
+  /// Runs the function in a child, and keeps what it computes. False if it does not run.
+  Expected<bool> evaluate() {
+    Values tensors;
+    for (Operation *node : getNodes())
+      llvm::append_range(tensors, node->getResults());
+    auto run = [&]() -> Expected<Report> {
+      auto keep = [&](Value tensor, HostTensor &value) {
+        if (tensor.getParentBlock() == &getMain().front())
+          values[tensor] = value;
+      };
+      TENCAST_CHECK(interpreter::run(getMain(), getInputs(), keep).takeError());
+      Report report;
+      for (Value tensor : tensors)
+        report.tensors.push_back(values.at(tensor));
+      return report;
+    };
+    TENCAST_TRY(Ending ending, runInChild(run, evaluationSeconds));
+    for (auto [tensor, value] : llvm::zip(tensors, ending.report.tensors))
+      values[tensor] = value;
+    return ending.kind == Ending::Success;
+  }
+};
+
+/// Whether each dimension is an input's, or is defined by an op.
+bool definesAllDims(FuncOp function) {
+  Exprs defined = graph::getSymbols(graph::getSignature(function).dims);
+  for (Operation *op : graph::getAllOps(function.front()))
+    llvm::append_range(defined, graph::getDefinedDims(op));
+  bool areAllDefined = true;
+  graph::substituteDims(function, [&](const Atom &dim) {
+    areAllDefined &= llvm::is_contained(defined, Expr::symbol(dim.name, dim.range));
+    return std::nullopt;
+  });
+  return areAllDefined;
+}
+
+bool staysInside(graph::ReadOp read) {
+  return !read.getGuards().empty() ||
+         llvm::all_of_zip(read.getPosition(), graph::getShape(read.getTensor()), provablyLess);
+}
+
+/// Gives the function these results, and drops the inputs that it no longer reads. Nothing is state
+/// any more.
+void setPorts(FuncOp function, Signature signature, ArrayRef<Value> results) {
+  mlir::Block &body = function.front();
+  body.getTerminator()->setOperands(results);
+  graph::eraseDeadOps(body);
+  for (size_t index = body.getNumArguments(); index-- > 0;) {
+    if (body.getArgument(index).use_empty()) {
+      body.eraseArgument(index);
+      signature.inputs.erase(signature.inputs.begin() + index);
+    }
+  }
+  for (Placeholder &port : llvm::concat<Placeholder>(signature.inputs, signature.outputs))
+    port = {port.name, port.type, port.shape, /*slot=*/-1, /*capacity=*/{}, port.length};
+  function.removeArgAttrsAttr();
+  function.removeResAttrsAttr();
+  function.setType(
+      mlir::FunctionType::get(function.getContext(), body.getArgumentTypes(), ValueRange(results)));
+  graph::setSignature(function, signature);
+  // New outputs may need their copies.
+  if (driver::getProgress(function) == "insert-copies")
+    driver::setProgress(function, "fuse");
+}
+
+class GraphCase : public IRCase {
+public:
+  GraphCase(std::shared_ptr<Setting> setting, Draft draft, bool runs)
+      : IRCase(std::move(setting), std::move(draft.module)), values(std::move(draft.values)),
+        runs(runs) {}
+
+  size_t getNodeCount() const override { return copy().getNodes().size(); }
+  size_t getOutputCount() const override { return copy().getMain().getNumResults(); }
+  size_t getTensorCount() const override { return copy().getSources().size(); }
+
+  std::vector<NamedTensor> getInputs() const override {
+    Draft draft = copy();
+    std::vector<NamedTensor> inputs;
+    for (auto [port, value] :
+         llvm::zip(graph::getSignature(draft.getMain()).inputs, draft.getInputs()))
+      inputs.push_back({port.name, value});
+    return inputs;
+  }
+
+  Result withValues() const override {
+    Draft next = copy();
+    TENCAST_TRY(bool hasRun, next.evaluate());
+    return std::make_shared<GraphCase>(setting, std::move(next), hasRun);
+  }
+
+  Result withoutNodes(Span span) const override {
+    Draft next = copy();
+    FuncOp main = next.getMain();
+    Signature signature = graph::getSignature(main);
+    SmallVector<Operation *> nodes = next.getNodes();
+    llvm::DenseSet<Operation *> removed(nodes.begin() + span.first, nodes.begin() + span.end);
+    auto isRemoved = [&](Operation *op) {
+      return op && removed.contains(main.front().findAncestorOpInBlock(*op));
+    };
+    llvm::StringSet<> names;
+    for (const Placeholder &port : llvm::concat<Placeholder>(signature.inputs, signature.outputs))
+      names.insert(port.name);
+    auto makePort = [&](Value tensor) {
+      std::string name;
+      for (size_t number = names.size(); name.empty() || !names.insert(name).second; ++number)
+        name = "cut" + std::to_string(number);
+      return Placeholder{name, graph::getStorageType(graph::getElementType(tensor))};
+    };
+
+    Values results;
+    std::vector<Placeholder> oldOutputs = std::exchange(signature.outputs, {});
+    for (auto [result, port] :
+         llvm::zip_equal(main.front().getTerminator()->getOperands(), oldOutputs))
+      if (!isRemoved(result.getDefiningOp()))
+        results.push_back(result), signature.outputs.push_back(port);
+    main.front().getTerminator()->setOperands({});
+    DimValues dims = next.getDims();
+    for (Operation *node : nodes) {
+      for (Value tensor : node->getResults()) {
+        if (!isRemoved(node)) {
+          if (llvm::any_of(tensor.getUsers(), isRemoved) && !llvm::is_contained(results, tensor))
+            results.push_back(tensor), signature.outputs.push_back(makePort(tensor));
+        } else if (!llvm::all_of(tensor.getUsers(), isRemoved)) {
+          TENCAST_TRY(bool isCut, makeInput(next, tensor, dims));
+          if (!isCut)
+            return nullptr;
+          signature.inputs.push_back(makePort(tensor));
+        }
+      }
+    }
+    for (Operation *node : llvm::reverse(nodes))
+      if (isRemoved(node))
+        node->erase();
+    setPorts(main, signature, results);
+    return make(std::move(next));
+  }
+
+  Result withoutOutputs(Span removed) const override {
+    Draft next = copy();
+    Signature signature = graph::getSignature(next.getMain());
+    Values results(next.getMain().front().getTerminator()->getOperands());
+    results.erase(results.begin() + removed.first, results.begin() + removed.end);
+    signature.outputs.erase(signature.outputs.begin() + removed.first,
+                            signature.outputs.begin() + removed.end);
+    setPorts(next.getMain(), signature, results);
+    return make(std::move(next));
+  }
+
+  Result withFixedDims() const override {
+    Draft next = copy();
+    DimValues dims = next.getDims();
+    graph::substituteDims(next.getMain(), [&](const Atom &dim) {
+      return dims.contains(dim.name) ? std::optional<Expr>(dims.at(dim.name)) : std::nullopt;
+    });
+    return dims.empty() ? nullptr : make(std::move(next));
+  }
+
+  /// Tiles, packed weights and kernels are made for their extents, so those of a schedule stay.
+  std::map<int64_t, size_t> getExtents() const override {
+    std::map<int64_t, size_t> extents;
+    bool isScheduled = false;
+    module.get().walk([&](Operation *op) {
+      isScheduled |= isa<graph::KernelOp>(op) || schedule::Tiling::isAttached(op);
+      for (Type type : llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes()))
+        if (auto tensor = dyn_cast<graph::TensorType>(type))
+          for (const Expr &extent : tensor.getShape())
+            extents[extent.asConstant().value_or(1)];
+    });
+    return isScheduled ? decltype(extents)() : extents;
+  }
+
+  Result withExtents(Resize resize) const override {
+    Draft next = copy();
+    Values sources = next.getSources();
+    auto before = llvm::map_to_vector(sources, [&](Value source) { return next.getValue(source); });
+    DimValues dims = next.getDims();
+    auto inTypes = [&](const Expr &extent) {
+      return extent.isConstant() ? Expr(resize(extent.getConstantTerm())) : extent;
+    };
+    graph::substitute(next.getMain(), inTypes, [&](const Expr &expr) {
+      return expr.substitute([&](const Atom &atom) -> std::optional<Expr> {
+        if (atom.kind == Atom::Symbol)
+          return std::nullopt;
+        return (atom.kind == Atom::Index ? Expr::index : Expr::operand)(atom.id, inTypes(atom.lhs));
+      });
+    });
+    for (auto [source, value] : llvm::zip_equal(sources, before)) {
+      SmallVector<int64_t> shape = getShape(source, dims);
+      if (value.data && shape != value.shape) {
+        TENCAST_TRY(HostTensor corner, crop(value, shape));
+        next.setValue(source, corner);
+      }
+    }
+    auto findOutside = [](graph::ReadOp read) {
+      return mlir::WalkResult(mlir::success(staysInside(read)));
+    };
+    if (!runs && next.getMain().walk(findOutside).wasInterrupted())
+      return nullptr;
+    return makeAndRun(std::move(next));
+  }
+
+  Result withPlainTensors(Span chosen, Fill fill) const override {
+    Draft next = copy();
+    bool isChanged = false;
+    for (auto [index, source] : llvm::enumerate(next.getSources())) {
+      HostTensor value = chosen.contains(index) ? next.getValue(source) : HostTensor();
+      if (!value.data || fill == Fill::Computed ||
+          (source.getDefiningOp() && value.getByteSize() > maxRefilledBytes))
+        continue;
+      TENCAST_TRY(std::optional<HostTensor> plain, makePlain(value, fill));
+      if (plain)
+        next.setValue(source, *plain);
+      isChanged |= plain.has_value();
+    }
+    return isChanged ? makeAndRun(std::move(next)) : nullptr;
+  }
+
+private:
+  Draft copy() const {
+    mlir::IRMapping mapping;
+    Draft draft{cast<mlir::ModuleOp>(module.get()->clone(mapping))};
+    for (const auto &[original, clone] : mapping.getValueMap())
+      if (auto found = values.find(original); found != values.end())
+        draft.values[clone] = found->second;
+    return draft;
+  }
+
+  static SmallVector<int64_t> getShape(Value tensor, const DimValues &dims) {
+    return llvm::map_to_vector(graph::getShape(tensor), [&](const Expr &extent) {
+      return extent.bind(dims).getConstantTerm();
+    });
+  }
+
+  /// False if an extent is more than a number or an input's dimension.
+  static Expected<bool> makeInput(Draft &draft, Value tensor, const DimValues &dims) {
+    if (!llvm::all_of(graph::getShape(tensor), [&](const Expr &extent) {
+          return extent.isConstant() || (extent.asAtom() && dims.contains(extent.asAtom()->name));
+        }))
+      return false;
+    HostTensor value = draft.getValue(tensor);
+    if (SmallVector<int64_t> shape = getShape(tensor, dims); !value.data || value.shape != shape) {
+      TENCAST_TRY(value, makeSample(graph::getStorageType(graph::getElementType(tensor)), shape,
+                                    draft.values.size()));
+    }
+    Value input = draft.getMain().front().addArgument(tensor.getType(), tensor.getLoc());
+    tensor.replaceAllUsesWith(input);
+    draft.values[input] = value;
+    return true;
+  }
+
+  bool isValid(const Draft &draft) const {
+    return draft.getMain().getNumResults() > 0 && verifies(*draft.module) &&
+           definesAllDims(draft.getMain());
+  }
+
+  Ptr make(Draft draft) const {
+    return isValid(draft) ? std::make_shared<GraphCase>(setting, std::move(draft), runs) : nullptr;
+  }
+
+  Result makeAndRun(Draft draft) const {
+    if (!isValid(draft))
+      return nullptr;
+    TENCAST_TRY(bool hasRun, runs ? draft.evaluate() : false);
+    return hasRun == runs ? make(std::move(draft)) : nullptr;
+  }
+
+  llvm::DenseMap<Value, HostTensor> values;
+  bool runs; ///< Whether the interpreter can run it, which takes its weights.
+};
+
+} // namespace
+
+Case::Ptr makeGraphCase(std::shared_ptr<IRCase::Setting> setting, driver::Module module,
+                        ArrayRef<HostTensor> inputs) {
+  Draft draft{std::move(module)};
+  for (auto [argument, input] : llvm::zip_equal(draft.getMain().getArguments(), inputs))
+    draft.values[argument] = input;
+  return std::make_shared<GraphCase>(std::move(setting), std::move(draft), /*runs=*/false);
+}
+
+} // namespace tencast::debug

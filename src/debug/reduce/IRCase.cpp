@@ -1,0 +1,121 @@
+// Reads and writes IR, and makes programs and generated code smaller.
+#include "debug/reduce/IRCase.h"
+
+#include "debug/Subject.h"
+#include "debug/Text.h"
+#include "debug/reduce/Cases.h"
+#include "driver/Dump.h"
+#include "program/Program.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/Iterators.h"
+#include "mlir/IR/Verifier.h"
+
+namespace tencast::debug {
+namespace {
+
+namespace LLVM = mlir::LLVM;
+
+/// Once they are this few, the weights go into the text, which then needs no other file.
+constexpr int64_t maxEmbeddedBytes = 32 << 10;
+
+/// The calls of programs, and the functions of code that do more than return.
+SmallVector<Operation *> getParts(mlir::ModuleOp module) {
+  SmallVector<Operation *> parts;
+  module.walk([&](Operation *op) {
+    auto function = dyn_cast<LLVM::LLVMFuncOp>(op);
+    if (isa<program::CallOp>(op) ||
+        (function && llvm::hasNItemsOrMore(function.getBody().getOps(), 3)))
+      parts.push_back(op);
+  });
+  return parts;
+}
+
+void makeEmpty(LLVM::LLVMFuncOp function) {
+  function.eraseBody();
+  mlir::ImplicitLocOpBuilder builder(function.getLoc(), function.getContext());
+  builder.setInsertionPointToEnd(function.addEntryBlock(builder));
+  Type result = function.getFunctionType().getReturnType();
+  Values results;
+  if (!isa<LLVM::LLVMVoidType>(result))
+    results.push_back(LLVM::ZeroOp::create(builder, result));
+  LLVM::ReturnOp::create(builder, results);
+}
+
+/// Erases the buffers, the weights and the internal functions that nothing uses.
+void eraseUnused(mlir::ModuleOp module) {
+  module.walk<mlir::WalkOrder::PostOrder, mlir::ReverseIterator>([](Operation *op) {
+    if (op->use_empty() && isa<program::ActivationOp, program::ConstantOp, program::ViewOp,
+                               graph::WeightOp, graph::ConstantOp>(op))
+      op->erase();
+  });
+  mlir::SymbolTableCollection tables;
+  mlir::SymbolUserMap users(tables, module);
+  module.walk([&](Operation *op) {
+    auto function = dyn_cast<LLVM::LLVMFuncOp>(op);
+    bool isInternal = function && function.getLinkage() == LLVM::Linkage::Internal &&
+                      !llvm::hasNItemsOrMore(function.getBody().getOps(), 3);
+    if ((isInternal || isa<program::KernelOp>(op)) && users.useEmpty(op))
+      op->erase();
+  });
+}
+
+/// What a call has left unwritten stays so: such a case serves crashes, and single kernels.
+class CodeCase : public IRCase {
+public:
+  CodeCase(std::shared_ptr<Setting> setting, driver::Module module, std::vector<NamedTensor> inputs)
+      : IRCase(std::move(setting), std::move(module)), inputs(std::move(inputs)) {}
+
+  size_t getNodeCount() const override { return getParts(*module).size(); }
+  std::vector<NamedTensor> getInputs() const override { return inputs; }
+
+  Result withoutNodes(Span removed) const override {
+    driver::Module next = module.get().clone();
+    for (auto [index, part] : llvm::enumerate(getParts(*next)))
+      if (removed.contains(index))
+        isa<program::CallOp>(part) ? part->erase() : makeEmpty(cast<LLVM::LLVMFuncOp>(part));
+    eraseUnused(*next);
+    return verifies(*next) ? std::make_shared<CodeCase>(setting, std::move(next), inputs) : nullptr;
+  }
+
+private:
+  std::vector<NamedTensor> inputs;
+};
+
+} // namespace
+
+Error IRCase::write(StringRef path, DataFile &) const {
+  int64_t bytes = 0;
+  module.get().walk(
+      [&](graph::WeightOp weight) { bytes += weight.getType().getByteSize().getConstantTerm(); });
+  TextOptions options{.embedsWeights = bytes <= maxEmbeddedBytes, .pipeline = setting->pipeline};
+  // The file that a reproducer names for its weights may be on another machine.
+  if (options.embedsWeights && !llvm::errorToBool(writeStandalone(*module, options, "", path)))
+    return Error::success();
+  options.embedsWeights = false;
+  return writeStandalone(*module, options, "", path);
+}
+
+bool IRCase::verifies(mlir::ModuleOp candidate) const {
+  bool isValid = succeeded(mlir::verify(candidate));
+  llvm::consumeError(setting->context.takeError());
+  return isValid;
+}
+
+Case::Result readIRCase(const onnx::Source &source, const ShapeOptions &shapes,
+                        std::vector<NamedTensor> given) {
+  auto setting = std::make_shared<IRCase::Setting>();
+  TENCAST_TRY(driver::Dump dump, driver::parseDump(setting->context, source));
+  setting->pipeline = dump.pipeline;
+  if (!dump.module->lookupSymbol("main")) {
+    if (getParts(*dump.module).empty())
+      return makeError("the IR has no graph, no call and no code; if it is a reproducer of the "
+                       "importer, reduce the model that it names");
+    return std::make_shared<CodeCase>(setting, std::move(dump.module), std::move(given));
+  }
+  TENCAST_TRY(Subject subject, Subject::create({source, /*isDump=*/true}, shapes, {}, given));
+  TENCAST_TRY(driver::Module module, driver::loadDump(setting->context, source, shapes));
+  return makeGraphCase(setting, std::move(module), subject.inputs);
+}
+
+} // namespace tencast::debug

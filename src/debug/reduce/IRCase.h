@@ -1,0 +1,32 @@
+// What the cases that hold our own IR share.
+#pragma once
+
+#include "debug/reduce/Case.h"
+#include "driver/Context.h"
+
+namespace tencast::debug {
+
+class IRCase : public Case {
+public:
+  struct Setting {
+    driver::Context context;
+    std::string pipeline; ///< Of a reproducer.
+  };
+
+  IRCase(std::shared_ptr<Setting> setting, driver::Module module)
+      : setting(std::move(setting)), module(std::move(module)) {}
+
+  Error write(llvm::StringRef path, DataFile &) const override;
+
+protected:
+  bool verifies(mlir::ModuleOp candidate) const;
+
+  std::shared_ptr<Setting> setting;
+  driver::Module module;
+};
+
+/// For a module with the function `@main`, whose `inputs` are in order.
+Case::Ptr makeGraphCase(std::shared_ptr<IRCase::Setting> setting, driver::Module module,
+                        llvm::ArrayRef<HostTensor> inputs);
+
+} // namespace tencast::debug

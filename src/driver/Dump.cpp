@@ -1,0 +1,127 @@
+// Parses dumps, and checks that they hold all that a compilation needs.
+#include "driver/Dump.h"
+
+#include "driver/Binding.h"
+#include "graph/Control.h"
+#include "graph/Substitute.h"
+#include "program/Passes.h"
+#include "program/Program.h"
+
+#include "mlir/IR/AsmState.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace tencast::driver {
+namespace {
+
+using mlir::func::FuncOp;
+
+Error checkPorts(FuncOp function) {
+  mlir::FunctionType type = function.getFunctionType();
+  if (!llvm::all_of(llvm::concat<const Type>(type.getInputs(), type.getResults()),
+                    llvm::IsaPred<graph::TensorType>))
+    return makeError("@main must take and give only tensors");
+  for (Type input : type.getInputs())
+    for (const Expr &extent : cast<graph::TensorType>(input).getShape())
+      if (!extent.isConstant() && !(extent.asAtom() && extent.asAtom()->kind == Atom::Symbol))
+        return makeError("an input's extent must be a number or a dimension, not {0}", extent);
+  return Error::success();
+}
+
+Error checkIsWhole(mlir::ModuleOp module) {
+  if (auto main = module.lookupSymbol<FuncOp>("main"); main && main.getBody().hasOneBlock())
+    return checkPorts(main);
+  auto hasEntry = [&](StringRef name) {
+    auto program = module.lookupSymbol<mlir::ModuleOp>(name);
+    return program && !program.getOps<program::EntryOp>().empty();
+  };
+  mlir::OwningOpRef<FuncOp> declaration = graph::getErasedDeclaration(module);
+  if (declaration && hasEntry(program::modelModule) && hasEntry(program::weightsModule))
+    return checkPorts(*declaration);
+  return makeError("this IR is not a whole model, with a function @main or both of its programs; "
+                   "print it with --mlir-print-ir-module-scope");
+}
+
+Error applyDims(FuncOp function, const std::map<std::string, Interval> &wanted) {
+  std::vector<Dimension> dims = graph::getSignature(function).dims;
+  size_t inputCount = dims.size();
+  for (Operation *op : graph::getAllOps(function.front()))
+    for (const Expr &dim : graph::getDefinedDims(op))
+      dims.push_back({dim.asAtom()->name, dim.getRange()});
+
+  llvm::StringMap<Expr> replacements;
+  for (auto [name, range] : wanted) {
+    auto dim = std::ranges::find(dims, name, &Dimension::name);
+    if (dim == dims.end())
+      return makeError("the IR has no free dimension '{0}'; it has {1}", name, listNames(dims));
+    bool isComputed = size_t(dim - dims.begin()) >= inputCount;
+    if (isComputed)
+      range = {dim->range.min, std::clamp(range.max, dim->range.min, dim->range.max)};
+    TENCAST_CHECK(checkRange(*dim, range.min));
+    TENCAST_CHECK(checkRange(*dim, range.max));
+    replacements[name] =
+        range.min == range.max && !isComputed ? Expr(range.min) : Expr::symbol(name, range);
+  }
+  graph::substituteDims(function, [&](const Atom &dim) {
+    auto found = replacements.find(dim.name);
+    return found == replacements.end() ? std::nullopt : std::optional(found->second);
+  });
+  return Error::success();
+}
+
+} // namespace
+
+Expected<Dump> parseDump(Context &context, const onnx::Source &source) {
+  StringRef text = source.buffer->getBuffer();
+  text.consume_front(byteOrderMark);
+  if (size_t count = text.count("// -----// IR Dump "); count > 1)
+    return makeError("the file holds {0} dumps; keep one, or give each a file of its own with "
+                     "--mlir-print-ir-tree-dir",
+                     count);
+  Dump dump;
+  mlir::ParserConfig config(&context);
+  config.attachResourceParser(reproducerResource, [&](mlir::AsmParsedResourceEntry &entry) {
+    if (entry.getKey() == "pipeline")
+      dump.pipeline = entry.parseAsString().value_or("");
+    return mlir::success();
+  });
+  // The lexer reads one byte past the end.
+  dump.module = mlir::parseSourceString<mlir::ModuleOp>(text.str(), config, source.path);
+  if (!dump.module)
+    return context.takeError();
+  return dump;
+}
+
+Expected<Module> loadDump(Context &context, const onnx::Source &source,
+                          const ShapeOptions &shapes) {
+  if (!shapes.shapes.empty() || !shapes.constants.empty() || !shapes.outputs.empty())
+    return makeError("a dump's shapes, constants and outputs were set when it was imported");
+  TENCAST_TRY(Dump dump, parseDump(context, source));
+  TENCAST_CHECK(checkIsWhole(*dump.module));
+  if (auto main = dump.module->lookupSymbol<FuncOp>("main")) {
+    if (!shapes.dims.empty())
+      TENCAST_CHECK(applyDims(main, shapes.dims));
+  } else if (!shapes.dims.empty()) {
+    return makeError("a program's dimensions were set before `bufferize`; use an earlier dump");
+  }
+  return std::move(dump.module);
+}
+
+Expected<onnx::Summary> summarizeDump(const onnx::Source &source, const ShapeOptions &shapes) {
+  Context context;
+  TENCAST_TRY(Module module, loadDump(context, source, shapes));
+  llvm::SetVector<StringRef> files;
+  module->walk([&](graph::WeightOp weight) {
+    if (std::optional<StringRef> file = weight.getFile())
+      files.insert(*file);
+  });
+  return onnx::Summary{.signature = getSignature(*module),
+                       .externalFiles = {files.begin(), files.end()}};
+}
+
+Signature getSignature(mlir::ModuleOp module) {
+  auto main = module.lookupSymbol<FuncOp>("main");
+  return graph::getSignature(main ? main : *graph::getErasedDeclaration(module));
+}
+
+} // namespace tencast::driver

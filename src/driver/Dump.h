@@ -1,0 +1,28 @@
+// Reading printed IR back, so that a compilation can go on from it.
+#pragma once
+
+#include "driver/Context.h"
+#include "driver/Source.h"
+
+namespace tencast::driver {
+
+constexpr llvm::StringLiteral byteOrderMark = "\xEF\xBB\xBF";
+/// The group of resources in which MLIR's reproducers keep their pipeline.
+constexpr llvm::StringLiteral reproducerResource = "mlir_reproducer";
+
+struct Dump {
+  Module module;
+  std::string pipeline; ///< Empty unless it is a reproducer.
+};
+
+/// Takes any IR that verifies.
+Expected<Dump> parseDump(Context &context, const onnx::Source &source);
+
+/// Takes only a whole model. Of `shapes`, a dump can still follow the ranges of dimensions.
+Expected<Module> loadDump(Context &context, const onnx::Source &source, const ShapeOptions &shapes);
+Expected<onnx::Summary> summarizeDump(const onnx::Source &source, const ShapeOptions &shapes);
+
+/// Of a whole model, at any stage.
+Signature getSignature(mlir::ModuleOp module);
+
+} // namespace tencast::driver

@@ -1,0 +1,110 @@
+// Reads off the IR how far its compilation had come.
+#include "driver/Resume.h"
+
+#include "driver/Dump.h"
+#include "graph/Control.h"
+#include "program/Passes.h"
+#include "program/Program.h"
+#include "schedule/Tiling.h"
+
+namespace tencast::driver {
+namespace {
+
+constexpr llvm::StringLiteral targetAttribute = "graph.target";
+constexpr llvm::StringLiteral sharedAttribute = "graph.shares_constants";
+
+std::string getCodeName(StringRef program) { return program.str() + "_code"; }
+
+/// The last pass that the function must have been through.
+StringRef inferProgress(mlir::func::FuncOp function) {
+  SmallVector<Operation *> ops = graph::getAllOps(function.front());
+  if (llvm::any_of(ops, llvm::IsaPred<graph::KernelOp>))
+    return "fuse";
+  return llvm::any_of(ops, schedule::Tiling::isAttached) ? "schedule" : "";
+}
+
+bool isSameArray(const Placeholder &lhs, const Placeholder &rhs) {
+  return lhs.slot == rhs.slot && lhs.capacity == rhs.capacity;
+}
+
+} // namespace
+
+PassList getRemaining(Operation *op, PassList passes) {
+  if (passes.skipThrough(getProgress(op)))
+    return passes;
+  if (auto function = dyn_cast<mlir::func::FuncOp>(op))
+    passes.skipThrough(inferProgress(function));
+  // Calls that may already overwrite each other's buffers must keep their order.
+  else if (getProgress(op) != "bufferize" && !passes.skipThrough("work-in-place"))
+    passes.skipThrough("order-kernels");
+  return passes;
+}
+
+void takeAliases(Signature &signature, std::vector<bundle::Alias> &aliases) {
+  for (const Placeholder &output : signature.outputs)
+    for (const Placeholder &input : signature.inputs)
+      if (output.slot == input.slot)
+        aliases.push_back({output.name, input.name});
+  for (Placeholder &port : llvm::concat<Placeholder>(signature.inputs, signature.outputs))
+    port.capacity.clear();
+}
+
+Error checkResumable(mlir::ModuleOp module, const Signature &signature, size_t entryCount,
+                     const CompileOptions &options) {
+  auto main = module.lookupSymbol<mlir::func::FuncOp>("main");
+  if (main && getProgress(main).empty() && inferProgress(main).empty())
+    return Error::success();
+  Signature own = getSignature(module);
+  if (!llvm::all_of_zip(own.inputs, signature.inputs, isSameArray) ||
+      !llvm::all_of_zip(own.outputs, signature.outputs, isSameArray))
+    return makeError("the dump was made with other aliases, entry points or ranges of its state; "
+                     "use one from before the first pass");
+  if (main)
+    return Error::success();
+  if (module->hasAttr(sharedAttribute))
+    return makeError("the dump shares its weights with other entry points or CPUs; use one from "
+                     "before `emit-kernels`");
+  if (entryCount > 1 || options.targets.size() > 1)
+    return makeError("a dump from after `bufferize` compiles only alone, and for one CPU");
+  if (!options.reusesMemory &&
+      getProgress(module.lookupSymbol(program::modelModule)) != "bufferize")
+    return makeError("the dump already reuses memory; use one from `bufferize` or before");
+  return Error::success();
+}
+
+void markConstantsShared(mlir::ModuleOp module) {
+  module->setAttr(sharedAttribute, mlir::UnitAttr::get(module.getContext()));
+}
+
+void rename(mlir::ModuleOp module, StringRef prefix) {
+  for (const std::string &name : {program::modelModule.str(), getCodeName(program::modelModule)}) {
+    auto inner = module.lookupSymbol<mlir::ModuleOp>(name);
+    if (!inner)
+      continue;
+    for (Operation &op : *inner.getBody()) {
+      auto symbol = dyn_cast<mlir::SymbolOpInterface>(op);
+      if (isa<program::EntryOp>(op))
+        symbol.setName(prefix);
+      else if (symbol && symbol.getName().ends_with("_run"))
+        symbol.setName((prefix + "_run").str());
+    }
+  }
+}
+
+Expected<mlir::ModuleOp> getCodeModule(mlir::ModuleOp program, const Target &target) {
+  std::string name = getCodeName(*program.getSymName());
+  auto wanted = mlir::StringAttr::get(program.getContext(), target.triple + " " + target.cpu);
+  auto parent = program->getParentOfType<mlir::ModuleOp>();
+  if (auto code = parent.lookupSymbol<mlir::ModuleOp>(name)) {
+    if (auto own = code->getAttrOfType<mlir::StringAttr>(targetAttribute); own && own != wanted)
+      return makeError("the dump holds code for {0}, not for {1}", own.str(), wanted.str());
+    return code;
+  }
+  mlir::ModuleOp code = program.clone();
+  code.setSymName(name);
+  code->setAttr(targetAttribute, wanted);
+  parent.push_back(code);
+  return code;
+}
+
+} // namespace tencast::driver

@@ -1,0 +1,16 @@
+// The names by which locations know a model's nodes.
+#pragma once
+
+#include "import/onnx/Importer.h"
+
+namespace tencast::onnx {
+
+struct NodeNames {
+  std::set<std::string> nodes;
+  std::map<std::string, std::string> producers; ///< For each tensor, the node that gives it.
+};
+
+/// Those of the graph and of its subgraphs.
+Expected<NodeNames> readNodeNames(const Source &source);
+
+} // namespace tencast::onnx

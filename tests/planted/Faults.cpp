@@ -1,0 +1,117 @@
+// Faults for the debugging tools to find. TENCAST_FAULT names one, and TENCAST_FAULT_NODE keeps it
+// to the ops of one source node.
+#include "Variables.h"
+#include "codegen/Kernel.h"
+#include "debug/Text.h"
+#include "graph/Contraction.h"
+#include "graph/Maps.h"
+#include "memory/Planner.h"
+#include "passes/Kernels.h"
+#include "schedule/Tiling.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/IR/Module.h"
+#include "llvm/IR/Verifier.h"
+
+#include <unistd.h>
+
+#undef NDEBUG
+#include <cassert>
+
+/// Declares `realNAME`, the product's function, and `wrapNAME`, which its callers get instead.
+#define TENCAST_WRAP(name, function, symbol)                                                       \
+  decltype(function) real##name asm("__real_" symbol);                                             \
+  decltype(function) wrap##name asm("__wrap_" symbol)
+
+namespace tencast::planted {
+
+TENCAST_WRAP(MakeKernel, passes::makeKernel,
+             "_ZN7tencast6passes10makeKernelEN4llvm8ArrayRefIPN4mlir9OperationEEEb");
+TENCAST_WRAP(ChooseTiling, schedule::chooseTiling,
+             "_ZN7tencast8schedule12chooseTilingEPN4mlir9OperationEbRKNS_6TargetERKNS0_9EstimatorEl");
+TENCAST_WRAP(InlineRead, graph::inlineRead, "_ZN7tencast5graph10inlineReadENS0_6ReadOpE");
+TENCAST_WRAP(EmitTiles, codegen::emitTiles,
+             "_ZN7tencast7codegen9emitTilesERNS0_7EmitterERKNS0_6KernelEPN4mlir9OperationE");
+TENCAST_WRAP(Verify, memory::verify,
+             "_ZN7tencast6memory6verifyEN4llvm8ArrayRefINS0_7RequestEEERKNS0_4PlanEl");
+TENCAST_WRAP(VerifyModule, llvm::verifyModule,
+             "_ZN4llvm12verifyModuleERKNS_6ModuleEPNS_11raw_ostreamEPb");
+
+namespace {
+
+/// TENCAST_FAULT may name several, with commas between them.
+bool isPlanted(StringRef fault) {
+  const char *chosen = std::getenv("TENCAST_FAULT");
+  return chosen && llvm::is_contained(llvm::split(chosen, ','), fault);
+}
+
+bool isPlanted(StringRef fault, Operation *op) {
+  const char *node = std::getenv("TENCAST_FAULT_NODE");
+  return isPlanted(fault) && (!node || llvm::is_contained(debug::getHeldNodes(op), node));
+}
+
+[[gnu::noinline]] void crash() {
+  volatile int *volatile nowhere = nullptr;
+  *nowhere = 0;
+}
+
+void subtractInsteadOfAdding(graph::MapOp map) {
+  for (auto sum : llvm::make_early_inc_range(map.getOps<arith::AddFOp>())) {
+    mlir::OpBuilder builder(sum);
+    graph::replace(sum, arith::SubFOp::create(builder, sum.getLoc(), sum.getLhs(), sum.getRhs()).getResult());
+  }
+}
+
+} // namespace
+
+/// Each of these needs a product with an epilogue.
+graph::KernelOp wrapMakeKernel(ArrayRef<Operation *> ops, bool isConstant) {
+  bool hasEpilogue = llvm::any_of(ops, graph::isContraction) && isa<graph::MapOp>(ops.back());
+  graph::KernelOp kernel = realMakeKernel(ops, isConstant);
+  if (hasEpilogue && isPlanted("crash", kernel))
+    crash();
+  while (hasEpilogue && isPlanted("hang", kernel))
+    pause();
+  if (hasEpilogue && isPlanted("invalid-ir", kernel))
+    kernel.getBody()->getTerminator()->setOperands({});
+  return kernel;
+}
+
+schedule::Tiling wrapChooseTiling(Operation *op, bool hasConstantRhs, const Target &target,
+                                  const schedule::Estimator &likely, int64_t tileVectors) {
+  schedule::Tiling tiling = realChooseTiling(op, hasConstantRhs, target, likely, tileVectors);
+  if (isPlanted("assertion", op))
+    assert(tiling.tileRows == 1 && "a tile has one row");
+  return tiling;
+}
+
+void wrapInlineRead(graph::ReadOp read) {
+  if (auto producer = read.getTensor().getDefiningOp<graph::MapOp>();
+      isPlanted("wrong-rewrite", producer))
+    subtractInsteadOfAdding(producer);
+  realInlineRead(read);
+}
+
+Expr wrapEmitTiles(codegen::Emitter &e, const codegen::Kernel &kernel, Operation *contraction) {
+  if (isPlanted("variables"))
+    showVariables(contraction);
+  if (isPlanted("wrong-kernel", kernel.body.getParentOp()))
+    llvm::for_each(kernel.body.getOps<graph::MapOp>(), subtractInsteadOfAdding);
+  return realEmitTiles(e, kernel, contraction);
+}
+
+Error wrapVerify(ArrayRef<memory::Request> requests, const memory::Plan &plan, int64_t alignment) {
+  if (!isPlanted("overlap"))
+    return realVerify(requests, plan, alignment);
+  std::ranges::fill(const_cast<memory::Plan &>(plan).offsets, 0);
+  return Error::success();
+}
+
+bool wrapVerifyModule(const llvm::Module &module, llvm::raw_ostream *stream, bool *isBroken) {
+  auto isProduct = [](const llvm::Function &function) { return function.getName().contains("_dot_"); };
+  if (isPlanted("llvm-crash") && llvm::any_of(module, isProduct))
+    crash();
+  return realVerifyModule(module, stream, isBroken);
+}
+
+} // namespace tencast::planted

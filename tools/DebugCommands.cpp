@@ -1,0 +1,34 @@
+// The subcommands that look for a fault.
+#include "Commands.h"
+
+namespace tencast::tools {
+
+static api::Experiment getExperiment(const Arguments &arguments) {
+  return {arguments.model, readTensors(arguments.inputs), readTensors(arguments.expected),
+          arguments.tolerance, arguments.seconds};
+}
+
+std::string explain(const Arguments &arguments) {
+  Progress progress("reading the model", arguments.showsProgress);
+  return api::explain(arguments.model, arguments.node, getOptions(arguments, progress));
+}
+
+api::Verdict check(const Arguments &arguments) {
+  Progress progress("reading the model", arguments.showsProgress);
+  api::Options options = getOptions(arguments, progress);
+  return api::checkModel(getExperiment(arguments), options);
+}
+
+api::Verdict bisect(const Arguments &arguments) {
+  Progress progress("reading the model", arguments.showsProgress);
+  api::Options options = getOptions(arguments, progress);
+  return api::bisect(getExperiment(arguments), options);
+}
+
+std::string reduce(const Arguments &arguments) {
+  Progress progress("reading the model", arguments.showsProgress);
+  api::Options options = getOptions(arguments, progress);
+  return api::reduce(getExperiment(arguments), arguments.reduction, options);
+}
+
+} // namespace tencast::tools
