@@ -34,7 +34,8 @@ function(tencast_add_model target)
   endif()
   # The compiler would change any other name, and so those of the files.
   string(TOLOWER "${ARG_NAME}" lower)
-  if(NOT lower MATCHES "^[a-z_][a-z0-9_]*$" OR lower MATCHES "^tencast(_pool)?$")
+  if(NOT lower MATCHES "^[a-z_][a-z0-9_]*$" OR lower MATCHES "^tencast(_pool)?$"
+     OR (lower STREQUAL "glow" AND ARG_API MATCHES "^glow"))
     message(FATAL_ERROR "${problem}: NAME must be a C identifier of your own, not '${ARG_NAME}'")
   endif()
 

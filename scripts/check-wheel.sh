@@ -44,6 +44,14 @@ CXX=$(command -v clang++-22 || echo c++) PATH=$PWD/venv/bin:$PATH \
 cmake --build example >/dev/null
 example/read_digit <"$repository/examples/demo/digit.txt" >/dev/null
 echo 'module {}' | venv/bin/tencast-opt | grep module >/dev/null
+# The commands of a wheel are Python scripts, and its library has no symbols but those it exports.
+$(command -v lldb-22 || echo lldb) --batch --no-lldbinit \
+  -O 'settings set target.disable-aslr false' -O 'settings set symbols.enable-external-lookup false' \
+  -o "command script import $(venv/bin/tencast --lldb-script)" \
+  -o 'tencast break-on-pattern fuse-epilogue' -o run -o 'tencast backtrace' -- \
+  venv/bin/python venv/bin/tencast compile digits.onnx -o bundle --mlir-enable-debugger-hook \
+  </dev/null >lldb.log 2>&1 || true
+grep -q '#1 pass-execution fuse' lldb.log || fail "LLDB did not stop in the wheel: $(cat lldb.log)"
 venv/bin/python - <<'END'
 import numpy as np
 import tencast

@@ -191,7 +191,11 @@ def main() -> None:
     arguments = vars(parser.parse_args())
     path = arguments.pop("path")
     sizes = Sizes(**arguments)
-    if min(arguments.values()) < 1 or sizes.hidden % (2 * sizes.heads) or sizes.heads % sizes.kv_heads:
+    if (
+        min(arguments.values()) < 1
+        or sizes.hidden % (2 * sizes.heads)
+        or sizes.heads % sizes.kv_heads
+    ):
         parser.error("sizes must be positive, with heads of an even size in equal groups")
     write(path, sizes)
 

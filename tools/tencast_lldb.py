@@ -51,7 +51,13 @@ started_processes: set[int] = set()
 
 
 def call(frame: Any, function: str, *arguments: str | int) -> str:
-    """Calls a function that returns a string. The cast spares LLDB any debug information."""
+    """Calls a function that returns a string. Its address spares LLDB any debug information."""
+    process = frame.GetThread().GetProcess()
+    target = process.GetTarget()
+    symbols = [found.GetSymbol() for found in target.FindSymbols(function, lldb.eSymbolTypeCode)]
+    if not symbols:
+        return "error: the process has not loaded libtencast.so"
+    start = symbols[0].GetStartAddress().GetLoadAddress(target)
     types = ", ".join("const char *" if isinstance(a, str) else "unsigned long" for a in arguments)
     values = ", ".join(json.dumps(argument, ensure_ascii=False) for argument in arguments)
     options = lldb.SBExpressionOptions()
@@ -59,11 +65,10 @@ def call(frame: Any, function: str, *arguments: str | int) -> str:
     options.SetSuppressPersistentResult(True)
     options.SetIgnoreBreakpoints(True)
     result = frame.EvaluateExpression(
-        f"(unsigned long)((const char *(*)({types})){function})({values})", options
+        f"(unsigned long)((const char *(*)({types})){start:#x})({values})", options
     )
     if result.GetError().Fail():
         return f"error: cannot call {function}: {result.GetError().GetCString()}"
-    process = frame.GetThread().GetProcess()
     address = result.GetValueAsUnsigned()
     return str(process.ReadCStringFromMemory(address, MAX_ANSWER_BYTES, lldb.SBError()))
 
@@ -111,7 +116,7 @@ def command(debugger: Any, line: str, context: Any, result: Any, namespace: dict
     if answer.startswith("error: "):
         result.SetError(answer.removeprefix("error: "))
     elif word in CONTROLS:
-        process.Continue()
+        debugger.GetCommandInterpreter().HandleCommand("process continue", context, result)
     else:
         result.AppendMessage(answer)
         if is_lasting:

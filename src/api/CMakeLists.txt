@@ -14,7 +14,8 @@ function(tencast_link_library target folder)
   # The build ID keys the JIT's cache. LLVM's archives name libraries, such as Z3, that we never call.
   set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
   target_link_options(${target} PRIVATE
-    LINKER:--version-script=${exports},--build-id=fast,--as-needed,--no-undefined)
+    LINKER:--version-script=${exports},--build-id=fast,--as-needed,--no-undefined
+    LINKER:--undefined=tencastDebuggerFormat) # Only a debugger calls it.
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME tencast LIBRARY_OUTPUT_DIRECTORY ${folder}/lib
     LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN)

@@ -49,8 +49,8 @@ std::vector<NamedTensor> toNamed(std::vector<Tensor> tensors) {
   return named;
 }
 
-double getTolerance(const Experiment &experiment) {
-  return experiment.tolerance > 0 ? experiment.tolerance : debug::defaultTolerance;
+debug::Tolerance getTolerance(const Experiment &experiment) {
+  return experiment.tolerance > 0 ? debug::Tolerance{experiment.tolerance} : debug::Tolerance();
 }
 
 template <typename Investigate>

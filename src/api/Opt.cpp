@@ -33,7 +33,8 @@ std::vector<std::pair<std::string, std::string>> takeFlags(std::vector<char *> &
   for (auto next = arguments.begin() + 1; next != arguments.end();) {
     StringRef word = *next;
     auto [name, value] = word.ltrim('-').split('=');
-    const debug::Flag *flag = llvm::find_if(debug::getFlags(), [&](const debug::Flag &known) { return name == known.name; });
+    const debug::Flag *flag = llvm::find_if(
+        debug::getFlags(), [&](const debug::Flag &known) { return name == known.name; });
     auto first = next++;
     if (!word.starts_with("-") || flag == debug::getFlags().end() || name == "mlir-timing")
       continue;

@@ -4,6 +4,7 @@
 #include "backend/Isolation.h"
 
 #include "lld/Common/Driver.h"
+#include "support/Digest.h"
 #include "llvm/Object/ArchiveWriter.h"
 #include "llvm/Object/ELFObjectFile.h"
 #include "llvm/Support/Errno.h"
@@ -118,6 +119,27 @@ Error runLinker(llvm::ArrayRef<std::string> arguments, const std::string &output
   return Error::success();
 }
 
+/// A profiler reads symbols after the process has gone, so it needs a file that stays. `perf` sets
+/// its variable for what it starts.
+void *loadForProfiler(llvm::StringRef bytes) {
+  std::string folder;
+  if (const char *chosen = std::getenv("TENCAST_CODE_DIR"))
+    folder = chosen;
+  else if (const char *cache = std::getenv("PERF_BUILDID_DIR"))
+    folder = joinPath(cache, "tencast");
+  if (folder.empty() || llvm::sys::fs::create_directories(folder))
+    return nullptr;
+  std::string path = joinPath(folder, "tencast-" + getDigest(bytes) + ".so");
+  auto write = [&]() -> Error {
+    if (auto old = llvm::expectedToOptional(mapFile(path)); old && (*old)->getBuffer() == bytes)
+      return Error::success();
+    TENCAST_TRY(StagedFile file, StagedFile::create(path));
+    TENCAST_CHECK(file.append(bytes));
+    return file.commit();
+  };
+  return llvm::errorToBool(write()) ? nullptr : dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
 /// LLD exits when an object's tables are malformed, and dlopen faults on a truncated library, so
 /// both are read here first.
 Error checkWellFormed(llvm::StringRef bytes, unsigned expectedType) {
@@ -176,6 +198,8 @@ Expected<std::string> archive(llvm::StringRef object, llvm::StringRef name) {
 
 Expected<std::shared_ptr<SharedLibrary>> SharedLibrary::load(llvm::StringRef bytes) {
   TENCAST_CHECK(withContext("cannot load the library", checkWellFormed(bytes, llvm::ELF::ET_DYN)));
+  if (void *handle = loadForProfiler(bytes))
+    return std::shared_ptr<SharedLibrary>(new SharedLibrary(handle, -1));
   TENCAST_TRY(Descriptor file, createMemoryFile(bytes));
   TENCAST_TRY(std::string path, file.getPath());
   // dlopen knows libraries by path. Ours keep their descriptors, and so their paths, but another
@@ -193,7 +217,8 @@ Expected<std::shared_ptr<SharedLibrary>> SharedLibrary::load(llvm::StringRef byt
 
 SharedLibrary::~SharedLibrary() {
   dlclose(handle);
-  close(descriptor);
+  if (descriptor >= 0)
+    close(descriptor);
 }
 
 Expected<void *> SharedLibrary::lookup(llvm::StringRef symbol) const {

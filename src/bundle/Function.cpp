@@ -28,10 +28,8 @@ void FunctionWriter::when(llvm::Value *condition, llvm::function_ref<void()> bod
 }
 
 llvm::StructType *FunctionWriter::getCallType() {
-  constexpr size_t pointerCount =
-      (sizeof(tencast_call) - offsetof(tencast_call, constants)) / sizeof(void *);
   llvm::SmallVector<llvm::Type *> fields(size_t(CallField::Constants), getInt64Ty());
-  fields.append(pointerCount, getPtrTy());
+  fields.resize(size_t(CallField::End), getPtrTy());
   return llvm::StructType::get(getContext(), fields);
 }
 

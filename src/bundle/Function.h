@@ -1,15 +1,13 @@
 // What the small functions around a bundle's entry points are written with.
 #pragma once
 
+#include "support/CallField.h"
 #include "support/Error.h"
 
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/Module.h"
 
 namespace tencast::bundle {
-
-/// The members of `tencast_call` that these functions use.
-enum class CallField : uint8_t { Size = 0, Constants = 2, Activations, Placeholders };
 
 /// Writes one function that returns an `int32_t`, top to bottom.
 class FunctionWriter : public llvm::IRBuilder<> {

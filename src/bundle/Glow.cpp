@@ -195,15 +195,19 @@ std::string formatGlowHeader(const SymbolTable &symbols, Api api) {
   return wrapHeader(symbols, macros, declarations);
 }
 
-std::string formatGlowWeights(StringRef bytes) {
-  constexpr size_t bytesPerLine = 16;
-  std::string text;
+static constexpr int64_t bytesPerLine = 16;
+
+int64_t getGlowWeightsSize(int64_t bytes) {
+  return bytes * StringRef("0x00,").size() + bytes / bytesPerLine;
+}
+
+void formatGlowWeights(StringRef bytes, char *text) {
   for (auto [index, byte] : llvm::enumerate(bytes.bytes())) {
-    text += {'0', 'x', llvm::hexdigit(byte >> 4), llvm::hexdigit(byte & 15), ','};
+    text = llvm::copy(
+        std::array{'0', 'x', llvm::hexdigit(byte >> 4), llvm::hexdigit(byte & 15), ','}, text);
     if ((index + 1) % bytesPerLine == 0)
-      text += '\n';
+      *text++ = '\n';
   }
-  return text;
 }
 
 } // namespace tencast::bundle

@@ -18,6 +18,7 @@ Error addGlowSymbols(llvm::Module &module, const SymbolTable &symbols, Api api);
 /// NAME.h
 std::string formatGlowHeader(const SymbolTable &symbols, Api api);
 /// NAME.weights.txt, which initialises an array of bytes.
-std::string formatGlowWeights(llvm::StringRef bytes);
+void formatGlowWeights(llvm::StringRef bytes, char *text);
+int64_t getGlowWeightsSize(int64_t bytes);
 
 } // namespace tencast::bundle

@@ -84,13 +84,25 @@ private:
     return Error::success();
   }
 
+  /// Five times their size, so it is written in place.
+  Error stageGlowWeights(StringRef weights) {
+    std::string file = name + ".weights.txt";
+    int64_t size = getGlowWeightsSize(std::ssize(weights));
+    TENCAST_CHECK(stageShared(file, ""));
+    return files.back().fill(size, [&](char *text) {
+      formatGlowWeights(weights, text);
+      manifest.files[file] = getDigest(StringRef(text, size));
+      return Error::success();
+    });
+  }
+
   /// Computes the weights in `region`, and stages all that depends on them.
   Error stageFrom(char *region) {
     TENCAST_CHECK(writeConstants(region));
     StringRef weights(region, manifest.symbols.constantsSize);
     manifest.weightsDigest = getDigest(weights);
     if (options.api != Api::Tencast && !options.embedsWeights)
-      TENCAST_CHECK(stage(name + ".weights.txt", formatGlowWeights(weights)));
+      TENCAST_CHECK(stageGlowWeights(weights));
 
     TENCAST_TRY(backend::Object object,
                 emitObject(std::move(code), manifest.symbols,

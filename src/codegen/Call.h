@@ -2,29 +2,11 @@
 #pragma once
 
 #include "codegen/Emitter.h"
-#include "tencast.h"
+#include "support/CallField.h"
 
 namespace tencast::codegen {
 
-/// The members of tencast_call, in order. All after the first two are pointers. A caller's struct
-/// may end at `Lengths`, so any later one must be read only where `size` covers it.
-enum class Field : uint8_t {
-  Size,
-  Seed,
-  Constants,
-  Activations,
-  Placeholders,
-  Dims,
-  ParallelFor,
-  Pool,
-  FailedCheck,
-  Plan,
-  OutputShapes,
-  NeededSize,
-  Lengths,
-  End
-};
-static_assert(sizeof(tencast_call) == 16 + (size_t(Field::End) - 2) * sizeof(void *));
+using Field = CallField;
 
 /// A failure travels as one i32: the check's index above the status. Success is 0.
 constexpr int statusBits = 8;

@@ -21,7 +21,8 @@ struct Snapshots : driver::Observer {
 
 class Bisector {
 public:
-  Bisector(const Subject &subject, Judge &judge, Tensors expected, double tolerance, double seconds)
+  Bisector(const Subject &subject, Judge &judge, Tensors expected, Tolerance tolerance,
+           double seconds)
       : subject(subject), judge(judge), expected(std::move(expected)), tolerance(tolerance),
         seconds(seconds) {}
 
@@ -96,6 +97,15 @@ private:
           blame(llvm::partition_point(llvm::drop_end(snapshots.functions), isRight)->first,
                 "from there on, the interpreter gets wrong outputs from the IR too")};
 
+    // A kernel whose buffers overlap diverges too, so memory comes first.
+    Subject spacious = subject;
+    spacious.options.reusesMemory = false;
+    *filter.count = 0;
+    auto outputs = llvm::expectedToOptional(spacious.run({&filter}));
+    if (outputs && judge.compare(*outputs, expected).agrees())
+      return Report{blame("plan-memory", "it, or 'work-in-place', lets buffers overlap that are "
+                                         "both in use: --no-memory-reuse cures it")};
+
     *filter.count = 0;
     TENCAST_TRY(KernelReport kernels, checkKernels(subject, tolerance, {&filter}));
     if (kernels.divergence)
@@ -104,13 +114,6 @@ private:
     if (kernels.dependsOnThreads)
       return Report{blame("emit-kernels", "the outputs depend on the number of threads")};
 
-    Subject spacious = subject;
-    spacious.options.reusesMemory = false;
-    *filter.count = 0;
-    auto outputs = llvm::expectedToOptional(spacious.run({&filter}));
-    if (outputs && judge.compare(*outputs, expected).agrees())
-      return Report{blame("plan-memory", "it, or 'work-in-place', lets buffers overlap that are "
-                                         "both in use: --no-memory-reuse cures it")};
     return Report{blame("bufferize", "the graph and each kernel are right, so it, or "
                                      "'order-kernels', connects them wrongly")};
   }
@@ -118,7 +121,7 @@ private:
   const Subject &subject;
   Judge &judge;
   Tensors expected;
-  double tolerance;
+  Tolerance tolerance;
   double seconds;
   RewriteFilter filter;
   Ending failure;

@@ -13,7 +13,7 @@ struct Verdict {
 struct Expectation {
   /// Some or all of the outputs. The only output of a model may have no name.
   std::vector<NamedTensor> outputs;
-  double tolerance = defaultTolerance;
+  Tolerance tolerance;
 
   /// One for each output of `signature`, with no data where nothing is expected.
   Expected<Tensors> getInOrder(const Signature &signature) const;

@@ -69,11 +69,23 @@ public:
 
   bool handlesActions() const override { return true; }
   void handle(const Action &action, llvm::function_ref<void()> run) override {
-    execution(run, action);
+    const auto *pass = dyn_cast<mlir::PassExecutionAction>(&action);
+    if (pass && driver::isAdaptor(&pass->getPass()))
+      return run();
+    isAfterAction = false;
+    execution(
+        [&] {
+          run();
+          isAfterAction = true;
+        },
+        action);
   }
 
   /// `execution` calls this to ask what to do.
   Control operator()(const ActionActiveStack *stack) {
+    // While stepping it also asks after each action, whose op may be gone by then.
+    if (isAfterAction)
+      return control == Control::Step ? Control::Step : Control::Next;
     stopped = stack;
     control = Control::Apply;
     cursor = getUnit(0);
@@ -195,6 +207,7 @@ private:
   const ActionActiveStack *stopped = nullptr;
   Control control = Control::Apply;
   Operation *cursor = nullptr;
+  bool isAfterAction = false;
 };
 
 } // namespace

@@ -42,7 +42,7 @@ public:
     auto module = isa<program::EntryOp>(op) ? op->getParentOfType<mlir::ModuleOp>()
                                             : dyn_cast<mlir::ModuleOp>(op);
     bool isWeights = module && module.getSymName().value_or("").starts_with(program::weightsModule);
-    if (!change.empty() || !isWeights)
+    if (!change.empty() || (!isWeights && !isPlanned))
       text +=
           llvm::formatv("{0}{1}{2}\n{3}", pass->getArgument(), isWeights ? ", on the weights" : "",
                         change.empty() ? ": no change" : "", change);

@@ -10,7 +10,8 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 /// Pairs of runs, whose disturbances are opposite: one of the two crosses a threshold that is near.
-constexpr int maxSamples = 4;
+constexpr int minSamples = 4;
+constexpr int maxSamples = 16;
 /// An interpretation that computes this many elements takes about a second.
 constexpr int64_t largeWork = 1 << 23;
 
@@ -24,6 +25,12 @@ double getDisturbance(ElementType type) {
   return type == ElementType::Float16 ? 0x1p-10 : type == ElementType::BFloat16 ? 0x1p-7 : 0;
 }
 
+/// Between a half and two, in either direction. Two equal values then seldom move alike.
+double getShare(std::minstd_rand &random) {
+  double share = std::uniform_real_distribution(-1.5, 1.5)(random);
+  return share + std::copysign(0.5, share);
+}
+
 /// Whole numbers stay, since the work on them is exact.
 void disturb(HostTensor &tensor, std::minstd_rand &random, double sign) {
   double step = sign * getDisturbance(tensor.type);
@@ -33,7 +40,7 @@ void disturb(HostTensor &tensor, std::minstd_rand &random, double sign) {
     return;
   for (int64_t i = 0, count = tensor.getElementCount(); i < count; ++i)
     if (double value = loadNumber(tensor, i); value != std::floor(value))
-      storeFloat(*copy, i, value * (random() & 1024 ? 1 + step : 1 - step));
+      storeFloat(*copy, i, value * (1 + step * getShare(random)));
   tensor = *copy;
 }
 
@@ -73,6 +80,11 @@ std::string formatType(const HostTensor &tensor) {
 
 } // namespace
 
+bool haveSameBits(const HostTensor &lhs, const HostTensor &rhs) {
+  return lhs.shape == rhs.shape && StringRef(lhs.data.get(), lhs.getByteSize()) ==
+                                       StringRef(rhs.data.get(), rhs.getByteSize());
+}
+
 bool hasNaN(const HostTensor &tensor) {
   return isFloat(tensor) && llvm::any_of(llvm::seq(tensor.getElementCount()), [&](int64_t index) {
            return std::isnan(loadNumber(tensor, index));
@@ -80,7 +92,7 @@ bool hasNaN(const HostTensor &tensor) {
 }
 
 Expected<Judge> Judge::create(Run run, Tensors inputs, std::vector<std::string> names,
-                              double tolerance) {
+                              Tolerance tolerance) {
   Judge judge;
   TENCAST_TRY(judge.reference,
               run(inputs, [&](Value, HostTensor &made) { judge.work += made.getElementCount(); }));
@@ -100,16 +112,14 @@ std::vector<std::string> Judge::getNames(const Signature &signature) {
   return names;
 }
 
-Expected<Judge> Judge::create(mlir::func::FuncOp function, Tensors inputs, double tolerance) {
+Expected<Judge> Judge::create(mlir::func::FuncOp function, Tensors inputs, Tolerance tolerance) {
   auto run = [function](ArrayRef<HostTensor> given, interpreter::Visitor visit) {
     return interpreter::run(function, given, visit);
   };
   return create(run, std::move(inputs), getNames(graph::getSignature(function)), tolerance);
 }
 
-bool Judge::sample() {
-  if (sampleCount == maxSamples)
-    return false;
+void Judge::sample() {
   std::minstd_rand random(1 + sampleCount / 2);
   double sign = sampleCount++ % 2 == 0 ? 1 : -1;
   Tensors disturbed = inputs;
@@ -125,20 +135,19 @@ bool Judge::sample() {
       distance = std::max<float>(
           distance, result.shape == plain.shape ? getDistance(result, plain, index) : infinity);
   }
-  return true;
 }
 
 Comparison Judge::compare(size_t result, const HostTensor &actual, const HostTensor &expected) {
   if (actual.type != expected.type || actual.shape != expected.shape)
     return {infinity, llvm::formatv("{0} is {1}, not {2}", names[result], formatType(actual),
                                     formatType(expected))};
+  if (haveSameBits(actual, expected))
+    return {};
   double scale = getScale(expected);
-  double allowed = isFloat(actual)
-                       ? scale * std::max(tolerance, actual.type == ElementType::Float16 ||
-                                                             actual.type == ElementType::BFloat16
-                                                         ? 2 * getDisturbance(actual.type)
-                                                         : 0)
-                       : 0;
+  // A 16-bit float errs by more than any usual share.
+  double share = std::max(tolerance.share,
+                          getInfo(actual.type).bytes == 2 ? 2 * getDisturbance(actual.type) : 0);
+  double allowed = isFloat(actual) ? scale * share : 0;
   Comparison outcome;
   std::vector<int64_t> suspects;
   for (int64_t i = 0, count = actual.getElementCount(); i < count; ++i) {
@@ -150,10 +159,10 @@ Comparison Judge::compare(size_t result, const HostTensor &actual, const HostTen
   }
 
   auto getError = [&](int64_t index) { return getDistance(actual, expected, index); };
-  auto isGross = [&](int64_t index) { return getError(index) > trustedFactor * allowed; };
+  auto isGross = [&](int64_t index) { return getError(index) > tolerance.grossFactor * allowed; };
   bool isTrusted = work > largeWork && isFloat(actual) && llvm::any_of(suspects, isGross);
   const std::vector<float> &spread = spreads[result];
-  while (!suspects.empty() && !isTrusted) {
+  for (size_t atFirst = suspects.size(); !suspects.empty() && !isTrusted; sample()) {
     if (std::ssize(spread) == actual.getElementCount()) {
       double typical = getFiniteMean(spread);
       std::erase_if(suspects, [&](int64_t index) {
@@ -161,7 +170,9 @@ Comparison Judge::compare(size_t result, const HostTensor &actual, const HostTen
                                : spread[index] > 0;
       });
     }
-    if (suspects.empty() || !sample())
+    // More runs are worth their time while each pair clears half of what is left.
+    bool isClearing = sampleCount < maxSamples && suspects.size() << sampleCount / 2 <= atFirst;
+    if (suspects.empty() || (sampleCount >= minSamples && !isClearing))
       break;
   }
   if (suspects.empty())

@@ -6,8 +6,11 @@
 
 namespace tencast::debug {
 
-/// Of the largest magnitude in a tensor.
-constexpr double defaultTolerance = 1e-4;
+struct Tolerance {
+  double share = 1e-4; ///< Of the largest magnitude in a tensor.
+  /// In a large computation, an error of this many times the share is taken for a fault at once.
+  double grossFactor = std::numeric_limits<double>::infinity();
+};
 
 struct Comparison {
   double error = 0;       ///< The largest in any tensor, as a share of its largest magnitude.
@@ -29,8 +32,8 @@ public:
 
   /// `names` has a phrase for each result, such as `output 'y'`.
   static Expected<Judge> create(Run run, Tensors inputs, std::vector<std::string> names,
-                                double tolerance);
-  static Expected<Judge> create(mlir::func::FuncOp function, Tensors inputs, double tolerance);
+                                Tolerance tolerance);
+  static Expected<Judge> create(mlir::func::FuncOp function, Tensors inputs, Tolerance tolerance);
 
   static std::vector<std::string> getNames(const Signature &signature);
 
@@ -39,19 +42,15 @@ public:
   /// Leaves out the results for which `expected` has no data.
   Comparison compare(ArrayRef<HostTensor> actual, ArrayRef<HostTensor> expected);
 
-  /// Saves the further runs of a large model, if it errs by this many times the tolerance.
-  void trustErrorsAbove(double factor) { trustedFactor = factor; }
-
 private:
   Comparison compare(size_t result, const HostTensor &actual, const HostTensor &expected);
-  /// Adds one disturbed run to `spreads`. False if there have been enough.
-  bool sample();
+  /// Adds one disturbed run to `spreads`.
+  void sample();
 
   Run run;
   Tensors inputs;
   std::vector<std::string> names;
-  double tolerance = defaultTolerance;
-  double trustedFactor = std::numeric_limits<double>::infinity();
+  Tolerance tolerance;
   Tensors reference;
   int64_t work = 0; ///< The elements that one run computes.
   /// How far each element of each result has moved.
@@ -59,6 +58,7 @@ private:
   int sampleCount = 0;
 };
 
+bool haveSameBits(const HostTensor &lhs, const HostTensor &rhs);
 bool hasNaN(const HostTensor &tensor);
 
 } // namespace tencast::debug

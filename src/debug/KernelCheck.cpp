@@ -30,7 +30,7 @@ Expected<HostTensor> read(Value buffer, char *data, const DimValues &dims) {
 }
 
 struct Findings {
-  double tolerance;
+  Tolerance tolerance;
   ArrayRef<std::string> nodes;
   KernelReport report;
   int64_t callsRun = 0;
@@ -140,16 +140,13 @@ struct Programs : driver::Observer {
   Watcher weights;
 };
 
-bool haveSameBits(const HostTensor &lhs, const HostTensor &rhs) {
-  return lhs.shape == rhs.shape && StringRef(lhs.data.get(), lhs.getByteSize()) ==
-                                       StringRef(rhs.data.get(), rhs.getByteSize());
-}
-
 } // namespace
 
-Expected<KernelReport> checkKernels(const Subject &subject, double tolerance,
+Expected<KernelReport> checkKernels(const Subject &subject, Tolerance tolerance,
                                     const driver::Observers &observers,
                                     ArrayRef<std::string> nodes) {
+  if (subject.hasCode)
+    return makeError("code that is already emitted cannot be checked; use an earlier dump");
   Findings findings{tolerance, nodes};
   Programs programs(findings);
   driver::Observers all = subject.getObservers(observers);

@@ -25,7 +25,7 @@ struct KernelReport {
 
 /// Compiles as usual, so the kernels, their weights and their memory are those that a user gets.
 /// If `nodes` is not empty, only kernels that hold one of them are compared.
-Expected<KernelReport> checkKernels(const Subject &subject, double tolerance,
+Expected<KernelReport> checkKernels(const Subject &subject, Tolerance tolerance,
                                     const driver::Observers &observers = {},
                                     ArrayRef<std::string> nodes = {});
 

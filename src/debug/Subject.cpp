@@ -3,6 +3,7 @@
 
 #include "driver/Dump.h"
 #include "driver/Narrowing.h"
+#include "driver/Resume.h"
 #include "graph/Control.h"
 #include "support/Samples.h"
 
@@ -133,6 +134,7 @@ Expected<Subject> Subject::create(driver::Source source, ShapeOptions shapes,
 
   Subject subject{source, shapes, options, driver::getSignature(**module)};
   subject.isGraph = (*module)->lookupSymbol("main");
+  subject.hasCode = driver::hasCode(**module);
   for (const Placeholder &input : subject.signature.inputs) {
     const HostTensor &tensor = std::ranges::find(given, input.name, &NamedTensor::name)->tensor;
     // Compiled code needs its inputs aligned.

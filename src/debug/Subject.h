@@ -34,8 +34,9 @@ struct Subject {
   ShapeOptions shapes;
   driver::CompileOptions options;
   Signature signature;
-  Tensors inputs;      ///< In the signature's order.
-  bool isGraph = true; ///< Otherwise it is a dump that the interpreter cannot run as a whole.
+  Tensors inputs;       ///< In the signature's order.
+  bool isGraph = true;  ///< Otherwise it is a dump that the interpreter cannot run as a whole.
+  bool hasCode = false; ///< Whether it is a dump from after `emit-kernels`.
 };
 
 } // namespace tencast::debug

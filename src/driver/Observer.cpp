@@ -26,9 +26,6 @@ public:
   }
 
 private:
-  /// The pass that runs a nested pipeline.
-  static bool isAdaptor(mlir::Pass *pass) { return pass->getArgument().empty(); }
-
   void finish(mlir::Pass *pass, mlir::Operation *op, Outcome outcome) {
     if (!isAdaptor(pass))
       for (Observer *observer : llvm::reverse(observers))
@@ -59,6 +56,8 @@ void attach(const Observers &observers, mlir::PassManager &passes,
           handle(handlers, action, run);
         });
 }
+
+bool isAdaptor(const mlir::Pass *pass) { return pass->getArgument().empty(); }
 
 std::string formatPass(mlir::Pass *pass) {
   std::string text;

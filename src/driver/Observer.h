@@ -60,6 +60,9 @@ using Observers = std::vector<Observer *>;
 void attach(const Observers &observers, mlir::PassManager &passes,
             std::function<Outcome()> getFailure);
 
+/// Whether it is the pass with which MLIR runs a nested pipeline. Observers do not see that one.
+bool isAdaptor(const mlir::Pass *pass);
+
 /// As in `schedule{cpu=native triple=x86_64-pc-linux-gnu}`.
 std::string formatPass(mlir::Pass *pass);
 std::string formatPipeline(const mlir::OpPassManager &passes);

@@ -91,6 +91,11 @@ void rename(mlir::ModuleOp module, StringRef prefix) {
   }
 }
 
+bool hasCode(mlir::ModuleOp module) {
+  return module.lookupSymbol(getCodeName(program::modelModule)) ||
+         module.lookupSymbol(getCodeName(program::weightsModule));
+}
+
 Expected<mlir::ModuleOp> getCodeModule(mlir::ModuleOp program, const Target &target) {
   std::string name = getCodeName(*program.getSymName());
   auto wanted = mlir::StringAttr::get(program.getContext(), target.triple + " " + target.cpu);

@@ -23,6 +23,7 @@ void markConstantsShared(mlir::ModuleOp module);
 /// Gives the entry of a module that already has programs the bundle's prefix.
 void rename(mlir::ModuleOp module, llvm::StringRef prefix);
 
+bool hasCode(mlir::ModuleOp module);
 /// The module beside a program in which its code is made: the one that a dump had, or else a new
 /// copy of the program. The program stays, so that a dump of the code still has the symbol table.
 Expected<mlir::ModuleOp> getCodeModule(mlir::ModuleOp program, const Target &target);

@@ -1,26 +1,38 @@
 // The operations that run a scalar body: map and reduce.
 #include "interpreter/Machine.h"
 #include "interpreter/Ops.h"
+#include "interpreter/Pieces.h"
+
+#include <deque>
 
 namespace tencast::interpreter {
 namespace {
 
 class MapEvaluator {
 public:
-  MapEvaluator(TensorLookup lookup, const DimValues &dims, size_t rank)
-      : lookup(lookup), dims(dims), position(rank) {}
+  MapEvaluator(TensorLookup lookup, const DimValues &dims) : lookup(lookup), dims(dims) {}
 
-  Error run(graph::MapOp map, const HostTensor &result) {
-    TENCAST_CHECK(machine.decode(*map.getBody(), [&](Operation *op) { return decode(op); }));
+  Error prepare(graph::MapOp map) {
+    return machine.decode(*map.getBody(), [&](Operation *op) { return decode(op); });
+  }
+
+  /// Computes the elements from `first` up to `end`, or to one that reads outside a tensor.
+  void run(const HostTensor &result, int64_t first, int64_t end) {
+    position = getPosition(first, result.shape);
     Elements elements(result);
-    for (int64_t offset = 0, count = result.getElementCount(); offset < count; ++offset) {
+    for (int64_t offset = first; offset < end; ++offset) {
       machine.run();
       if (readOutside)
-        return makeError("element [{0}] reads outside a tensor", llvm::iterator_range(position));
+        return;
       elements.store(offset, machine.getYielded(0));
       advance(position, result.shape);
     }
-    return Error::success();
+  }
+
+  Error getError() const {
+    return readOutside
+               ? makeError("element [{0}] reads outside a tensor", llvm::iterator_range(position))
+               : Error::success();
   }
 
 private:
@@ -82,6 +94,13 @@ private:
   }
 
   int64_t compute(const Expr &expr, Dynamic dynamic) const {
+    // Most positions are a number or one index.
+    if (expr.isConstant())
+      return expr.getConstantTerm();
+    if (const Term &term = expr.getTerms().front();
+        expr.getTerms().size() == 1 && term.coefficient == 1 && expr.getConstantTerm() == 0 &&
+        term.factors.size() == 1 && term.factors[0]->kind == Atom::Index)
+      return position[term.factors[0]->id];
     return expr.evaluate([&](const Atom &variable) {
       if (variable.kind == Atom::Index)
         return position[variable.id];
@@ -131,7 +150,18 @@ Tuple reduce(Machine &machine, const Tuples &inputs, int64_t base, ArrayRef<int6
 
 Error evaluateMap(graph::MapOp op, TensorLookup lookup, const DimValues &dims,
                   const HostTensor &result) {
-  return MapEvaluator(lookup, dims, result.shape.size()).run(op, result);
+  constexpr int64_t nanosecondsPerOp = 5;
+  Pieces pieces(result.getElementCount(),
+                nanosecondsPerOp * std::ssize(op.getBody()->getOperations()));
+  std::deque<MapEvaluator> evaluators;
+  for (int32_t piece = 0; piece < pieces.getCount(); ++piece)
+    TENCAST_CHECK(evaluators.emplace_back(lookup, dims).prepare(op));
+  pieces.forEach([&](int32_t piece, int64_t first, int64_t end) {
+    evaluators[piece].run(result, first, end);
+  });
+  for (const MapEvaluator &evaluator : evaluators)
+    TENCAST_CHECK(evaluator.getError());
+  return Error::success();
 }
 
 Error evaluateReduce(graph::ReduceOp op, TensorLookup lookup, ArrayRef<HostTensor> results) {

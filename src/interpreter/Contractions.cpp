@@ -1,10 +1,15 @@
 // Matrix products and convolutions. Floats are summed in double precision; integers wrap.
 #include "interpreter/Ops.h"
+#include "interpreter/Pieces.h"
 
 #include <cstring>
 
 namespace tencast::interpreter {
 namespace {
+
+/// Sums that fit in the first cache.
+constexpr int64_t rowsAtOnce = 8;
+constexpr int64_t columnsAtOnce = 384;
 
 template <typename Element>
 using Sum = std::conditional_t<std::is_floating_point_v<Element>, double, uint64_t>;
@@ -24,6 +29,21 @@ void addScaled(Sum<Element> *sums, Sum<Element> factor, const char *data, int64_
     sums[i] += factor * load<Element>(data, offset + i);
 }
 
+/// The same for float32, which is most of the work on a real model. Wider vectors give equal bits.
+#if defined(__x86_64__)
+[[gnu::target_clones("avx2", "default")]]
+#endif
+void addScaledFloats(double *__restrict sums, double factor, const char *data, int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    sums[i] += factor * load<float>(data, i);
+}
+
+template <>
+void addScaled<float>(double *sums, double factor, const char *data, int64_t offset,
+                      int64_t count) {
+  addScaledFloats(sums, factor, data + (offset * sizeof(float)), count);
+}
+
 /// Rounds `sums` into a row of `result`, and clears them.
 template <typename Element>
 void finishRow(std::vector<Sum<Element>> &sums, const HostTensor &result, int64_t row) {
@@ -38,14 +58,23 @@ void multiply(const HostTensor &lhs, const HostTensor &rhs, const HostTensor &re
   int64_t columns = rhs.shape.back();
   int64_t rows = countElements(ArrayRef(lhs.shape).drop_back());
   int64_t rowsPerBatch = rows / countElements(ArrayRef(rhs.shape).drop_back(2));
-  std::vector<Sum<Element>> sums(columns);
-  for (int64_t row = 0; row < rows; ++row) {
-    int64_t batch = row / rowsPerBatch;
-    for (int64_t k = 0; k < depth; ++k)
-      addScaled<Element>(sums.data(), load<Element>(lhs.data.get(), (row * depth) + k),
-                         rhs.data.get(), ((batch * depth) + k) * columns, columns);
-    finishRow<Element>(sums, result, row);
-  }
+  Pieces(rows, depth * columns / 4).forEach([&](int32_t, int64_t first, int64_t end) {
+    // A few rows at once share each row of `rhs` while it is in cache.
+    for (int64_t row = first, count = 0; row < end; row += count) {
+      int64_t batch = row / rowsPerBatch;
+      count = std::min({rowsAtOnce, end - row, (batch + 1) * rowsPerBatch - row});
+      std::vector sums(count, std::vector<Sum<Element>>(columns));
+      for (int64_t column = 0; column < columns; column += columnsAtOnce)
+        for (int64_t k = 0; k < depth; ++k)
+          for (int64_t i = 0; i < count; ++i)
+            addScaled<Element>(sums[i].data() + column,
+                               load<Element>(lhs.data.get(), ((row + i) * depth) + k),
+                               rhs.data.get(), (((batch * depth) + k) * columns) + column,
+                               std::min(columnsAtOnce, columns - column));
+      for (int64_t i = 0; i < count; ++i)
+        finishRow<Element>(sums[i], result, row + i);
+    }
+  });
 }
 
 struct Convolution {
@@ -82,26 +111,30 @@ void convolve(const Convolution &conv, const HostTensor &result) {
   const char *input = conv.input.data.get();
   const char *filter = conv.filter.data.get();
 
-  std::vector<Sum<Element>> sums(features);
-  SmallVector<int64_t> output(outputs.size());
-  SmallVector<int64_t> tap(window.size());
-  for (int64_t row = 0, rows = countElements(outputs); row < rows; ++row) {
-    for (int64_t t = 0, taps = countElements(window); t < taps; ++t) {
-      std::optional<int64_t> pixel = conv.findPixel(output, tap);
-      for (int64_t group = 0; group < conv.groups; ++group) {
-        int64_t first = group * groupFeatures;
-        for (int64_t c = 0; c < groupChannels; ++c) {
-          int64_t channel = (group * groupChannels) + c;
-          Sum<Element> factor = pixel ? load<Element>(input, (*pixel * channels) + channel) : 0;
-          addScaled<Element>(sums.data() + first, factor, filter,
-                             (((t * groupChannels) + c) * features) + first, groupFeatures);
+  int64_t taps = countElements(window);
+  Pieces pieces(countElements(outputs), taps * groupChannels * features / 4);
+  pieces.forEach([&](int32_t, int64_t firstRow, int64_t endRow) {
+    std::vector<Sum<Element>> sums(features);
+    SmallVector<int64_t> output = getPosition(firstRow, outputs);
+    SmallVector<int64_t> tap(window.size());
+    for (int64_t row = firstRow; row < endRow; ++row) {
+      for (int64_t t = 0; t < taps; ++t) {
+        std::optional<int64_t> pixel = conv.findPixel(output, tap);
+        for (int64_t group = 0; group < conv.groups; ++group) {
+          int64_t first = group * groupFeatures;
+          for (int64_t c = 0; c < groupChannels; ++c) {
+            int64_t channel = (group * groupChannels) + c;
+            Sum<Element> factor = pixel ? load<Element>(input, (*pixel * channels) + channel) : 0;
+            addScaled<Element>(sums.data() + first, factor, filter,
+                               (((t * groupChannels) + c) * features) + first, groupFeatures);
+          }
         }
+        advance(tap, window);
       }
-      advance(tap, window);
+      finishRow<Element>(sums, result, row);
+      advance(output, outputs);
     }
-    finishRow<Element>(sums, result, row);
-    advance(output, outputs);
-  }
+  });
 }
 
 /// Unless the result is empty, calls `compute` with a zero of the C++ type of its elements.

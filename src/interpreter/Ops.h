@@ -27,6 +27,14 @@ Expected<SmallVector<int64_t>> evaluateAll(ArrayRef<Expr> exprs, const DimValues
 
 inline int64_t countElements(ArrayRef<int64_t> shape) { return llvm::product_of(shape); }
 
+/// Of the `offset`th element, in row-major order. No extent is 0.
+inline SmallVector<int64_t> getPosition(int64_t offset, ArrayRef<int64_t> shape) {
+  SmallVector<int64_t> position(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; offset /= shape[axis])
+    position[axis] = offset % shape[axis];
+  return position;
+}
+
 /// Steps to the next position in row-major order; after the last comes the first.
 inline void advance(llvm::MutableArrayRef<int64_t> position, ArrayRef<int64_t> shape) {
   for (size_t axis = shape.size(); axis-- > 0;) {

@@ -27,8 +27,9 @@ namespace tencast::planted {
 
 TENCAST_WRAP(MakeKernel, passes::makeKernel,
              "_ZN7tencast6passes10makeKernelEN4llvm8ArrayRefIPN4mlir9OperationEEEb");
-TENCAST_WRAP(ChooseTiling, schedule::chooseTiling,
-             "_ZN7tencast8schedule12chooseTilingEPN4mlir9OperationEbRKNS_6TargetERKNS0_9EstimatorEl");
+TENCAST_WRAP(
+    ChooseTiling, schedule::chooseTiling,
+    "_ZN7tencast8schedule12chooseTilingEPN4mlir9OperationEbRKNS_6TargetERKNS0_9EstimatorEl");
 TENCAST_WRAP(InlineRead, graph::inlineRead, "_ZN7tencast5graph10inlineReadENS0_6ReadOpE");
 TENCAST_WRAP(EmitTiles, codegen::emitTiles,
              "_ZN7tencast7codegen9emitTilesERNS0_7EmitterERKNS0_6KernelEPN4mlir9OperationE");
@@ -38,6 +39,8 @@ TENCAST_WRAP(VerifyModule, llvm::verifyModule,
              "_ZN4llvm12verifyModuleERKNS_6ModuleEPNS_11raw_ostreamEPb");
 
 namespace {
+
+constexpr llvm::StringLiteral wrongMark = "planted.wrong";
 
 /// TENCAST_FAULT may name several, with commas between them.
 bool isPlanted(StringRef fault) {
@@ -58,7 +61,8 @@ bool isPlanted(StringRef fault, Operation *op) {
 void subtractInsteadOfAdding(graph::MapOp map) {
   for (auto sum : llvm::make_early_inc_range(map.getOps<arith::AddFOp>())) {
     mlir::OpBuilder builder(sum);
-    graph::replace(sum, arith::SubFOp::create(builder, sum.getLoc(), sum.getLhs(), sum.getRhs()).getResult());
+    graph::replace(
+        sum, arith::SubFOp::create(builder, sum.getLoc(), sum.getLhs(), sum.getRhs()).getResult());
   }
 }
 
@@ -74,6 +78,9 @@ graph::KernelOp wrapMakeKernel(ArrayRef<Operation *> ops, bool isConstant) {
     pause();
   if (hasEpilogue && isPlanted("invalid-ir", kernel))
     kernel.getBody()->getTerminator()->setOperands({});
+  // The mark keeps the kernel apart from equal ones of other nodes.
+  if (hasEpilogue && isPlanted("wrong-kernel", kernel))
+    ops.back()->setAttr(wrongMark, mlir::UnitAttr::get(kernel.getContext()));
   return kernel;
 }
 
@@ -95,20 +102,24 @@ void wrapInlineRead(graph::ReadOp read) {
 Expr wrapEmitTiles(codegen::Emitter &e, const codegen::Kernel &kernel, Operation *contraction) {
   if (isPlanted("variables"))
     showVariables(contraction);
-  if (isPlanted("wrong-kernel", kernel.body.getParentOp()))
-    llvm::for_each(kernel.body.getOps<graph::MapOp>(), subtractInsteadOfAdding);
+  for (auto map : kernel.body.getOps<graph::MapOp>())
+    if (map->hasAttr(wrongMark))
+      subtractInsteadOfAdding(map);
   return realEmitTiles(e, kernel, contraction);
 }
 
 Error wrapVerify(ArrayRef<memory::Request> requests, const memory::Plan &plan, int64_t alignment) {
-  if (!isPlanted("overlap"))
+  bool reusesMemory = llvm::any_of(requests, [](memory::Request one) { return one.lower > 0; });
+  if (!isPlanted("overlap") || !reusesMemory)
     return realVerify(requests, plan, alignment);
   std::ranges::fill(const_cast<memory::Plan &>(plan).offsets, 0);
   return Error::success();
 }
 
 bool wrapVerifyModule(const llvm::Module &module, llvm::raw_ostream *stream, bool *isBroken) {
-  auto isProduct = [](const llvm::Function &function) { return function.getName().contains("_dot_"); };
+  auto isProduct = [](const llvm::Function &function) {
+    return function.getName().contains("_dot_");
+  };
   if (isPlanted("llvm-crash") && llvm::any_of(module, isProduct))
     crash();
   return realVerifyModule(module, stream, isBroken);

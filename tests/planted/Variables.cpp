@@ -11,7 +11,6 @@ namespace tencast::planted {
 [[clang::optnone]] static void stopHere() {}
 
 [[clang::optnone]] void showVariables(Operation *op) {
-  [[maybe_unused]] Operation *nothing = nullptr;
   [[maybe_unused]] auto dot = cast<graph::DotOp>(op);
   Value value = op->getResult(0);
   [[maybe_unused]] Type type = value.getType();

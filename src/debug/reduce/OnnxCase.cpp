@@ -36,10 +36,27 @@ Expected<HostTensor> mapIntegers(const HostTensor &tensor,
   return copy;
 }
 
-OnnxGraph::Node resizeAttributes(const proto::NodeProto &node, Resize resize) {
+/// What a subgraph declares of its extents would no longer hold.
+void forgetExtents(proto::GraphProto &graph) {
+  for (auto *list : {graph.mutable_input(), graph.mutable_output(), graph.mutable_value_info()})
+    for (proto::ValueInfoProto &declared : *list)
+      if (declared.type().tensor_type().has_shape())
+        for (auto &dim :
+             *declared.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim())
+          if (dim.dim_value() > 1)
+            dim.Clear();
+  for (proto::NodeProto &node : *graph.mutable_node())
+    for (proto::AttributeProto &attribute : *node.mutable_attribute())
+      if (attribute.has_g())
+        forgetExtents(*attribute.mutable_g());
+}
+
+OnnxGraph::Node resizeAttributes(const proto::NodeProto &node, Resize resize, bool changesSizes) {
   auto copy = std::make_shared<proto::NodeProto>(node);
   for (proto::AttributeProto &attribute : *copy->mutable_attribute()) {
-    if (!llvm::is_contained(sizeAttributes, attribute.name()))
+    if (attribute.has_g())
+      forgetExtents(*attribute.mutable_g());
+    if (!changesSizes || !llvm::is_contained(sizeAttributes, attribute.name()))
       continue;
     if (attribute.has_i())
       attribute.set_i(resize(attribute.i()));
@@ -138,9 +155,8 @@ public:
     for (bool changesSizes : {false, true}) {
       OnnxGraph next = graph;
       TENCAST_CHECK(resizeEdges(next, resize, changesSizes));
-      if (changesSizes)
-        for (OnnxGraph::Node &node : next.nodes)
-          node = resizeAttributes(*node, resize);
+      for (OnnxGraph::Node &node : next.nodes)
+        node = resizeAttributes(*node, resize, changesSizes);
       TENCAST_TRY(bool runs, runsAsBefore(next));
       if (runs && countElements(next) < countElements(graph))
         return make(std::move(next));
@@ -186,9 +202,14 @@ private:
   }
 
   static void fixDims(OnnxGraph &graph) {
-    for (auto &[name, edge] : graph.edges)
+    for (auto &[name, edge] : graph.edges) {
       if (edge.value && edge.type.has_tensor_type())
         edge.type = Edge{edge.value}.getType();
+      else if (edge.type.tensor_type().has_shape())
+        for (auto &dim : *edge.type.mutable_tensor_type()->mutable_shape()->mutable_dim())
+          if (graph.dims.contains(dim.dim_param()))
+            dim.set_dim_value(graph.dims.at(dim.dim_param()));
+    }
   }
 
   /// An edge of unknown type can be neither an input nor an output, so more nodes must stay.

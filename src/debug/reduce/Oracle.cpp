@@ -163,7 +163,6 @@ private:
     TENCAST_TRY(driver::Module module, driver::import(context, subject.source, subject.shapes));
     TENCAST_TRY(Judge judge, Judge::create(module->lookupSymbol<mlir::func::FuncOp>("main"),
                                            subject.inputs, trial.tolerance));
-    judge.trustErrorsAbove(grossErrorFactor);
     return use(judge);
   }
 
@@ -230,6 +229,7 @@ std::unique_ptr<Oracle> createCrashOracle(Trial trial) {
 }
 
 std::unique_ptr<Oracle> createMismatchOracle(Trial trial) {
+  trial.tolerance.grossFactor = grossErrorFactor;
   return std::make_unique<MismatchOracle>(std::move(trial));
 }
 

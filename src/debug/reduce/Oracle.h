@@ -1,7 +1,7 @@
 // The tests that say whether a candidate still shows the failure.
 #pragma once
 
-#include "debug/Subject.h"
+#include "debug/Judge.h"
 
 namespace tencast::debug {
 
@@ -32,7 +32,7 @@ std::unique_ptr<Oracle> createScriptOracle(llvm::StringRef script);
 struct Trial {
   std::map<std::string, Interval> dims; ///< Those that a candidate lacks are ignored.
   driver::CompileOptions options;
-  double tolerance = 0;
+  Tolerance tolerance;
 };
 
 /// The same signal at the same place, the same assertion, or the same internal error.
