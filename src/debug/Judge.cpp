@@ -182,11 +182,12 @@ Comparison Judge::compare(size_t result, const HostTensor &actual, const HostTen
   outcome.error = getError(worst) / scale;
   outcome.isNaN = std::isnan(loadNumber(actual, worst));
   Exprs position = delinearize(worst, Exprs(actual.shape.begin(), actual.shape.end()));
+  std::string size = std::isfinite(outcome.error)
+                         ? llvm::formatv(", with an error of up to {0:E1}", outcome.error).str()
+                         : "";
   outcome.difference = llvm::formatv(
-      "{0} ({1}) differs in {2} of {3} elements, with an error of up to {4:E1}: at [{5}] it is "
-      "{6}, "
-      "not {7}",
-      names[result], formatType(actual), suspects.size(), actual.getElementCount(), outcome.error,
+      "{0} ({1}) differs in {2} of {3} elements{4}: at [{5}] it is {6}, not {7}",
+      names[result], formatType(actual), suspects.size(), actual.getElementCount(), size,
       llvm::iterator_range(position), formatElement(actual, worst), formatElement(expected, worst));
   return outcome;
 }

@@ -1,5 +1,6 @@
 """`tencast check` and `tencast bisect`, on right models and with planted faults."""
 
+import platform
 import re
 
 import numpy as np
@@ -126,6 +127,15 @@ def test_the_first_nan_is_named(shell, last, status):
 def test_rounding_is_no_fault(shell, body):
     shell.save(parse(f"g (float[64, 512] x, float[512, 64] w) => (y) {{ {body} }}"))
     assert "the outputs agree" in shell("check", "model.onnx").stdout
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
+def test_a_padded_quotient_is_right_on_sse2(shell):
+    shell.save(
+        parse("""g (float[1, 16] a, float[8, 16] b) => (y) <int64[4] pads = {1, 1, 1, 1}> {
+            ratio = Div(a, b)  y = Pad(ratio, pads) }""")
+    )
+    assert "the outputs agree" in shell("check", "model.onnx", "--cpu", "x86-64").stdout
 
 
 def test_loops_and_sizes_that_the_run_computes(shell):
