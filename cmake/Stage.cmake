@@ -30,6 +30,18 @@ function(tencast_stage folder)
   set_property(GLOBAL APPEND PROPERTY TENCAST_STAGES ${name})
 endfunction()
 
+# tencast_embed(TARGET SOURCE FILE...): makes SOURCE from SOURCE.in, in which @embedded_NAME@ stands
+# for the text of the FILE called NAME.
+function(tencast_embed target source)
+  foreach(path IN LISTS ARGN)
+    cmake_path(GET path FILENAME name)
+    file(READ ${path} embedded_${name})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  endforeach()
+  configure_file(${source}.in ${PROJECT_BINARY_DIR}/generated/${source} @ONLY)
+  target_sources(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated/${source})
+endfunction()
+
 # tencast_dialect(FOLDER NAME): generates the dialect's C++ from src/FOLDER/NAME.td.
 add_custom_target(tencast_dialects)
 function(tencast_dialect folder name)

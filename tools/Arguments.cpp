@@ -115,6 +115,13 @@ std::vector<api::Tensor> readTensors(const std::vector<std::string> &flags) {
   return inputs;
 }
 
+std::vector<std::string> getTensorFiles(const std::vector<std::string> &flags) {
+  std::vector<std::string> paths(flags.size());
+  std::ranges::transform(flags, paths.begin(),
+                         [](const std::string &text) { return splitInput(text).second; });
+  return paths;
+}
+
 api::Options getOptions(const Arguments &arguments, Progress &progress) {
   api::Options options = getShapeOptions(arguments.common);
   options.triple = arguments.triple;

@@ -34,6 +34,8 @@ struct Arguments {
   std::vector<std::string> inputs;
   std::vector<std::string> expected;
   std::string node;
+  std::string trace;
+  std::string page;
   api::Files files;
   api::Reduction reduction;
   const api::Debugger *debugger = nullptr;
@@ -55,6 +57,7 @@ public:
 
 /// Each flag is `NAME=FILE` or `FILE`.
 std::vector<api::Tensor> readTensors(const std::vector<std::string> &flags);
+std::vector<std::string> getTensorFiles(const std::vector<std::string> &flags);
 api::Options getOptions(const Arguments &arguments, Progress &progress);
 std::vector<api::EntryPoint> getEntryPoints(const Arguments &arguments);
 

@@ -1,4 +1,4 @@
-// The subcommands that look for a fault.
+// The subcommands that look for a fault, or for where the time goes.
 #include "Commands.h"
 
 namespace tencast::tools {
@@ -6,6 +6,13 @@ namespace tencast::tools {
 static api::Experiment getExperiment(const Arguments &arguments) {
   return {arguments.model, readTensors(arguments.inputs), readTensors(arguments.expected),
           arguments.tolerance, arguments.seconds};
+}
+
+std::string profile(const Arguments &arguments) {
+  Progress progress("reading the model", arguments.showsProgress);
+  api::Options options = getOptions(arguments, progress);
+  return api::profile(getExperiment(arguments),
+                      {arguments.trace, arguments.page, arguments.runs, arguments.json}, options);
 }
 
 std::string explain(const Arguments &arguments) {
@@ -28,7 +35,9 @@ api::Verdict bisect(const Arguments &arguments) {
 std::string reduce(const Arguments &arguments) {
   Progress progress("reading the model", arguments.showsProgress);
   api::Options options = getOptions(arguments, progress);
-  return api::reduce(getExperiment(arguments), arguments.reduction, options);
+  api::Reduction reduction = arguments.reduction;
+  reduction.inputFiles = getTensorFiles(arguments.inputs);
+  return api::reduce(getExperiment(arguments), reduction, options);
 }
 
 } // namespace tencast::tools

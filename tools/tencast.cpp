@@ -44,7 +44,19 @@ public:
                "model.onnx --dim seq=128 --threads 1", tools::bench);
     addModelOrBundle();
     addSessionFlags();
-    addCount("--runs", arguments.runs, "Timed runs (default: a second's worth, and at least 10)");
+    addRunsFlag();
+    addJsonFlag();
+    addDebugFlags();
+
+    addCommand("profile", "Measure each kernel against this machine's limits",
+               "model.onnx --threads 1 --html profile.html", tools::profile);
+    addModel();
+    addInputFlag();
+    addThreadsFlag();
+    addRunsFlag();
+    addText("--trace", arguments.trace, "FILE", "Write a trace for Perfetto, with a lane a thread");
+    addText("--html", arguments.page, "FILE",
+            "Write a page with the graph, a roofline and the memory");
     addJsonFlag();
     addDebugFlags();
 
@@ -66,10 +78,10 @@ public:
 
   int run(int argc, char **argv) {
     try {
-      app.parse(argc, argv);
+      app.parse(getWords(argc, argv));
       if (!action)
-        throw tools::UsageError(
-            "give a command: compile, run, bench, inspect, plan, explain, check, bisect or reduce");
+        throw tools::UsageError("give a command: compile, run, bench, profile, inspect, plan, "
+                                "explain, check, bisect or reduce");
       if (!entryNames.empty())
         groupByEntry(*app.get_subcommand("compile"));
       startDebugger(argv);
@@ -92,6 +104,17 @@ public:
   }
 
 private:
+  /// Backwards, as CLI11 takes them. MLIR's users write its flags with one dash too.
+  static std::vector<std::string> getWords(int argc, char **argv) {
+    std::vector<std::string> words(argv + 1, argv + argc);
+    for (const api::DebugFlag &flag : api::listDebugFlags())
+      for (std::string &word : words)
+        if (word.substr(0, word.find('=')) == std::string("-") + flag.name)
+          word.insert(0, "-");
+    std::ranges::reverse(words);
+    return words;
+  }
+
   void startDebugger(char **argv) {
     try {
       arguments.debugger = &debugger.emplace(debugFlags, argv);
@@ -100,8 +123,7 @@ private:
     }
     // The line of progress would run through what they print.
     arguments.showsProgress = debugFlags.empty();
-    arguments.runsReproducer = std::ranges::any_of(
-        debugFlags, [](const auto &flag) { return flag.first == "run-reproducer"; });
+    arguments.runsReproducer = debugger->runsReproducer();
   }
 
   int fail(const char *message, int status) {
@@ -244,7 +266,7 @@ private:
     addModel();
     addInputFlag();
     addPositive("--tolerance", arguments.tolerance, "SHARE",
-                "Of a tensor's largest magnitude (default: 1e-4)");
+                "The relative error that is allowed (default: 1e-4)");
   }
 
   void addExpectedFlag() {
@@ -306,7 +328,15 @@ private:
   void addSessionFlags() {
     addText("--entry", arguments.entry, "NAME", "Which entry point, of a bundle that has several");
     addInputFlag();
+    addThreadsFlag();
+  }
+
+  void addThreadsFlag() {
     addCount("--threads", arguments.threads, "Threads (default: every CPU that may be used)");
+  }
+
+  void addRunsFlag() {
+    addCount("--runs", arguments.runs, "Timed runs (default: a second's worth, and at least 10)");
   }
 
   void addJsonFlag() { command->add_flag("--json", arguments.json, "Print JSON"); }

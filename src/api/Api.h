@@ -83,6 +83,7 @@ public:
   Debugger(const std::vector<std::pair<std::string, std::string>> &flags, char **argv);
   ~Debugger();
 
+  bool runsReproducer() const;
   /// After a command that worked. Throws if a dump or a reproducer could not be written.
   void finish();
   /// After a failure has been printed: leaves a reproducer, if it was an internal error.
@@ -169,7 +170,7 @@ std::string explain(const std::string &path, const std::string &node, const Opti
 /// The IR that a reproducer's pipeline leaves.
 std::string runReproducer(const std::string &path, const Options &options);
 
-/// A model and how to test it, for the three functions below.
+/// A model and how to test it, for the functions below.
 struct Experiment {
   std::string path;
   std::vector<Tensor> inputs;   ///< Those that are missing are made up.
@@ -189,11 +190,22 @@ Verdict bisect(const Experiment &experiment, const Options &options);
 /// Unless `script` is given, the test is for a crash or else for a mismatch.
 struct Reduction {
   std::string output;
+  std::vector<std::string> inputFiles; ///< Which it must not replace.
   std::string script;
   bool isCrash = false;
 };
 std::string reduce(const Experiment &experiment, const Reduction &reduction,
                    const Options &options);
+
+struct Profiling {
+  std::string tracePath; ///< Nothing is written where a path is empty.
+  std::string pagePath;
+  int64_t runs = 0; ///< 0 is a second's worth.
+  bool asJson = false;
+};
+/// The time of each kernel.
+std::string profile(const Experiment &experiment, const Profiling &profiling,
+                    const Options &options);
 
 /// The path of LLDB's commands and formatters.
 std::string getLldbScript();

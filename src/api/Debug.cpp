@@ -5,6 +5,7 @@
 #include "debug/Explain.h"
 #include "debug/Reproducer.h"
 #include "debug/Tools.h"
+#include "debug/profile/Profile.h"
 #include "debug/reduce/Cases.h"
 #include "debug/reduce/Reduce.h"
 #include "driver/Model.h"
@@ -53,13 +54,17 @@ debug::Tolerance getTolerance(const Experiment &experiment) {
   return experiment.tolerance > 0 ? debug::Tolerance{experiment.tolerance} : debug::Tolerance();
 }
 
+debug::Subject getSubject(const driver::Model &model, const Experiment &experiment,
+                          const Options &options) {
+  return unwrapFor(model, debug::Subject::create(
+                              unwrap(model.getSource()), getShapeOptions(options, &model),
+                              getSettings(experiment.path, options), toNamed(experiment.inputs)));
+}
+
 template <typename Investigate>
 Verdict investigate(const Experiment &experiment, const Options &options, Investigate run) {
   driver::Model model = openOnlyModel(experiment.path, options);
-  debug::Subject subject = unwrapFor(
-      model,
-      debug::Subject::create(unwrap(model.getSource()), getShapeOptions(options, &model),
-                             getSettings(experiment.path, options), toNamed(experiment.inputs)));
+  debug::Subject subject = getSubject(model, experiment, options);
   // A child process must not take the lock of the progress line.
   subject.options.progress = nullptr;
   getProgress(options)("comparing");
@@ -83,6 +88,7 @@ Debugger::Debugger(const std::vector<std::pair<std::string, std::string>> &flags
 
 Debugger::~Debugger() = default;
 
+bool Debugger::runsReproducer() const { return tools->getSettings().runsReproducer; }
 void Debugger::finish() { check(tools->finish()); }
 void Debugger::explainFailure() { tools->explainFailure(); }
 
@@ -117,18 +123,24 @@ Verdict bisect(const Experiment &experiment, const Options &options) {
 std::string reduce(const Experiment &experiment, const Reduction &reduction,
                    const Options &options) {
   driver::Model model = openOnlyModel(experiment.path, options);
-  if (llvm::sys::fs::equivalent(experiment.path, reduction.output))
-    check(makeError("{0}: the result would replace the model; give it another name",
-                    reduction.output));
+  std::vector<std::string> given = reduction.inputFiles;
+  given.push_back(experiment.path);
+  for (const std::string &result : {reduction.output, debug::getInputsPath(reduction.output)})
+    for (const std::string &path : given)
+      if (llvm::sys::fs::equivalent(path, result))
+        check(makeError("the result would replace {0}; give it another name", path));
   driver::Source source = unwrap(model.getSource());
   if (llvm::StringRef extension = llvm::sys::path::extension(reduction.output);
       extension == (source.isDump ? ".onnx" : ".mlir"))
     check(makeError("{0}: the result is {1}, as the model is", reduction.output,
                     source.isDump ? "MLIR" : "ONNX"));
+  check(checkReplaceable(reduction.output, source.isDump ? ".mlir" : ".onnx"));
   ShapeOptions shapes = getShapeOptions(options, &model);
+  bool isMismatch = reduction.script.empty() && !reduction.isCrash;
+  std::vector<NamedTensor> inputs = toNamed(experiment.inputs);
   debug::Case::Ptr start =
-      unwrapFor(model, (source.isDump ? debug::readIRCase : debug::readOnnxCase)(
-                           source, shapes, toNamed(experiment.inputs)));
+      unwrapFor(model, source.isDump ? debug::readIRCase(source, shapes, inputs, isMismatch)
+                                     : debug::readOnnxCase(source, shapes, inputs));
 
   debug::Trial trial{shapes.dims, getSettings(experiment.path, options), getTolerance(experiment)};
   trial.options.progress = nullptr;
@@ -139,6 +151,33 @@ std::string reduce(const Experiment &experiment, const Reduction &reduction,
   return unwrap(
       debug::reduce(std::move(start), *oracle,
                     {reduction.output, source.isDump, experiment.seconds, getProgress(options)}));
+}
+
+std::string profile(const Experiment &experiment, const Profiling &profiling,
+                    const Options &options) {
+  driver::Model model = openOnlyModel(experiment.path, options);
+  debug::Subject subject = getSubject(model, experiment, options);
+  for (const std::string &dim : subject.madeUpDims)
+    check(model.explain(
+        makeError("the dimension '{0}' is free; pass {1}, or give an input that has it", dim,
+                  bundle::formatDimFlag(dim, "N"))));
+
+  // A path that cannot be written is refused before the work.
+  std::vector<std::pair<StagedFile, std::string (*)(const debug::Profile &)>> files;
+  for (const auto &[path, format] : {std::pair(profiling.tracePath, &debug::formatTrace),
+                                     std::pair(profiling.pagePath, &debug::formatPage)}) {
+    if (path.empty())
+      continue;
+    check(checkReplaceable(path, format == debug::formatPage ? ".html" : ".json"));
+    files.emplace_back(unwrap(StagedFile::create(path)), format);
+  }
+  auto threads = int32_t(std::min<int64_t>(options.threads, TENCAST_MAX_WORKERS));
+  debug::Profile result = unwrapFor(model, debug::profile(subject, threads, profiling.runs));
+  for (auto &[file, format] : files)
+    check(file.append(format(result)));
+  for (auto &[file, format] : files)
+    check(file.commit());
+  return profiling.asJson ? debug::formatJson(result) : debug::formatTable(result);
 }
 
 std::string getLldbScript() {

@@ -36,7 +36,8 @@ std::vector<std::pair<std::string, std::string>> takeFlags(std::vector<char *> &
     const debug::Flag *flag = llvm::find_if(
         debug::getFlags(), [&](const debug::Flag &known) { return name == known.name; });
     auto first = next++;
-    if (!word.starts_with("-") || flag == debug::getFlags().end() || name == "mlir-timing")
+    if (!word.starts_with("-") || flag == debug::getFlags().end() ||
+        name.starts_with("mlir-timing"))
       continue;
     if (*flag->form && !word.contains('=') && next != arguments.end())
       value = *next++;

@@ -46,11 +46,13 @@ Dumper::Dumper(const Settings &settings)
 }
 
 void Dumper::beforePass(mlir::Pass *pass, Operation *op) {
+  if (!importPass.empty())
+    dump("After", std::exchange(importPass, {}), getRoot(op));
   ++passCount;
   if (settings.printsOnlyChanges)
     fingerprint = getFingerprint(op);
   if (settings.printsBeforeAll || llvm::is_contained(settings.printBefore, pass->getArgument()))
-    dump("Before", pass, op);
+    dump("Before", driver::formatPass(pass), op);
 }
 
 void Dumper::afterPass(mlir::Pass *pass, Operation *op, driver::Outcome outcome) {
@@ -58,22 +60,34 @@ void Dumper::afterPass(mlir::Pass *pass, Operation *op, driver::Outcome outcome)
       settings.printsAfterAll || llvm::is_contained(settings.printAfter, pass->getArgument());
   if (outcome != driver::Outcome::Success) {
     if (isChosen || settings.printsFailures)
-      dump("After", pass, op, " Failed");
+      dump("After", driver::formatPass(pass), op, " Failed");
   } else if (isChosen && (!fingerprint || *fingerprint != getFingerprint(op))) {
-    dump("After", pass, op);
+    dump("After", driver::formatPass(pass), op);
   }
 }
 
-void Dumper::dump(StringRef moment, mlir::Pass *pass, Operation *op, StringRef ending) {
+/// The importer has no IR before it, and LLVM none after. `-all` shows the other side already.
+void Dumper::foreseeStep(mlir::Pass *pass, Operation *module) {
+  bool isImport = pass->getArgument().starts_with("import-");
+  if (!llvm::is_contained(isImport ? settings.printAfter : settings.printBefore,
+                          pass->getArgument()))
+    return;
+  if (isImport)
+    importPass = driver::formatPass(pass);
+  else
+    dump("Before", driver::formatPass(pass), module);
+}
+
+void Dumper::dump(StringRef moment, StringRef pass, Operation *op, StringRef ending) {
   StringRef symbol = getSymbol(op);
-  std::string heading = llvm::formatv(
-      "// -----// IR Dump {0} {1}{2} ('{3}' operation{4}{5}) //----- //\n", moment,
-      driver::formatPass(pass), ending, op->getName(), symbol.empty() ? "" : ": @", symbol);
+  std::string heading =
+      llvm::formatv("// -----// IR Dump {0} {1}{2} ('{3}' operation{4}{5}) //----- //\n", moment,
+                    pass, ending, op->getName(), symbol.empty() ? "" : ": @", symbol);
   // An entry does not parse without its kernels.
   Operation *unit = isa<program::EntryOp>(op) ? op->getParentOp() : op;
   Error error =
       write(unit, settings.printsModules ? getRoot(op) : unit, heading,
-            llvm::formatv("{0:D2}_{1}_{2}.mlir", passCount, moment.lower(), pass->getArgument()));
+            llvm::formatv("{0:D2}_{1}_{2}.mlir", passCount, moment.lower(), pass.split('{').first));
   if (std::string message = llvm::toString(std::move(error)); problem.empty())
     problem = message;
 }

@@ -14,17 +14,19 @@ public:
 
   void beforePass(mlir::Pass *pass, Operation *op) override;
   void afterPass(mlir::Pass *pass, Operation *op, driver::Outcome outcome) override;
+  void foreseeStep(mlir::Pass *pass, Operation *module) override;
   /// The first dump that could not be written.
   Error takeError();
 
 private:
-  void dump(StringRef moment, mlir::Pass *pass, Operation *op, StringRef ending = "");
+  void dump(StringRef moment, StringRef pass, Operation *op, StringRef ending = "");
   Error write(Operation *op, Operation *shown, StringRef heading, const llvm::Twine &name);
 
   const Settings &settings;
   TextOptions text;
   std::optional<mlir::OperationFingerPrint> fingerprint;
   int64_t passCount = 0;
+  std::string importPass; ///< If the next pass's IR is wanted as what the importer made.
   std::string problem;
 };
 

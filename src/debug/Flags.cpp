@@ -3,6 +3,7 @@
 
 #include "debug/Trace.h"
 #include "driver/Pipeline.h"
+#include "support/Files.h"
 
 #include "mlir/Pass/PassRegistry.h"
 #include "llvm/ADT/StringExtras.h"
@@ -31,6 +32,8 @@ constexpr auto flags = std::to_array<Flag>({
     {"mlir-elide-resource-strings-if-larger", "N",
      "Leave out weights of over N characters that are in no file", &S::resourceLimit},
     {"mlir-timing", "", "Print the time of each pass", &S::isTimed},
+    {"mlir-timing-display", "list|tree", "Sort those times, or keep their order",
+     &S::timingDisplay},
     {"debug-only", "TOPIC,...", "Trace decisions: those of a pass, `patterns` or `all`",
      &S::topics},
     {"debug-node", "NODE", "Trace only what concerns this source node", &S::nodes},
@@ -115,6 +118,10 @@ Expected<Settings> parseFlags(llvm::ArrayRef<std::pair<std::string, std::string>
   settings.printsAfterAll |= (settings.printsOnlyChanges && settings.printAfter.empty()) ||
                              (!settings.treeFolder.empty() && !choosesPasses);
   TENCAST_CHECK(checkNames(settings));
+  for (const std::string &path : {settings.pipelineReproducer, settings.crashReproducer})
+    TENCAST_CHECK(checkReplaceable(path, ".mlir"));
+  if (!llvm::is_contained({"list", "tree"}, settings.timingDisplay))
+    return makeError("--mlir-timing-display is `list` or `tree`");
   return settings;
 }
 

@@ -29,6 +29,7 @@ struct Settings {
   std::optional<int64_t> resourceLimit;
 
   bool isTimed = false;
+  std::string timingDisplay = "tree";
   std::vector<std::string> topics;
   std::vector<std::string> nodes;
   std::vector<std::string> counters;

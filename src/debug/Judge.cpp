@@ -12,6 +12,12 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 /// Pairs of runs, whose disturbances are opposite: one of the two crosses a threshold that is near.
 constexpr int minSamples = 4;
 constexpr int maxSamples = 16;
+/// Attention masks with -10,000 or less. Other outliers are this many times the median of a sample.
+constexpr double leastMask = 9000;
+constexpr double outlierFactor = 100;
+constexpr int64_t scaleSamples = 4096;
+/// Any result may be flushed to zero below float32's normal range.
+constexpr double leastError = std::numeric_limits<float>::min();
 /// An interpretation that computes this many elements takes about a second.
 constexpr int64_t largeWork = 1 << 23;
 
@@ -59,19 +65,32 @@ double getDistance(const HostTensor &lhs, const HostTensor &rhs, int64_t index) 
   return std::isfinite(a - b) ? std::abs(a - b) : infinity;
 }
 
+/// The largest magnitude among the ordinary elements. An outlier must not excuse the others'
+/// errors.
 double getScale(const HostTensor &tensor) {
-  double scale = std::numeric_limits<float>::min();
-  for (int64_t i = 0, count = tensor.getElementCount(); i < count; ++i)
-    if (double value = loadNumber(tensor, i); std::isfinite(value))
-      scale = std::max(scale, std::abs(value));
+  int64_t count = tensor.getElementCount();
+  std::vector<double> sample;
+  // An odd step does not stay in one column.
+  for (int64_t i = 0; i < count; i += count / scaleSamples | 1)
+    if (double size = std::abs(loadNumber(tensor, i)); size > 0 && size < leastMask)
+      sample.push_back(size);
+  std::ranges::sort(sample);
+  double limit =
+      std::min(leastMask, sample.empty() ? infinity : outlierFactor * sample[sample.size() / 2]);
+  double scale = 0;
+  for (int64_t i = 0; i < count; ++i)
+    if (double size = std::abs(loadNumber(tensor, i)); size < limit)
+      scale = std::max(scale, size);
   return scale;
 }
 
-double getFiniteMean(ArrayRef<float> values) {
+/// How far the ordinary elements have moved, on average.
+double getTypicalSpread(ArrayRef<float> spread, const HostTensor &tensor, double scale) {
   double sum = 0;
-  for (float value : values)
-    sum += std::isfinite(value) ? value : 0;
-  return sum / double(std::max<size_t>(values.size(), 1));
+  for (auto [index, distance] : llvm::enumerate(spread))
+    if (std::isfinite(distance) && std::abs(loadNumber(tensor, int64_t(index))) <= scale)
+      sum += distance;
+  return sum / double(std::max<size_t>(spread.size(), 1));
 }
 
 std::string formatType(const HostTensor &tensor) {
@@ -147,26 +166,32 @@ Comparison Judge::compare(size_t result, const HostTensor &actual, const HostTen
   // A 16-bit float errs by more than any usual share.
   double share = std::max(tolerance.share,
                           getInfo(actual.type).bytes == 2 ? 2 * getDisturbance(actual.type) : 0);
-  double allowed = isFloat(actual) ? scale * share : 0;
+  auto getMagnitude = [&](int64_t index) {
+    double own = std::abs(loadNumber(expected, index));
+    return std::max({scale, std::isfinite(own) ? own : 0, leastError / share});
+  };
+  auto getError = [&](int64_t index) {
+    return getDistance(actual, expected, index) /
+           std::max(getMagnitude(index), isFloat(actual) ? 0.0 : 1.0);
+  };
   Comparison outcome;
   std::vector<int64_t> suspects;
   for (int64_t i = 0, count = actual.getElementCount(); i < count; ++i) {
-    double distance = getDistance(actual, expected, i);
-    if (distance > allowed)
+    if (double error = getError(i); error > (isFloat(actual) ? share : 0))
       suspects.push_back(i);
     else
-      outcome.error = std::max(outcome.error, distance / scale);
+      outcome.error = std::max(outcome.error, error);
   }
 
-  auto getError = [&](int64_t index) { return getDistance(actual, expected, index); };
-  auto isGross = [&](int64_t index) { return getError(index) > tolerance.grossFactor * allowed; };
+  auto isGross = [&](int64_t index) { return getError(index) > tolerance.grossFactor * share; };
   bool isTrusted = work > largeWork && isFloat(actual) && llvm::any_of(suspects, isGross);
   const std::vector<float> &spread = spreads[result];
   for (size_t atFirst = suspects.size(); !suspects.empty() && !isTrusted; sample()) {
     if (std::ssize(spread) == actual.getElementCount()) {
-      double typical = getFiniteMean(spread);
+      double typical = getTypicalSpread(spread, expected, scale);
       std::erase_if(suspects, [&](int64_t index) {
-        return isFloat(actual) ? getError(index) <= allowed + 2 * (spread[index] + typical)
+        return isFloat(actual) ? getDistance(actual, expected, index) <=
+                                     share * getMagnitude(index) + 2 * (spread[index] + typical)
                                : spread[index] > 0;
       });
     }
@@ -179,15 +204,15 @@ Comparison Judge::compare(size_t result, const HostTensor &actual, const HostTen
     return outcome;
 
   int64_t worst = std::ranges::max(suspects, {}, getError);
-  outcome.error = getError(worst) / scale;
+  outcome.error = getError(worst);
   outcome.isNaN = std::isnan(loadNumber(actual, worst));
   Exprs position = delinearize(worst, Exprs(actual.shape.begin(), actual.shape.end()));
   std::string size = std::isfinite(outcome.error)
                          ? llvm::formatv(", with an error of up to {0:E1}", outcome.error).str()
                          : "";
   outcome.difference = llvm::formatv(
-      "{0} ({1}) differs in {2} of {3} elements{4}: at [{5}] it is {6}, not {7}",
-      names[result], formatType(actual), suspects.size(), actual.getElementCount(), size,
+      "{0} ({1}) differs in {2} of {3} elements{4}: at [{5}] it is {6}, not {7}", names[result],
+      formatType(actual), suspects.size(), actual.getElementCount(), size,
       llvm::iterator_range(position), formatElement(actual, worst), formatElement(expected, worst));
   return outcome;
 }

@@ -7,13 +7,14 @@
 namespace tencast::debug {
 
 struct Tolerance {
-  double share = 1e-4; ///< Of the largest magnitude in a tensor.
+  double share =
+      1e-4; ///< Of an element, or of its tensor's largest but for outliers, if that is more.
   /// In a large computation, an error of this many times the share is taken for a fault at once.
   double grossFactor = std::numeric_limits<double>::infinity();
 };
 
 struct Comparison {
-  double error = 0;       ///< The largest in any tensor, as a share of its largest magnitude.
+  double error = 0;       ///< The largest in any tensor, measured as `Tolerance::share` is.
   std::string difference; ///< Empty if they agree.
   bool isNaN = false;     ///< Whether the first difference is a NaN where a number belongs.
 

@@ -1,12 +1,8 @@
 // The compiled code hands every call to a thread hook, which interprets the kernel beside it.
 #include "debug/KernelCheck.h"
 
-#include "codegen/Steps.h"
 #include "debug/Text.h"
-#include "driver/Context.h"
-#include "program/Passes.h"
-
-#include "llvm/ADT/ScopeExit.h"
+#include "debug/Watching.h"
 
 namespace tencast::debug {
 namespace {
@@ -40,73 +36,54 @@ struct Findings {
 /// Watches the calls of one program.
 class Watcher {
 public:
-  explicit Watcher(Findings &findings) : findings(findings) {}
-
-  void setProgram(mlir::ModuleOp module) {
-    program::EntryOp entry = *module.getOps<program::EntryOp>().begin();
-    kernels.emplace(module);
-    calls = program::getAll<program::CallOp>(entry);
-    slots = codegen::getDimSlots(entry);
-  }
+  Watcher(Findings &findings, const std::optional<WatchedProgram> &program)
+      : findings(findings), program(program) {}
 
   const ThreadPool hook{watch, this};
 
 private:
-  /// `data` is as `codegen::EmittedKernel` says, and the call's position stands just before it.
   static void watch(void *self, tencast_task task, void *data, int32_t count) {
     auto &watcher = *static_cast<Watcher *>(self);
-    auto *pointers = static_cast<char **>(data);
-    int32_t position = 0;
-    std::memcpy(&position, pointers - 1, sizeof(position));
-    program::CallOp call = watcher.calls[position];
+    RunningCall call = watcher.program->decode(data);
     ++watcher.findings.callsRun;
 
-    Expected<std::optional<Judge>> judge = watcher.interpret(call, pointers);
+    Expected<std::optional<Judge>> judge = watcher.interpret(call);
     for (int32_t index = 0; index < count; ++index)
       task(data, index, 0);
     if (Error error = !judge   ? judge.takeError()
-                      : *judge ? watcher.compare(call, pointers, **judge)
+                      : *judge ? watcher.compare(call, **judge)
                                : Error::success())
       watcher.findings.problem =
-          llvm::formatv("kernel '{0}': {1}", call.getKernel(), llvm::toString(std::move(error)));
-  }
-
-  DimValues getDims(program::CallOp call, char **pointers) const {
-    DimValues dims;
-    for (const auto &[name, slot] : slots)
-      dims[name] = reinterpret_cast<const int64_t *>(pointers[call.getNumOperands()])[slot];
-    return dims;
+          llvm::formatv("kernel '{0}': {1}", call.op.getKernel(), llvm::toString(std::move(error)));
   }
 
   /// Nothing, if the call is not to be compared.
-  Expected<std::optional<Judge>> interpret(program::CallOp call, char **pointers) {
+  Expected<std::optional<Judge>> interpret(RunningCall &call) {
     auto isChosen = [&](StringRef node) { return llvm::is_contained(findings.nodes, node); };
     if (findings.report.divergence || !findings.problem.empty() ||
-        (!findings.nodes.empty() && llvm::none_of(getHeldNodes(call), isChosen)))
+        (!findings.nodes.empty() && llvm::none_of(getHeldNodes(call.op), isChosen)))
       return std::nullopt;
-    DimValues dims = getDims(call, pointers);
     inputs.clear();
-    for (auto [index, buffer] : llvm::enumerate(call.getInputs())) {
-      TENCAST_TRY(inputs.emplace_back(), read(buffer, pointers[index], dims));
+    for (auto [buffer, data] : llvm::zip(call.op.getInputs(), call.buffers)) {
+      TENCAST_TRY(inputs.emplace_back(), read(buffer, data, call.dims));
     }
-    std::vector<std::string> names;
-    for (size_t index = 0; index < call.getOutputs().size(); ++index)
-      names.push_back("result " + std::to_string(index));
-    auto run = [body = kernels->lookup<program::KernelOp>(call.getKernel()).getBody(),
-                dims](ArrayRef<HostTensor> given, interpreter::Visitor visit) {
-      return interpreter::runKernel(*body, given, dims, visit);
+    std::vector<std::string> names(call.op.getOutputs().size());
+    for (auto [index, name] : llvm::enumerate(names))
+      name = "result " + std::to_string(index);
+    auto run = [&call](ArrayRef<HostTensor> given, interpreter::Visitor visit) {
+      return interpreter::runKernel(*call.body, given, call.dims, visit);
     };
     return Judge::create(run, inputs, std::move(names), findings.tolerance);
   }
 
-  Error compare(program::CallOp call, char **pointers, Judge &judge) {
-    DimValues dims = getDims(call, pointers);
+  Error compare(RunningCall &call, Judge &judge) {
     Tensors results;
-    for (auto [index, buffer] : llvm::enumerate(call.getOutputs())) {
-      TENCAST_TRY(results.emplace_back(), read(buffer, pointers[inputs.size() + index], dims));
+    for (auto [buffer, data] :
+         llvm::zip(call.op.getOutputs(), call.buffers.drop_front(inputs.size()))) {
+      TENCAST_TRY(results.emplace_back(), read(buffer, data, call.dims));
     }
     KernelReport &report = findings.report;
-    Finding finding{call.getKernel().str(), getHeldNodes(call), findings.callsRun,
+    Finding finding{call.op.getKernel().str(), getHeldNodes(call.op), findings.callsRun,
                     judge.compare(results)};
     ++report.callCount;
     if (!finding.comparison.agrees())
@@ -119,25 +96,8 @@ private:
   }
 
   Findings &findings;
-  std::optional<mlir::SymbolTable> kernels;
-  SmallVector<program::CallOp> calls;
-  DimValues slots;
-  Tensors inputs; ///< Of the call that is running.
-};
-
-/// Keeps the programs, whose kernels the interpreter can still run.
-struct Programs : driver::Observer {
-  explicit Programs(Findings &findings) : model(findings), weights(findings) {}
-
-  void afterPlanning(Operation *planned) override {
-    module = cast<mlir::ModuleOp>(planned->clone());
-    model.setProgram(module->lookupSymbol<mlir::ModuleOp>(program::modelModule));
-    weights.setProgram(module->lookupSymbol<mlir::ModuleOp>(program::weightsModule));
-  }
-
-  driver::Module module;
-  Watcher model;
-  Watcher weights;
+  const std::optional<WatchedProgram> &program; ///< There once it is compiled.
+  Tensors inputs;                               ///< Of the call that is running.
 };
 
 } // namespace
@@ -145,17 +105,13 @@ struct Programs : driver::Observer {
 Expected<KernelReport> checkKernels(const Subject &subject, Tolerance tolerance,
                                     const driver::Observers &observers,
                                     ArrayRef<std::string> nodes) {
-  if (subject.hasCode)
-    return makeError("code that is already emitted cannot be checked; use an earlier dump");
   Findings findings{tolerance, nodes};
-  Programs programs(findings);
-  driver::Observers all = subject.getObservers(observers);
-  all.push_back(&programs);
-  driver::Context context(all);
-  llvm::scope_exit releaseIR([&] { programs.module = nullptr; });
-  TENCAST_TRY(bundle::Loaded loaded, subject.load(context, &programs.weights.hook));
+  WatchingContext watching(subject.getObservers(observers));
+  Watcher weights(findings, watching.weights);
+  Watcher model(findings, watching.model);
+  TENCAST_TRY(bundle::Loaded loaded, subject.load(watching.context, &weights.hook));
   driver::Executable code(std::move(loaded));
-  Expected<Tensors> outputs = subject.run(code, programs.model.hook);
+  Expected<Tensors> outputs = subject.run(code, model.hook);
   KernelReport &report = findings.report;
   report.runError = llvm::toString(std::move(outputs).moveInto(report.outputs));
   if (!findings.problem.empty())

@@ -21,7 +21,10 @@ std::vector<driver::Feed> getFeeds(ArrayRef<NamedTensor> tensors) {
   return feeds;
 }
 
-Error addSamples(const Signature &signature, std::vector<NamedTensor> &given) {
+/// Returns the dimensions that had to get a size.
+Expected<std::vector<std::string>> addSamples(const Signature &signature,
+                                              std::vector<NamedTensor> &given) {
+  std::vector<std::string> madeUp;
   DimValues sizes;
   std::vector<Placeholder> missing;
   for (const Placeholder &input : signature.inputs) {
@@ -36,16 +39,18 @@ Error addSamples(const Signature &signature, std::vector<NamedTensor> &given) {
   for (const Placeholder &input : missing) {
     SmallVector<int64_t> shape;
     for (const Expr &extent : input.shape) {
-      if (const Atom *dim = extent.asAtom())
+      if (const Atom *dim = extent.asAtom(); dim && !sizes.contains(dim->name)) {
+        madeUp.push_back(dim->name);
         sizes.try_emplace(
             dim->name,
             makeUpSize(sizes.size(), shape.empty() && input.shape.size() > 1, dim->range));
+      }
       shape.push_back(extent.bind(sizes).getConstantTerm());
     }
     TENCAST_TRY(HostTensor sample, makeSample(input.type, shape, given.size()));
     given.push_back({input.name, sample});
   }
-  return Error::success();
+  return madeUp;
 }
 
 /// Whether these sizes are as the importer assumed.
@@ -101,7 +106,12 @@ Expected<Subject> Subject::create(driver::Source source, ShapeOptions shapes,
                      summary.unranked.front());
 
   const Signature &signature = summary.signature;
-  TENCAST_CHECK(addSamples(signature, given));
+  TENCAST_TRY(std::vector<std::string> madeUp, addSamples(signature, given));
+  if (!madeUp.empty()) {
+    TENCAST_TRY(Subject subject, create(source, shapes, options, given));
+    subject.madeUpDims = madeUp;
+    return subject;
+  }
   std::vector<driver::Feed> feeds = getFeeds(given);
   if (driver::Dims axes = driver::findDivergentAxes(signature, feeds, shapes);
       !axes.empty() && !source.isDump)
@@ -151,6 +161,8 @@ driver::Observers Subject::getObservers(const driver::Observers &more) const {
 
 Expected<bundle::Loaded> Subject::load(driver::Context &context, const ThreadPool *watcher) const {
   TENCAST_CHECK(options.targets.front().checkRunsOnHost());
+  if (watcher && hasCode)
+    return makeError("code that is already emitted cannot be watched; use an earlier dump");
   driver::CompileOptions own = options;
   own.weightsWatcher = watcher;
   TENCAST_TRY(bundle::Parts parts,

@@ -34,8 +34,10 @@ struct Subject {
   ShapeOptions shapes;
   driver::CompileOptions options;
   Signature signature;
-  Tensors inputs;       ///< In the signature's order.
-  bool isGraph = true;  ///< Otherwise it is a dump that the interpreter cannot run as a whole.
+  Tensors inputs;      ///< In the signature's order.
+  bool isGraph = true; ///< Otherwise it is a dump that the interpreter cannot run as a whole.
+  /// The free dimensions that no input or option gave a size.
+  std::vector<std::string> madeUpDims;
   bool hasCode = false; ///< Whether it is a dump from after `emit-kernels`.
 };
 

@@ -14,7 +14,9 @@ namespace {
 /// `--mlir-timing`. MLIR prints the table when this is destroyed.
 class Timer : public driver::Observer {
 public:
-  Timer() {
+  explicit Timer(bool isSorted) {
+    using Mode = mlir::DefaultTimingManager::DisplayMode;
+    manager.setDisplayMode(isSorted ? Mode::List : Mode::Tree);
     manager.setEnabled(true);
     total = manager.getRootScope();
   }
@@ -56,7 +58,7 @@ Expected<std::unique_ptr<Tools>> Tools::create(Settings given, char **argv) {
     tools->dumper = tools->add(std::make_unique<Dumper>(settings));
   // Last, so that printing is not timed.
   if (settings.isTimed)
-    tools->add(std::make_unique<Timer>());
+    tools->add(std::make_unique<Timer>(settings.timingDisplay == "list"));
   return tools;
 }
 

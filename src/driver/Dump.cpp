@@ -28,7 +28,7 @@ Error checkPorts(FuncOp function) {
   return Error::success();
 }
 
-Error checkIsWhole(mlir::ModuleOp module) {
+Error checkIsWhole(mlir::ModuleOp module, bool isReproducer) {
   if (auto main = module.lookupSymbol<FuncOp>("main"); main && main.getBody().hasOneBlock())
     return checkPorts(main);
   auto hasEntry = [&](StringRef name) {
@@ -38,6 +38,8 @@ Error checkIsWhole(mlir::ModuleOp module) {
   mlir::OwningOpRef<FuncOp> declaration = graph::getErasedDeclaration(module);
   if (declaration && hasEntry(program::modelModule) && hasEntry(program::weightsModule))
     return checkPorts(*declaration);
+  if (isReproducer)
+    return makeError("this reproducer holds only part of a model: it replays, but gives no bundle");
   return makeError("this IR is not a whole model, with a function @main or both of its programs; "
                    "print it with --mlir-print-ir-module-scope");
 }
@@ -97,7 +99,7 @@ Expected<Module> loadDump(Context &context, const onnx::Source &source,
   if (!shapes.shapes.empty() || !shapes.constants.empty() || !shapes.outputs.empty())
     return makeError("a dump's shapes, constants and outputs were set when it was imported");
   TENCAST_TRY(Dump dump, parseDump(context, source));
-  TENCAST_CHECK(checkIsWhole(*dump.module));
+  TENCAST_CHECK(checkIsWhole(*dump.module, /*isReproducer=*/!dump.pipeline.empty()));
   if (auto main = dump.module->lookupSymbol<FuncOp>("main")) {
     if (!shapes.dims.empty())
       TENCAST_CHECK(applyDims(main, shapes.dims));

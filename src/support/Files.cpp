@@ -145,6 +145,14 @@ void StagedFile::removeAbandoned(llvm::StringRef folder) {
   }
 }
 
+Error checkReplaceable(llvm::StringRef path, llvm::StringRef extension) {
+  uint64_t size = 0;
+  if (path.ends_with(extension) || !fs::is_regular_file(path) || fs::file_size(path, size) ||
+      size == 0)
+    return Error::success();
+  return makeError("'{0}' exists and is no {1} file, so it is not replaced", path, extension);
+}
+
 std::vector<std::string> listFolder(llvm::StringRef folder) {
   std::vector<std::string> paths;
   std::error_code code;

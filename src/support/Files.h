@@ -66,6 +66,10 @@ private:
   std::string temporary;
 };
 
+/// Fails if `path` is a file with content, and has another `extension`. A slip of the hand then
+/// cannot replace a model by a report.
+Error checkReplaceable(llvm::StringRef path, llvm::StringRef extension);
+
 /// The paths of what is in `folder`, sorted. Empty if it cannot be read.
 std::vector<std::string> listFolder(llvm::StringRef folder);
 std::string joinPath(llvm::StringRef folder, const llvm::Twine &name);

@@ -214,6 +214,9 @@ Error ZipWriter::add(StringRef name, llvm::ArrayRef<StringRef> parts) {
 }
 
 Error ZipWriter::finish() {
+  // NumPy knows an empty archive only if it starts with the plain end record.
+  if (count == 0)
+    return file.append(endMark.str() + std::string(18, '\0'));
   uint64_t size = directory.size();
   uint64_t shortCount = std::min<uint64_t>(count, UINT16_MAX);
   return file.append(

@@ -6,8 +6,10 @@ import re
 import numpy as np
 import pytest
 from debugging import make_layers
+from onnx import numpy_helper
 from onnx_models import parse, random, run_onnxruntime
 from random_graphs import generate
+from small_models import node
 
 RANDOM_GRAPH_SEEDS = range(12)
 
@@ -35,6 +37,18 @@ def test_check_names_a_wrong_kernel(shell):
     assert float(re.search(r"error of up to (\S+):", error)[1]) > 0.1
 
 
+@pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(np.float32).min, 3000])
+def test_an_outlier_excuses_no_other_element(shell, mask):
+    model = make_layers(count=1)
+    model.graph.node[-1].CopyFrom(node("Where", ["keep", "l0.t", "mask"], ["y"]))
+    keep = np.arange(120).reshape(5, 24) % 7 < (6 if mask > 0 else 2)
+    model.graph.initializer.append(numpy_helper.from_array(keep, "keep"))
+    model.graph.initializer.append(numpy_helper.from_array(np.array(mask, np.float32), "mask"))
+    shell.save(model)
+    shell("check", "model.onnx")
+    assert "diverges" in shell.planting("wrong-kernel")("check", "model.onnx", status=1).stdout
+
+
 def test_check_sends_a_wrong_rewrite_on_to_bisect(shell):
     text = shell.planting("wrong-rewrite", "l3/bias")("check", "model.onnx", status=1).stdout
     assert "kernel calls agree" in text
@@ -55,7 +69,7 @@ def test_bisect_finds_the_one_wrong_rewrite(shell):
 
 
 @pytest.mark.parametrize(
-    ("fault", "node", "culprit", "rewrite"),
+    ("fault", "place", "culprit", "rewrite"),
     [
         ("wrong-kernel", "l3/bias", "emit-kernels", "'fuse-epilogue' in the pass 'fuse'"),
         ("crash", "l3/bias", "fuse", "'fuse-epilogue' in the pass 'fuse'"),
@@ -63,8 +77,8 @@ def test_bisect_finds_the_one_wrong_rewrite(shell):
         ("assertion", "l3/product", "schedule", "no optional rewrite"),
     ],
 )
-def test_bisect_finds_the_pass(shell, fault, node, culprit, rewrite):
-    text = shell.planting(fault, node)("bisect", "model.onnx", status=1).stdout
+def test_bisect_finds_the_pass(shell, fault, place, culprit, rewrite):
+    text = shell.planting(fault, place)("bisect", "model.onnx", status=1).stdout
     assert f"the pass at fault: '{culprit}'" in text
     assert rewrite in text
     assert not list((shell.folder / "tmp").iterdir())

@@ -195,6 +195,12 @@ def test_both_commands_choose_dumps_alike(shell):
     assert get_both("--mlir-print-ir-after-failure") == []
 
 
+def test_the_importer_and_llvm_can_be_named(shell):
+    flags = ("-mlir-print-ir-after=import-onnx", "-mlir-print-ir-before", "emit-object")
+    names = [text.split("{")[0] for text in get_headers(shell(*COMPILE, *flags).stderr)]
+    assert names == ["After import-onnx", "Before emit-object", "Before emit-object"]
+
+
 def test_a_pass_that_fails_is_printed(shell):
     log = shell.planting("invalid-ir")(*COMPILE, "--mlir-print-ir-after-failure", status=1).stderr
     assert get_headers(log) == ["After fuse Failed"]
@@ -213,6 +219,7 @@ def test_timing_covers_import_and_llvm(shell):
         ("--mlir-elide-elementsattrs-if-larger=many", 2, "'many' is not a count"),
         ("--mlir-debug-counter=5", 2, "neither TAG-skip=N nor TAG-count=N"),
         ("--mlir-print-ir-tree-dir=model.onnx/dumps", 1, "cannot create the folder"),
+        ("--mlir-generate-reproducer=model.onnx", 2, "is no .mlir file"),
         ("--debug-node=l9/bias", 1, "no operation comes from 'l9/bias'"),
     ],
 )

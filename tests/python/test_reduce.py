@@ -286,9 +286,64 @@ def test_a_reproducer_is_reduced_without_its_model(shell, fault, status, part):
     (shell.folder / "model.onnx").unlink()
     planted("reduce", reproducer, "--crash", "-o", "small.mlir")
     assert shell.read("small.mlir").count(part) == 1
+    assert "dialect_resources" not in shell.read("small.mlir")
     assert len(shell.read("small.mlir")) < 0.7 * len(shell.read(reproducer))
     planted.opt("--run-reproducer", "small.mlir", status=status)
     shell.opt("--run-reproducer", "small.mlir")
+
+
+def test_a_reproducer_gains_no_weights(shell):
+    planted = shell.planting("crash")
+    flag = "--mlir-pass-pipeline-crash-reproducer=crash.mlir"
+    local = "--mlir-pass-pipeline-local-reproducer"
+    planted("compile", "model.onnx", "-o", "out", flag, local, status=-signal.SIGSEGV)
+    planted("reduce", "crash.mlir", "--crash", "-o", "small.mlir")
+    assert "dialect_resources" not in shell.read("small.mlir")
+
+
+def test_it_replaces_neither_inputs_nor_weights(shell):
+    shell.save(make_layers(), save_as_external_data=True, location="weights.bin")
+    np.savez(shell.folder / "small.inputs.npz", x=random(5, 24))
+    before = {path: path.read_bytes() for path in shell.folder.glob("*.*")}
+    flags = ("--test", "true", "--input", "small.inputs.npz")
+    assert "would replace small.inputs.npz" in shell(*REDUCE, *flags, status=1).stderr
+    assert "not replaced" in shell(*REDUCE[:3], "weights.bin", *flags, status=1).stderr
+    assert {path: path.read_bytes() for path in shell.folder.glob("*.*")} == before
+
+
+@pytest.mark.parametrize("command", ["grep -qa l2/tanh", 'cat "$1" | grep -qa l2/tanh'])
+def test_a_command_gets_the_path_once(shell, command):
+    shell(*REDUCE, "--test", command)
+    assert get_names(load(shell)[0]) == ["l2/tanh"]
+
+
+@pytest.mark.parametrize(
+    ("text", "feeds"),
+    [
+        ("g () => (float[2] y) { y = Constant<value_floats = [1.0, 2.0]>() }", {}),
+        (
+            "g (float[1, 1, 4, 4] x) => (float[1, 1, 2, 2] y) {"
+            " y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(x) }",
+            {},
+        ),
+        (
+            'g (float[1, 1, 4, 4] x, int64[4] n) => (float[1, 1, 9, 10] y) { y = Resize(x, "", "", n) }',
+            {"n": np.int64([1, 1, 9, 10])},
+        ),
+    ],
+)
+def test_single_nodes_stay_valid(shell, text, feeds):
+    shell.save(parse(text))
+    np.savez(shell.folder / "in.npz", **feeds)
+    shell(*REDUCE, "--test", keeping(shell, "true"), *["--input", "in.npz"] * len(feeds))
+    run_onnxruntime(*load(shell))
+
+
+def test_it_says_when_types_are_missing(shell):
+    model = make_layers(count=1)
+    model.opset_import[0].version = 99
+    shell.save(model)
+    assert "onnx.shape_inference" in shell(*REDUCE, "--test", "grep -qa MatMul").stdout
 
 
 def test_a_program_comes_down_to_one_call(shell):
@@ -313,7 +368,11 @@ def test_a_program_comes_down_to_one_call(shell):
         ((*REDUCE, "--test", "sleep 9; true", "--timeout=0.1"), 1, "did not end"),
         ((*REDUCE, "--crash", "--mismatch"), 2, "--crash"),
         (REDUCE, 2, "--crash"),
-        (("reduce", "model.onnx", "--test", "true", "-o", "./model.onnx"), 1, "replace the model"),
+        (
+            ("reduce", "model.onnx", "--test", "true", "-o", "./model.onnx"),
+            1,
+            "would replace model.onnx",
+        ),
         (("reduce", "model.onnx", "--test", "true", "-o", "small.mlir"), 1, "the result is ONNX"),
         (("reduce", "model.onnx", "--test", "true", "-o", "no/small.onnx"), 1, "cannot write"),
     ],

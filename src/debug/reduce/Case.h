@@ -32,6 +32,9 @@ public:
   /// Large weights go into `data`, if the format has such a file and the model had one.
   virtual Error write(llvm::StringRef path, DataFile &data) const = 0;
 
+  /// What the user could do to get a smaller case, if anything.
+  virtual std::string getAdvice() const { return ""; }
+
   /// The same, knowing the values on its edges. Those that cannot be computed are made up.
   virtual Result withValues() const { return shared_from_this(); }
   /// Edges that are cut become inputs, with their values, and outputs.

@@ -85,6 +85,8 @@ private:
 } // namespace
 
 Error IRCase::write(StringRef path, DataFile &) const {
+  if (setting->isWeightless)
+    return writeStandalone(*module, {.resourceLimit = 0, .pipeline = setting->pipeline}, "", path);
   int64_t bytes = 0;
   module.get().walk(
       [&](graph::WeightOp weight) { bytes += weight.getType().getByteSize().getConstantTerm(); });
@@ -103,10 +105,12 @@ bool IRCase::verifies(mlir::ModuleOp candidate) const {
 }
 
 Case::Result readIRCase(const onnx::Source &source, const ShapeOptions &shapes,
-                        std::vector<NamedTensor> given) {
+                        std::vector<NamedTensor> given, bool needsWeights) {
   auto setting = std::make_shared<IRCase::Setting>();
   TENCAST_TRY(driver::Dump dump, driver::parseDump(setting->context, source));
   setting->pipeline = dump.pipeline;
+  setting->isWeightless = !needsWeights && !dump.pipeline.empty() &&
+                          !source.buffer->getBuffer().contains("dialect_resources");
   if (!dump.module->lookupSymbol("main")) {
     if (getParts(*dump.module).empty())
       return makeError("the IR has no graph, no call and no code; if it is a reproducer of the "

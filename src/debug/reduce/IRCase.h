@@ -11,6 +11,7 @@ public:
   struct Setting {
     driver::Context context;
     std::string pipeline; ///< Of a reproducer.
+    bool isWeightless = false;
   };
 
   IRCase(std::shared_ptr<Setting> setting, driver::Module module)

@@ -20,7 +20,7 @@ bool isIndexType(ElementType type) {
 
 /// Whether it may give sizes or axes, so that its own shape must stay.
 bool holdsSizes(const Edge &edge) {
-  return edge.isConstant && isIndexType(edge.value->type) && edge.value->shape.size() <= 1 &&
+  return isIndexType(edge.value->type) && edge.value->shape.size() <= 1 &&
          edge.value->getElementCount() <= maxSizesLength;
 }
 
@@ -90,6 +90,16 @@ public:
     return inputs;
   }
 
+  std::string getAdvice() const override {
+    for (const OnnxGraph::Node &node : graph.nodes)
+      for (const std::string &name : getResults(*node))
+        if (!graph.edges.at(name).hasType())
+          return "the type of '" + name +
+                 "' is unknown, so the graph was not cut there; run "
+                 "onnx.shape_inference on the model first";
+    return "";
+  }
+
   Result withValues() const override {
     OnnxGraph next = graph;
     TENCAST_CHECK(next.evaluate());
@@ -140,11 +150,16 @@ public:
   }
 
   std::map<int64_t, size_t> getExtents() const override {
+    // Elsewhere, equal axes that part lean on broadcasting that not every engine allows.
+    bool hasProduct = llvm::any_of(graph.nodes, [](const OnnxGraph::Node &node) {
+      StringRef type = node->op_type();
+      return type.contains("MatMul") || type.contains("Conv") || type == "Gemm" || type == "Einsum";
+    });
     std::map<int64_t, size_t> extents;
     for (const auto &[name, edge] : graph.edges)
       if (edge.value && !holdsSizes(edge))
         for (int64_t extent : edge.value->shape)
-          extents[extent] += llvm::is_contained(sources, name);
+          extents[extent] += hasProduct && llvm::is_contained(sources, name);
     return extents;
   }
 
@@ -245,14 +260,16 @@ private:
            });
   }
 
-  /// Computes the values again, and says whether all that could be computed still can.
+  /// Computes the values again, and says whether all that could be computed still can, and has
+  /// elements if it had. The importer takes more empty tensors than ONNX does.
   Expected<bool> runsAsBefore(OnnxGraph &next) const {
     TENCAST_CHECK(next.evaluate());
     std::map<std::string, int64_t> sizes;
     for (auto &[name, edge] : next.edges) {
       auto old = graph.edges.find(name);
       if (old != graph.edges.end() && old->second.value &&
-          (!edge.value || edge.isMadeUp != old->second.isMadeUp))
+          (!edge.value || edge.isMadeUp != old->second.isMadeUp ||
+           (edge.value->getElementCount() == 0 && old->second.value->getElementCount() > 0)))
         return false;
       if (!edge.value)
         continue;

@@ -18,13 +18,17 @@ namespace {
 /// The last tests, on small models, always make sure.
 constexpr double grossErrorFactor = 10;
 
+bool namesArgument(StringRef command) {
+  return command.contains("$1") || command.contains("${1") || command.contains("$@");
+}
+
 class ScriptOracle : public Oracle {
 public:
   explicit ScriptOracle(StringRef script) {
     if (llvm::sys::fs::is_regular_file(script))
       command = {script.contains('/') ? script.str() : "./" + script.str()};
     else
-      command = {"/bin/sh", "-c", script.str() + R"( "$1")", "sh"};
+      command = {"/bin/sh", "-c", script.str() + (namesArgument(script) ? "" : R"( "$1")"), "sh"};
   }
 
   Expected<std::string> start(const Candidate &candidate, double seconds) override {

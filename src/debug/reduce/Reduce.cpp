@@ -55,6 +55,8 @@ public:
       return makeError("{0}\nthe best so far is {1}", llvm::toString(std::move(error)), summary);
     if (!best->getInputs().empty())
       summary += "\n" + getInputsPath(options.output) + ": its inputs";
+    if (std::string advice = best->getAdvice(); !advice.empty())
+      summary += "\nnote: " + advice;
     return llvm::formatv("the failure: {0}\n{1}\n", StringRef(failure).rtrim(), summary);
   }
 

@@ -1,0 +1,130 @@
+// Compiles and times two loops: one of multiply-adds in registers, and one of loads.
+#include "debug/profile/Limits.h"
+
+#include "backend/Backend.h"
+#include "debug/profile/Clock.h"
+#include "driver/Dump.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace tencast::debug {
+namespace {
+
+/// Each attempt takes a few milliseconds.
+constexpr int attempts = 5;
+constexpr int64_t multiplySteps = 1 << 20;
+constexpr int64_t bytesPerAttempt = int64_t(1) << 28;
+constexpr int64_t loadsPerStep = 4;
+/// Working sets are rounded down to a power of two, and to no less than this.
+constexpr int64_t minWorkingSet = 16 << 10;
+
+/// `{0}` becomes each number below `count`.
+std::string repeat(int64_t count, const char *format, llvm::StringRef separator) {
+  return llvm::join(
+      llvm::map_range(llvm::seq(count),
+                      [&](int64_t i) { return llvm::formatv(false, format, i).str(); }),
+      separator);
+}
+
+/// A function that loads `count` vectors, makes `%nextN` of `%sumN` in each step, and stores them.
+std::string makeLoop(llvm::StringRef name, int64_t count, const char *step) {
+  return ("llvm.func @" + name + "(%data: !llvm.ptr, %steps: i64) {\n" +
+          "%zero = arith.constant 0 : i64\n%one = arith.constant 1 : i64\n" +
+          "%count = arith.constant " + llvm::Twine(count) + " : i64\n" +
+          "%half = arith.constant dense<0.5> : !vector\n" +
+          repeat(count,
+                 "%at{0} = llvm.getelementptr %data[{0}] : (!llvm.ptr) -> !llvm.ptr, !vector\n"
+                 "%first{0} = llvm.load %at{0} : !llvm.ptr -> !vector\n",
+                 "") +
+          "%last:" + llvm::Twine(count) + " = scf.for %i = %zero to %steps step %one iter_args(" +
+          repeat(count, "%sum{0} = %first{0}", ", ") + ") -> (" + repeat(count, "!vector", ", ") +
+          ") : i64 {\n%row = arith.muli %i, %count : i64\n" +
+          "%here = llvm.getelementptr %data[%row] : (!llvm.ptr, i64) -> !llvm.ptr, !vector\n" +
+          repeat(count, step, "\n") + "\nscf.yield " + repeat(count, "%next{0}", ", ") + " : " +
+          repeat(count, "!vector", ", ") + "\n}\n" +
+          repeat(count, "llvm.store %last#{0}, %at{0} : !vector, !llvm.ptr\n", "") +
+          "llvm.return\n}\n")
+      .str();
+}
+
+constexpr const char *fusedStep = "%next{0} = vector.fma %sum{0}, %half, %half : !vector";
+constexpr const char *separateStep = "%product{0} = arith.mulf %sum{0}, %half : !vector\n"
+                                     "%next{0} = arith.addf %product{0}, %half : !vector";
+/// Whatever the bits are, an integer operation takes one cycle.
+constexpr const char *loadStep =
+    "%place{0} = llvm.getelementptr %here[{0}] : (!llvm.ptr) -> !llvm.ptr, !vector\n"
+    "%new{0} = llvm.load %place{0} : !llvm.ptr -> !bits\n"
+    "%old{0} = llvm.bitcast %sum{0} : !vector to !bits\n"
+    "%both{0} = arith.ori %old{0}, %new{0} : !bits\n"
+    "%next{0} = llvm.bitcast %both{0} : !bits to !vector";
+
+double getLeastSeconds(llvm::function_ref<void()> work) {
+  double least = std::numeric_limits<double>::infinity();
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    double start = getSeconds();
+    work();
+    least = std::min(least, getSeconds() - start);
+  }
+  return least;
+}
+
+} // namespace
+
+Expected<Limits> Limits::create(const Target &target, const ThreadPool &threads) {
+  int64_t lanes = target.vectorBytes / int64_t(sizeof(float));
+  int64_t sums = target.vectorRegisters * 3 / 4;
+  std::string text =
+      llvm::formatv("!vector = vector<{0}xf32>\n!bits = vector<{0}xi32>\n", lanes).str() +
+      makeLoop("multiply", sums, target.hasFma ? fusedStep : separateStep) +
+      makeLoop("load", loadsPerStep, loadStep);
+  driver::Context context;
+  TENCAST_TRY(driver::Dump loops,
+              driver::parseDump(context, {llvm::MemoryBuffer::getMemBuffer(text)}));
+  driver::PassList passes;
+  passes.add(backend::createLowerToLLVMPass());
+  TENCAST_CHECK(context.run(*loops.module, std::move(passes), /*verify=*/true));
+  TENCAST_TRY(backend::Object object, backend::emitObject(*loops.module, target));
+  TENCAST_TRY(std::string linked, backend::linkSharedLibrary(object.bytes));
+
+  Limits limits(threads);
+  TENCAST_TRY(limits.library, backend::SharedLibrary::load(linked));
+  TENCAST_TRY(void *multiply, limits.library->lookup("multiply"));
+  TENCAST_TRY(void *load, limits.library->lookup("load"));
+  limits.multiply = reinterpret_cast<Loop>(multiply);
+  limits.read = reinterpret_cast<Loop>(load);
+  limits.flopsPerStep = 2 * lanes * sums;
+  limits.bytesPerStep = loadsPerStep * target.vectorBytes;
+  return limits;
+}
+
+double Limits::measurePeak() {
+  double seconds = getLeastSeconds([&] {
+    threads->forEach(threads->getSize(), [&](int32_t) {
+      alignas(TENCAST_ALIGNMENT) std::array<char, 4096> sums{};
+      multiply(sums.data(), multiplySteps);
+    });
+  });
+  return peak = std::max(peak, double(flopsPerStep * multiplySteps * threads->getSize()) / seconds);
+}
+
+Expected<double> Limits::getBandwidth(int64_t workingSet) {
+  auto size =
+      int64_t(llvm::bit_floor(uint64_t(std::clamp(workingSet, minWorkingSet, memoryBytes))));
+  if (auto known = bandwidths.find(size); known != bandwidths.end())
+    return known->second;
+  int64_t steps = std::max<int64_t>(size / threads->getSize() / bytesPerStep, 1);
+  int64_t share = steps * bytesPerStep;
+  TENCAST_TRY(Pages data, Pages::allocate(share * threads->getSize()));
+  // Untouched pages would all be one page of zeros.
+  std::fill_n(data.getData(), share * threads->getSize(), 1);
+  int64_t rounds = bytesPerAttempt / size;
+  double seconds = getLeastSeconds([&] {
+    threads->forEach(threads->getSize(), [&](int32_t part) {
+      for (int64_t round = 0; round < rounds; ++round)
+        read(data.getData() + part * share, steps);
+    });
+  });
+  return bandwidths[size] = double(rounds * share * threads->getSize()) / seconds;
+}
+
+} // namespace tencast::debug

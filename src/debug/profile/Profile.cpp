@@ -1,0 +1,236 @@
+// Runs a model with a thread hook that first counts, then times, then traces its calls.
+#include "debug/profile/Profile.h"
+
+#include "debug/Subject.h"
+#include "debug/Text.h"
+#include "debug/profile/Clock.h"
+#include "debug/profile/Limits.h"
+#include "debug/profile/Work.h"
+
+#include "llvm/ADT/MapVector.h"
+
+namespace tencast::debug {
+namespace {
+
+constexpr double warmUpSeconds = 0.1;
+constexpr double defaultSeconds = 1;
+constexpr int64_t minRuns = 10;
+/// Each run's times are kept.
+constexpr int64_t maxDefaultRuns = 2000;
+
+double getMedian(std::vector<double> &values) {
+  std::ranges::nth_element(values, values.begin() + values.size() / 2);
+  return values[values.size() / 2];
+}
+
+class Profiler {
+public:
+  Profiler(const Subject &subject, driver::Executable &code, const WatchedProgram &program,
+           const ThreadPool &threads)
+      : subject(subject), code(code), program(program), works(program.getCalls().size()),
+        times(works.size()) {
+    threads.attachTo(pool);
+    profile.threads = threads.getSize();
+    for (program::CallOp call : program.getCalls())
+      profile.rows.push_back({call.getKernel().str(), getHeldNodes(call)});
+  }
+
+  Expected<Profile> run(Limits &limits, int64_t runs, int64_t constantsSize) {
+    // A model that computes its sizes may start again at first.
+    TENCAST_CHECK(repeat(2, warmUpSeconds, maxDefaultRuns));
+    TENCAST_CHECK(runIn(Mode::Count));
+    limits.measurePeak();
+    TENCAST_CHECK(repeat(1, 0, 1));
+    TENCAST_CHECK(runs > 0 ? repeat(runs, 0, runs)
+                           : repeat(minRuns, defaultSeconds, maxDefaultRuns));
+    profile.runs = std::ssize(totals);
+    profile.seconds = getMedian(totals);
+    for (auto [row, own] : llvm::zip_equal(profile.rows, times))
+      row.seconds = getMedian(own);
+
+    lanes.resize(profile.threads);
+    TENCAST_CHECK(runIn(Mode::Trace));
+    for (const Lane &lane : lanes)
+      llvm::append_range(profile.spans, lane.spans);
+    profile.peak = limits.measurePeak();
+    TENCAST_CHECK(findLeastTimes(limits, constantsSize));
+    addActivations();
+    return std::move(profile);
+  }
+
+private:
+  enum class Mode : uint8_t { Time, Count, Trace };
+
+  /// Each worker writes only its own, and no two share a cache line.
+  struct alignas(TENCAST_ALIGNMENT) Lane {
+    std::vector<Profile::Span> spans;
+    int64_t call = -1; ///< Of its last span.
+  };
+
+  Error runIn(Mode wanted) {
+    mode = wanted;
+    runStart = getSeconds();
+    return subject.run(code, hook).takeError();
+  }
+
+  /// Forgets all earlier times.
+  Error repeat(int64_t least, double seconds, int64_t most) {
+    totals.clear();
+    llvm::for_each(times, std::mem_fn(&std::vector<double>::clear));
+    for (double end = getSeconds() + seconds;
+         std::ssize(totals) < most && (std::ssize(totals) < least || getSeconds() < end);) {
+      for (std::vector<double> &own : times)
+        own.push_back(0);
+      TENCAST_CHECK(runIn(Mode::Time));
+      totals.push_back(getSeconds() - runStart);
+    }
+    return Error::success();
+  }
+
+  static void watch(void *self, tencast_task task, void *data, int32_t count) {
+    auto &profiler = *static_cast<Profiler *>(self);
+    if (profiler.mode == Mode::Count)
+      profiler.count(profiler.program.decode(data), count);
+    if (profiler.mode == Mode::Trace) {
+      profiler.traced = {task, data, profiler.traced.number + 1};
+      return profiler.dispatch(trace, self, count);
+    }
+    double start = getSeconds();
+    profiler.dispatch(task, data, count);
+    if (profiler.mode == Mode::Time)
+      profiler.times[WatchedProgram::getPosition(data)].back() += getSeconds() - start;
+  }
+
+  /// As the code does where it announces nothing.
+  void dispatch(tencast_task task, void *data, int32_t count) const {
+    if (pool.parallel_for && count > 1)
+      return pool.parallel_for(pool.pool, task, data, count);
+    for (int32_t index = 0; index < count; ++index)
+      task(data, index, 0);
+  }
+
+  static void trace(void *self, int32_t index, int32_t worker) {
+    auto &profiler = *static_cast<Profiler *>(self);
+    auto [task, data, number] = profiler.traced;
+    Lane &lane = profiler.lanes[worker];
+    if (std::exchange(lane.call, number) != number)
+      lane.spans.push_back(
+          {WatchedProgram::getPosition(data), worker, 0, getSeconds() - profiler.runStart});
+    task(data, index, worker);
+    ++lane.spans.back().tasks;
+    lane.spans.back().end = getSeconds() - profiler.runStart;
+  }
+
+  void count(RunningCall call, int32_t tasks) {
+    Profile::Row &row = profile.rows[call.position];
+    Work work = countWork(call);
+    ++row.calls;
+    row.tasks += tasks;
+    row.flops += work.flops;
+    row.bytes += work.weightBytes + work.otherBytes;
+    works[call.position].weightBytes += work.weightBytes;
+    works[call.position].otherBytes += work.otherBytes;
+    for (auto [index, buffer, data] : llvm::enumerate(call.op.getOperands(), call.buffers))
+      noteUse(call, buffer, data, /*writes=*/index >= call.op.getInputs().size());
+  }
+
+  /// The plan is read off the pointers, since the JIT makes a new one for each size.
+  void noteUse(const RunningCall &call, Value buffer, const char *data, bool writes) {
+    auto evaluate = [&](const Expr &size) {
+      return llvm::expectedToOptional(size.evaluate(call.dims)).value_or(0);
+    };
+    Operation *root = program::getRoot(buffer);
+    std::vector<size_t> &earlier = writers[root];
+    std::vector<size_t> &sources = profile.rows[call.position].sources;
+    if (!writes)
+      llvm::copy_if(earlier, std::back_inserter(sources), [&](size_t row) {
+        return row != call.position && !llvm::is_contained(sources, row);
+      });
+    // Only the parts of a concatenation have several writers at once.
+    int64_t size = evaluate(program::getBufferType(root->getResult(0)).getTensor().getByteSize());
+    if (writes && evaluate(program::getBufferType(buffer).getTensor().getByteSize()) == size)
+      earlier.clear();
+    if (writes && !llvm::is_contained(earlier, call.position))
+      earlier.push_back(call.position);
+
+    if (!isa<program::ActivationOp>(root))
+      return;
+    auto address = reinterpret_cast<intptr_t>(data) - evaluate(program::getOffsetInRoot(buffer));
+    std::vector<std::string> nodes = getHeldNodes(root);
+    Profile::Activation &activation =
+        activations
+            .try_emplace(root, Profile::Activation{nodes.empty() ? "" : nodes.back(), address, 0,
+                                                   call.position})
+            .first->second;
+    activation.size = std::max(activation.size, size);
+    activation.lastRow = std::max(activation.lastRow, call.position);
+  }
+
+  void addActivations() {
+    llvm::append_range(profile.activations, llvm::make_second_range(activations));
+    if (profile.activations.empty())
+      return;
+    int64_t base = std::ranges::min(profile.activations, {}, &Profile::Activation::offset).offset;
+    for (Profile::Activation &activation : profile.activations)
+      activation.offset -= base;
+  }
+
+  /// Between two uses of a weight, all the others pass through the caches. Other data is fresh.
+  Error findLeastTimes(Limits &limits, int64_t constantsSize) {
+    TENCAST_TRY(profile.bandwidth, limits.getBandwidth(Limits::memoryBytes));
+    for (auto [row, work] : llvm::zip_equal(profile.rows, works)) {
+      if (row.calls == 0)
+        continue;
+      auto perCall = [&](double bytes) { return int64_t(bytes) / row.calls; };
+      TENCAST_TRY(double ofWeights,
+                  limits.getBandwidth(row.calls > 1 ? perCall(work.weightBytes) : constantsSize));
+      TENCAST_TRY(double ofOthers, limits.getBandwidth(perCall(work.otherBytes)));
+      double moving = std::max(work.weightBytes / ofWeights, work.otherBytes / ofOthers);
+      row.leastSeconds = std::max(moving, row.flops / profile.peak);
+      row.isBoundByBytes = moving == row.leastSeconds;
+    }
+    return Error::success();
+  }
+
+  const Subject &subject;
+  driver::Executable &code;
+  const WatchedProgram &program;
+  const ThreadPool hook{watch, this};
+  tencast_call pool{}; ///< Holds the real hook.
+  Profile profile;
+  Mode mode = Mode::Time;
+  double runStart = 0;
+
+  std::vector<Work> works;
+  llvm::DenseMap<Operation *, std::vector<size_t>> writers;
+  llvm::MapVector<Operation *, Profile::Activation> activations;
+
+  std::vector<std::vector<double>> times; ///< For each row and run.
+  std::vector<double> totals;
+
+  struct {
+    tencast_task task = nullptr;
+    void *data = nullptr;
+    int64_t number = 0;
+  } traced; ///< The call that is running.
+  std::vector<Lane> lanes;
+};
+
+} // namespace
+
+Expected<Profile> profile(const Subject &subject, int32_t threadCount, int64_t runs) {
+  ThreadPool threads(threadCount);
+  WatchingContext watching(subject.getObservers({}));
+  TENCAST_TRY(bundle::Loaded loaded, subject.load(watching.context, &threads));
+  int64_t constantsSize = loaded.symbols.constantsSize;
+  driver::Executable code(std::move(loaded));
+  const Target &target = subject.options.targets.front();
+  TENCAST_TRY(Limits limits, Limits::create(target, threads));
+  TENCAST_TRY(Profile result,
+              Profiler(subject, code, *watching.model, threads).run(limits, runs, constantsSize));
+  result.name = subject.options.name;
+  result.cpu = target.cpu;
+  return result;
+}
+
+} // namespace tencast::debug

@@ -1,0 +1,70 @@
+// Counts operations and bytes in a kernel's IR.
+#include "debug/profile/Work.h"
+
+#include "graph/Contraction.h"
+
+namespace tencast::debug {
+namespace {
+
+using namespace graph;
+
+double evaluate(const Expr &count, const DimValues &dims) {
+  return double(llvm::expectedToOptional(count.evaluate(dims)).value_or(0));
+}
+
+Expr getElementCount(Value tensor) { return getTensorType(tensor).getElementCount(); }
+
+int64_t countArithmetic(Operation *op) {
+  return llvm::count_if(op->getRegion(0).front().without_terminator(), [](Operation &scalar) {
+    return !isa<ReadOp>(scalar) && scalar.getNumOperands() > 0 &&
+           isa<mlir::FloatType>(scalar.getOperand(0).getType());
+  });
+}
+
+/// The elements of the table that the bags hold.
+Expr getLookedUp(LookupOp lookup) {
+  return getElementCount(lookup.getIndices()) * getShape(lookup.getTable()).back();
+}
+
+Expr countFlops(Operation *op) {
+  if (isContraction(op)) {
+    Contraction shape(op);
+    return 2 * getElementCount(op->getResult(0)) * product(shape.getSummedExtents());
+  }
+  if (auto lookup = dyn_cast<LookupOp>(op))
+    return getLookedUp(lookup) * (lookup.getWeights() ? 2 : 1);
+  if (isa<MapOp, ReduceOp, ScanOp, ScatterOp>(op))
+    return countArithmetic(op) *
+           getElementCount(isa<MapOp>(op) ? Value(op->getResult(0)) : op->getOperands().back());
+  return 0;
+}
+
+/// A gather reads little of its table.
+double countElementsRead(Value tensor, const DimValues &dims) {
+  double reads = 0;
+  for (Operation *user : tensor.getUsers()) {
+    if (auto lookup = dyn_cast<LookupOp>(user); lookup && lookup.getTable() == tensor)
+      reads += evaluate(getLookedUp(lookup), dims);
+    else if (isa<ReadOp>(user))
+      reads += evaluate(getElementCount(user->getParentOp()->getResult(0)), dims);
+    else
+      reads = std::numeric_limits<double>::infinity();
+  }
+  return std::min(reads, evaluate(getElementCount(tensor), dims));
+}
+
+} // namespace
+
+Work countWork(RunningCall &call) {
+  Work work;
+  for (Operation &op : *call.body)
+    work.flops += evaluate(countFlops(&op), call.dims);
+  for (auto [buffer, tensor] : llvm::zip_equal(call.op.getInputs(), call.body->getArguments()))
+    (isa<program::ConstantOp>(program::getRoot(buffer)) ? work.weightBytes : work.otherBytes) +=
+        countElementsRead(tensor, call.dims) * double(getByteWidth(getElementType(tensor)));
+  for (Value result : call.body->getTerminator()->getOperands())
+    work.otherBytes += evaluate(getTensorType(result).getByteSize(), call.dims);
+  return work;
+}
+
+} // namespace tencast::debug

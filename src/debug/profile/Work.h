@@ -1,0 +1,19 @@
+// The least that one call of a kernel must do.
+#pragma once
+
+#include "debug/Watching.h"
+
+namespace tencast::debug {
+
+struct Work {
+  /// A multiply-add is two, and any other operation on floats is one, `exp` too. Winograd's
+  /// transforms count as none.
+  double flops = 0;
+  // Each element that is read or written counts once.
+  double weightBytes = 0;
+  double otherBytes = 0;
+};
+
+Work countWork(RunningCall &call);
+
+} // namespace tencast::debug
