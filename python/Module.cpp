@@ -168,11 +168,12 @@ api::Location toLocation(const nb::bytes &model, bool isPath) {
 void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_t threads,
                  decltype(api::Options::dims) dims, std::map<std::string, int64_t> dimsIfPresent,
                  const std::map<std::string, std::string> &literals, nb::handle arrays,
-                 std::vector<std::string> outputs, std::string entry) {
+                 std::vector<std::string> outputs, std::string entry, bool usesWinograd) {
   api::Options options{.dims = std::move(dims),
                        .dimsIfPresent = std::move(dimsIfPresent),
                        .constants = {literals.begin(), literals.end()},
                        .outputs = std::move(outputs),
+                       .usesWinograd = usesWinograd,
                        .entry = std::move(entry),
                        .threads = threads};
   Feeds feeds;

@@ -127,6 +127,7 @@ api::Options getOptions(const Arguments &arguments, Progress &progress) {
   options.triple = arguments.triple;
   options.cpu = arguments.cpu;
   options.reusesMemory = !arguments.keepsActivations;
+  options.usesWinograd = !arguments.avoidsWinograd;
   options.entry = arguments.entry;
   options.threads = arguments.threads;
   options.debugger = arguments.debugger;

@@ -44,6 +44,7 @@ struct Arguments {
   int threads = 0;
   int runs = 0;
   bool json = false;
+  bool avoidsWinograd = false;
   bool runsReproducer = false;
   bool showsProgress = true;
   bool keepsActivations = false;

@@ -148,6 +148,7 @@ private:
     addShapeFlags();
     addText("--entry", entryNames, "NAME[=MODEL]",
             "Start an entry point; the four flags above are its own if they follow it");
+    addAlgorithmFlags();
     addTargetFlags();
     addMemoryFlags();
     command->add_flag("--contiguous", files.isContiguous, "Lay the three regions out as one block");
@@ -258,6 +259,7 @@ private:
     command->add_option("MODEL", arguments.model, "An ONNX file, or a dump of the compiler's IR")
         ->required();
     addShapeFlags();
+    addAlgorithmFlags();
     addTargetFlags();
     addMemoryFlags();
   }
@@ -293,6 +295,12 @@ private:
                      "An ONNX file, or a bundle's folder or .json file")
         ->required();
     addShapeFlags();
+    addAlgorithmFlags();
+  }
+
+  void addAlgorithmFlags() {
+    command->add_flag("--no-winograd", arguments.avoidsWinograd,
+                      "Convolve directly: slower, with smaller weights and errors");
   }
 
   void addShapeFlags() {

@@ -20,6 +20,7 @@ class Session:
         arrays: dict[str, NDArray[Any]],
         outputs: list[str],
         entry: str,
+        winograd: bool,
         /,
     ) -> None: ...
     def inputs(self) -> list[_Port]: ...

@@ -120,6 +120,7 @@ class InferenceSession:
         constants: values for inputs, which are compiled in, and then take no feed.
         outputs: the outputs to keep, in this order. What only the others need is not compiled.
         entry: the entry point to run, of a bundle that has several.
+        winograd: False convolves directly, which is slower, with smaller weights and errors.
     """
 
     def __init__(
@@ -134,6 +135,7 @@ class InferenceSession:
         constants: Mapping[str, Any] | None = None,
         outputs: Sequence[str] | None = None,
         entry: str | None = None,
+        winograd: bool = True,
     ) -> None:
         self._options = sess_options or SessionOptions()
         if not isinstance(self._options, SessionOptions):
@@ -148,6 +150,7 @@ class InferenceSession:
             *_split_constants({} if constants is None else constants),
             _to_names(outputs),
             "" if entry is None else str(entry),
+            bool(winograd),
         )
         self._input_types = {name: dtype for name, dtype, _ in self._native.inputs()}
         self._output_indices = {port[0]: i for i, port in enumerate(self._native.outputs())}

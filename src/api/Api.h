@@ -103,6 +103,7 @@ struct Options {
   std::string cpu;                                          ///< Several are separated by commas.
   std::vector<std::pair<std::string, std::string>> aliases; ///< Outputs and inputs.
   bool reusesMemory = true;
+  bool usesWinograd = true;
   std::string entry; ///< Which entry point of a bundle to run.
   int64_t threads = 0;
   /// Told each stage as it starts. It must not throw.

@@ -100,6 +100,7 @@ driver::CompileOptions getCompileOptions(const std::string &name, const Options 
           unwrap(Target::getVariants(options.triple, options.cpu)),
           std::move(aliases),
           options.reusesMemory,
+          options.usesWinograd,
           getProgress(options),
           getObservers(options)};
 }
@@ -107,6 +108,8 @@ driver::CompileOptions getCompileOptions(const std::string &name, const Options 
 void checkBundleOptions(llvm::StringRef path, const Options &options) {
   if (!options.aliases.empty() || !options.reusesMemory)
     check(makeError("{0}: a bundle's memory was laid out when it was compiled", path));
+  if (!options.usesWinograd)
+    check(makeError("{0}: a bundle's algorithms were chosen when it was compiled", path));
   if (!options.constants.empty() || !options.outputs.empty())
     check(makeError("{0}: a bundle's constants and outputs were set when it was compiled", path));
 }

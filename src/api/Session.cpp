@@ -59,7 +59,8 @@ Session::Session(Location model, const Options &options) {
       getProgress(options),
       options.entry,
       getObservers(options),
-      options.debugger != nullptr};
+      options.debugger != nullptr,
+      options.usesWinograd};
   session = unwrap(opened ? driver::Session::open(std::move(*opened), std::move(settings))
                           : driver::Session::open(model.text, std::move(settings)));
 }

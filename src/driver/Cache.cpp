@@ -163,7 +163,7 @@ Expected<Cache> Cache::fromEnvironment() {
   return cache;
 }
 
-std::string Cache::getKey(StringRef modelDigest, const ShapeOptions &shapes) {
+std::string Cache::getKey(StringRef modelDigest, const ShapeOptions &shapes, bool usesWinograd) {
   std::string text;
   llvm::raw_string_ostream stream(text);
   const Target &target = Target::getHost();
@@ -173,7 +173,7 @@ std::string Cache::getKey(StringRef modelDigest, const ShapeOptions &shapes) {
     stream << " dim " << llvm::toHex(name) << ' ' << range.min << ' ' << range.max;
   for (const auto &[name, shape] : shapes.shapes)
     stream << llvm::formatv(" shape {0} {1}", llvm::toHex(name), llvm::iterator_range(shape));
-  stream << " careful " << shapes.isCareful;
+  stream << " careful " << shapes.isCareful << " winograd " << usesWinograd;
   for (const auto &[name, rank] : shapes.ranks)
     stream << " rank " << llvm::toHex(name) << ' ' << rank;
   for (const auto &[name, value] : shapes.constants)

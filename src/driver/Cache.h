@@ -11,7 +11,8 @@ public:
   static Expected<Cache> fromEnvironment();
 
   /// A digest of all that decides the code: the model, the options, the CPU and this compiler.
-  static std::string getKey(llvm::StringRef modelDigest, const ShapeOptions &shapes);
+  static std::string getKey(llvm::StringRef modelDigest, const ShapeOptions &shapes,
+                            bool usesWinograd);
 
   /// Every byte is verified before any is used.
   std::optional<bundle::Loaded> load(llvm::StringRef key, const ThreadPool &threads) const;

@@ -25,7 +25,7 @@
 namespace tencast::driver {
 namespace {
 
-PassList getGraphPasses(const Target &target) {
+PassList getGraphPasses(const Target &target, bool usesWinograd) {
   PassList graph;
   // The importer writes an op for every reshape and transpose. Later passes see them inlined.
   graph.add(passes::createSimplifyPass());
@@ -36,7 +36,8 @@ PassList getGraphPasses(const Target &target) {
   // Before fusion, which then finds its elementwise chains in one layout.
   graph.add(passes::createChooseLayoutsPass());
   // After fold-scales, which scales the plain filter.
-  graph.add(passes::createUseWinogradPass(target));
+  if (usesWinograd)
+    graph.add(passes::createUseWinogradPass(target));
   graph.add(passes::createSimplifyPass());
   // Before fusion too, so that all the work on one weight becomes one pass over it.
   graph.add(passes::createSchedulePass(target));
@@ -180,8 +181,9 @@ private:
       if (points.size() > 1)
         graph::setPackings(main, packings);
       announcePipeline(main, entry);
-      TENCAST_CHECK(
-          context.run(module, getRemaining(main, getGraphPasses(entry.target)), /*verify=*/true));
+      TENCAST_CHECK(context.run(
+          module, getRemaining(main, getGraphPasses(entry.target, options.usesWinograd)),
+          /*verify=*/true));
       packings = graph::getPackings(main);
       entry.signature = graph::getSignature(main);
       PassList bufferize;
@@ -203,7 +205,8 @@ private:
     if (context.observers.empty())
       return;
     mlir::OpPassManager passes(mlir::ModuleOp::getOperationName());
-    addTo(passes.nest<mlir::func::FuncOp>(), getRemaining(main, getGraphPasses(entry.target)));
+    addTo(passes.nest<mlir::func::FuncOp>(),
+          getRemaining(main, getGraphPasses(entry.target, options.usesWinograd)));
     passes.addPass(program::createBufferizePass(entry.prefix));
     mlir::OpPassManager &programs = passes.nest<mlir::ModuleOp>();
     addTo(programs, getProgramPasses(options.reusesMemory));
@@ -333,7 +336,8 @@ static bool registerEachPass() {
   mlir::registerPass(forHost(backend::createEmitObjectPass));
   mlir::PassPipelineRegistration<>(
       "graph-to-program", "Every pass before emit-kernels", [](mlir::OpPassManager &passes) {
-        addTo(passes.nest<mlir::func::FuncOp>(), getGraphPasses(Target::getHost()));
+        addTo(passes.nest<mlir::func::FuncOp>(),
+              getGraphPasses(Target::getHost(), /*usesWinograd=*/true));
         passes.addPass(program::createBufferizePass("model"));
         addTo(passes.nest<mlir::ModuleOp>(), getProgramPasses(/*reusesMemory=*/true));
       });

@@ -26,6 +26,7 @@ struct CompileOptions {
   std::vector<Target> targets{Target::getHost()}; ///< With the most features first.
   std::vector<bundle::Alias> aliases;
   bool reusesMemory = true;
+  bool usesWinograd = true;
   /// Told the name of each stage as it starts. May be empty.
   std::function<void(llvm::StringRef stage)> progress;
   Observers observers;

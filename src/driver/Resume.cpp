@@ -33,7 +33,8 @@ PassList getRemaining(Operation *op, PassList passes) {
   if (passes.skipThrough(getProgress(op)))
     return passes;
   if (auto function = dyn_cast<mlir::func::FuncOp>(op))
-    passes.skipThrough(inferProgress(function));
+    passes.skipThrough(getProgress(op) == "use-winograd" ? "choose-layouts"
+                                                         : inferProgress(function));
   // Calls that may already overwrite each other's buffers must keep their order.
   else if (getProgress(op) != "bufferize" && !passes.skipThrough("work-in-place"))
     passes.skipThrough("order-kernels");
@@ -52,6 +53,9 @@ void takeAliases(Signature &signature, std::vector<bundle::Alias> &aliases) {
 Error checkResumable(mlir::ModuleOp module, const Signature &signature, size_t entryCount,
                      const CompileOptions &options) {
   auto main = module.lookupSymbol<mlir::func::FuncOp>("main");
+  auto findTransform = [](graph::WinogradInputOp) { return mlir::WalkResult::interrupt(); };
+  if (!options.usesWinograd && module.walk(findTransform).wasInterrupted())
+    return makeError("the dump already uses Winograd's algorithm; use an earlier one");
   if (main && getProgress(main).empty() && inferProgress(main).empty())
     return Error::success();
   Signature own = getSignature(module);

@@ -118,7 +118,7 @@ Error Session::checkModelUnchanged() const {
 }
 
 Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions &shapes) {
-  std::string key = Cache::getKey(modelDigest, shapes);
+  std::string key = Cache::getKey(modelDigest, shapes, options.usesWinograd);
   if (std::optional<bundle::Loaded> loaded = cache.load(key, threads)) {
     ++cacheHits;
     return std::make_shared<Executable>(std::move(*loaded));
@@ -127,8 +127,10 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions 
   TENCAST_TRY(Source source, model->getSource());
   for (Observer *observer : options.observers)
     observer->startCompilation(key);
-  Expected<bundle::Parts> compilation = compile(
-      EntryPoint{source, shapes}, {.progress = options.progress, .observers = options.observers});
+  Expected<bundle::Parts> compilation =
+      compile(EntryPoint{source, shapes}, {.usesWinograd = options.usesWinograd,
+                                           .progress = options.progress,
+                                           .observers = options.observers});
   Expected<Pages> constants = Pages::allocate(compilation ? compilation->symbols.constantsSize : 0);
   Error failure = llvm::joinErrors(compilation.takeError(), constants.takeError());
   if (!failure) {

@@ -22,6 +22,7 @@ struct SessionOptions {
   std::string entry; ///< Of a bundle that has several.
   Observers observers;
   bool acceptsDump = false;
+  bool usesWinograd = true;
 };
 
 /// A model is compiled once for all sizes. Only what this code cannot take gets a variant of its

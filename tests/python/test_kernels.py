@@ -6,7 +6,15 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-from onnx_models import assert_same, make_model, random, run_compiled, run_onnxruntime
+from onnx_models import (
+    assert_same,
+    make_model,
+    random,
+    run_compiled,
+    run_interpreted,
+    run_onnxruntime,
+)
+from small_models import sample, save
 
 import tencast
 
@@ -114,3 +122,18 @@ def test_transposed_convolution_by_phases(seed):
     listed = ",".join(f"{name}={value}" for name, value in attributes.items())
     model = make_model(f"y = ConvTranspose<{listed}>(x, w, b)", feeds, constants, free=seed % 2)
     assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds), 1e-4, 1e-4)
+
+
+def test_winograd_can_be_turned_off(cli, tmp_path):
+    """Sums of small whole numbers are exact, unless they go through its fractions."""
+    feeds = {"x": sample(1, 32, 16, 16)}
+    model = make_model("y = Conv<pads = [1, 1, 1, 1]>(x, w)", feeds, {"w": sample(32, 32, 3, 3)})
+    path = save(model, tmp_path / "model.onnx")
+    (exact,) = run_interpreted(model, feeds)
+    for winograd in (True, False):
+        (result,) = tencast.InferenceSession(path, winograd=winograd).run(None, feeds)
+        assert np.array_equal(result, exact) != winograd
+    assert "winograd" in cli("inspect", "model.onnx")
+    cli("compile", "model.onnx", "-o", "out", "--no-winograd")
+    assert "winograd" not in cli("inspect", "out")
+    assert "were chosen when" in cli("bench", "out", "--no-winograd", status=1)
