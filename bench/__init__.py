@@ -1,6 +1,7 @@
 """Checks and times Tencast on real models: `make bench`, or `python -m bench --help`."""
 
 import os
+import sys
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -8,3 +9,5 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 # Each is read when its library is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# OpenVINO's converter reports its use as soon as it is imported, unless it cannot import this.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]

@@ -86,7 +86,7 @@ def report_speed(cases: Sequence[Case], counts: Sequence[int], rounds: int, scra
             cells = [str(threads), f"{result.peak:.0f}"]
             for seconds in result.seconds.values():
                 rate = work / seconds
-                cells += [f"{seconds * 1e3:.2f}", f"{rate:.0f}", f"{rate / result.peak:.0%}"]
+                cells += [f"{seconds * 1e3:.4g}", f"{rate:.0f}", f"{rate / result.peak:.0%}"]
             for peer in PEERS:
                 ratios[peer].append(result.seconds[peer] / result.seconds[OURS])
                 cells.append(f"{ratios[peer][-1]:.2f}")
@@ -176,7 +176,7 @@ def dimension(text: str) -> tuple[str, int]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
-        description="Checks Tencast against ONNX Runtime on real models, and races the two.",
+        description="Checks Tencast against ONNX Runtime on real models, and races its peers.",
         epilog='example: make bench ARGS="minilm my.onnx --only speed --threads 1 --rounds 3"',
     )
     add = parser.add_argument

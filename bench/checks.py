@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.bundle_runner import Toolchain
-from bench.engines import OURS, REFERENCE, open_session
+from bench.engines import ENGINES, OURS, REFERENCE, open_session
 from bench.models import Array, Case
 
 MAX_ERROR = 1e-4
@@ -39,8 +39,10 @@ def measure_errors(case: Case, toolchain: Toolchain, cache: Path, threads: int) 
     """The error of each way to run the model, by a description of the way."""
     expected = _reference_outputs(case, cache)
     errors = {}
-    with open_session(OURS, case, threads, cache) as session:
-        errors["JIT"] = relative_error(session.run(case.feeds)[0], expected)
+    for engine in (engine for engine in ENGINES if engine != REFERENCE):
+        with open_session(engine, case, threads, cache) as session:
+            way = "JIT" if engine == OURS else engine
+            errors[way] = relative_error(session.run(case.feeds)[0], expected)
     with tempfile.TemporaryDirectory() as folder:
         program = toolchain.build(case.path, case.dims, Path(folder))
         actual = program.run(case.dims, case.feeds, expected)

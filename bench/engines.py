@@ -32,10 +32,26 @@ def _open_onnxruntime(onnxruntime: ModuleType, case: Case, threads: int) -> Run:
     return lambda feeds: session.run(None, feeds)
 
 
+def _open_openvino(openvino: ModuleType, case: Case, threads: int) -> Run:
+    """Left alone, it computes in bf16 on a CPU that has that."""
+    core = openvino.Core()
+    model = core.read_model(case.path)
+    model.reshape({name: list(array.shape) for name, array in case.feeds.items()})
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_HYPER_THREADING": True,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda feeds: list(request.infer(feeds, share_inputs=True).values())
+
+
 # By the name of the module to import. The first is ours, and the second is the reference.
 ENGINES: dict[str, Callable[[ModuleType, Case, int], Run]] = {
     "tencast": _open_tencast,
     "onnxruntime": _open_onnxruntime,
+    "openvino": _open_openvino,
 }
 OURS, REFERENCE, *_ = ENGINES
 

@@ -1,5 +1,6 @@
 """Turns published models into ONNX files. Only this file needs PyTorch, and only once a model."""
 
+import itertools
 import os
 import shutil
 import warnings
@@ -97,6 +98,27 @@ def from_torchvision(name: str, path: Path) -> None:
     with torch.no_grad():
         module.train()(torch.randn(8, *IMAGE_SHAPE))
     _export_image_model(module, path)
+
+
+def from_widths(widths: Sequence[int], path: Path) -> None:
+    """Exports a perceptron with seeded weights, and a ReLU between its layers."""
+    import torch
+
+    torch.manual_seed(0)
+    pairs = itertools.pairwise(widths)
+    layers = [part for pair in pairs for part in (torch.nn.Linear(*pair), torch.nn.ReLU())]
+    inputs = {"x": (torch.zeros(1, widths[0]), Axes())}
+    _export(torch.nn.Sequential(*layers[:-1]), path, inputs, {"y": {}})
+
+
+def from_lstm(width: int, layers: int, steps: int, path: Path) -> None:
+    """Exports an LSTM with seeded weights, as one node for each layer."""
+    import torch
+
+    torch.manual_seed(0)
+    lstm = torch.nn.LSTM(width, width, layers)
+    inputs = {"x": (torch.zeros(steps, 1, width), Axes())}
+    _export(lstm, path, inputs, {"y": {}}, lambda x: lstm(x)[0])
 
 
 def _name_cache(prefix: str, layers: int) -> list[str]:

@@ -19,6 +19,7 @@ MULTIPLY_ADDS: dict[str, Callable[[Shape, Shape, Shape], int]] = {
     "Conv": lambda x, w, y: math.prod(y) * math.prod(w[1:]),
     "ConvTranspose": lambda x, w, y: math.prod(x) * math.prod(w[1:]),
     "Gemm": lambda a, b, y: math.prod(a) * y[1],
+    "LSTM": lambda x, w, y: math.prod(y) * 4 * (x[-1] + y[-1]),
     "MatMul": lambda a, b, y: math.prod(y) * a[-1],
 }
 
@@ -36,7 +37,7 @@ def count_flops(case: Case, scratch: Path) -> int:
     for event in json.loads(Path(session.end_profiling()).read_text()):
         node = event.get("args", {})
         if node.get("op_name") in MULTIPLY_ADDS and "output_type_shape" in node:
-            tensors = node["input_type_shape"][:2] + node["output_type_shape"]
+            tensors = node["input_type_shape"][:2] + node["output_type_shape"][:1]
             shapes = [shape for tensor in tensors for shape in tensor.values()]
             total += 2 * MULTIPLY_ADDS[node["op_name"]](*shapes)
     return total

@@ -30,8 +30,11 @@ class Recipe:
 
 
 RECIPES = {
+    "resnet18": Recipe(partial(export.from_torchvision, "resnet18")),
     "resnet50": Recipe(partial(export.from_timm, "resnet50.a1_in1k")),
     "mobilenetv2": Recipe(partial(export.from_torchvision, "mobilenet_v2")),
+    "mobilenetv3-small": Recipe(partial(export.from_torchvision, "mobilenet_v3_small")),
+    "efficientnet-b0": Recipe(partial(export.from_torchvision, "efficientnet_b0")),
     "vit": Recipe(partial(export.from_transformers, "google/vit-base-patch16-224")),
     "minilm": Recipe(
         partial(export.from_hub, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
@@ -40,6 +43,8 @@ RECIPES = {
         raced_dims=tuple({"sequence_length": length} for length in (16, 128, 384)),
         ranges={"input_ids": range(30522), "token_type_ids": range(2)},
     ),
+    "mlp": Recipe(partial(export.from_widths, (64, 128, 128, 8))),
+    "lstm": Recipe(partial(export.from_lstm, 128, 2, 49)),
 }
 
 
