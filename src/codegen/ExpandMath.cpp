@@ -1,6 +1,7 @@
 // Finds the ops to expand, and takes f16 and bf16 through f32.
 #include "codegen/ExpandMath.h"
 
+#include "codegen/Interleave.h"
 #include "codegen/MathFunctions.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -10,6 +11,7 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/TargetParser/Triple.h"
 
@@ -184,11 +186,17 @@ struct ExpandMathPass : PassWrapper<ExpandMathPass, OperationPass<ModuleOp>> {
       if (function.isExternal())
         return;
       Expander expander(function, hasRounding, floatBits, convertsF16);
+      llvm::MapVector<Block *, int> formulaCounts;
       function.walk([&](Operation *op) {
+        if (findUnary(op->getName().getStringRef()) && isa<VectorType>(op->getResult(0).getType()))
+          ++formulaCounts[op->getBlock()];
         if (touchesHalves(op))
           modulesWithHalves.insert(function->getParentOp());
         expander.expand(op);
       });
+      for (auto [block, count] : formulaCounts)
+        if (count > 1)
+          interleaveChains(*block);
     });
     for (Operation *module : modulesWithHalves)
       for (Operation &op : module->getRegion(0).front())

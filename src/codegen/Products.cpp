@@ -7,6 +7,10 @@ namespace {
 /// A costlier epilogue is emitted for one row, and loops over the stored tile. Unrolled over all
 /// accumulators it would spill, and take ten times as long to compile as the product.
 constexpr int64_t maxUnrolledEpilogueCost = 6;
+/// From this cost on it has a long chain of instructions, such as an `exp`. It then takes enough
+/// rows at once for this many vectors, whose chains `expand-math` interleaves.
+constexpr int64_t minChainCost = 16;
+constexpr int64_t chainsAtOnce = 4;
 
 } // namespace
 
@@ -41,11 +45,11 @@ Values Products::getZeroSums(const Tile &tile) {
 void Products::emitEpilogue(const Tile &tile, ValueRange sums) {
   size_t vectors = tile.vectors.size();
   // All loads come before the stores, which LLVM could not move them past.
-  auto emitRow = [&](const Expr &row, ValueRange rowSums) {
+  auto emitRows = [&](const Expr &first, ValueRange rowSums) {
     SmallVector<Formula::Point, 4> points;
-    for (size_t vector = 0; vector < vectors; ++vector) {
-      points.push_back(getPoint(tile, row, vector));
-      points.back().values[epilogue.input] = rowSums[vector];
+    for (auto [index, sum] : llvm::enumerate(rowSums)) {
+      points.push_back(getPoint(tile, first + int64_t(index / vectors), index % vectors));
+      points.back().values[epilogue.input] = sum;
       formula.evaluate(e, epilogue.result, points.back());
     }
     for (Formula::Point &point : points)
@@ -54,7 +58,7 @@ void Products::emitEpilogue(const Tile &tile, ValueRange sums) {
 
   if (formula.getCost() <= maxUnrolledEpilogueCost || tile.rows == 1) {
     for (int64_t row = 0; row < tile.rows; ++row)
-      emitRow(row, sums.slice(row * vectors, vectors));
+      emitRows(row, sums.slice(row * vectors, vectors));
     return;
   }
 
@@ -64,12 +68,18 @@ void Products::emitEpilogue(const Tile &tile, ValueRange sums) {
   auto getOffset = [&](const Expr &index) { return index * tiling.lanes + lanes.getIndex(); };
   for (auto [index, value] : llvm::enumerate(sums))
     e.store(value, *storedTile, getOffset(int64_t(index)), lanes);
-  e.loop(tile.rows, [&](const Expr &row) {
+  auto emitStored = [&](const Expr &first, int64_t count) {
     Values rowSums;
-    for (int64_t vector = 0; vector < int64_t(vectors); ++vector)
-      rowSums.push_back(e.load(*storedTile, getOffset(row * int64_t(vectors) + vector), lanes));
-    emitRow(row, rowSums);
-  });
+    for (int64_t index = 0; index < count * int64_t(vectors); ++index)
+      rowSums.push_back(e.load(*storedTile, getOffset(first * int64_t(vectors) + index), lanes));
+    emitRows(first, rowSums);
+  };
+  int64_t group = formula.getCost() < minChainCost
+                      ? 1
+                      : std::clamp<int64_t>(chainsAtOnce / int64_t(vectors), 1, tile.rows);
+  e.loop(tile.rows / group, [&](const Expr &index) { emitStored(index * group, group); });
+  if (int64_t rest = tile.rows % group)
+    emitStored(tile.rows - rest, rest);
 }
 
 } // namespace tencast::codegen

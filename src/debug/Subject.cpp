@@ -90,8 +90,9 @@ int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range) {
   return std::clamp(isFirstAxis ? 1 : primes[position % primes.size()], range.min, range.max);
 }
 
-Expected<Subject> Subject::create(driver::Source source, ShapeOptions shapes,
-                                  driver::CompileOptions options, std::vector<NamedTensor> given) {
+Expected<Subject> Subject::create(const driver::Source &source, ShapeOptions shapes,
+                                  const driver::CompileOptions &options,
+                                  std::vector<NamedTensor> given) {
   TENCAST_TRY(onnx::Summary summary, driver::summarize(source, shapes));
   TENCAST_CHECK(completeInputs(summary.signature, given));
   ShapeOptions ranked = shapes;

@@ -20,8 +20,9 @@ Error completeInputs(const Signature &signature, std::vector<NamedTensor> &given
 struct Subject {
   /// Makes up the inputs that `given` lacks, and fixes as little of the model as it takes to
   /// compile for them.
-  static Expected<Subject> create(driver::Source source, ShapeOptions shapes,
-                                  driver::CompileOptions options, std::vector<NamedTensor> given);
+  static Expected<Subject> create(const driver::Source &source, ShapeOptions shapes,
+                                  const driver::CompileOptions &options,
+                                  std::vector<NamedTensor> given);
 
   /// Gives every output. `observers` come after those of the options.
   Expected<Tensors> run(const driver::Observers &observers) const;

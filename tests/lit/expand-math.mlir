@@ -29,3 +29,22 @@ llvm.func @halves(%x: f16, %y: f16) -> f16 {
   %quotient = arith.divf %x, %y : f16
   llvm.return %quotient : f16
 }
+
+// Two chains in one block take turns, and stay between the same stores.
+// CHECK-LABEL: llvm.func @interleaved
+// CHECK: arith.divf
+// CHECK-NEXT: arith.divf
+// CHECK: llvm.store
+// CHECK-NEXT: llvm.store
+// CHECK: llvm.load
+// CHECK: arith.divf
+llvm.func @interleaved(%x: vector<8xf32>, %y: vector<8xf32>, %p: !llvm.ptr) {
+  %a = math.tanh %x : vector<8xf32>
+  %b = math.tanh %y : vector<8xf32>
+  llvm.store %a, %p : vector<8xf32>, !llvm.ptr
+  llvm.store %b, %p : vector<8xf32>, !llvm.ptr
+  %z = llvm.load %p : !llvm.ptr -> vector<8xf32>
+  %c = math.tanh %z : vector<8xf32>
+  llvm.store %c, %p : vector<8xf32>, !llvm.ptr
+  llvm.return
+}

@@ -9,7 +9,7 @@ from small_models import build, node, value
 
 
 def make_layers(count=6, width=24, rows=5):
-    """x to y through `count` layers of the nodes `lN/product`, `lN/bias`, `lN/tanh` and `lN/gate`."""
+    """x to y through `count` layers: `lN/product`, `lN/bias`, `lN/tanh` and `lN/gate`."""
     random = np.random.default_rng(0)
     nodes, weights, x = [], {}, "x"
     for index in range(count):

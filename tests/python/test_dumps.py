@@ -140,11 +140,11 @@ def test_a_dump_takes_dimensions_until_it_is_a_program(shell):
 def test_a_dump_that_cannot_serve_says_why(shell, made_with, stage, flags, message):
     shell.save(make_convolutions())
     shell(*COMPILE, "--dim", "height=16", *made_with)
-    dump = [
+    dump = next(
         path
         for path in get_dumps(shell)
         if stage in path.name and "weights" not in path.parent.name
-    ][0]
+    )
     assert message in shell("compile", dump, "-o", "again", *flags, status=1).stderr
     assert not (shell.folder / "again").exists()
 

@@ -32,7 +32,7 @@ def keeping(shell, condition):
     """A test that holds where `condition` does for the candidate's bytes, and keeps a copy."""
     (shell.folder / "seen").mkdir()
     return shell.script(
-        'n=$(ls seen | wc -l); cp "$1" seen/$n.onnx; cp "${1%.onnx}.inputs.npz" seen/$n.inputs.npz\n'
+        'n=seen/$(ls seen | wc -l); cp "$1" $n.onnx; cp "${1%.onnx}.inputs.npz" $n.inputs.npz\n'
         + condition
     )
 
@@ -70,7 +70,7 @@ def test_a_planted_fault_comes_down_to_its_nodes(shell, fault, mode, status, nod
 
 
 def test_it_holds_on_to_the_first_crash(shell):
-    """A product alone would fail the assertion, if the tile had several rows; a smaller one crashes."""
+    """With one row the assertion holds, and the other fault crashes the compiler instead."""
     planted = shell.planting("assertion,crash")
     assert "a tile has one row" in planted(*REDUCE, "--crash").stdout
     log = planted("compile", "small.onnx", "-o", "out", status=-signal.SIGABRT).stderr
@@ -108,7 +108,8 @@ def test_every_candidate_of_a_transformer_is_valid(shell):
     make_llama.write(shell.folder / "model.onnx", sizes)
     script = keeping(
         shell,
-        'for n in q/heads q/by_head scores; do grep -qaP "\\x1a.layers.1/attention/$n\\x22" "$1" || exit; done',
+        "for n in q/heads q/by_head scores; do "
+        'grep -qaP "\\x1a.layers.1/attention/$n\\x22" "$1" || exit; done',
     )
     shell(*REDUCE, "--test", script)
     model, feeds = load(shell)
@@ -327,7 +328,8 @@ def test_a_command_gets_the_path_once(shell, command):
             {},
         ),
         (
-            'g (float[1, 1, 4, 4] x, int64[4] n) => (float[1, 1, 9, 10] y) { y = Resize(x, "", "", n) }',
+            "g (float[1, 1, 4, 4] x, int64[4] n) => (float[1, 1, 9, 10] y) {"
+            ' y = Resize(x, "", "", n) }',
             {"n": np.int64([1, 1, 9, 10])},
         ),
     ],

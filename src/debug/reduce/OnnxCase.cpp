@@ -111,9 +111,8 @@ public:
   }
 
   Result withoutNodes(Span removed) const override {
-    std::vector<bool> isKept;
-    for (size_t index = 0; index < graph.nodes.size(); ++index)
-      isKept.push_back(!removed.contains(index));
+    std::vector<bool> isKept(graph.nodes.size(), true);
+    std::fill(isKept.begin() + removed.first, isKept.begin() + removed.end, false);
     keepUntypedEdgesInside(isKept);
 
     OnnxGraph next = graph;

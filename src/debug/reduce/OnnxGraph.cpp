@@ -226,7 +226,7 @@ Error settleDims(OnnxGraph &graph, const std::string &input, const ShapeOptions 
   return Error::success();
 }
 
-Error bindInputs(OnnxGraph &graph, std::vector<std::string> inputs, const ShapeOptions &shapes,
+Error bindInputs(OnnxGraph &graph, ArrayRef<std::string> inputs, const ShapeOptions &shapes,
                  std::vector<NamedTensor> given) {
   Signature ports;
   for (const std::string &name : inputs)

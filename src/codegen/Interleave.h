@@ -1,0 +1,16 @@
+// Ordering a block so that independent chains of instructions overlap.
+#pragma once
+
+namespace mlir {
+class Block;
+} // namespace mlir
+
+namespace tencast::codegen {
+
+/// Between two stores, puts all first steps of the chains first, then all second steps, and so on.
+///
+/// An inlined `exp` is twenty instructions that each wait for the last. One after the other, only
+/// two or three such chains fit in a core's scheduler, and its vector units stand mostly idle.
+void interleaveChains(mlir::Block &block);
+
+} // namespace tencast::codegen
