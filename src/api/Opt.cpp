@@ -8,7 +8,6 @@
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
-#include "llvm/Support/ToolOutputFile.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -92,9 +91,7 @@ int runOpt(int argc, char **argv) {
 
   std::string problem;
   std::unique_ptr<llvm::MemoryBuffer> input = mlir::openInputFile(inputPath, &problem);
-  std::unique_ptr<llvm::ToolOutputFile> output =
-      input ? mlir::openOutputFile(outputPath, &problem) : nullptr;
-  if (!output)
+  if (!input)
     return fail(problem);
   if (inputPath == "-")
     keepAsStandardInput(input->getBuffer());
@@ -120,13 +117,23 @@ int runOpt(int argc, char **argv) {
     return mlir::success();
   });
 
-  if (failed(mlir::MlirOptMain(output->os(), std::move(input), registry, config))) {
+  // A file is written only at the end. LLVM's own handlers, which would remove it after a signal,
+  // would take the place of ours.
+  std::string text;
+  llvm::raw_string_ostream buffer(text);
+  llvm::raw_ostream &output =
+      outputPath == "-" ? llvm::outs() : static_cast<llvm::raw_ostream &>(buffer);
+  if (failed(mlir::MlirOptMain(output, std::move(input), registry, config))) {
     if (!config.shouldVerifyDiagnostics())
       (*tools)->explainFailure();
     return EXIT_FAILURE;
   }
-  output->keep();
-  if (llvm::Error error = (*tools)->finish())
+  auto write = [&](llvm::raw_ostream &file) {
+    file << text;
+    return llvm::Error::success();
+  };
+  if (llvm::Error error =
+          llvm::joinErrors(llvm::writeToOutput(outputPath, write), (*tools)->finish()))
     return fail(llvm::toString(std::move(error)));
   return EXIT_SUCCESS;
 }

@@ -49,7 +49,9 @@ def test_a_failure_leaves_a_reproducer_that_replays_it(shell, fault, status, pip
 def test_opt_leaves_one_too_even_from_its_standard_input(shell, fault, status):
     graph = shell.opt("--import-onnx=file=model.onnx", input="").stdout
     planted = shell.planting(fault)
-    log = planted.opt("--graph-to-program", input=graph, status=status).stderr
+    (shell.folder / "out.mlir").write_text("kept")
+    log = planted.opt("--graph-to-program", "-o", "out.mlir", input=graph, status=status).stderr
+    assert shell.read("out.mlir") == "kept"
     planted.run(get_replay(log), status)
 
 
