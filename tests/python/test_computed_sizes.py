@@ -214,7 +214,7 @@ def cli(tencast_tool, tmp_path, monkeypatch):
 def test_a_bundle_takes_a_bound_and_reports_sizes(cli, c_compiler, tmp_path):
     onnx.save(parse(COUNTER), "model.onnx")
     command = ["compile", "model.onnx", "-o", ".", "--dim", "len=1..8"]
-    assert "pass --dim 'count:length=0..MAX'" in cli(*command, status=1)
+    assert "pass --dim count:length=0..MAX" in cli(*command, status=1)
     assert not (tmp_path / "model.h").exists()
     cli(*command, "--dim", "count:length=0..10")
     table = json.loads((tmp_path / "model.json").read_text())
