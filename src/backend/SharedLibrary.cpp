@@ -130,14 +130,10 @@ void *loadForProfiler(llvm::StringRef bytes) {
   if (folder.empty() || llvm::sys::fs::create_directories(folder))
     return nullptr;
   std::string path = joinPath(folder, "tencast-" + getDigest(bytes) + ".so");
-  auto write = [&]() -> Error {
-    if (auto old = llvm::expectedToOptional(mapFile(path)); old && (*old)->getBuffer() == bytes)
-      return Error::success();
-    TENCAST_TRY(StagedFile file, StagedFile::create(path));
-    TENCAST_CHECK(file.append(bytes));
-    return file.commit();
-  };
-  return llvm::errorToBool(write()) ? nullptr : dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  auto old = llvm::expectedToOptional(mapFile(path));
+  if ((!old || (*old)->getBuffer() != bytes) && llvm::errorToBool(writeFile(path, {bytes})))
+    return nullptr;
+  return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
 }
 
 /// LLD exits when an object's tables are malformed, and dlopen faults on a truncated library, so

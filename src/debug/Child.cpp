@@ -135,7 +135,6 @@ Expected<Ending> runInChild(llvm::function_ref<Expected<Report>()> work, double 
   int report = memfd_create("report", MFD_CLOEXEC);
   int log = memfd_create("log", MFD_CLOEXEC);
   llvm::scope_exit closeFiles([&] { close(report), close(log); });
-  Clock::time_point start = Clock::now();
   pid_t child = report < 0 || log < 0 ? -1 : fork();
   if (child < 0)
     return makeError("cannot start a process: {0}", llvm::sys::StrError());
@@ -154,7 +153,7 @@ Expected<Ending> runInChild(llvm::function_ref<Expected<Report>()> work, double 
   if (isInterrupted)
     return makeError("interrupted");
 
-  Ending ending{.seconds = std::chrono::duration<double>(Clock::now() - start).count()};
+  Ending ending;
   if (status == 0) {
     TENCAST_TRY(auto bytes, readFile(report));
     ending.report = readReport(bytes);

@@ -19,7 +19,6 @@ struct Ending {
   Kind kind = Success;
   Report report;    ///< After an error or a crash, the text is the message.
   std::string pass; ///< In which an internal error or a crash came, if in any.
-  double seconds = 0;
 
   /// What stays the same of a failure when the model around it changes: no names, and no sizes.
   std::string getSignature() const;

@@ -77,12 +77,10 @@ Error printStandalone(Operation *op, const TextOptions &options, llvm::raw_ostre
 
 Error writeStandalone(Operation *op, const TextOptions &options, StringRef heading,
                       StringRef path) {
-  std::string text = heading.str();
+  std::string text;
   llvm::raw_string_ostream stream(text);
   TENCAST_CHECK(printStandalone(op, options, stream));
-  TENCAST_TRY(StagedFile file, StagedFile::create(path));
-  TENCAST_CHECK(file.append(text));
-  return file.commit();
+  return writeFile(path, {heading, text});
 }
 
 std::string formatOp(Operation *op, bool withRegions) {

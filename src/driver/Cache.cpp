@@ -146,13 +146,6 @@ Expected<bundle::Loaded> readEntry(StringRef path, StringRef key, const ThreadPo
   return bundle::Loaded::create(std::move(manifest.symbols), library, std::move(constants));
 }
 
-Error writeEntry(StringRef path, llvm::ArrayRef<StringRef> parts) {
-  TENCAST_TRY(StagedFile file, StagedFile::create(path));
-  for (StringRef part : parts)
-    TENCAST_CHECK(file.append(part));
-  return file.commit();
-}
-
 } // namespace
 
 Expected<Cache> Cache::fromEnvironment() {
@@ -214,7 +207,7 @@ void Cache::store(StringRef key, const bundle::Loaded &loaded, StringRef library
 
   trim(capacity - size);
   StringRef head(reinterpret_cast<const char *>(&prologue), sizeof(prologue));
-  llvm::consumeError(writeEntry(getPath(key), {head, table, library, weights}));
+  llvm::consumeError(writeFile(getPath(key), {head, table, library, weights}));
   touch(getPath(key));
   trim(capacity); // Other processes may have written meanwhile.
 }

@@ -42,10 +42,6 @@ void setProgress(Operation *op, StringRef label) {
         nested->setAttr(progressAttribute, mark);
 }
 
-std::string clearProgress(Operation *op) {
-  std::string label = getProgress(getMarked(op)).str();
-  getMarked(op)->removeAttr(progressAttribute);
-  return label;
-}
+void clearProgress(Operation *op) { getMarked(op)->removeAttr(progressAttribute); }
 
 } // namespace tencast::driver

@@ -23,7 +23,7 @@ struct PassList {
 llvm::StringRef getProgress(mlir::Operation *op);
 /// Marks the function or module that is, or holds, `op`, and any new modules in it.
 void setProgress(mlir::Operation *op, llvm::StringRef label);
-/// Returns what `getProgress` gave for the op that `setProgress` would mark.
-std::string clearProgress(mlir::Operation *op);
+/// Takes the mark from the op that `setProgress` would mark.
+void clearProgress(mlir::Operation *op);
 
 } // namespace tencast::driver

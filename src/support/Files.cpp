@@ -145,6 +145,13 @@ void StagedFile::removeAbandoned(llvm::StringRef folder) {
   }
 }
 
+Error writeFile(llvm::StringRef path, llvm::ArrayRef<llvm::StringRef> parts) {
+  TENCAST_TRY(StagedFile file, StagedFile::create(path));
+  for (llvm::StringRef part : parts)
+    TENCAST_CHECK(file.append(part));
+  return file.commit();
+}
+
 Error checkReplaceable(llvm::StringRef path, llvm::StringRef extension) {
   uint64_t size = 0;
   if (path.ends_with(extension) || !fs::is_regular_file(path) || fs::file_size(path, size) ||

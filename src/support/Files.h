@@ -66,6 +66,9 @@ private:
   std::string temporary;
 };
 
+/// Replaces `path`, atomically, by `parts` one after another.
+Error writeFile(llvm::StringRef path, llvm::ArrayRef<llvm::StringRef> parts);
+
 /// Fails if `path` is a file with content, and has another `extension`. A slip of the hand then
 /// cannot replace a model by a report.
 Error checkReplaceable(llvm::StringRef path, llvm::StringRef extension);

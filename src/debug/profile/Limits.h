@@ -17,7 +17,6 @@ public:
 
   /// Float32 operations a second. The best so far counts, so it pays to ask between other work.
   double measurePeak();
-  double getPeak() const { return peak; }
   /// Bytes read a second, when this many are read again and again.
   Expected<double> getBandwidth(int64_t workingSet);
 

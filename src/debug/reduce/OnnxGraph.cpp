@@ -396,9 +396,7 @@ Error OnnxGraph::write(StringRef path, DataFile &data) const {
   std::string bytes;
   if (!model.SerializeToString(&bytes))
     return makeError("the model is past protobuf's limit of 2 GB");
-  TENCAST_TRY(StagedFile file, StagedFile::create(path));
-  TENCAST_CHECK(file.append(bytes));
-  return file.commit();
+  return writeFile(path, {bytes});
 }
 
 } // namespace tencast::debug
