@@ -106,6 +106,13 @@ def main() -> None:
         (64, -ln2, ln2, 13),
     )
     polynomial(
+        "roughExp",
+        "exp(r) = 1 + r P(r) for |r| <= log(2) / 2.",
+        lambda r: mp.expm1(r) / r,
+        lambda r: max(abs(r), 0.1) / mp.exp(r),
+        (32, -ln2 / 2, ln2 / 2, 5),
+    )
+    polynomial(
         "atanh",
         "atanh(s) = s + s^3 P(s^2) for |s| <= 3 - sqrt(8).",
         odd_tail(mp.atanh),

@@ -1,9 +1,9 @@
-// The emitter of depthwise convolutions.
+// The emitter of depthwise convolutions, and of those in groups of a few channels.
 //
 //     for line in this task's lines of pixels:
 //       for tile in the line:
 //         for vector in the channels:
-//           for each tap but along the line, unless it is padding:
+//           for each tap but along the line, unless it is padding, and each channel of a group:
 //             sums[pixel] += input[pixel + tap] * filter[tap]    unrolled, sharing the inputs
 //           epilogue(sums)
 //
@@ -80,7 +80,8 @@ private:
           emitEpilogue(
               tile, e.loops(taps, getZeroSums(tile), [&](const Exprs &tap, ValueRange sums) {
                 return e.when(getGuards(getPoint(tile, 0, 0, tap), /*alongLine=*/false), sums,
-                              [&] { return emitTaps(tile, tap, unroll, isInterior, sums); });
+[&] { return e.loop(shape.depth, sums, [&](const Expr &channel, ValueRange partial) {
+ return emitTaps(tile, tap, channel, unroll, isInterior, partial); }); });
               }));
           return Values();
         });
@@ -96,11 +97,12 @@ private:
     return guards;
   }
 
-  Values emitTaps(const Tile &tile, const Exprs &firstTap, int64_t count, bool isInterior,
+  Values emitTaps(const Tile &tile, const Exprs &firstTap, const Expr &channel, int64_t count, bool isInterior,
                   Values sums) {
     auto getTapPoint = [&](int64_t pixel, int64_t tap) {
       Exprs taps = firstTap;
       taps.back() += tap;
+      taps.push_back(channel);
       return getPoint(tile, pixel, 0, taps);
     };
     Values weights;

@@ -38,6 +38,8 @@ Expr emitTask(Emitter &e, const Kernel &kernel) {
     return emitWinogradInput(e, kernel, transform);
   if (auto transform = dyn_cast<graph::WinogradOutputOp>(kernel.body.front()))
     return emitWinogradOutput(e, kernel, transform);
+  if (auto attends = kernel.body.getOps<graph::AttendOp>(); !attends.empty())
+    return emitAttention(e, kernel, *attends.begin());
   for (Operation &op : kernel.body) {
     if (graph::isContraction(&op))
       return graph::Contraction(&op).isDepthwise ? emitDepthwiseConv(e, kernel, &op)

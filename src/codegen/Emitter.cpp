@@ -202,6 +202,13 @@ Emitter::loopVectors(const Expr &count, int64_t width, ValueRange initial,
   });
 }
 
+void Emitter::loopRuns(int64_t count, int64_t length,
+                       llvm::function_ref<void(const Expr &, int64_t)> body) {
+  loop(count / length, [&](const Expr &index) { body(index * length, length); });
+  if (int64_t rest = count % length)
+    body(count - rest, rest);
+}
+
 Values Emitter::when(ArrayRef<Expr> guards, ValueRange otherwise,
                      llvm::function_ref<Values()> body) {
   if (llvm::any_of(guards, [](const Expr &guard) { return provablyLess(guard, 0); }))
@@ -291,6 +298,37 @@ Value Emitter::slice(Value value, int64_t first, int64_t count) {
 Value Emitter::shuffle(Value value, ArrayRef<int64_t> picks) {
   return isa<mlir::VectorType>(value.getType()) ? op<vector::ShuffleOp>(value, value, picks)
                                                 : value;
+}
+
+void Emitter::exchange(Value &even, Value &odd, int64_t length) {
+  int64_t width = cast<mlir::VectorType>(even.getType()).getNumElements();
+  SmallVector<int64_t> evenPicks;
+  SmallVector<int64_t> oddPicks;
+  for (int64_t lane = 0; lane < width; ++lane) {
+    evenPicks.push_back(lane & length ? width + lane - length : lane);
+    oddPicks.push_back(evenPicks.back() + length);
+  }
+  Value first = op<vector::ShuffleOp>(even, odd, evenPicks);
+  odd = op<vector::ShuffleOp>(even, odd, oddPicks);
+  even = first;
+}
+
+Values Emitter::transpose(Values rows) {
+  for (int64_t length = 1; length < std::ssize(rows); length *= 2)
+    for (int64_t row = 0; row < std::ssize(rows); ++row)
+      if (!(row & length))
+        exchange(rows[row], rows[row + length], length);
+  return rows;
+}
+
+Value Emitter::addEachRow(Values rows) {
+  for (int64_t length = 1; length < std::ssize(rows); length *= 2) {
+    for (int64_t row = 0; row < std::ssize(rows); row += 2 * length) {
+      exchange(rows[row], rows[row + length], length);
+      rows[row] = op<arith::AddFOp>(rows[row], rows[row + length]);
+    }
+  }
+  return rows.front();
 }
 
 } // namespace tencast::codegen

@@ -91,6 +91,9 @@ public:
   Values loopVectors(
       const Expr &count, int64_t width, ValueRange initial,
       llvm::function_ref<Values(const Expr &position, const Lanes &, ValueRange carried)> body);
+  /// Covers `count` items with runs of `length`, and one shorter run.
+  void loopRuns(int64_t count, int64_t length,
+                llvm::function_ref<void(const Expr &first, int64_t length)> body);
   /// `holds(guards) ? body() : otherwise`. The guards are the same in all lanes.
   Values when(ArrayRef<Expr> guards, ValueRange otherwise, llvm::function_ref<Values()> body);
   Values when(Value condition, ValueRange otherwise, llvm::function_ref<Values()> body);
@@ -111,6 +114,10 @@ public:
   /// `count` lanes from `first` on; one lane comes back as a scalar.
   Value slice(Value vector, int64_t first, int64_t count);
   Value shuffle(Value vector, ArrayRef<int64_t> picks);
+  /// Of a square: as many vectors as each has lanes.
+  Values transpose(Values rows);
+  /// Lane `i` of the result is the sum of the floats in row `i` of a square.
+  Value addEachRow(Values rows);
 
   // Memory.
 
@@ -137,6 +144,8 @@ private:
   /// The part of `offset` that all lanes share, and the rest.
   std::pair<Expr, Expr> splitOffset(const Expr &offset) const;
   Value getAddresses(const Buffer &buffer, const Expr &shared, const Expr &rest);
+  /// Swaps the odd runs of `length` lanes in `even` with the even ones in `odd`.
+  void exchange(Value &even, Value &odd, int64_t length);
   /// Runs `emit` at the end of `block`. What it materializes is forgotten afterwards.
   void enter(mlir::Block *block, llvm::function_ref<void()> emit);
 

@@ -10,6 +10,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Pass/Pass.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -77,6 +78,21 @@ bool computes(Operation *op) {
          isa<vector::FMAOp, vector::ReductionOp, LLVM::FMulAddOp, LLVM::CallIntrinsicOp>(op);
 }
 
+/// Whether the `exp` says so, or is that of a sigmoid. There its ends make no difference but to
+/// denormal results.
+bool mayBeRough(math::ExpOp power) {
+  if (!getElementTypeOrSelf(power).isF32())
+    return false;
+  if (arith::bitEnumContainsAll(power.getFastmath(), arith::FastMathFlags::afn))
+    return true;
+  auto isOne = [](Value value) { return matchPattern(value, m_OneFloat()); };
+  auto sum = power->hasOneUse() ? dyn_cast<arith::AddFOp>(*power->user_begin()) : nullptr;
+  return sum && llvm::any_of(sum->getOperands(), isOne) &&
+         llvm::all_of(sum->getUsers(), [&](Operation *user) {
+           return isa<arith::DivFOp>(user) && isOne(user->getOperand(0));
+         });
+}
+
 class Expander {
 public:
   Expander(LLVM::LLVMFuncOp function, bool hasRounding, unsigned floatBits, bool convertsF16)
@@ -105,6 +121,8 @@ private:
 
   std::optional<Number> findFormula(Operation *op) {
     StringRef name = op->getName().getStringRef();
+    if (auto power = dyn_cast<math::ExpOp>(op); power && mayBeRough(power))
+      return roughExp(read(op, 0));
     if (Unary function = findUnary(name))
       return function(read(op, 0));
     if (Binary function = findBinary(name))

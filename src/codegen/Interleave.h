@@ -1,11 +1,16 @@
 // Ordering a block so that independent chains of instructions overlap.
 #pragma once
 
+#include <cstdint>
+
 namespace mlir {
 class Block;
 } // namespace mlir
 
 namespace tencast::codegen {
+
+/// Emitters put this many vectors' long chains side by side. More would spill.
+constexpr int64_t chainsAtOnce = 4;
 
 /// Between two stores, puts all first steps of the chains first, then all second steps, and so on.
 ///

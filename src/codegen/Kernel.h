@@ -35,6 +35,8 @@ Expr emitLoops(Emitter &e, const Kernel &kernel);
 /// A dot or a convolution, as register tiles.
 Expr emitTiles(Emitter &e, const Kernel &kernel, Operation *contraction);
 Expr emitDepthwiseConv(Emitter &e, const Kernel &kernel, Operation *conv);
+/// The kernel may also hold the dot and the map that give the scores.
+Expr emitAttention(Emitter &e, const Kernel &kernel, graph::AttendOp attend);
 
 /// These three kernels hold the op, and a map of its own for any of its operands.
 Expr emitScan(Emitter &e, const Kernel &kernel, graph::ScanOp op);

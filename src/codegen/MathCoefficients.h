@@ -23,6 +23,11 @@ inline constexpr double exp64[] = {0.5,
                                    1.6185176521385658e-10,
                                    1.1380987451451759e-11};
 
+/// exp(r) = 1 + r P(r) for |r| <= log(2) / 2.
+// Relative error 9.2e-08.
+inline constexpr double roughExp32[] = {0.999999706, 0.499991478, 0.166676381, 0.0418981615,
+                                        0.00829027412};
+
 /// atanh(s) = s + s^3 P(s^2) for |s| <= 3 - sqrt(8).
 // Relative error 8.1e-10.
 inline constexpr double atanh32[] = {0.333333882, 0.199887686, 0.149359266};

@@ -15,7 +15,10 @@ using std::numbers::ln2;
 double getLn2High(Number x) { return byPrecision(x, 0x1.62e4p-1, 0x1.62e42feep-1); }
 double getLn2Low(Number x) { return byPrecision(x, 0x1.7f7d1cf79abcap-20, 0x1.a39ef35793c76p-33); }
 
-int64_t getExponentBias(Number x) { return byPrecision(x, 127, 1023); }
+/// Adding this rounds to an integer, and leaves its biased exponent in the low bits.
+double getShifter(Number x) {
+  return std::ldexp(1.5, static_cast<int>(getFractionBits(x))) + byPrecision(x, 127, 1023);
+}
 
 /// Past this, exp(-x) is lost beside 1 in every precision.
 constexpr double negligibleExponent = 40;
@@ -38,8 +41,7 @@ Exponential splitExponential(Number high, std::optional<Number> low = std::nullo
   // At the lower limit the root is exactly 0, so a masked softmax meets no slow underflow.
   double limit = byPrecision(high, 176.0, 1418.0);
   Number x = clamp(high, -limit, limit);
-  // Adding this rounds to an integer, and leaves its biased exponent in the low bits.
-  double shifter = std::ldexp(1.5, static_cast<int>(getFractionBits(x))) + getExponentBias(x);
+  double shifter = getShifter(x);
   Number shifted = mulAdd(low ? x + *low : x, 0.5 / ln2, shifter);
   Number n = shifted - shifter;
   Number r = mulAdd(n, -2 * getLn2High(x), x);
@@ -125,6 +127,15 @@ Number areaFunction(Number x, Number argumentLessOne) {
 } // namespace
 
 Number exp(Number x) { return splitExponential(x).getValue(); }
+
+Number roughExp(Number unbounded) {
+  // At the limits the power of two is exactly 0, or infinite.
+  Number x = clamp(unbounded, -127 * ln2, 128 * ln2);
+  Number shifted = mulAdd(x, 1 / ln2, getShifter(x));
+  Number n = shifted - getShifter(x);
+  Number r = mulAdd(n, -getLn2Low(x), mulAdd(n, -getLn2High(x), x));
+  return mulAdd(polynomial(r, roughExp32), r, 1) * fromBits(toBits(shifted) << getFractionBits(x));
+}
 
 Number expm1(Number x) {
   Exponential parts = splitExponential(x);

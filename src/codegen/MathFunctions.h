@@ -19,6 +19,8 @@ using Table = llvm::ArrayRef<double>;
 
 // MathExponential.cpp
 Number exp(Number x);
+/// For f32, in two thirds of the operations. It is 0 below 2^-126.5, and infinite above 2^127.5.
+Number roughExp(Number x);
 Number expm1(Number x);
 Number log(Number x);
 Number log1p(Number x);

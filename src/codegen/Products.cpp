@@ -1,6 +1,8 @@
 // The operands and the epilogue of a contraction.
 #include "codegen/Products.h"
 
+#include "codegen/Interleave.h"
+
 namespace tencast::codegen {
 namespace {
 
@@ -8,11 +10,22 @@ namespace {
 /// accumulators it would spill, and take ten times as long to compile as the product.
 constexpr int64_t maxUnrolledEpilogueCost = 6;
 /// From this cost on it has a long chain of instructions, such as an `exp`. It then takes enough
-/// rows at once for this many vectors, whose chains `expand-math` interleaves.
+/// rows at once for `chainsAtOnce` vectors.
 constexpr int64_t minChainCost = 16;
-constexpr int64_t chainsAtOnce = 4;
 
 } // namespace
+
+void addOuterProduct(Emitter &e, llvm::function_ref<Value(int64_t)> getScalar, ValueRange vectors,
+                     Values &sums) {
+  int64_t lanes = cast<mlir::VectorType>(sums.front().getType()).getNumElements();
+  for (size_t row = 0; row < sums.size() / vectors.size(); ++row) {
+    Value repeated = e.broadcast(getScalar(int64_t(row)), lanes);
+    for (auto [index, vector] : llvm::enumerate(vectors)) {
+      Value &total = sums[row * vectors.size() + index];
+      total = e.multiplyAdd(repeated, vector, total);
+    }
+  }
+}
 
 Products::Products(Emitter &e, const Kernel &kernel, Operation *contraction)
     : e(e), kernel(kernel), shape(contraction), tiling(schedule::Tiling::read(contraction)),
@@ -77,9 +90,7 @@ void Products::emitEpilogue(const Tile &tile, ValueRange sums) {
   int64_t group = formula.getCost() < minChainCost
                       ? 1
                       : std::clamp<int64_t>(chainsAtOnce / int64_t(vectors), 1, tile.rows);
-  e.loop(tile.rows / group, [&](const Expr &index) { emitStored(index * group, group); });
-  if (int64_t rest = tile.rows % group)
-    emitStored(tile.rows - rest, rest);
+  e.loopRuns(tile.rows, group, emitStored);
 }
 
 } // namespace tencast::codegen

@@ -18,6 +18,10 @@ struct Tile {
   SmallVector<Lanes, 4> vectors;
 };
 
+/// One step of a register tile: `sums[row, vector] += getScalar(row) * vectors[vector]`.
+void addOuterProduct(Emitter &e, llvm::function_ref<Value(int64_t row)> getScalar,
+                     ValueRange vectors, Values &sums);
+
 class Products {
 protected:
   Products(Emitter &e, const Kernel &kernel, Operation *contraction);

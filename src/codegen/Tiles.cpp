@@ -181,14 +181,10 @@ private:
         Point point = getPoint(tile, 0, vector, summed);
         weights.push_back(formula.evaluate(e, rhs, point));
       }
-      for (int64_t row = 0; row < tile.rows; ++row) {
-        Value scalar = lhsRows.empty() ? loadLhs(tile, row, summed) : e.load(lhsRows[row], k);
-        Value repeated = e.broadcast(scalar, tiling.lanes);
-        for (auto [vector, weight] : llvm::enumerate(weights)) {
-          Value &total = sums[row * weights.size() + vector];
-          total = e.multiplyAdd(repeated, weight, total);
-        }
-      }
+      auto getScalar = [&](int64_t row) {
+        return lhsRows.empty() ? loadLhs(tile, row, summed) : e.load(lhsRows[row], k);
+      };
+      addOuterProduct(e, getScalar, weights, sums);
     };
 
     Expr depth = block.extents.back();

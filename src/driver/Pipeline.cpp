@@ -33,6 +33,8 @@ PassList getGraphPasses(const Target &target, bool usesWinograd) {
   graph.add(passes::createShortenInputsPass());
   // Needs each batch norm still apart from its neighbours.
   graph.add(passes::createFoldScalesPass());
+  // Needs each softmax still along the last axis.
+  graph.add(passes::createFindAttentionPass());
   // Before fusion, which then finds its elementwise chains in one layout.
   graph.add(passes::createChooseLayoutsPass());
   // After fold-scales, which scales the plain filter.
@@ -321,6 +323,7 @@ static bool registerEachPass() {
   mlir::registerPass(passes::createSimplifyPass);
   mlir::registerPass(passes::createShortenInputsPass);
   mlir::registerPass(passes::createFoldScalesPass);
+  mlir::registerPass(passes::createFindAttentionPass);
   mlir::registerPass(passes::createChooseLayoutsPass);
   mlir::registerPass(forHost(passes::createUseWinogradPass));
   mlir::registerPass(forHost(passes::createSchedulePass));

@@ -13,6 +13,12 @@ Exprs join(std::initializer_list<ArrayRef<Expr>> parts) {
   return joined;
 }
 
+/// Whether groups with so few inputs and outputs would leave a tile's lanes or its loop idle, and
+/// a vector finds the inputs of its groups close together.
+bool isNarrow(int64_t inputs, int64_t outputs) {
+  return outputs <= 8 && llvm::isPowerOf2_64(outputs) && inputs <= 2 * outputs;
+}
+
 } // namespace
 
 Contraction::Contraction(Operation *op) {
@@ -22,8 +28,10 @@ Contraction::Contraction(Operation *op) {
   auto conv = dyn_cast<ConvOp>(op);
   int64_t groups = conv ? int64_t(conv.getGroups()) : 1;
   depth = rhs[rhs.size() - 2];
-  isDepthwise = groups > 1 && depth == 1;
-  columns = isDepthwise ? rhs.back() : floorDiv(rhs.back(), groups);
+  columns = floorDiv(rhs.back(), groups);
+  isDepthwise = groups > 1 && (depth == 1 || isNarrow(depth.getConstantTerm(), columns.getConstantTerm()));
+  if (isDepthwise)
+    columns = rhs.back();
   if (conv) {
     batch.assign(isDepthwise ? 0 : 1, groups);
     rows.assign(result.drop_back());

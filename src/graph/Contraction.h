@@ -9,7 +9,7 @@ namespace tencast::graph {
 /// the order batch, rows, taps, depth, column. A convolution's groups are its batch, and its
 /// images and output pixels are its rows.
 struct Contraction {
-  /// `op` is a DotOp or a ConvOp.
+  /// `op` is a DotOp or a ConvOp, or an AttendOp, which counts as the dot of its operands.
   explicit Contraction(Operation *op);
 
   Exprs batch;

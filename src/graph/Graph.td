@@ -173,6 +173,24 @@ def Graph_ConvOp : Graph_Op<"conv", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Graph_AttendOp : Graph_Op<"attend", [Pure]> {
+  let summary = "Averages rows, weighted by the softmax of their scores";
+  let description = [{
+    `dot(softmax(scores), values)`, where the softmax runs along the last axis and the shapes are
+    those of `graph.dot`. With `nan_to_zero`, a weight that would be NaN is zero, as all are where
+    every score is minus infinity. Elements are `f32`, and the values' last extent is static.
+
+    In one kernel with the dot that gives the scores, this is attention with no score in memory.
+  }];
+  let arguments = (ins Graph_Tensor:$scores, Graph_Tensor:$values, UnitAttr:$nan_to_zero);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = [{
+    $scores `,` $values (`nan_to_zero` $nan_to_zero^)? attr-dict `:` type($scores) `,` type($values)
+    `->` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
 def Graph_WinogradInputOp : Graph_Op<"winograd_input", [Pure]> {
   let summary = "The first step of Winograd's 3x3 convolution";
   let description = [{

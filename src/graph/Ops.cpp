@@ -77,6 +77,17 @@ LogicalResult verifyContractionTypes(Operation *op) {
   return success();
 }
 
+LogicalResult verifyMatrixProduct(Operation *op) {
+  ArrayRef<Expr> lhs = getShape(op->getOperand(0));
+  ArrayRef<Expr> rhs = getShape(op->getOperand(1));
+  ArrayRef<Expr> result = getShape(op->getResult(0));
+  if (rhs.size() < 2 || lhs.size() < rhs.size() || result.size() != lhs.size() ||
+      lhs.take_front(rhs.size() - 2) != rhs.drop_back(2) || lhs.back() != rhs[rhs.size() - 2] ||
+      result.drop_back() != lhs.drop_back() || result.back() != rhs.back())
+    return op->emitOpError("has shapes that do not fit");
+  return verifyContractionTypes(op);
+}
+
 LogicalResult verifyWinograd(Operation *op, uint64_t tile, Value image, Value squares) {
   ArrayRef<Expr> plain = getShape(image);
   ArrayRef<Expr> transformed = getShape(squares);
@@ -254,15 +265,14 @@ LogicalResult LoopOp::verifyRegions() {
   return success();
 }
 
-LogicalResult DotOp::verify() {
-  ArrayRef<Expr> lhs = getShape(getLhs());
-  ArrayRef<Expr> rhs = getShape(getRhs());
-  ArrayRef<Expr> result = getType().getShape();
-  if (rhs.size() < 2 || lhs.size() < rhs.size() || result.size() != lhs.size() ||
-      lhs.take_front(rhs.size() - 2) != rhs.drop_back(2) || lhs.back() != rhs[rhs.size() - 2] ||
-      result.drop_back() != lhs.drop_back() || result.back() != rhs.back())
-    return emitOpError("has shapes that do not fit");
-  return verifyContractionTypes(*this);
+LogicalResult DotOp::verify() { return verifyMatrixProduct(*this); }
+
+LogicalResult AttendOp::verify() {
+  if (failed(verifyMatrixProduct(*this)))
+    return mlir::failure();
+  if (!getType().getElementType().isF32() || !getType().getShape().back().isConstant())
+    return emitOpError("needs values of f32, of a static size");
+  return success();
 }
 
 LogicalResult ConvOp::verify() {

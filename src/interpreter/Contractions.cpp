@@ -2,6 +2,7 @@
 #include "interpreter/Ops.h"
 #include "interpreter/Pieces.h"
 
+#include <cmath>
 #include <cstring>
 
 namespace tencast::interpreter {
@@ -165,6 +166,26 @@ Error withElementType(const HostTensor &result, Function compute) {
 
 Error evaluateDot(const HostTensor &lhs, const HostTensor &rhs, const HostTensor &result) {
   return withElementType(result, [&](auto zero) { multiply<decltype(zero)>(lhs, rhs, result); });
+}
+
+Error evaluateAttend(graph::AttendOp op, TensorLookup lookup, const HostTensor &result) {
+  HostTensor scores = lookup(op.getScores());
+  TENCAST_TRY(HostTensor weights, HostTensor::allocate(scores.type, scores.shape));
+  int64_t keys = scores.shape.back();
+  bool nanToZero = op.getNanToZero();
+  for (int64_t row = 0; row < scores.getElementCount(); row += keys) {
+    auto getScore = [&](int64_t key) { return load<float>(scores.data.get(), row + key); };
+    double largest = -std::numeric_limits<double>::infinity();
+    for (int64_t key = 0; key < keys; ++key)
+      largest = std::fmax(largest, getScore(key));
+    double total = 0;
+    for (int64_t key = 0; key < keys; ++key)
+      total += std::exp(getScore(key) - largest);
+    for (int64_t key = 0; key < keys; ++key)
+      reinterpret_cast<float *>(weights.data.get())[row + key] =
+          nanToZero && std::isnan(total) ? 0 : float(std::exp(getScore(key) - largest) / total);
+  }
+  return evaluateDot(weights, lookup(op.getValues()), result);
 }
 
 Error evaluateConv(graph::ConvOp op, TensorLookup lookup, const DimValues &dims,

@@ -96,6 +96,8 @@ Expected<Tensors> compute(Operation *op, TensorLookup lookup, const DimValues &d
     std::memcpy(results[0].data.get(), lookup(length.getInput()).shape.data(), sizeof(int64_t));
   else if (auto dot = dyn_cast<graph::DotOp>(op))
     TENCAST_CHECK(evaluateDot(lookup(dot.getLhs()), lookup(dot.getRhs()), results[0]));
+  else if (auto attend = dyn_cast<graph::AttendOp>(op))
+    TENCAST_CHECK(evaluateAttend(attend, lookup, results[0]));
   else if (auto conv = dyn_cast<graph::ConvOp>(op))
     TENCAST_CHECK(evaluateConv(conv, lookup, dims, results[0]));
   else if (auto first = dyn_cast<graph::WinogradInputOp>(op))

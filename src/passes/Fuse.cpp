@@ -13,6 +13,7 @@
 #include "schedule/Tiling.h"
 #include "support/Action.h"
 #include "support/IndexSpace.h"
+#include "graph/Attention.h"
 
 namespace tencast::passes {
 
@@ -32,7 +33,7 @@ using Group = SmallVector<Operation *>;
 
 /// Whether the op's emitter can apply a map to each vector of results before it stores them.
 bool takesEpilogue(Operation *op) {
-  return llvm::isa_and_present<DotOp, ConvOp, WinogradOutputOp, LookupOp>(op);
+  return llvm::isa_and_present<DotOp, ConvOp, AttendOp, WinogradOutputOp, LookupOp>(op);
 }
 
 SmallVector<ReadOp> getReadsOf(MapOp map, Value tensor) {
@@ -70,8 +71,10 @@ public:
   void run() {
     hoistConstants();
     for (Operation *op : getAllOps(block))
-      if (isa<DotOp, ConvOp, ReduceOp>(op))
+      if (isa<DotOp, ConvOp, AttendOp, ReduceOp>(op))
         takeOperandViews(op);
+    for (AttendOp attend : getAllOps<AttendOp>(block))
+      takeScores(attend);
     for (LookupOp lookup : getAllOps<LookupOp>(block))
       for (Value bounds : {lookup.getStarts(), lookup.getEnds()})
         if (auto map = bounds.getDefiningOp<MapOp>(); map && !isConstant(map))
@@ -121,11 +124,23 @@ private:
         continue;
       Operation *copy = Builder(op).clone(*view);
       operand.set(copy->getResult(0));
-      if (isContraction(op))
+      if (!isa<ReduceOp>(op))
         join(op, copy);
       else
         constants.update(copy);
     }
+  }
+
+  /// Moves the product of queries and keys, its views and the map after it into the attention.
+  void takeScores(AttendOp attend) {
+    DotOp dot = getScoresDot(attend);
+    if (!dot || !mayShareKernel(dot, attend) || !rewrite(attend, "fuse-scores"))
+      return;
+    for (Value operand : dot->getOperands())
+      if (Operation *view = operand.getDefiningOp(); leaders.lookup(view) == dot)
+        join(attend, view);
+    join(attend, dot);
+    join(attend, attend.getScores().getDefiningOp());
   }
 
   /// For an op that reads each element of its operands once.
@@ -176,7 +191,7 @@ private:
     Operation *op = operand.getOwner();
     ReadOp read = getViewRead(view);
     if (!isContraction(op))
-      return bool(read);
+      return read && (isa<ReduceOp>(op) || operand.getOperandNumber() == 1);
     if (operand.getOperandNumber() == 1) {
       // `schedule` left a view here only if it is a good one; that of packed weights may widen.
       SmallVector<ReadOp> reads = getReads(view);
@@ -269,7 +284,9 @@ private:
 
   bool isOperandView(MapOp map) const {
     Operation *leader = leaders.lookup(map);
-    return leader && llvm::is_contained(leader->getOperands(), map.getResult());
+    Operation *user = leader ? getOnlyConsumer(map) : nullptr;
+    auto attend = dyn_cast_or_null<AttendOp>(user);
+    return user && leaders.lookup(user) == leader && !(attend && attend.getScores() == map);
   }
 
   void attachEpilogue(MapOp map) {

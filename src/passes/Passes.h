@@ -32,6 +32,12 @@ std::unique_ptr<mlir::Pass> createShortenInputsPass();
 ///     (conv(x, w) + b) * s + t   =>   conv(x, w * s) + (b * s + t)
 std::unique_ptr<mlir::Pass> createFoldScalesPass();
 
+/// `find-attention`: joins a softmax over the scores of a dot to the dot that it weighs, and makes
+/// one map of what happens to those scores.
+///
+///     dot(softmax(dot(q, k) * s + mask), v)   =>   attend(map { dot(q, k) * s + mask }, v)
+std::unique_ptr<mlir::Pass> createFindAttentionPass();
+
 /// `choose-layouts`: stores each tensor in the order of its main input, so that the transposes
 /// around convolutions move down the graph and cancel.
 ///

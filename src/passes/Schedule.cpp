@@ -9,6 +9,8 @@
 #include "passes/Passes.h"
 #include "schedule/Tiling.h"
 #include "support/Action.h"
+#include "graph/Attention.h"
+#include "passes/AttentionOperands.h"
 
 namespace tencast::passes {
 
@@ -105,15 +107,22 @@ public:
     if (!target)
       return;
     mlir::Block &block = getOperation().front();
-    Constants constants(block);
     schedule::Estimator likely(getSignature(getOperation()));
+    llvm::DenseSet<Operation *> scoreDots;
+    for (AttendOp attend : getAllOps<AttendOp>(block)) {
+      schedule::Tiling tiling = schedule::chooseAttentionTiling(attend, *target, likely);
+      tiling.attachTo(attend);
+      arrangeAttentionOperands(attend, tiling.getPanelWidth());
+      scoreDots.insert(getScoresDot(attend));
+    }
+    Constants constants(block);
     SmallVector<Operation *> ops = getAllOps(block);
     for (Operation &op : llvm::make_pointee_range(ops)) {
       if (isa<WinogradInputOp, WinogradOutputOp>(op)) {
         Value squares = isa<WinogradInputOp>(op) ? Value(op.getResult(0)) : op.getOperand(0);
         schedule::chooseTransformTiling(getTensorType(squares), *target, likely).attachTo(&op);
       }
-      if (!isContraction(&op))
+      if (!isContraction(&op) || scoreDots.contains(&op))
         continue;
       Builder builder(&op);
       Stored stored = findStored(builder, op.getOperand(1), constants);

@@ -20,6 +20,8 @@ using graph::getTensorType;
 
 /// What a kernel's name says of it in a profiler or a debugger.
 StringRef getKind(mlir::Block &body) {
+  if (!body.getOps<graph::AttendOp>().empty())
+    return "attention";
   if (!body.getOps<graph::ConvOp>().empty())
     return "conv";
   if (!body.getOps<graph::DotOp>().empty())

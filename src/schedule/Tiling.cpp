@@ -4,6 +4,7 @@
 #include "schedule/Algorithm.h"
 #include "schedule/Tasks.h"
 #include "support/Action.h"
+#include "graph/Attention.h"
 
 #include <array>
 
@@ -29,8 +30,6 @@ constexpr std::array<std::pair<llvm::StringLiteral, int64_t Tiling::*>, 9> field
 constexpr int64_t maxTileVectors = 4;
 /// Each row of a tile may need a pointer, and x86-64 has about this many registers to spare.
 constexpr int64_t maxTileRows = 10;
-/// Two FMA units with a latency of four cycles need this many independent sums.
-constexpr int64_t sumsInFlight = 8;
 /// A task that shares its panel with others still covers this many tiles.
 constexpr int64_t minTilesPerTask = 4;
 /// A block of a panel is loaded again for each task, so blocked tasks have more tiles.
@@ -38,6 +37,11 @@ constexpr int64_t minTilesPerBlockedTask = 10;
 
 /// Free rows may be few. Even this many tiles can then prefetch a whole panel between them.
 constexpr int64_t fewestSharers = 2;
+
+/// Each block of keys rescales a panel's results, and its scores take room in L1.
+constexpr int64_t keysPerBlock = 64;
+/// A query outside any panel needs a load from L2 for each FMA, which takes as long as this many.
+constexpr double singleQueryCost = 3;
 
 /// The time of one step of the sum, in FMAs. Loads overlap with them, but are not quite free.
 double getStepCost(int64_t rows, int64_t vectors) {
@@ -79,7 +83,7 @@ void chooseDepthwise(Tiling &tiling, const graph::Contraction &shape, const Targ
   int64_t width = likely(shape.rows.back());
   tiling.tileRows = balance(width, sumsInFlight);
   int64_t lineWork =
-      width * likely(product(shape.taps)) * divideCeilSigned(likely(shape.columns), tiling.lanes);
+      width * likely(product(shape.getSummedExtents())) * divideCeilSigned(likely(shape.columns), tiling.lanes);
   tiling.taskRows = getItemsPerTask(likely(product(ArrayRef(shape.rows).drop_back())), lineWork);
 }
 
@@ -176,6 +180,44 @@ Tiling chooseTiling(Operation *contraction, bool hasConstantRhs, const Target &t
   if (tiling.blockLength)
     note({contraction}, "sums in blocks of {0}: a panel of {1} bytes is past half of L2",
          tiling.blockLength, steps * stepBytes);
+  return tiling;
+}
+
+Tiling chooseAttentionTiling(graph::AttendOp attend, const Target &target,
+                             const Estimator &likely) {
+  ArrayRef<Expr> shape = graph::getShape(attend.getScores());
+  int64_t queries = likely(shape.end()[-2]);
+  int64_t keys = likely(shape.back());
+  int64_t valueSize = likely(graph::getShape(attend).back());
+  graph::DotOp dot = graph::getScoresDot(attend);
+  int64_t keySize = dot ? likely(graph::getShape(dot.getLhs()).back()) : 0;
+  Tiling tiling{.lanes = target.vectorBytes / int64_t(sizeof(float))};
+
+  // A panel's queries and results stay in L1.
+  int64_t widest = std::clamp<int64_t>(
+      target.l1Bytes / 2 / ((keySize + valueSize + 1) * target.vectorBytes), 2, maxTileVectors);
+  double best = std::numeric_limits<double>::infinity();
+  for (int64_t width = widest; width >= (shape.end()[-2].isConstant() ? 1 : 2); --width) {
+    Tiling candidate = tiling;
+    chooseTile(candidate, std::max<int64_t>(valueSize, 1), width * tiling.lanes, target, width);
+    int64_t height = candidate.tileRows;
+    int64_t tiles = (keySize + valueSize) / height;
+    double panelCost = double(tiles) * getStepCost(height, width) +
+                       getStepCost((keySize + valueSize) % height, width);
+    int64_t panels = queries / candidate.getPanelWidth();
+    int64_t singles = queries % candidate.getPanelWidth();
+    double cost = double(panels) * panelCost +
+                  singleQueryCost * double(singles * (keySize + valueSize)) / double(tiling.lanes);
+    if (cost < best)
+      std::tie(best, tiling) = std::pair(cost, candidate);
+  }
+  tiling.blockLength = int64_t(llvm::alignTo(keysPerBlock, tiling.tileRows * tiling.lanes));
+  int64_t panelQueries = std::min(queries, tiling.getPanelWidth());
+  tiling.taskRows = getItemsPerTask(
+      likely(product(shape.drop_back(2))) * divideCeilSigned(queries, panelQueries),
+      panelQueries * keys * (keySize + valueSize) / tiling.lanes);
+  note({attend}, "attention on panels of {0} queries and blocks of {1} keys, in tiles of {2} rows",
+       tiling.getPanelWidth(), tiling.blockLength, tiling.tileRows);
   return tiling;
 }
 

@@ -8,6 +8,8 @@
 namespace tencast::schedule {
 
 constexpr int64_t cacheLineBytes = 64;
+/// Two FMA units with a latency of four cycles need this many independent sums.
+constexpr int64_t sumsInFlight = 8;
 
 /// A tile is `tileRows` by `tileVectors` accumulators. A panel is the columns of one tile. A task
 /// computes `taskRows` rows of `taskPanels` panels.
@@ -42,6 +44,10 @@ struct Tiling {
 /// `tileVectors`, unless it is 0, is the only width to consider.
 Tiling chooseTiling(Operation *contraction, bool hasConstantRhs, const Target &target,
                     const Estimator &likely, int64_t tileVectors = 0);
+
+/// A tile is `tileRows` keys, or elements of a value, by `tileVectors` of queries. A task has
+/// `taskRows` panels of queries or single ones, and a block `blockLength` keys.
+Tiling chooseAttentionTiling(graph::AttendOp attend, const Target &target, const Estimator &likely);
 
 /// For a Winograd transform, whose `taskRows` counts squares.
 Tiling chooseTransformTiling(graph::TensorType squares, const Target &target,

@@ -1,3 +1,7 @@
+import json
+import subprocess
+
+import onnx
 import pytest
 from commands import Command
 from debugging import Shell, make_layers
@@ -15,3 +19,17 @@ def shell(tencast_tool, tmp_path):
     shell = Shell(tencast_tool.parent, tmp_path)
     shell.save(make_layers())
     return shell
+
+
+@pytest.fixture
+def get_kernels(tmp_path, tencast_tool):
+    """The kinds of a model's kernels, in order, when it is compiled for AVX-512."""
+
+    def compile_and_list(model):
+        onnx.save(model, tmp_path / "m.onnx")
+        command = [tencast_tool, "compile", tmp_path / "m.onnx", "-o", tmp_path]
+        subprocess.run([*command, "--cpu", "x86-64-v4"], check=True, capture_output=True)
+        calls = json.loads((tmp_path / "m.json").read_text())["kernels"]
+        return [call["name"].split("_")[1] for call in calls]
+
+    return compile_and_list

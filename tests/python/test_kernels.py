@@ -1,10 +1,6 @@
 """Each path through the emitters, at the sizes that reach it, against ONNX Runtime or NumPy."""
 
-import json
-import subprocess
-
 import numpy as np
-import onnx
 import pytest
 from onnx_models import (
     assert_same,
@@ -21,20 +17,6 @@ import tencast
 
 def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-
-
-@pytest.fixture
-def get_kernels(tmp_path, tencast_tool):
-    """The kinds of a model's kernels, in order, when it is compiled for AVX-512."""
-
-    def compile_and_list(model):
-        onnx.save(model, tmp_path / "m.onnx")
-        command = [tencast_tool, "compile", tmp_path / "m.onnx", "-o", tmp_path]
-        subprocess.run([*command, "--cpu", "x86-64-v4"], check=True, capture_output=True)
-        calls = json.loads((tmp_path / "m.json").read_text())["kernels"]
-        return [call["name"].split("_")[1] for call in calls]
-
-    return compile_and_list
 
 
 @pytest.mark.parametrize("activation", ["Relu", "Mish"])

@@ -31,6 +31,8 @@ Expr countFlops(Operation *op) {
     Contraction shape(op);
     return 2 * getElementCount(op->getResult(0)) * product(shape.getSummedExtents());
   }
+  if (auto attend = dyn_cast<AttendOp>(op))
+    return 2 * getElementCount(attend) * getShape(attend.getScores()).back();
   if (auto lookup = dyn_cast<LookupOp>(op))
     return getLookedUp(lookup) * (lookup.getWeights() ? 2 : 1);
   if (isa<MapOp, ReduceOp, ScanOp, ScatterOp>(op))

@@ -41,7 +41,7 @@ public:
     TENCAST_TRY(Tensor scores, node.matmul(query, node.transpose(key, {0, 1, 3, 2})));
     TENCAST_TRY(Tensor weights, weigh(scale(scores, query.getExtent(3))));
     TENCAST_TRY(Tensor y, node.matmul(weights, node.cast(value, weights.type)));
-    return mergeHeads(node, node.cast(y, query.type));
+    return mergeHeads(node, node.cast(clearBlindQueries(y), query.type));
   }
 
 private:
@@ -93,12 +93,18 @@ private:
     TENCAST_TRY(ElementType precision, node.getType("softmax_precision", scores.type));
     Tensor precise = precision == ElementType::Float64 ? node.cast(scores, precision) : scores;
     Tensor weights = node.cast(node.softmax(precise, 3), scores.type);
-    // A query that may see no key at all gets zeros.
     if (mask || lengths || leftWindow >= 0)
-      weights = node.binary(weights, node.reduce(bias, 3, Reduction::Max),
-                            [](Scalar x, Scalar best) { return select(best == -infinity, 0, x); });
-    show(weights);
+      bestBias = node.reduce(bias, 3, Reduction::Max);
+    show(clearBlindQueries(weights));
     return weights;
+  }
+
+  /// A query that may see no key at all gets zeros.
+  Tensor clearBlindQueries(const Tensor &rows) {
+    if (!bestBias)
+      return rows;
+    return node.binary(rows, bestBias,
+                       [](Scalar x, Scalar best) { return select(best == -infinity, 0, x); });
   }
 
   /// What is added to the scores: minus infinity where a key is hidden. Null if nothing is.
@@ -160,6 +166,7 @@ private:
   int64_t leftWindow;
   int64_t rightWindow;
   Expr pastLength = 0;
+  Tensor bestBias; ///< For each query, if one may see no key.
 };
 
 /// The cosines or sines in input `i`, as `[batch, length, half]`.

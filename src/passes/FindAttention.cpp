@@ -1,0 +1,161 @@
+// The pass `find-attention`. It goes by what maps compute, not by how many of them a model spends
+// on it, so a Softmax node and its five steps are alike.
+#include "graph/Attention.h"
+#include "graph/Builder.h"
+#include "graph/Control.h"
+#include "graph/Maps.h"
+#include "graph/Pass.h"
+#include "graph/Rows.h"
+#include "passes/Bodies.h"
+#include "passes/Passes.h"
+#include "support/Action.h"
+
+#include "mlir/IR/Matchers.h"
+
+namespace tencast::passes {
+
+using namespace graph;
+
+namespace {
+
+/// How many maps may lie between the product and the softmax.
+constexpr int maxScoreSteps = 8;
+
+/// Finds the scores of which a tensor is the softmax along its last axis.
+class SoftmaxMatcher {
+public:
+  explicit SoftmaxMatcher(Value weights)
+      : frame(getShape(weights), getTensorType(weights).getRank() - 1) {
+    auto map = weights.getDefiningOp<MapOp>();
+    if (map && weights.hasOneUse())
+      scores = matchWeight(map.getYielded());
+  }
+
+  Value scores;
+  bool nanToZero = false;
+  RowFrame frame;
+
+private:
+  /// What an aligned read reads, or null.
+  Value getTensor(Value scalar) const {
+    auto read = scalar.getDefiningOp<ReadOp>();
+    if (!read || !frame.isAligned(read))
+      return nullptr;
+    return skipViews(read.getTensor());
+  }
+
+  Value skipViews(Value tensor) const {
+    ReadOp view = getViewRead(tensor.getDefiningOp());
+    return view && frame.isAligned(view) ? skipViews(view.getTensor()) : tensor;
+  }
+
+  /// The op that computes a scalar, in this map or an earlier one.
+  template <typename Op>
+  Op find(Value scalar) const {
+    Value tensor = getTensor(scalar);
+    auto map = tensor ? tensor.getDefiningOp<MapOp>() : nullptr;
+    return map ? find<Op>(map.getYielded()) : scalar.getDefiningOp<Op>();
+  }
+
+  /// Whether `scalar` is the reduction of `tensor`'s row by the op `Combine`.
+  template <typename Combine>
+  bool isReductionOf(Value scalar, Value tensor) const {
+    Value source = getTensor(scalar);
+    auto reduce = source && tensor ? source.getDefiningOp<ReduceOp>() : nullptr;
+    if (!reduce || reduce.getNumResults() != 1 || !frame.isAligned(reduce) ||
+        skipViews(reduce.getInputs()[0]) != tensor)
+      return false;
+    mlir::Block &body = *reduce.getBody();
+    return isa<Combine>(body.front()) && body.front().getOperands() == body.getArguments() &&
+           body.back().getOperand(0) == body.front().getResult(0);
+  }
+
+  Value matchWeight(Value weight) {
+    // PyTorch writes where(isnan(p), 0, p) for a row that may be masked whole.
+    if (auto select = find<arith::SelectOp>(weight)) {
+      auto test = find<arith::CmpFOp>(select.getCondition());
+      auto zero = find<arith::ConstantOp>(select.getTrueValue());
+      weight = select.getFalseValue();
+      auto isWeight = [&](Value scalar) {
+        return getTensor(weight) && getTensor(scalar) == getTensor(weight);
+      };
+      nanToZero = test && zero && mlir::matchPattern(zero.getValue(), mlir::m_PosZeroFloat()) &&
+                  llvm::all_of(test->getOperands(), isWeight) &&
+                  (test.getPredicate() == arith::CmpFPredicate::UNO ||
+                   test.getPredicate() == arith::CmpFPredicate::UNE);
+      if (!nanToZero)
+        return nullptr;
+    }
+    auto share = find<arith::DivFOp>(weight);
+    if (!share || !isReductionOf<arith::AddFOp>(share.getRhs(), getTensor(share.getLhs())))
+      return nullptr;
+    auto power = find<math::ExpOp>(share.getLhs());
+    auto shifted = power ? find<arith::SubFOp>(power.getOperand()) : nullptr;
+    Value source = shifted ? getTensor(shifted.getLhs()) : nullptr;
+    return source && isReductionOf<arith::MaximumFOp>(shifted.getRhs(), source) ? source : nullptr;
+  }
+};
+
+/// Whether the tensor comes from a dot through at most `steps` maps, element by element.
+bool followsDot(Value tensor, const RowFrame &frame, int steps) {
+  if (!frame.isPerPoint(tensor))
+    return false;
+  if (auto dot = tensor.getDefiningOp<DotOp>())
+    return getShape(dot) == frame.getShape() && canGiveScores(dot);
+  auto map = tensor.getDefiningOp<MapOp>();
+  return map && steps > 0 && llvm::any_of(getReads(map), [&](ReadOp read) {
+           return frame.isAligned(read) && followsDot(read.getTensor(), frame, steps - 1);
+         });
+}
+
+/// All that happens between the dot and `scores`, as one map in the frame's shape.
+Value joinSteps(Builder &builder, Value scores, const RowFrame &frame) {
+  auto locate = [&](const Exprs &) { return frame.getPosition(scores); };
+  auto map = builder.view(scores, frame.getShape(), locate).getDefiningOp<MapOp>();
+  for (int step = 0; step < maxScoreSteps; ++step) {
+    for (ReadOp read : getReads(map))
+      if (canInline(read) && followsDot(read.getTensor(), frame, maxScoreSteps))
+        inlineRead(read);
+    simplifyBody(map);
+  }
+  return collapseViews(map);
+}
+
+class FindAttentionPass : public Pass<FindAttentionPass> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(FindAttentionPass)
+  static constexpr llvm::StringLiteral name = "find-attention";
+  static constexpr llvm::StringLiteral summary = "Join a softmax to the product that it weighs";
+
+  void runOnOperation() override {
+    mlir::Block &block = getOperation().front();
+    for (DotOp dot : getAllOps<DotOp>(block))
+      visit(dot);
+    eraseDeadOps(block);
+  }
+
+private:
+  static void visit(DotOp dot) {
+    SoftmaxMatcher softmax(dot.getLhs());
+    if (!softmax.scores || !followsDot(softmax.scores, softmax.frame, maxScoreSteps))
+      return;
+    if (!getShape(dot).back().isConstant() || provablyLess(maxHeadSize, getShape(dot).back()))
+      return note({dot}, "no attention kernel: a value has no fixed size of at most {0}",
+                  maxHeadSize);
+    rewrite(dot, "find-attention", [&] {
+      Builder builder(dot);
+      Value scores = joinSteps(builder, softmax.scores, softmax.frame);
+      builder.setLoc(builder.getFusedLoc({dot.getLhs().getLoc(), dot.getLoc()}));
+      replace(dot, AttendOp::create(builder, dot.getType(), scores, dot.getRhs(), softmax.nanToZero)
+                       .getResult());
+    });
+  }
+};
+
+} // namespace
+
+std::unique_ptr<mlir::Pass> createFindAttentionPass() {
+  return std::make_unique<FindAttentionPass>();
+}
+
+} // namespace tencast::passes
