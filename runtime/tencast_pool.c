@@ -3,6 +3,7 @@
  * A call deals its tasks out in contiguous shares. Each worker takes tasks from the front of its
  * own share, then from the back of the others'. The call ends when its tasks are counted as done,
  * so it never waits for a worker that is asleep or has no CPU, unless that worker holds a task.
+ * A worker that has to share its CPU would lose it while holding one, so it steps back for a while.
  *
  * Define TENCAST_POOL_PORTABLE to use nothing but POSIX; it then needs -lm. */
 #ifndef _GNU_SOURCE
@@ -37,9 +38,15 @@ enum {
   /* Longer than a serial kernel or the gap between two calls from Python, and some twenty times
    * the cost of waking a thread. */
   SPIN_NANOSECONDS = 1000 * 1000,
-  /* With more threads than CPUs, a spinning thread keeps a working one waiting. */
+  /* With more threads than a CPU quota pays for, spinning would have them all paused. */
   CROWDED_SPIN_NANOSECONDS = 2 * 1000,
-  SPINS_PER_CLOCK_READ = 32
+  /* After this long, the awaited thread may well be waiting for this one's CPU. */
+  YIELD_NANOSECONDS = 30 * 1000,
+  SPINS_PER_CLOCK_READ = 32,
+  /* A worker judges whether it has a CPU to itself over a few of the scheduler's time slices. */
+  TRIAL_NANOSECONDS = 8 * 1000 * 1000,
+  /* It then rests for up to 2^this trials, so that trying again costs a few percent. */
+  MAX_REST_DOUBLINGS = 5
 };
 
 /* The floating-point mode: rounding, denormals and traps. */
@@ -128,34 +135,64 @@ static void wake(sleeper *self) {
     unblock(self);
 }
 
-static int64_t now_in_nanoseconds(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
+static int64_t read_nanoseconds(clockid_t clock) {
+  struct timespec time = {0, 0};
+  clock_gettime(clock, &time);
   return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
+static int64_t now_in_nanoseconds(void) { return read_nanoseconds(CLOCK_MONOTONIC); }
+
 /* Spins and then sleeps until `happened(subject)`. Each wake-up earns another spin: a worker that
- * woke too late for one call is then in time for the next. */
-static void wait_until(int (*happened)(const void *), const void *subject, sleeper *self,
+ * woke too late for one call is then in time for the next. Returns the time asleep. */
+static int64_t wait_until(int (*happened)(const void *), const void *subject, sleeper *self,
                        int64_t spin_nanoseconds) {
-  int64_t deadline = 0;
+  int64_t deadline = 0, slept = 0;
   for (;;) {
     for (int spin = 0; spin < SPINS_PER_CLOCK_READ; ++spin) {
       if (happened(subject))
-        return;
+        return slept;
       relax();
     }
+    int64_t now = now_in_nanoseconds();
     if (deadline == 0) {
-      deadline = now_in_nanoseconds() + spin_nanoseconds;
-    } else if (now_in_nanoseconds() > deadline) {
+      deadline = now + spin_nanoseconds;
+    } else if (now > deadline) {
       __atomic_store_n(&self->asleep, 1, __ATOMIC_SEQ_CST);
       if (!happened(subject))
         block(self);
       __atomic_store_n(&self->asleep, 0, __ATOMIC_SEQ_CST);
+      slept += now_in_nanoseconds() - now;
       deadline = 0;
+    } else if (now > deadline - spin_nanoseconds + YIELD_NANOSECONDS) {
+      sched_yield();
     }
   }
 }
+
+/* Linux often wakes a thread on its waker's CPU though another is idle, above all in a virtual
+ * machine, and takes many milliseconds to part them. */
+
+#ifdef ON_LINUX
+typedef cpu_set_t cpu_mask[8]; /* 8192 CPUs, the most that Linux can be built for */
+
+static int32_t get_cpu(void) { return sched_getcpu(); }
+
+/* If the thread is on `cpu`, moves it to any other that it may use. Its mask stays as it was. */
+static void leave_cpu(int32_t cpu) {
+  cpu_mask mask;
+  if (cpu < 0 || cpu != get_cpu() || sched_getaffinity(0, sizeof mask, mask) != 0)
+    return;
+  CPU_CLR_S((size_t)cpu, sizeof mask, mask);
+  if (sched_setaffinity(0, sizeof mask, mask) != 0)
+    return;
+  CPU_SET_S((size_t)cpu, sizeof mask, mask);
+  sched_setaffinity(0, sizeof mask, mask);
+}
+#else
+static int32_t get_cpu(void) { return -1; }
+static void leave_cpu(int32_t cpu) { (void)cpu; }
+#endif
 
 /* The pool. */
 
@@ -167,6 +204,7 @@ typedef struct {
   tencast_task task;
   void *data;
   float_mode mode;
+  int32_t caller_cpu; /* at the last call */
   sleeper sleeper;
   tencast_pool *pool;
   pthread_t thread;
@@ -174,6 +212,7 @@ typedef struct {
 
 struct tencast_pool {
   int32_t size;
+  int32_t active;      /* workers 0 to active - 1 get shares */
   int32_t started;     /* workers 1 to started - 1 have a thread */
   uint32_t generation; /* of the process that has those threads */
   uint32_t stopping;
@@ -228,8 +267,8 @@ static void run_all_shares(tencast_pool *pool, int32_t index) {
   worker_state *self = &pool->workers[index];
   run_share(pool, self, index);
   /* Tasks of its own mean that the next call has begun. */
-  for (int32_t step = 1; step < pool->size && !has_tasks(self); ++step)
-    run_share(pool, &pool->workers[(index + step) % pool->size], index);
+  for (int32_t step = 1; step < pool->active && !has_tasks(self); ++step)
+    run_share(pool, &pool->workers[(index + step) % pool->active], index);
 }
 
 static int is_stopping(const tencast_pool *pool) {
@@ -246,15 +285,50 @@ static int is_finished(const void *subject) {
   return __atomic_load_n(&pool->unfinished, __ATOMIC_SEQ_CST) == 0;
 }
 
+/* A stretch of time in which a worker wanted a CPU. */
+typedef struct {
+  int64_t start; /* moved on by the time asleep */
+  int64_t cpu_start;
+  int failures; /* in a row */
+} trial;
+
+static void start_trial(trial *self) {
+  self->start = now_in_nanoseconds();
+  self->cpu_start = read_nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+}
+
+/* Rests after the second trial in a row with under three quarters of a CPU. Nobody wakes a resting
+ * worker, and the others take its share. */
+static void rest_if_crowded(const tencast_pool *pool, trial *self) {
+  int64_t wanted = now_in_nanoseconds() - self->start;
+  if (wanted < TRIAL_NANOSECONDS)
+    return;
+  int64_t cpu = read_nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+  if (cpu == 0 || 4 * (cpu - self->cpu_start) >= 3 * wanted)
+    self->failures = 0;
+  else if (self->failures < MAX_REST_DOUBLINGS + 2)
+    ++self->failures;
+  const struct timespec nap = {0, TRIAL_NANOSECONDS};
+  for (int naps = (1 << self->failures) / 4; naps > 0 && !is_stopping(pool); --naps)
+    nanosleep(&nap, NULL);
+  start_trial(self);
+}
+
 static void *run_worker(void *argument) {
   worker_state *self = argument;
   tencast_pool *pool = self->pool;
+  trial current = {0, 0, 0};
+  start_trial(&current);
   while (!is_stopping(pool)) {
-    wait_until(is_needed, self, &self->sleeper, pool->spin_nanoseconds);
+    current.start += wait_until(is_needed, self, &self->sleeper, pool->spin_nanoseconds);
+    leave_cpu(__atomic_load_n(&self->caller_cpu, __ATOMIC_RELAXED));
     run_all_shares(pool, (int32_t)(self - pool->workers));
+    rest_if_crowded(pool, &current);
   }
   return NULL;
 }
+
+static long long count_allowed_cpus(void);
 
 /* Starts the threads of a new pool, or of one that a fork left without any and in any state. */
 static void start_workers(tencast_pool *pool) {
@@ -267,7 +341,10 @@ static void start_workers(tencast_pool *pool) {
     sigdelset(&blocked, faults[i]);
 
   pool->generation = process_generation;
-  pool->spin_nanoseconds = pool->size > 1 && pool->size > tencast_available_threads()
+  /* Threads beyond the CPUs could only take turns. */
+  long long cpus = count_allowed_cpus();
+  pool->active = cpus >= 1 && cpus < pool->size ? (int32_t)cpus : pool->size;
+  pool->spin_nanoseconds = pool->active > 1 && pool->active > tencast_available_threads()
                                ? CROWDED_SPIN_NANOSECONDS
                                : SPIN_NANOSECONDS;
   for (int32_t i = 0; i < pool->size; ++i) {
@@ -276,7 +353,7 @@ static void start_workers(tencast_pool *pool) {
     init_sleeper(&pool->workers[i].sleeper);
   }
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-  for (pool->started = 1; pool->started < pool->size; ++pool->started) {
+  for (pool->started = 1; pool->started < pool->active; ++pool->started) {
     worker_state *worker = &pool->workers[pool->started];
     if (pthread_create(&worker->thread, NULL, run_worker, worker) != 0)
       break;
@@ -322,7 +399,8 @@ int32_t tencast_pool_size(const tencast_pool *pool) { return pool->size; }
 /* The same count always gives the same shares, so a worker finds its data in its own cache. */
 static void deal_shares(tencast_pool *pool, tencast_task task, void *data, int32_t count) {
   float_mode mode = get_float_mode();
-  int32_t workers = count < pool->size ? count : pool->size;
+  int32_t cpu = get_cpu();
+  int32_t workers = count < pool->active ? count : pool->active;
   int32_t least = count / workers, longer = count % workers;
   __atomic_store_n(&pool->unfinished, count, __ATOMIC_RELAXED);
   for (int32_t i = workers - 1, end = count; i >= 0; --i) {
@@ -331,6 +409,7 @@ static void deal_shares(tencast_pool *pool, tencast_task task, void *data, int32
     worker->task = task;
     worker->data = data;
     worker->mode = mode;
+    __atomic_store_n(&worker->caller_cpu, cpu, __ATOMIC_RELAXED);
     __atomic_store_n(&worker->share, make_share((uint32_t)first, (uint32_t)end), __ATOMIC_RELEASE);
     end = first;
   }
@@ -401,10 +480,14 @@ static int lists_cpu(const char *controllers) {
   return strstr(list, ",cpu,") != NULL;
 }
 
-static long long count_usable_cpus(void) {
-  cpu_set_t mask[8]; /* 8192 CPUs, the most that Linux can be built for */
-  long long cpus = sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask)
+static long long count_allowed_cpus(void) {
+  cpu_mask mask;
+  return sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask)
                                                                 : sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+static long long count_usable_cpus(void) {
+  long long cpus = count_allowed_cpus();
   FILE *groups = fopen(TENCAST_POOL_ROOT "/proc/self/cgroup", "re");
   if (!groups)
     return cpus;
@@ -423,7 +506,8 @@ static long long count_usable_cpus(void) {
   return cpus;
 }
 #else
-static long long count_usable_cpus(void) { return sysconf(_SC_NPROCESSORS_ONLN); }
+static long long count_allowed_cpus(void) { return sysconf(_SC_NPROCESSORS_ONLN); }
+static long long count_usable_cpus(void) { return count_allowed_cpus(); }
 #endif
 
 int32_t tencast_available_threads(void) {

@@ -16,8 +16,9 @@ typedef struct tencast_pool tencast_pool;
 int32_t tencast_available_threads(void);
 
 /* Makes a pool of `threads` workers, the calling thread among them: 0 means
- * tencast_available_threads(), and TENCAST_MAX_WORKERS is the most. If the system refuses a thread,
- * the others do its work. Returns null if `threads` is negative or memory runs out.
+ * tencast_available_threads(), and TENCAST_MAX_WORKERS is the most. No more threads start than
+ * the affinity mask has CPUs. If the system refuses a thread, or other programs need its CPU, the
+ * others do its work. Returns null if `threads` is negative or memory runs out.
  * The child of a fork may go on using the pool, or destroy it. */
 tencast_pool *tencast_pool_create(int32_t threads);
 

@@ -120,11 +120,26 @@ Value Emitter::materialize(const Expr &expr) {
   return scopes.back()[expr] = value;
 }
 
+Values Emitter::compareLanes(const Expr &guard) {
+  auto [shared, rest] = splitOffset(guard);
+  int64_t sign = rest.getTerms().size() == 1 && rest.getTerms()[0].coefficient < 0 ? -1 : 1;
+  Expr index = rest * sign;
+  const Atom *lane = index.asAtom();
+  if (!lane || lane->kind != Atom::Index || !laneIds.contains(lane->id))
+    return {};
+  auto width = cast<mlir::VectorType>(indices[lane->id].getType()).getNumElements();
+  auto steps = llvm::map_to_vector(llvm::seq(width), [&](int64_t i) { return int32_t(i * sign); });
+  Value least = materialize(maximum(minimum(-shared, width), -width));
+  return {constant(getI32VectorAttr(steps)), op<arith::TruncIOp>(getI32Type(), least)};
+}
+
 Value Emitter::holds(ArrayRef<Expr> guards) {
   Value all;
   for (const Expr &guard : guards) {
     int64_t bound = guard.getConstantTerm();
-    Values operands{materialize(guard - bound), integer(-bound)};
+    Values operands = compareLanes(guard);
+    if (operands.empty())
+      operands = {materialize(guard - bound), integer(-bound)};
     unify(operands);
     Value one = op<arith::CmpIOp>(Predicate::sge, operands[0], operands[1]);
     operands = {all ? all : one, one};
@@ -234,6 +249,7 @@ void Emitter::when(ArrayRef<Expr> guards, llvm::function_ref<void()> body) {
 Lanes Emitter::makeLanes(int64_t width, const Expr &count) {
   auto steps = llvm::to_vector(llvm::seq(width));
   indices.push_back(constant(getI64VectorAttr(steps)));
+  laneIds.insert(std::ssize(indices) - 1);
   return {width, count, std::ssize(indices) - 1};
 }
 

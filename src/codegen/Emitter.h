@@ -143,6 +143,9 @@ private:
   bool differsBetweenLanes(const Expr &expr) const;
   /// The part of `offset` that all lanes share, and the rest.
   std::pair<Expr, Expr> splitOffset(const Expr &offset) const;
+  /// If a guard moves by one from lane to lane: two i32 of which the first is at least the second
+  /// where it holds. Those take half the registers of i64.
+  Values compareLanes(const Expr &guard);
   Value getAddresses(const Buffer &buffer, const Expr &shared, const Expr &rest);
   /// Swaps the odd runs of `length` lanes in `even` with the even ones in `odd`.
   void exchange(Value &even, Value &odd, int64_t length);
@@ -156,6 +159,7 @@ private:
   bool areDimsFixed = true;
   llvm::StringMap<Value> fixedDims;
   std::vector<Value> indices; ///< By id.
+  llvm::DenseSet<int64_t> laneIds;
   std::vector<std::map<Expr, Value, Expr::Less>> scopes;
   llvm::DenseMap<mlir::Attribute, Value> constants;
 };

@@ -37,6 +37,8 @@ PassList getGraphPasses(const Target &target, bool usesWinograd) {
   graph.add(passes::createFindAttentionPass());
   // Before fusion, which then finds its elementwise chains in one layout.
   graph.add(passes::createChooseLayoutsPass());
+  // A loop's results keep their layouts, and algorithms are then chosen for one item.
+  graph.add(passes::createSplitBatchPass());
   // After fold-scales, which scales the plain filter.
   if (usesWinograd)
     graph.add(passes::createUseWinogradPass(target));
@@ -325,6 +327,7 @@ static bool registerEachPass() {
   mlir::registerPass(passes::createFoldScalesPass);
   mlir::registerPass(passes::createFindAttentionPass);
   mlir::registerPass(passes::createChooseLayoutsPass);
+  mlir::registerPass(passes::createSplitBatchPass);
   mlir::registerPass(forHost(passes::createUseWinogradPass));
   mlir::registerPass(forHost(passes::createSchedulePass));
   mlir::registerPass(passes::createFusePass);

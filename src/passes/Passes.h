@@ -44,6 +44,12 @@ std::unique_ptr<mlir::Pass> createFindAttentionPass();
 ///     relu(transpose(x))   =>   transpose(relu(x))
 std::unique_ptr<mlir::Pass> createChooseLayoutsPass();
 
+/// `split-batch`: runs the ops that treat a batch's items alike in a loop over the items, up to
+/// where the batch's tensors fit in cache or its weights are worth sharing.
+///
+///     dot(pool(conv(x)), w)   =>   dot(loop item { pool(conv(x[item])) }, w)
+std::unique_ptr<mlir::Pass> createSplitBatchPass();
+
 /// `use-winograd`: where the cost model finds it faster, a 3x3 convolution becomes a batch of
 /// matrix products on transformed squares of the image.
 ///

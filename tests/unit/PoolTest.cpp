@@ -8,13 +8,26 @@
 #include <cfenv>
 #include <chrono>
 #include <csignal>
+#include <filesystem>
 #include <memory>
 #include <thread>
 #include <vector>
 
 #include <sched.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+/// The pool starts no more threads than it sees CPUs, and these tests need several on any machine.
+static std::atomic<int> pretendedCpus = 8;
+
+// NOLINTNEXTLINE(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+extern "C" int sched_getaffinity(pid_t process, size_t size, cpu_set_t *mask) noexcept {
+  CPU_ZERO_S(size, mask);
+  for (int cpu = 0; cpu < pretendedCpus; ++cpu)
+    CPU_SET_S(cpu, size, mask);
+  return pretendedCpus > 0 || syscall(SYS_sched_getaffinity, process, size, mask) > 0 ? 0 : -1;
+}
 
 namespace {
 
@@ -72,6 +85,13 @@ bool holdsInChild(Body body) {
   }
   int status = -1;
   return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+}
+
+bool keepToOneCpu() {
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(sched_getcpu(), &one);
+  return sched_setaffinity(0, sizeof one, &one) == 0;
 }
 
 void outlastSpinning() { std::this_thread::sleep_for(std::chrono::milliseconds(10)); }
@@ -240,10 +260,31 @@ TEST(PoolFork, TheChildMayDestroyThePoolUnused) {
 
 TEST(PoolFork, AvailableThreadsFollowTheAffinityMask) {
   EXPECT_TRUE(holdsInChild([] {
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    return sched_setaffinity(0, sizeof one, &one) == 0 && tencast_available_threads() == 1;
+    pretendedCpus = 0;
+    return keepToOneCpu() && tencast_available_threads() == 1;
+  }));
+}
+
+TEST(PoolFork, ThreadsBeyondTheCpusDoNotStart) {
+  EXPECT_TRUE(holdsInChild([] {
+    pretendedCpus = 2;
+    Pool pool = makePool(7);
+    std::filesystem::directory_iterator threads("/proc/self/task");
+    return std::distance(threads, {}) == 2 && tencast_pool_size(pool.get()) == 7 &&
+           keepsContract(pool, 100);
+  }));
+}
+
+TEST(PoolFork, WorkersThatShareACpuKeepTheContract) {
+  EXPECT_TRUE(holdsInChild([] {
+    bool kept = keepToOneCpu();
+    Pool pool = makePool(4);
+    pretendedCpus = 0;
+    auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
+    while (kept && std::chrono::steady_clock::now() < end)
+      kept = keepsContract(pool, 50);
+    onEveryWorker(pool, [](int) {}); // Those that rest come back.
+    return kept;
   }));
 }
 
