@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+BUILD = Path(os.environ.get("TENCAST_BUILD_DIR", REPOSITORY / "build")).resolve()
 
 # Each is read when its library is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

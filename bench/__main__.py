@@ -1,40 +1,23 @@
 """The benchmark's command line and its tables."""
 
 import argparse
-import dataclasses
 import importlib.metadata
-import os
-import statistics
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench import REPOSITORY, checks, footprint, graphs, models
+from bench import BUILD, REPOSITORY, chart, checks, footprint, graphs, models, speed
 from bench.bundle_runner import Machine, Toolchain
-from bench.engines import ENGINES, OURS, REFERENCE, open_session
-from bench.flops import PeakMeter, count_flops
+from bench.engines import ENGINES, OURS, PEERS, REFERENCE, open_session
+from bench.export import BATCH
 from bench.models import Case
-from bench.race import race
+from bench.race import Track
+from bench.table import Table
 
-PARTS = ("start", "accuracy", "speed", "free", "footprint", "growth")
+PARTS = ("start", "accuracy", "speed", "batch", "crowded", "free", "footprint", "growth")
 GRAPH_SIZES = (2_000, 20_000)
-PEERS = [engine for engine in ENGINES if engine != OURS]
-
-
-class Table:
-    """A Markdown table, printed a row at a time because each takes a while to measure."""
-
-    def __init__(self, title: str, names: Sequence[str], *headings: str) -> None:
-        first = "model".ljust(max(map(len, names)))
-        self._widths = [len(heading) for heading in (first, *headings)]
-        print(f"\n{title}\n")
-        self.add(first, *headings)
-        self.add("-" * len(first), *("-" * (len(heading) - 1) + ":" for heading in headings))
-
-    def add(self, name: str, *cells: str) -> None:
-        padded = [cell.rjust(width) for cell, width in zip(cells, self._widths[1:], strict=True)]
-        print("|", " | ".join([name.ljust(self._widths[0]), *padded]), "|", flush=True)
+LARGE_BATCH = 16
 
 
 def report_start(cases: Sequence[Case], threads: int, cache: Path) -> None:
@@ -65,56 +48,6 @@ def report_accuracy(cases: Sequence[Case], toolchain: Toolchain, threads: int, c
             table.add(case.name, f"{error:.1e}", "ok" if right else "WRONG", way)
             passed &= right
     return passed
-
-
-def report_speed(cases: Sequence[Case], counts: Sequence[int], rounds: int, scratch: Path) -> None:
-    meter = PeakMeter(scratch)
-    table = Table(
-        f"Latency, best of {rounds} rounds (a ratio above 1 means that {OURS} is faster)",
-        [case.name for case in cases],
-        "threads",
-        "peak GFLOP/s",
-        *(heading for engine in ENGINES for heading in (f"{engine} ms", "GFLOP/s", "of peak")),
-        *(f"ratio to {peer}" for peer in PEERS),
-    )
-    ratios: dict[str, list[float]] = {peer: [] for peer in PEERS}
-    for case in cases:
-        work = count_flops(case, scratch) / 1e9
-        for threads in counts:
-            entrants = {engine: (engine, case) for engine in ENGINES}
-            result = race(entrants, threads, rounds, meter, scratch / "cache")
-            cells = [str(threads), f"{result.peak:.0f}"]
-            for seconds in result.seconds.values():
-                rate = work / seconds
-                cells += [f"{seconds * 1e3:.4g}", f"{rate:.0f}", f"{rate / result.peak:.0%}"]
-            for peer in PEERS:
-                ratios[peer].append(result.seconds[peer] / result.seconds[OURS])
-                cells.append(f"{ratios[peer][-1]:.2f}")
-            table.add(case.name, *cells)
-    for peer, values in ratios.items():
-        mean = statistics.geometric_mean(values)
-        print(f"\nRatio to {peer}: geometric mean {mean:.2f}, lowest {min(values):.2f}")
-
-
-def report_free(cases: Sequence[Case], counts: Sequence[int], rounds: int, scratch: Path) -> None:
-    """Races one compilation with every dimension free against a compilation for each size."""
-    meter = PeakMeter(scratch)
-    table = Table(
-        f"Latency with fixed and with free dimensions, best of {rounds} rounds",
-        [case.name for case in cases],
-        "size".rjust(36),
-        "threads",
-        "fixed ms",
-        "free ms",
-        "free is slower by",
-    )
-    for case in cases:
-        size = " ".join(f"{name}={value}" for name, value in case.dims.items())
-        entrants = {"fixed": (OURS, case), "free": (OURS, dataclasses.replace(case, dims={}))}
-        for threads in counts:
-            fixed, free = race(entrants, threads, rounds, meter, scratch / "cache").seconds.values()
-            times = f"{fixed * 1e3:.2f}", f"{free * 1e3:.2f}"
-            table.add(case.name, size, str(threads), *times, f"{free / fixed - 1:.0%}")
 
 
 def report_footprint(cases: Sequence[Case], tencast: Path, scratch: Path) -> None:
@@ -181,10 +114,16 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     names = ", ".join(models.RECIPES)
-    add("models", nargs="*", default=list(models.RECIPES), help=f"{names}, or an ONNX file")
+    add(
+        "models",
+        nargs="*",
+        default=list(models.MAIN),
+        help=f"an ONNX file, {names}, or 'others' for those from {next(iter(models.OTHERS))} on",
+    )
     add("--threads", type=thread_counts, default=[1, 2], metavar="N,...", help="default: 1,2")
     add("--rounds", type=positive, default=7, metavar="N", help="default: 7")
     add("--only", choices=PARTS, action="append", help="print only this table; may be repeated")
+    add("--chart", type=Path, metavar="FILE", help="also draw the table 'speed', as .svg or .png")
     add(
         "--dim",
         type=dimension,
@@ -200,6 +139,10 @@ def parse_arguments() -> argparse.Namespace:
         help="where exported models are kept (default: bench/exported)",
     )
     arguments = parser.parse_args()
+    if "others" in arguments.models:
+        arguments.models = [name for name in arguments.models if name != "others"] + [
+            *models.OTHERS
+        ]
     for model in arguments.models:
         if model not in models.RECIPES and not Path(model).is_file():
             parser.error(f"'{model}' is neither a file nor one of {names}")
@@ -209,8 +152,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     parts, threads = arguments.only or PARTS, max(arguments.threads)
-    build = Path(os.environ.get("TENCAST_BUILD_DIR", REPOSITORY / "build")).resolve()
-    sys.path.insert(0, str(build / "python"))  # The engines' processes inherit it.
+    sys.path.insert(0, str(BUILD / "python"))  # The engines' processes inherit it.
     dims = dict(arguments.dim)
     chosen = arguments.models if set(parts) != {"growth"} else []
     cases = [models.prepare(model, arguments.model_dir, dims) for model in chosen]
@@ -221,17 +163,29 @@ def main() -> int:
     passed = True
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
+        track = Track(arguments.rounds, scratch)
         if "start" in parts:
             report_start(cases, threads, scratch / "cache")
         if "accuracy" in parts:
-            toolchain = Toolchain(build / "bin" / "tencast", Machine(), scratch)
+            toolchain = Toolchain(BUILD / "bin" / "tencast", Machine(), scratch)
             passed = report_accuracy(cases, toolchain, threads, scratch / "cache")
         if "speed" in parts:
-            report_speed(cases, arguments.threads, arguments.rounds, scratch)
+            is_main = models.OTHERS.keys().isdisjoint(chosen)
+            ratios = speed.report_speed(cases, arguments.threads, track, avx2=is_main)
+            if arguments.chart:
+                chart.draw(ratios, arguments.chart)
+        batched = [model for model, case in zip(chosen, cases, strict=True) if BATCH in case.dims]
+        if "batch" in parts and batched:
+            print(f"\nAt batch {LARGE_BATCH}")
+            large = dims | {BATCH: LARGE_BATCH}
+            batches = [models.prepare(model, arguments.model_dir, large) for model in batched]
+            speed.report_speed(batches, arguments.threads, track, avx2=False)
+        if "crowded" in parts:
+            speed.report_crowded(cases, track)
         if "free" in parts and (raced := [size for case in cases for size in case.raced_sizes]):
-            report_free(raced, arguments.threads, arguments.rounds, scratch)
+            speed.report_free(raced, arguments.threads, track)
         if "footprint" in parts:
-            report_footprint(cases, build / "bin" / "tencast", scratch)
+            report_footprint(cases, BUILD / "bin" / "tencast", scratch)
         if "growth" in parts:
             report_growth(scratch)
     if not passed:

@@ -30,14 +30,14 @@ def relative_error(actual: list[Array], expected: list[Array]) -> float:
     return worst
 
 
-def _reference_outputs(case: Case, cache: Path) -> list[Array]:
+def get_reference_outputs(case: Case, cache: Path) -> list[Array]:
     with open_session(REFERENCE, case, 1, cache) as session:
         return session.run(case.feeds)[0]
 
 
 def measure_errors(case: Case, toolchain: Toolchain, cache: Path, threads: int) -> dict[str, float]:
     """The error of each way to run the model, by a description of the way."""
-    expected = _reference_outputs(case, cache)
+    expected = get_reference_outputs(case, cache)
     errors = {}
     for engine in (engine for engine in ENGINES if engine != REFERENCE):
         with open_session(engine, case, threads, cache) as session:
@@ -61,7 +61,7 @@ def _errors_at_other_sizes(case: Case, threads: int) -> dict[str, float]:
         session.run(case.feeds)
         compiled = set(cache.rglob("*"))
         for other in case.other_sizes:
-            error = relative_error(session.run(other.feeds)[0], _reference_outputs(other, cache))
+            error = relative_error(session.run(other.feeds)[0], get_reference_outputs(other, cache))
             sizes = " ".join(f"{k}={n}" for k, n in other.dims.items() if n != case.dims[k])
             if set(cache.rglob("*")) == compiled:
                 errors[f"one compilation, {sizes}"] = error

@@ -4,7 +4,8 @@ import dataclasses
 import importlib
 import multiprocessing
 import os
-import statistics
+import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -12,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
+from bench import BUILD
 from bench.models import Array, Case
 
 Run = Callable[[dict[str, Array]], list[Array]]
@@ -20,6 +22,18 @@ Run = Callable[[dict[str, Array]], list[Array]]
 def _open_tencast(tencast: ModuleType, case: Case, threads: int) -> Run:
     session = tencast.InferenceSession(str(case.path), threads=threads, dims=dict(case.dims))
     return lambda feeds: session.run(None, feeds)
+
+
+def _open_tencast_for_avx2(tencast: ModuleType, case: Case, threads: int) -> Run:
+    dims = [f"--dim={name}={size}" for name, size in case.dims.items()]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [BUILD / "bin" / "tencast", "compile", case.path, "--cpu=x86-64-v3", "-o", folder]
+        subprocess.run([*command, *dims], check=True, capture_output=True)
+        return _open_tencast(tencast, Case(case.name, Path(folder), {}, {}), threads)
+
+
+def has_avx2() -> bool:
+    return "avx2" in Path("/proc/cpuinfo").read_text().split()
 
 
 def _open_onnxruntime(onnxruntime: ModuleType, case: Case, threads: int) -> Run:
@@ -53,9 +67,12 @@ ENGINES: dict[str, Callable[[ModuleType, Case, int], Run]] = {
     "onnxruntime": _open_onnxruntime,
     "openvino": _open_openvino,
 }
-OURS, REFERENCE, *_ = ENGINES
+OURS, *PEERS = ENGINES
+REFERENCE = PEERS[0]
+# Our code for any CPU with AVX2, whatever else this one has.
+OURS_AVX2 = f"{OURS} AVX2"
 
-# Even a slow model is run this often in a turn.
+# A model is run this often in a turn, unless one run takes the whole turn.
 MIN_RUNS = 3
 
 # The model that is open in this process, if it is an engine's.
@@ -70,9 +87,9 @@ def _get_peak_bytes() -> int:
 def _open(engine: str, case: Case, threads: int, cache: Path) -> tuple[float, int]:
     """The seconds that it took, and the peak of resident memory before it."""
     os.environ["TENCAST_CACHE_DIR"] = str(cache)
-    module = importlib.import_module(engine)
+    module = importlib.import_module(engine.split()[0])
     peak, start = _get_peak_bytes(), time.perf_counter()
-    _opened.append(ENGINES[engine](module, case, threads))
+    _opened.append((ENGINES | {OURS_AVX2: _open_tencast_for_avx2})[engine](module, case, threads))
     return time.perf_counter() - start, peak
 
 
@@ -82,13 +99,15 @@ def _run(feeds: dict[str, Array]) -> tuple[list[Array], float]:
     return outputs, time.perf_counter() - start
 
 
-def _take_turn(feeds: dict[str, Array], seconds: float) -> float:
-    _run(feeds)  # The other engines have had the CPU's caches since the last turn.
+def _take_turn(feeds: dict[str, Array], seconds: float) -> list[float]:
+    # The other engines have had the CPU's caches since the last turn. A long run hardly notices.
+    if (first := _run(feeds)[1]) > seconds:
+        return [first]
     times: list[float] = []
     end = time.perf_counter() + seconds
     while len(times) < MIN_RUNS or time.perf_counter() < end:
         times.append(_run(feeds)[1])
-    return statistics.median(times)
+    return times
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,8 +126,8 @@ class Session:
         """The outputs, and the seconds that they took."""
         return self.process.submit(_run, feeds).result()
 
-    def take_turn(self, feeds: dict[str, Array], seconds: float) -> float:
-        """Runs the model back to back for about `seconds`, and returns the median time."""
+    def take_turn(self, feeds: dict[str, Array], seconds: float) -> list[float]:
+        """Runs the model back to back for about `seconds`, and returns each run's time."""
         return self.process.submit(_take_turn, feeds, seconds).result()
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 IMAGE_SHAPE = (3, 224, 224)
+# The benchmark's models call their batch as MiniLM's published export does.
+BATCH = "batch_size"
 
 # The names of an input's or an output's free dimensions, by axis.
 Axes = dict[int, str]
@@ -45,7 +47,8 @@ def _export(
 def _export_image_model(module: Any, path: Path) -> None:
     import torch
 
-    _export(module, path, {"image": (torch.zeros(1, *IMAGE_SHAPE), {})}, {"logits": {}})
+    inputs = {"image": (torch.zeros(2, *IMAGE_SHAPE), {0: BATCH})}
+    _export(module, path, inputs, {"logits": {0: BATCH}})
 
 
 def keep(path: Path, write: Callable[[Path], None]) -> Path:
@@ -107,18 +110,57 @@ def from_widths(widths: Sequence[int], path: Path) -> None:
     torch.manual_seed(0)
     pairs = itertools.pairwise(widths)
     layers = [part for pair in pairs for part in (torch.nn.Linear(*pair), torch.nn.ReLU())]
-    inputs = {"x": (torch.zeros(1, widths[0]), Axes())}
-    _export(torch.nn.Sequential(*layers[:-1]), path, inputs, {"y": {}})
+    inputs = {"x": (torch.zeros(1, widths[0]), {0: BATCH})}
+    _export(torch.nn.Sequential(*layers[:-1]), path, inputs, {"y": {0: BATCH}})
 
 
-def from_lstm(width: int, layers: int, steps: int, path: Path) -> None:
-    """Exports an LSTM with seeded weights, as one node for each layer."""
+def from_recurrent(kind: str, width: int, layers: int, steps: int, path: Path) -> None:
+    """Exports an LSTM or a GRU with seeded weights, as one node for each layer."""
     import torch
 
     torch.manual_seed(0)
-    lstm = torch.nn.LSTM(width, width, layers)
-    inputs = {"x": (torch.zeros(steps, 1, width), Axes())}
-    _export(lstm, path, inputs, {"y": {}}, lambda x: lstm(x)[0])
+    module = getattr(torch.nn, kind)(width, width, layers)
+    inputs = {"x": (torch.zeros(steps, 1, width), {1: BATCH})}
+    _export(module, path, inputs, {"y": {1: BATCH}}, lambda x: module(x)[0])
+
+
+def from_encoder(repository: str, name: str, example: Any, path: Path) -> None:
+    """Exports a transformer with one input, which is shaped like the array `example`."""
+    import torch
+    from transformers import AutoModel
+
+    model = AutoModel.from_pretrained(repository)
+    model = model.get_encoder() if model.config.is_encoder_decoder else model
+    inputs = {name: (torch.from_numpy(example), {0: BATCH})}
+    _export(model, path, inputs, {"hidden": {0: BATCH}}, lambda x: model(x).last_hidden_state)
+
+
+def from_unet(widths: Sequence[int], side: int, path: Path) -> None:
+    """Exports a U-Net with seeded weights: pooling down, transposed convolutions up, and skips."""
+    import torch
+    from torch import nn
+
+    def convolve_twice(before: int, after: int) -> Any:
+        first, second = (nn.Conv2d(width, after, 3, padding=1) for width in (before, after))
+        return nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
+
+    torch.manual_seed(0)
+    rising = list(itertools.pairwise(widths[::-1]))
+    down = nn.ModuleList(convolve_twice(*pair) for pair in itertools.pairwise((3, *widths)))
+    grow = nn.ModuleList(nn.ConvTranspose2d(*pair, 2, stride=2) for pair in rising)
+    up = nn.ModuleList(convolve_twice(*pair) for pair in rising)
+    head = nn.Conv2d(widths[0], 2, 1)
+
+    def forward(x: Any) -> Any:
+        skips = [x := down[0](x)]
+        for layer in down[1:]:
+            skips.append(x := layer(nn.functional.max_pool2d(x, 2)))
+        for widen, layer, skip in zip(grow, up, skips[-2::-1], strict=True):
+            x = layer(torch.cat([skip, widen(x)], 1))
+        return head(x)
+
+    inputs = {"image": (torch.zeros(1, 3, side, side), {0: BATCH})}
+    _export(nn.ModuleList([down, grow, up, head]), path, inputs, {"mask": {0: BATCH}}, forward)
 
 
 def _name_cache(prefix: str, layers: int) -> list[str]:

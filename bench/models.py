@@ -29,7 +29,13 @@ class Recipe:
     ranges: Mapping[str, range] = dataclasses.field(default_factory=dict)
 
 
-RECIPES = {
+def _from_encoder(repository: str, name: str, shape: tuple[int, ...], dtype: str) -> Recipe:
+    write = partial(export.from_encoder, repository, name, np.ones((2, *shape), dtype))
+    return Recipe(write, ranges={"input_ids": range(30000)})
+
+
+# What `make bench` runs unless it is told otherwise.
+MAIN = {
     "resnet18": Recipe(partial(export.from_torchvision, "resnet18")),
     "resnet50": Recipe(partial(export.from_timm, "resnet50.a1_in1k")),
     "mobilenetv2": Recipe(partial(export.from_torchvision, "mobilenet_v2")),
@@ -44,8 +50,25 @@ RECIPES = {
         ranges={"input_ids": range(30522), "token_type_ids": range(2)},
     ),
     "mlp": Recipe(partial(export.from_widths, (64, 128, 128, 8))),
-    "lstm": Recipe(partial(export.from_lstm, 128, 2, 49)),
+    "lstm": Recipe(partial(export.from_recurrent, "LSTM", 128, 2, 49)),
 }
+# Other architectures, which show whether the main ones' results carry over.
+OTHERS = {
+    "densenet121": Recipe(partial(export.from_torchvision, "densenet121")),
+    "googlenet": Recipe(partial(export.from_torchvision, "googlenet")),
+    "squeezenet": Recipe(partial(export.from_torchvision, "squeezenet1_1")),
+    "shufflenetv2": Recipe(partial(export.from_torchvision, "shufflenet_v2_x1_0")),
+    "regnet-y": Recipe(partial(export.from_torchvision, "regnet_y_400mf")),
+    "resnext50": Recipe(partial(export.from_torchvision, "resnext50_32x4d")),
+    "convnext": Recipe(partial(export.from_torchvision, "convnext_tiny")),
+    "swin": Recipe(partial(export.from_torchvision, "swin_t")),
+    "unet": Recipe(partial(export.from_unet, (16, 32, 64, 128), 128)),
+    "distilbert": _from_encoder("distilbert/distilbert-base-uncased", "input_ids", (64,), "int64"),
+    "whisper": _from_encoder("openai/whisper-tiny", "features", (80, 3000), "float32"),
+    "wav2vec2": _from_encoder("facebook/wav2vec2-base-960h", "audio", (16000,), "float32"),
+    "gru": Recipe(partial(export.from_recurrent, "GRU", 256, 2, 100)),
+}
+RECIPES = MAIN | OTHERS
 
 
 @dataclasses.dataclass(frozen=True)

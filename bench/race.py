@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
+import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from bench import checks
 from bench.engines import open_session
 from bench.flops import PeakMeter
 from bench.models import Case
@@ -17,30 +19,52 @@ REST_SECONDS = 0.15
 
 
 @dataclasses.dataclass(frozen=True)
+class Entrant:
+    engine: str
+    case: Case
+    threads: int
+
+
+@dataclasses.dataclass(frozen=True)
 class Result:
-    seconds: dict[str, float]  # each entrant's best round
-    peak: float  # the best FMA rate between those rounds, in GFLOP/s
+    seconds: list[float]  # each entrant's best round
+    peaks: dict[int, float]  # by threads: the best FMA rate between those rounds, in GFLOP/s
 
 
-def race(
-    entrants: Mapping[str, tuple[str, Case]],
-    threads: int,
-    rounds: int,
-    meter: PeakMeter,
-    cache: Path,
-) -> Result:
-    """An entrant is an engine and what it runs, under any name."""
-    seconds, peak = dict.fromkeys(entrants, math.inf), 0.0
-    with ExitStack() as stack:
-        sessions = [
-            (name, stack.enter_context(open_session(engine, case, threads, cache)), case.feeds)
-            for name, (engine, case) in entrants.items()
-        ]
-        for _ in range(rounds):
-            time.sleep(REST_SECONDS)
-            peak = max(peak, meter.measure(threads))
-            for name, session, feeds in sessions:
+class Track:
+    """Where races are run. `scratch` is an empty folder."""
+
+    def __init__(self, rounds: int, scratch: Path) -> None:
+        self.rounds = rounds
+        self.scratch = scratch
+        self._meter = PeakMeter(scratch)
+
+    def race(
+        self,
+        entrants: Sequence[Entrant],
+        average: Callable[[list[float]], float] = statistics.median,
+    ) -> Result:
+        """All entrants have the same feeds. One whose result is wrong ends the benchmark."""
+        cache, case = self.scratch / "cache", entrants[0].case
+        expected = checks.get_reference_outputs(case, cache)
+        seconds = [math.inf] * len(entrants)
+        peaks = {entrant.threads: 0.0 for entrant in entrants}
+        with ExitStack() as stack:
+            sessions = []
+            for index, one in enumerate(entrants):
+                session = stack.enter_context(
+                    open_session(one.engine, one.case, one.threads, cache)
+                )
+                error = checks.relative_error(session.run(case.feeds)[0], expected)
+                if error > checks.MAX_ERROR:
+                    raise SystemExit(f"error: {one.engine} is off by {error:.1e} on {case.name}")
+                sessions.append((index, session))
+            for _ in range(self.rounds):
                 time.sleep(REST_SECONDS)
-                seconds[name] = min(seconds[name], session.take_turn(feeds, TURN_SECONDS))
-            sessions.append(sessions.pop(0))
-    return Result(seconds, peak)
+                peaks = {n: max(best, self._meter.measure(n)) for n, best in peaks.items()}
+                for index, session in sessions:
+                    time.sleep(REST_SECONDS)
+                    times = session.take_turn(case.feeds, TURN_SECONDS)
+                    seconds[index] = min(seconds[index], average(times))
+                sessions.append(sessions.pop(0))
+        return Result(seconds, peaks)

@@ -146,7 +146,7 @@ static int64_t now_in_nanoseconds(void) { return read_nanoseconds(CLOCK_MONOTONI
 /* Spins and then sleeps until `happened(subject)`. Each wake-up earns another spin: a worker that
  * woke too late for one call is then in time for the next. Returns the time asleep. */
 static int64_t wait_until(int (*happened)(const void *), const void *subject, sleeper *self,
-                       int64_t spin_nanoseconds) {
+                          int64_t spin_nanoseconds) {
   int64_t deadline = 0, slept = 0;
   for (;;) {
     for (int spin = 0; spin < SPINS_PER_CLOCK_READ; ++spin) {
@@ -483,7 +483,7 @@ static int lists_cpu(const char *controllers) {
 static long long count_allowed_cpus(void) {
   cpu_mask mask;
   return sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask)
-                                                                : sysconf(_SC_NPROCESSORS_ONLN);
+                                                      : sysconf(_SC_NPROCESSORS_ONLN);
 }
 
 static long long count_usable_cpus(void) {

@@ -7,9 +7,9 @@
 //         results = results * exp(old largest - largest) + values[block] * exp(scores - largest)
 //       epilogue(results / total)
 //
-// A panel has a query in each lane. So keys and values are broadcast from wherever they lie, and the
-// softmax needs no sums across lanes. A query that fills no panel, as in decoding, goes alone, with
-// a key in each lane.
+// A panel has a query in each lane. So keys and values are broadcast from wherever they lie, and
+// the softmax needs no sums across lanes. A query that fills no panel, as in decoding, goes alone,
+// with a key in each lane.
 #include "codegen/Interleave.h"
 #include "codegen/Products.h"
 
@@ -24,7 +24,8 @@ public:
       : e(e), kernel(kernel), attend(attend), tiling(schedule::Tiling::read(attend)),
         lanes(tiling.lanes), shape(graph::getShape(attend.getScores())), keyCount(shape.back()),
         valueSize(graph::getShape(attend).back().getConstantTerm()),
-        blockLength(int64_t(llvm::alignTo(std::max<int64_t>(tiling.blockLength, 1), tiling.tileRows))),
+        blockLength(
+            int64_t(llvm::alignTo(std::max<int64_t>(tiling.blockLength, 1), tiling.tileRows))),
         products(kernel), scores(kernel), averages(kernel) {
     graph::Contraction averaging(attend);
     value = averages.add(attend.getValues(), averaging.rhsPosition);
@@ -68,7 +69,7 @@ private:
 
   Value load(const Buffer &buffer, const Expr &vector) {
     Lanes all = getLanes();
-    return e.load(buffer, vector * lanes + all.getIndex(), all);
+    return e.broadcast(e.load(buffer, vector * lanes + all.getIndex(), all), lanes);
   }
   void store(Value stored, const Buffer &buffer, const Expr &vector) {
     Lanes all = getLanes();
@@ -97,9 +98,10 @@ private:
   /// Gives every lane the combination of all.
   Value combineLanes(Value vector, llvm::function_ref<Value(Value, Value)> combine) {
     for (int64_t distance = 1; distance < lanes; distance *= 2)
-      vector = combine(vector, e.shuffle(vector, llvm::map_to_vector(llvm::seq(lanes), [&](int64_t lane) {
-                                           return lane ^ distance;
-                                         })));
+      vector = combine(vector,
+                       e.shuffle(vector, llvm::map_to_vector(llvm::seq(lanes), [&](int64_t lane) {
+                                   return lane ^ distance;
+                                 })));
     return vector;
   }
 
@@ -206,17 +208,17 @@ private:
   void emitPanel(const Expr &firstRow) {
     int64_t vectors = tiling.tileVectors;
     e.loop(vectors, [&](const Expr &vector) { packQueries(firstRow + vector * lanes, vector); });
-    State state = forEachBlock(
-        vectors, int64_t(llvm::alignTo(valueSize, lanes)) * vectors,
-        [&](const Expr &firstKey, const Expr &count, ValueRange old) {
-          if (product)
-            multiplyKeys(firstKey, count);
-          Values largest = scorePanel(firstRow, firstKey, count, old.take_front(vectors));
-          Values factors;
-          State next = weigh(count, largest, old, factors);
-          addValues(firstKey, count, factors);
-          return next;
-        });
+    State state = forEachBlock(vectors, int64_t(llvm::alignTo(valueSize, lanes)) * vectors,
+                               [&](const Expr &firstKey, const Expr &count, ValueRange old) {
+                                 if (product)
+                                   multiplyKeys(firstKey, count);
+                                 Values largest =
+                                     scorePanel(firstRow, firstKey, count, old.take_front(vectors));
+                                 Values factors;
+                                 State next = weigh(count, largest, old, factors);
+                                 addValues(firstKey, count, factors);
+                                 return next;
+                               });
 
     for (int64_t vector = 0; vector < vectors; ++vector)
       store(getNormalizer(state[vectors + vector]), weights, vector);
@@ -326,31 +328,32 @@ private:
     forEachVector(keySize, [&](const Expr &part, const Expr &element, const Lanes &used) {
       store(read(products, query, {row, element, 0}, used), queries, part);
     });
-    State state = forEachBlock(
-        1, llvm::divideCeilSigned(valueSize, lanes),
-        [&](const Expr &firstKey, const Expr &count, ValueRange old) {
-          Value largest = combineLanes(scoreSingle(row, firstKey, count, old[0]),
-                                       [&](Value a, Value b) { return larger(a, b); });
-          Values factors;
-          State next = weigh(ceilDiv(count, lanes), largest, old, factors);
-          addValuesToSingle(firstKey, count, factors[0]);
-          return next;
-        });
+    State state = forEachBlock(1, llvm::divideCeilSigned(valueSize, lanes),
+                               [&](const Expr &firstKey, const Expr &count, ValueRange old) {
+                                 Value largest =
+                                     combineLanes(scoreSingle(row, firstKey, count, old[0]),
+                                                  [&](Value a, Value b) { return larger(a, b); });
+                                 Values factors;
+                                 State next = weigh(ceilDiv(count, lanes), largest, old, factors);
+                                 addValuesToSingle(firstKey, count, factors[0]);
+                                 return next;
+                               });
     Value normalizer = getNormalizer(
         combineLanes(state[1], [&](Value a, Value b) { return e.op<arith::AddFOp>(a, b); }));
     emitEpilogue(row, [&](const Expr &part) { return normalize(load(results, part), normalizer); });
   }
 
   Value scoreSingle(const Expr &row, const Expr &firstKey, const Expr &count, Value old) {
-    return e.loopVectors(count, lanes, old, [&](const Expr &at, const Lanes &used, ValueRange last) {
-      Expr first = at - used.getIndex();
-      Value sums = product ? multiplySingle(firstKey + first, used) : nullptr;
-      Value scored = getScore(row, firstKey + at, used, sums);
-      if (Value mask = e.getMask(used))
-        scored = e.select(mask, scored, splat(-std::numeric_limits<float>::infinity()));
-      store(scored, weights, floorDiv(first, lanes));
-      return Values{larger(scored, last[0])};
-    })[0];
+    return e.loopVectors(
+        count, lanes, old, [&](const Expr &at, const Lanes &used, ValueRange last) {
+          Expr first = at - used.getIndex();
+          Value sums = product ? multiplySingle(firstKey + first, used) : nullptr;
+          Value scored = getScore(row, firstKey + at, used, sums);
+          if (Value mask = e.getMask(used))
+            scored = e.select(mask, scored, splat(-std::numeric_limits<float>::infinity()));
+          store(scored, weights, floorDiv(first, lanes));
+          return Values{larger(scored, last[0])};
+        })[0];
   }
 
   /// The query's products with a vector of keys, each read in the order in which it lies.

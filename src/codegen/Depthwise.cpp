@@ -79,9 +79,11 @@ private:
           taps.back() = floorDiv(taps.back(), unroll);
           emitEpilogue(
               tile, e.loops(taps, getZeroSums(tile), [&](const Exprs &tap, ValueRange sums) {
-                return e.when(getGuards(getPoint(tile, 0, 0, tap), /*alongLine=*/false), sums,
-[&] { return e.loop(shape.depth, sums, [&](const Expr &channel, ValueRange partial) {
- return emitTaps(tile, tap, channel, unroll, isInterior, partial); }); });
+                return e.when(getGuards(getPoint(tile, 0, 0, tap), /*alongLine=*/false), sums, [&] {
+                  return e.loop(shape.depth, sums, [&](const Expr &channel, ValueRange partial) {
+                    return emitTaps(tile, tap, channel, unroll, isInterior, partial);
+                  });
+                });
               }));
           return Values();
         });
@@ -97,8 +99,8 @@ private:
     return guards;
   }
 
-  Values emitTaps(const Tile &tile, const Exprs &firstTap, const Expr &channel, int64_t count, bool isInterior,
-                  Values sums) {
+  Values emitTaps(const Tile &tile, const Exprs &firstTap, const Expr &channel, int64_t count,
+                  bool isInterior, Values sums) {
     auto getTapPoint = [&](int64_t pixel, int64_t tap) {
       Exprs taps = firstTap;
       taps.back() += tap;

@@ -78,19 +78,16 @@ bool computes(Operation *op) {
          isa<vector::FMAOp, vector::ReductionOp, LLVM::FMulAddOp, LLVM::CallIntrinsicOp>(op);
 }
 
-/// Whether the `exp` says so, or is that of a sigmoid. There its ends make no difference but to
-/// denormal results.
-bool mayBeRough(math::ExpOp power) {
-  if (!getElementTypeOrSelf(power).isF32())
-    return false;
-  if (arith::bitEnumContainsAll(power.getFastmath(), arith::FastMathFlags::afn))
-    return true;
+/// The division, if all that happens to an `exp` in f32 is `1 / (1 + exp)`.
+arith::DivFOp findSigmoid(Operation *power) {
   auto isOne = [](Value value) { return matchPattern(value, m_OneFloat()); };
-  auto sum = power->hasOneUse() ? dyn_cast<arith::AddFOp>(*power->user_begin()) : nullptr;
-  return sum && llvm::any_of(sum->getOperands(), isOne) &&
-         llvm::all_of(sum->getUsers(), [&](Operation *user) {
-           return isa<arith::DivFOp>(user) && isOne(user->getOperand(0));
-         });
+  auto getOnlyUser = [](Operation *op) { return op->hasOneUse() ? *op->user_begin() : nullptr; };
+  if (!isa<math::ExpOp>(power) || !getElementTypeOrSelf(power->getResult(0)).isF32())
+    return nullptr;
+  auto sum = dyn_cast_or_null<arith::AddFOp>(getOnlyUser(power));
+  auto inverse = sum ? dyn_cast_or_null<arith::DivFOp>(getOnlyUser(sum)) : nullptr;
+  return inverse && isOne(inverse.getLhs()) && llvm::any_of(sum->getOperands(), isOne) ? inverse
+                                                                                       : nullptr;
 }
 
 class Expander {
@@ -104,6 +101,9 @@ public:
       return;
     emitter.setInsertionPoint(op);
     emitter.setLoc(op->getLoc());
+    // The plain formula is left dead, for LLVM to drop.
+    if (arith::DivFOp sigmoid = findSigmoid(op))
+      sigmoid.replaceAllUsesWith(inverseOfOnePlusExp(read(op, 0)).value);
     if (std::optional<Number> result = touchesHalves(op) ? computeInSingle(op) : findFormula(op)) {
       op->getResult(0).replaceAllUsesWith(result->value);
       op->erase();
@@ -121,7 +121,9 @@ private:
 
   std::optional<Number> findFormula(Operation *op) {
     StringRef name = op->getName().getStringRef();
-    if (auto power = dyn_cast<math::ExpOp>(op); power && mayBeRough(power))
+    if (auto power = dyn_cast<math::ExpOp>(op);
+        power && getElementTypeOrSelf(power.getType()).isF32() &&
+        arith::bitEnumContainsAll(power.getFastmath(), arith::FastMathFlags::afn))
       return roughExp(read(op, 0));
     if (Unary function = findUnary(name))
       return function(read(op, 0));

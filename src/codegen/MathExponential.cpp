@@ -49,6 +49,16 @@ Exponential splitExponential(Number high, std::optional<Number> low = std::nullo
   return {r, fromBits(toBits(shifted) << getFractionBits(x))};
 }
 
+/// For f32: r and a power of two, whose product with exp(r) is exp(x). |r| <= log(2) / 2.
+std::pair<Number, Number> splitRoughly(Number unbounded) {
+  // At the limits the power is exactly 0, or infinite.
+  Number x = clamp(unbounded, -127 * ln2, 128 * ln2);
+  Number shifted = mulAdd(x, 1 / ln2, getShifter(x));
+  Number n = shifted - getShifter(x);
+  return {mulAdd(n, -getLn2Low(x), mulAdd(n, -getLn2High(x), x)),
+          fromBits(toBits(shifted) << getFractionBits(x))};
+}
+
 /// A positive finite x as 2^exponent * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
 struct Logarithm {
   Number exponent;
@@ -128,13 +138,20 @@ Number areaFunction(Number x, Number argumentLessOne) {
 
 Number exp(Number x) { return splitExponential(x).getValue(); }
 
-Number roughExp(Number unbounded) {
-  // At the limits the power of two is exactly 0, or infinite.
-  Number x = clamp(unbounded, -127 * ln2, 128 * ln2);
-  Number shifted = mulAdd(x, 1 / ln2, getShifter(x));
-  Number n = shifted - getShifter(x);
-  Number r = mulAdd(n, -getLn2Low(x), mulAdd(n, -getLn2High(x), x));
-  return mulAdd(polynomial(r, roughExp32), r, 1) * fromBits(toBits(shifted) << getFractionBits(x));
+Number roughExp(Number x) {
+  auto [r, power] = splitRoughly(x);
+  return mulAdd(polynomial(r, roughExp32), r, 1) * power;
+}
+
+Number inverseOfOnePlusExp(Number x) {
+  // Pade's exp(r) = (even + r odd) / (even - r odd) needs no division of its own here, and has a
+  // third of the polynomial's latency.
+  auto [r, power] = splitRoughly(x);
+  Number z = r * r;
+  Number even = mulAdd(z, 0.1, 1);
+  Number odd = mulAdd(z, 1.0 / 120, 0.5);
+  Number denominator = mulAdd(-r, odd, even);
+  return denominator / mulAdd(mulAdd(r, odd, even), power, denominator);
 }
 
 Number expm1(Number x) {

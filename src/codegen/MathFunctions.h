@@ -21,6 +21,8 @@ using Table = llvm::ArrayRef<double>;
 Number exp(Number x);
 /// For f32, in two thirds of the operations. It is 0 below 2^-126.5, and infinite above 2^127.5.
 Number roughExp(Number x);
+/// The sigmoid of -x, for f32. It is 0 below 2^-127.5.
+Number inverseOfOnePlusExp(Number x);
 Number expm1(Number x);
 Number log(Number x);
 Number log1p(Number x);

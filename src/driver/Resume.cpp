@@ -33,8 +33,7 @@ PassList getRemaining(Operation *op, PassList passes) {
   if (passes.skipThrough(getProgress(op)))
     return passes;
   if (auto function = dyn_cast<mlir::func::FuncOp>(op))
-    passes.skipThrough(getProgress(op) == "use-winograd" ? "split-batch"
-                                                         : inferProgress(function));
+    passes.skipThrough(getProgress(op) == "use-winograd" ? "split-batch" : inferProgress(function));
   // Calls that may already overwrite each other's buffers must keep their order.
   else if (getProgress(op) != "bufferize" && !passes.skipThrough("work-in-place"))
     passes.skipThrough("order-kernels");

@@ -29,7 +29,8 @@ Contraction::Contraction(Operation *op) {
   int64_t groups = conv ? int64_t(conv.getGroups()) : 1;
   depth = rhs[rhs.size() - 2];
   columns = floorDiv(rhs.back(), groups);
-  isDepthwise = groups > 1 && (depth == 1 || isNarrow(depth.getConstantTerm(), columns.getConstantTerm()));
+  isDepthwise =
+      groups > 1 && (depth == 1 || isNarrow(depth.getConstantTerm(), columns.getConstantTerm()));
   if (isDepthwise)
     columns = rhs.back();
   if (conv) {

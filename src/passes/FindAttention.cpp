@@ -96,25 +96,32 @@ private:
   }
 };
 
-/// Whether the tensor comes from a dot through at most `steps` maps, element by element.
-bool followsDot(Value tensor, const RowFrame &frame, int steps) {
-  if (!frame.isPerPoint(tensor))
+/// Adds the tensors from `tensor` back to a dot, if it comes from one through a few maps, element
+/// by element, and nothing else needs those in between.
+bool findSteps(Value tensor, const RowFrame &frame, Values &steps) {
+  if (!frame.isPerPoint(tensor) || std::ssize(steps) > maxScoreSteps)
     return false;
-  if (auto dot = tensor.getDefiningOp<DotOp>())
-    return getShape(dot) == frame.getShape() && canGiveScores(dot);
+  steps.push_back(tensor);
+  auto leadsToDot = [&](ReadOp read) {
+    return frame.isAligned(read) && getOnlyConsumer(read.getTensor()) &&
+           findSteps(read.getTensor(), frame, steps);
+  };
+  auto dot = tensor.getDefiningOp<DotOp>();
   auto map = tensor.getDefiningOp<MapOp>();
-  return map && steps > 0 && llvm::any_of(getReads(map), [&](ReadOp read) {
-           return frame.isAligned(read) && followsDot(read.getTensor(), frame, steps - 1);
-         });
+  if (dot ? getShape(dot) == frame.getShape() && canGiveScores(dot)
+          : map && llvm::any_of(getReads(map), leadsToDot))
+    return true;
+  steps.pop_back();
+  return false;
 }
 
-/// All that happens between the dot and `scores`, as one map in the frame's shape.
-Value joinSteps(Builder &builder, Value scores, const RowFrame &frame) {
-  auto locate = [&](const Exprs &) { return frame.getPosition(scores); };
-  auto map = builder.view(scores, frame.getShape(), locate).getDefiningOp<MapOp>();
-  for (int step = 0; step < maxScoreSteps; ++step) {
+/// The steps after the dot, as one map in the frame's shape.
+Value joinSteps(Builder &builder, ArrayRef<Value> steps, const RowFrame &frame) {
+  auto locate = [&](const Exprs &) { return frame.getPosition(steps.front()); };
+  auto map = builder.view(steps.front(), frame.getShape(), locate).getDefiningOp<MapOp>();
+  for (Value step : steps.drop_back()) {
     for (ReadOp read : getReads(map))
-      if (canInline(read) && followsDot(read.getTensor(), frame, maxScoreSteps))
+      if (read.getTensor() == step && canInline(read))
         inlineRead(read);
     simplifyBody(map);
   }
@@ -137,14 +144,17 @@ public:
 private:
   static void visit(DotOp dot) {
     SoftmaxMatcher softmax(dot.getLhs());
-    if (!softmax.scores || !followsDot(softmax.scores, softmax.frame, maxScoreSteps))
+    Values steps;
+    // The softmax itself uses its scores twice.
+    if (!softmax.scores || !softmax.scores.hasNUses(2) ||
+        !findSteps(softmax.scores, softmax.frame, steps))
       return;
     if (!getShape(dot).back().isConstant() || provablyLess(maxHeadSize, getShape(dot).back()))
       return note({dot}, "no attention kernel: a value has no fixed size of at most {0}",
                   maxHeadSize);
     rewrite(dot, "find-attention", [&] {
       Builder builder(dot);
-      Value scores = joinSteps(builder, softmax.scores, softmax.frame);
+      Value scores = joinSteps(builder, steps, softmax.frame);
       builder.setLoc(builder.getFusedLoc({dot.getLhs().getLoc(), dot.getLoc()}));
       replace(dot, AttendOp::create(builder, dot.getType(), scores, dot.getRhs(), softmax.nanToZero)
                        .getResult());

@@ -1,4 +1,5 @@
 // The pass `fuse`. It first decides which ops belong together, and only then makes the kernels.
+#include "graph/Attention.h"
 #include "graph/Builder.h"
 #include "graph/Constants.h"
 #include "graph/Contraction.h"
@@ -13,7 +14,6 @@
 #include "schedule/Tiling.h"
 #include "support/Action.h"
 #include "support/IndexSpace.h"
-#include "graph/Attention.h"
 
 namespace tencast::passes {
 

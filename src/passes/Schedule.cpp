@@ -1,16 +1,16 @@
 // The pass `schedule`.
+#include "graph/Attention.h"
 #include "graph/Builder.h"
 #include "graph/Constants.h"
 #include "graph/Control.h"
 #include "graph/Maps.h"
 #include "graph/Pass.h"
 #include "graph/Sources.h"
+#include "passes/AttentionOperands.h"
 #include "passes/Bodies.h"
 #include "passes/Passes.h"
 #include "schedule/Tiling.h"
 #include "support/Action.h"
-#include "graph/Attention.h"
-#include "passes/AttentionOperands.h"
 
 namespace tencast::passes {
 

@@ -37,9 +37,8 @@ private:
     for (Operation *op : getAllOps(function.front()))
       llvm::append_range(dims, getDefinedDims(op));
     std::string name = "item";
-    while (llvm::any_of(dims, [&](const Expr &dim) {
-      return dim.asAtom() && dim.asAtom()->name == name;
-    }))
+    while (llvm::any_of(
+        dims, [&](const Expr &dim) { return dim.asAtom() && dim.asAtom()->name == name; }))
       name += '_';
     return name;
   }
@@ -126,7 +125,8 @@ private:
       }
     }
     if (end)
-      note({end}, "the ops before it run item by item, which saves about {0:F0} bytes an item", best);
+      note({end}, "the ops before it run item by item, which saves about {0:F0} bytes an item",
+           best);
     return end;
   }
 
@@ -167,7 +167,8 @@ private:
 
   void makeLoop(Operation *end) {
     auto before = llvm::make_pointer_range(llvm::make_range(block.begin(), end->getIterator()));
-    auto members = llvm::filter_to_vector(before, [&](Operation *op) { return inside.contains(op); });
+    auto members =
+        llvm::filter_to_vector(before, [&](Operation *op) { return inside.contains(op); });
     auto moved = llvm::filter_to_vector(before, [&](Operation *op) { return later.contains(op); });
     inside = {llvm::from_range, members};
 
@@ -200,8 +201,8 @@ private:
 
     Builder builder(end);
     builder.setLoc(members.front()->getLoc());
-    auto loop = LoopOp::create(builder, stacks, ValueRange(), ArrayRef<Expr>(item),
-                               ArrayRef<Expr>(batch));
+    auto loop =
+        LoopOp::create(builder, stacks, ValueRange(), ArrayRef<Expr>(item), ArrayRef<Expr>(batch));
     builder.setInsertionPointToEnd(&loop.getRegion().emplaceBlock());
     for (Operation *op : members)
       cloneForItem(builder, op);
@@ -224,7 +225,7 @@ private:
   Expr batch;
   Expr item; ///< The loop's counter.
   llvm::DenseSet<Operation *> inside;
-  llvm::DenseSet<Operation *> later; ///< What needs the loop's results.
+  llvm::DenseSet<Operation *> later;  ///< What needs the loop's results.
   llvm::DenseMap<Value, Value> parts; ///< For each tensor inside: one item's part.
 };
 
@@ -236,7 +237,8 @@ public:
 
   void runOnOperation() override {
     auto inputs = getOperation().getArguments();
-    const auto *first = llvm::find_if(inputs, [](Value input) { return getShape(input).size() > 1; });
+    const auto *first =
+        llvm::find_if(inputs, [](Value input) { return getShape(input).size() > 1; });
     if (first != inputs.end() && getShape(*first)[0].getRange().max > 1)
       Splitter(getOperation(), getShape(*first)[0]).run();
   }

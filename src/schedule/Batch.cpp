@@ -29,7 +29,8 @@ double estimateSplitGain(Operation *op, graph::TensorType item, const Expr &batc
   if (isa<graph::MapOp, graph::ConcatOp>(op))
     return 0;
   double gain = (outgrowsCache(item, batch) ? 2 * getLeastBytes(item) : 0) - kernelBytes;
-  if (!graph::isContraction(op) || (isa<graph::DotOp>(op) && graph::getShape(op->getOperand(1)).size() > 2))
+  if (!graph::isContraction(op) ||
+      (isa<graph::DotOp>(op) && graph::getShape(op->getOperand(1)).size() > 2))
     return gain;
   auto rows = double(product(item.getShape().drop_back()).getRange().min);
   return gain - getLeastBytes(graph::getTensorType(op->getOperand(1))) *

@@ -1,10 +1,10 @@
 // Chooses how a contraction is cut up, from its shape and the target alone.
 #include "schedule/Tiling.h"
 
+#include "graph/Attention.h"
 #include "schedule/Algorithm.h"
 #include "schedule/Tasks.h"
 #include "support/Action.h"
-#include "graph/Attention.h"
 
 #include <array>
 
@@ -82,8 +82,8 @@ void chooseDepthwise(Tiling &tiling, const graph::Contraction &shape, const Targ
                      const Estimator &likely) {
   int64_t width = likely(shape.rows.back());
   tiling.tileRows = balance(width, sumsInFlight);
-  int64_t lineWork =
-      width * likely(product(shape.getSummedExtents())) * divideCeilSigned(likely(shape.columns), tiling.lanes);
+  int64_t lineWork = width * likely(product(shape.getSummedExtents())) *
+                     divideCeilSigned(likely(shape.columns), tiling.lanes);
   tiling.taskRows = getItemsPerTask(likely(product(ArrayRef(shape.rows).drop_back())), lineWork);
 }
 
@@ -213,9 +213,9 @@ Tiling chooseAttentionTiling(graph::AttendOp attend, const Target &target,
   }
   tiling.blockLength = int64_t(llvm::alignTo(keysPerBlock, tiling.tileRows * tiling.lanes));
   int64_t panelQueries = std::min(queries, tiling.getPanelWidth());
-  tiling.taskRows = getItemsPerTask(
-      likely(product(shape.drop_back(2))) * divideCeilSigned(queries, panelQueries),
-      panelQueries * keys * (keySize + valueSize) / tiling.lanes);
+  tiling.taskRows =
+      getItemsPerTask(likely(product(shape.drop_back(2))) * divideCeilSigned(queries, panelQueries),
+                      panelQueries * keys * (keySize + valueSize) / tiling.lanes);
   note({attend}, "attention on panels of {0} queries and blocks of {1} keys, in tiles of {2} rows",
        tiling.getPanelWidth(), tiling.blockLength, tiling.tileRows);
   return tiling;

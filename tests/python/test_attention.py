@@ -129,3 +129,14 @@ def test_masks_infinities_and_nan(queries, guarded):
     model = make_model(f"{SCORES} m = Add(s, mask) p = Softmax(m) {ending}", feeds, ZERO)
     clean = np.nan_to_num if guarded else np.asarray
     check(model, feeds, attend(feeds, lambda scores: scores + mask, clean))
+
+
+def test_any_rewrite_may_be_skipped(shell):
+    feeds = make_feeds(35, 20, 4, 4) | {"mask": random(35, 20)}
+    shell.save(make_model(f"{SCORES} m = Add(s, mask) p = Softmax(m) y = MatMul(p, v)", feeds))
+    np.savez(shell.folder / "in.npz", **feeds)
+    expected = attend(feeds, lambda scores: scores + feeds["mask"])
+    for count in range(12):
+        counter = f"--mlir-debug-counter=tencast-rewrite-count={count}"
+        shell("run", "model.onnx", "--input", "in.npz", "-o", "out.npz", counter)
+        assert_same([np.load(shell.folder / "out.npz")["y"]], expected, 1e-4, 2e-5)

@@ -10,7 +10,7 @@ import pytest
 import random_graphs
 from bench.bundle_runner import CommandError, Machine, Toolchain
 from embedding_bags import combine_bags, make_bag_model, write_bag
-from onnx_models import assert_same, random, run_onnxruntime
+from onnx_models import assert_same, make_model, random, run_onnxruntime
 from random_graphs import oracle
 
 # Other graphs than those that test_random_graphs.py compiles for this CPU.
@@ -90,3 +90,17 @@ def test_the_runner_catches_a_write_past_an_output(toolchain, tmp_path):
     too_short = [output.ravel()[:-1] for output in expectation.outputs]
     with pytest.raises(CommandError, match="status -11"):
         build(toolchain, graph, tmp_path).run(size.dims, size.feeds, too_short)
+
+
+@pytest.mark.parametrize("toolchain", MACHINES, indirect=True)
+def test_attention_after_narrow_groups_agrees(toolchain, tmp_path):
+    feeds = {"x": random(1, 16, 37, 11), "mask": random(37, 37)}
+    constants = {"eights": random(16, 8, 3, 1) / 5, "fours": random(16, 4, 1, 3) / 3}
+    nodes = """a = Conv<group=2, pads=[1,0,1,0]>(x, eights) q = Sigmoid(a)
+               k = Conv<group=4, pads=[0,1,0,1]>(x, fours) t = Transpose<perm=[0,1,3,2]>(k)
+               s = MatMul(q, t) m = Add(s, mask) p = Softmax(m) y = MatMul(p, x)"""
+    model = make_model(nodes, feeds, constants)
+    onnx.save(model, tmp_path / "model.onnx")
+    expected = run_onnxruntime(model, feeds)
+    program = toolchain.build(tmp_path / "model.onnx", {}, tmp_path)
+    assert_same(program.run({}, feeds, expected), expected, 1e-4, 1e-5)

@@ -119,3 +119,25 @@ def test_winograd_can_be_turned_off(cli, tmp_path):
     cli("compile", "model.onnx", "-o", "out", "--no-winograd")
     assert "winograd" not in cli("inspect", "out")
     assert "were chosen when" in cli("bench", "out", "--no-winograd", status=1)
+
+
+@pytest.mark.parametrize("free", [False, True])
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs"), [(5, 4, 4), (3, 8, 8), (9, 2, 1), (7, 3, 2), (2, 16, 8)]
+)
+def test_narrow_groups(groups, inputs, outputs, free):
+    feeds = {"x": random(2, groups * inputs, 13, 23)}
+    constants = {"w": random(groups * outputs, inputs, 3, 3), "b": random(groups * outputs)}
+    nodes = f"y = Conv<group={groups}, pads=[1,1,1,1], strides=[1,{1 + groups % 2}]>(x, w, b)"
+    model = make_model(nodes, feeds, constants, free=free)
+    assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds), 1e-4, 1e-4)
+
+
+def test_sigmoid_is_within_four_ulp():
+    ends = [-np.inf, -1e30, -200, 0, 200, 1e30, np.inf, np.nan]
+    x = np.append(np.linspace(-87, 87, 1_000_001), ends).astype(np.float32)
+    with np.errstate(over="ignore"):
+        exact = (1 / (1 + np.exp(-x.astype(np.float64)))).astype(np.float32)
+    [y] = run_compiled(make_model("y = Sigmoid(x)", {"x": x}), {"x": x})
+    np.testing.assert_array_max_ulp(y[: -len(ends)], exact[: -len(ends)], 4)
+    np.testing.assert_array_equal(y[-len(ends) :], [0, 0, 0, 0.5, 1, 1, 1, np.nan])

@@ -1,0 +1,115 @@
+"""The tables of latency."""
+
+import dataclasses
+import multiprocessing
+import os
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from bench.engines import ENGINES, OURS, OURS_AVX2, PEERS, has_avx2
+from bench.flops import count_flops
+from bench.models import Case
+from bench.race import Entrant, Track
+from bench.table import Table
+
+# By model and threads, and then by peer: its time over ours.
+Ratios = dict[tuple[str, int], dict[str, float]]
+
+
+def report_speed(cases: Sequence[Case], counts: Sequence[int], track: Track, avx2: bool) -> Ratios:
+    """Races the peers, and with `avx2` also our own code for plain AVX2."""
+    engines = [*ENGINES, OURS_AVX2] if avx2 and has_avx2() else list(ENGINES)
+    table = Table(
+        f"Milliseconds, best of {track.rounds} rounds (a ratio above 1 means that {OURS} is faster)",
+        [case.name for case in cases],
+        "threads",
+        *(engine.rjust(8) for engine in engines),
+        *(f"ratio to {peer}" for peer in PEERS),
+        "peak GFLOP/s",
+        "share of the peak",
+        "scaling against the FMA loop",
+    )
+    ratios: Ratios = {}
+    for case in cases:
+        work = count_flops(case, track.scratch) / 1e9
+        keys = [(engine, threads) for threads in counts for engine in engines]
+        result = track.race([Entrant(engine, case, threads) for engine, threads in keys])
+        seconds = dict(zip(keys, result.seconds, strict=True))
+        shares = {n: work / seconds[OURS, n] / result.peaks[n] for n in counts}
+        for n in counts:
+            ratios[case.name, n] = {peer: seconds[peer, n] / seconds[OURS, n] for peer in PEERS}
+            # How much of the loop's gain from the threads the model gets.
+            gain = seconds[OURS, counts[0]] / seconds[OURS, n]
+            scaling = gain / (result.peaks[n] / result.peaks[counts[0]])
+            table.add(
+                case.name,
+                str(n),
+                *(f"{seconds[engine, n] * 1e3:.4g}" for engine in engines),
+                *(f"{ratio:.2f}" for ratio in ratios[case.name, n].values()),
+                f"{result.peaks[n]:.0f}",
+                f"{shares[n]:.0%}",
+                "" if n == counts[0] else f"{scaling:.0%}",
+            )
+    for peer in PEERS:
+        values = [row[peer] for row in ratios.values()]
+        mean = statistics.geometric_mean(values)
+        print(f"\nRatio to {peer}: geometric mean {mean:.2f}, lowest {min(values):.2f}")
+    return ratios
+
+
+def report_free(cases: Sequence[Case], counts: Sequence[int], track: Track) -> None:
+    """Races one compilation with every dimension free against a compilation for each size."""
+    table = Table(
+        f"Latency with fixed and with free dimensions, best of {track.rounds} rounds",
+        [case.name for case in cases],
+        "size".rjust(36),
+        "threads",
+        "fixed ms",
+        "free ms",
+        "free is slower by",
+    )
+    for case in cases:
+        size = " ".join(f"{name}={value}" for name, value in case.dims.items())
+        for threads in counts:
+            sizes = case, dataclasses.replace(case, dims={})
+            fixed, free = track.race([Entrant(OURS, one, threads) for one in sizes]).seconds
+            times = f"{fixed * 1e3:.2f}", f"{free * 1e3:.2f}"
+            table.add(case.name, size, str(threads), *times, f"{free / fixed - 1:.0%}")
+
+
+def _spin() -> None:
+    while True:
+        pass
+
+
+@contextmanager
+def _keep_busy(cpus: int) -> Iterator[None]:
+    spinners = [multiprocessing.Process(target=_spin, daemon=True) for _ in range(cpus)]
+    for spinner in spinners:
+        spinner.start()
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.join()
+
+
+def report_crowded(cases: Sequence[Case], track: Track) -> None:
+    """Races one thread against more than there are free CPUs. A median would hide the stalls."""
+    cpus = len(os.sched_getaffinity(0))
+    crowds = [(0, 4 * cpus), (cpus - 1, cpus)]
+    table = Table(
+        f"Mean time against that on one thread, on {cpus} CPUs, best of {track.rounds} rounds",
+        [case.name for case in cases],
+        *(f"{threads} threads, {busy} busy CPUs" for busy, threads in crowds),
+    )
+    for case in cases:
+        cells = []
+        for busy, threads in crowds:
+            with _keep_busy(busy):
+                entrants = [Entrant(OURS, case, count) for count in (1, threads)]
+                one, many = track.race(entrants, statistics.fmean).seconds
+            cells.append(f"{many / one:.2f}")
+        table.add(case.name, *cells)
