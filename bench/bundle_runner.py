@@ -95,6 +95,9 @@ class Toolchain:
         flags = [word for name, size in dims.items() for word in ("--dim", f"{name}={size}")]
         flags += self._machine.tencast_flags
         _execute(self._tencast, "compile", model, "-o", folder, "--name", "model", *flags)
+        return self.link(folder)
+
+    def link(self, folder: Path) -> Program:
         objects = [*self._objects, folder / "model.o"]
         _execute(*self._clang, "-fuse-ld=lld", "-static", *objects, "-lm", "-o", folder / "runner")
         return Program(folder, self._machine)

@@ -168,11 +168,17 @@ api::Location toLocation(const nb::bytes &model, bool isPath) {
 void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_t threads,
                  decltype(api::Options::dims) dims, std::map<std::string, int64_t> dimsIfPresent,
                  const std::map<std::string, std::string> &literals, nb::handle arrays,
-                 std::vector<std::string> outputs, std::string entry, bool usesWinograd) {
+                 std::vector<std::string> outputs, std::string entry, bool usesWinograd,
+                 std::string precision, std::string weights, const nb::bytes &calibration,
+                 std::vector<std::string> floatNodes) {
   api::Options options{.dims = std::move(dims),
                        .dimsIfPresent = std::move(dimsIfPresent),
                        .constants = {literals.begin(), literals.end()},
                        .outputs = std::move(outputs),
+                       .precision = std::move(precision),
+                       .weights = std::move(weights),
+                       .calibration = {calibration.c_str(), calibration.size()},
+                       .floatNodes = std::move(floatNodes),
                        .usesWinograd = usesWinograd,
                        .entry = std::move(entry),
                        .threads = threads};

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <utility>
 
 namespace tencast::tools {
 namespace {
@@ -75,7 +76,10 @@ std::pair<std::string, api::Constant> parseConstant(const std::string &text) {
 }
 
 api::Options getShapeOptions(const ShapeFlags &flags) {
-  api::Options options{.outputs = flags.outputs};
+  api::Options options{.outputs = flags.outputs, .floatNodes = flags.floatNodes};
+  for (const std::string &path : flags.calibrations)
+    if (!std::exchange(options.calibration, path).empty())
+      throw UsageError("--quantize is given twice");
   for (const std::string &text : flags.dims) {
     auto [name, sizes] = parseAssignment(text, "..");
     if (name.empty() || sizes.empty() || sizes.size() > 2 || sizes.front() > sizes.back())
@@ -126,6 +130,8 @@ api::Options getOptions(const Arguments &arguments, Progress &progress) {
   api::Options options = getShapeOptions(arguments.common);
   options.triple = arguments.triple;
   options.cpu = arguments.cpu;
+  options.precision = arguments.precision;
+  options.weights = arguments.weights;
   options.reusesMemory = !arguments.keepsActivations;
   options.usesWinograd = !arguments.avoidsWinograd;
   options.entry = arguments.entry;

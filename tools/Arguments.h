@@ -16,6 +16,8 @@ struct ShapeFlags {
   std::vector<std::string> shapes;
   std::vector<std::string> constants;
   std::vector<std::string> outputs;
+  std::vector<std::string> calibrations;
+  std::vector<std::string> floatNodes;
 };
 
 /// The command line, as typed.
@@ -26,6 +28,8 @@ struct Arguments {
   std::string destination;
   std::string cpu;
   std::string triple;
+  std::string precision;
+  std::string weights;
   std::string entry;
   ShapeFlags common;
   /// For `compile`: each `--entry`, with the flags that follow it.

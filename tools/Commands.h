@@ -11,6 +11,7 @@ std::string bench(const Arguments &arguments);
 std::string inspect(const Arguments &arguments);
 std::string plan(const Arguments &arguments);
 
+std::string calibrate(const Arguments &arguments);
 std::string profile(const Arguments &arguments);
 std::string explain(const Arguments &arguments);
 api::Verdict check(const Arguments &arguments);

@@ -1,4 +1,4 @@
-// The subcommands that look for a fault, or for where the time goes.
+// The subcommands that watch a model run: for a fault, its time, or the ranges of its values.
 #include "Commands.h"
 
 namespace tencast::tools {
@@ -6,6 +6,12 @@ namespace tencast::tools {
 static api::Experiment getExperiment(const Arguments &arguments) {
   return {arguments.model, readTensors(arguments.inputs), readTensors(arguments.expected),
           arguments.tolerance, arguments.seconds};
+}
+
+std::string calibrate(const Arguments &arguments) {
+  Progress progress("reading the model", arguments.showsProgress);
+  api::Options options = getOptions(arguments, progress);
+  return api::calibrate(getExperiment(arguments), arguments.destination, options);
 }
 
 std::string profile(const Arguments &arguments) {

@@ -48,6 +48,17 @@ public:
     addJsonFlag();
     addDebugFlags();
 
+    addCommand("calibrate", "Record the ranges of a float model's values, for --quantize",
+               "model.onnx --inputs samples.npz -o profile.json", tools::calibrate);
+    command->add_option("MODEL", arguments.model, "An ONNX file")->required();
+    addText("--inputs", arguments.inputs, "FILE",
+            "An array for each input, with the samples along its first axis")
+        ->required();
+    addText("-o", arguments.destination, "FILE", "The profile")->required();
+    addShapeFlags();
+    addFloatNodeFlag();
+    addThreadsFlag();
+
     addCommand("profile", "Measure each kernel against this machine's limits",
                "model.onnx --threads 1 --html profile.html", tools::profile);
     addModel();
@@ -80,8 +91,9 @@ public:
     try {
       app.parse(getWords(argc, argv));
       if (!action)
-        throw tools::UsageError("give a command: compile, run, bench, profile, inspect, plan, "
-                                "explain, check, bisect or reduce");
+        throw tools::UsageError(
+            "give a command: compile, run, bench, calibrate, profile, inspect, plan, "
+            "explain, check, bisect or reduce");
       if (!entryNames.empty())
         groupByEntry(*app.get_subcommand("compile"));
       startDebugger(argv);
@@ -146,8 +158,10 @@ private:
     addText("-o", files.folder, "DIR", "The folder for the bundle");
     addText("--name", files.name, "NAME", "Names files and symbols (default: the file's stem)");
     addShapeFlags();
-    addText("--entry", entryNames, "NAME[=MODEL]",
-            "Start an entry point; the four flags above are its own if they follow it");
+    addText(
+        "--entry", entryNames, "NAME[=MODEL]",
+        "Start an entry point; the four flags above, --quantize and --keep-float are its own if "
+        "they follow it");
     addAlgorithmFlags();
     addTargetFlags();
     addMemoryFlags();
@@ -209,7 +223,9 @@ private:
         {"--dim", &ShapeFlags::dims},
         {"--shape", &ShapeFlags::shapes},
         {"--const", &ShapeFlags::constants},
-        {"--output", &ShapeFlags::outputs}};
+        {"--output", &ShapeFlags::outputs},
+        {"--quantize", &ShapeFlags::calibrations},
+        {"--keep-float", &ShapeFlags::floatNodes}};
     ShapeFlags all = std::exchange(arguments.common, {});
     std::map<std::string, size_t> counts;
     for (const CLI::Option *option : compile.parse_order()) {
@@ -301,6 +317,18 @@ private:
   void addAlgorithmFlags() {
     command->add_flag("--no-winograd", arguments.avoidsWinograd,
                       "Convolve directly: slower, with smaller weights and errors");
+    addText("--quantize", arguments.common.calibrations, "PROFILE",
+            "Multiply in int8, within the ranges that `tencast calibrate` recorded");
+    addText("--weights", arguments.weights, "TYPE", "Quantise weights and embedding tables alone")
+        ->check(CLI::IsMember({"int8", "int4"}));
+    addText("--precision", arguments.precision, "TYPE", "bf16 rounds factors, and sums in float32")
+        ->check(CLI::IsMember({"float32", "bf16"}));
+    addFloatNodeFlag();
+  }
+
+  void addFloatNodeFlag() {
+    addText("--keep-float", arguments.common.floatNodes, "NODE",
+            "Leave a node at the model's own precision; * matches any text");
   }
 
   void addShapeFlags() {

@@ -21,6 +21,10 @@ class Session:
         outputs: list[str],
         entry: str,
         winograd: bool,
+        precision: str,
+        weights: str,
+        calibration: bytes,
+        float_nodes: list[str],
         /,
     ) -> None: ...
     def inputs(self) -> list[_Port]: ...

@@ -99,12 +99,20 @@ def _split_constants(constants: object) -> tuple[dict[str, str], dict[str, Array
     return {name: str(arrays.pop(name).tolist()) for name in plain}, arrays
 
 
-def _to_names(outputs: object) -> list[str]:
-    if outputs is None:
+def _to_names(what: str, names: object) -> list[str]:
+    if names is None:
         return []
-    if not isinstance(outputs, list | tuple) or {isinstance(o, str) for o in outputs} != {True}:
-        raise Error(f"outputs must be a list of one or more names, not {outputs!r}")
-    return list(outputs)
+    if not isinstance(names, list | tuple) or {isinstance(name, str) for name in names} != {True}:
+        raise Error(f"{what} must be a list of one or more names, not {names!r}")
+    return list(names)
+
+
+def _to_profile(path: object) -> bytes:
+    if path is None:
+        return b""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise Error(f"quantize must be the path of a calibration profile, not {path!r}")
+    return locate(path)[0]
 
 
 class InferenceSession:
@@ -121,6 +129,10 @@ class InferenceSession:
         outputs: the outputs to keep, in this order. What only the others need is not compiled.
         entry: the entry point to run, of a bundle that has several.
         winograd: False convolves directly, which is slower, with smaller weights and errors.
+        precision: "bf16" rounds the factors of products with weights, and sums in float32.
+        weights: "int8" or "int4" quantises weights and embedding tables alone.
+        quantize: the path of a profile from `tencast calibrate`. Its layers multiply in int8.
+        keep_float: nodes that the last three leave as they are. A `*` matches any text.
     """
 
     def __init__(
@@ -136,6 +148,10 @@ class InferenceSession:
         outputs: Sequence[str] | None = None,
         entry: str | None = None,
         winograd: bool = True,
+        precision: str | None = None,
+        weights: str | None = None,
+        quantize: str | os.PathLike[str] | None = None,
+        keep_float: Sequence[str] | None = None,
     ) -> None:
         self._options = sess_options or SessionOptions()
         if not isinstance(self._options, SessionOptions):
@@ -148,9 +164,13 @@ class InferenceSession:
             {str(name): _to_range(name, value) for name, value in (dims or {}).items()},
             {name: _to_range(name, value)[0] for name, value in self._options._dims.items()},
             *_split_constants({} if constants is None else constants),
-            _to_names(outputs),
+            _to_names("outputs", outputs),
             "" if entry is None else str(entry),
             bool(winograd),
+            "" if precision is None else str(precision),
+            "" if weights is None else str(weights),
+            _to_profile(quantize),
+            _to_names("keep_float", keep_float or None),
         )
         self._input_types = {name: dtype for name, dtype, _ in self._native.inputs()}
         self._output_indices = {port[0]: i for i, port in enumerate(self._native.outputs())}

@@ -99,6 +99,10 @@ struct Options {
   std::map<std::string, std::vector<int64_t>> shapes;
   std::map<std::string, Constant> constants;
   std::vector<std::string> outputs; ///< Empty keeps all.
+  std::string precision;            ///< `bf16`; or `float32` or empty, for the model's own.
+  std::string weights;              ///< `int8`, `int4` or empty.
+  std::string calibration;          ///< The path of a profile, or empty.
+  std::vector<std::string> floatNodes;
   std::string triple;
   std::string cpu;                                          ///< Several are separated by commas.
   std::vector<std::pair<std::string, std::string>> aliases; ///< Outputs and inputs.
@@ -137,7 +141,8 @@ private:
 
 std::vector<Tensor> interpret(Location model, std::span<const Feed> feeds);
 
-/// An entry point. Of `options`, only the dimensions, shapes, constants and outputs count.
+/// An entry point. Of `options`, only the dimensions, shapes, constants, outputs, calibration and
+/// float nodes count.
 struct EntryPoint {
   std::string name; ///< If it is empty and there are several, it is the file's stem.
   std::string path;
@@ -207,6 +212,11 @@ struct Profiling {
 /// The time of each kernel.
 std::string profile(const Experiment &experiment, const Profiling &profiling,
                     const Options &options);
+
+/// Runs the model on each sample in `experiment.inputs`, and writes the ranges of its layers'
+/// inputs.
+std::string calibrate(const Experiment &experiment, const std::string &output,
+                      const Options &options);
 
 /// The path of LLDB's commands and formatters.
 std::string getLldbScript();

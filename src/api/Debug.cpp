@@ -10,6 +10,8 @@
 #include "debug/reduce/Reduce.h"
 #include "driver/Model.h"
 
+#include "debug/Calibrate.h"
+#include "support/Calibration.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
@@ -136,6 +138,8 @@ std::string reduce(const Experiment &experiment, const Reduction &reduction,
                     source.isDump ? "MLIR" : "ONNX"));
   check(checkReplaceable(reduction.output, source.isDump ? ".mlir" : ".onnx"));
   ShapeOptions shapes = getShapeOptions(options, &model);
+  if (shapes.precision.isLowered())
+    check(makeError("reduce takes no lower precision; give it a dump, in which that is applied"));
   bool isMismatch = reduction.script.empty() && !reduction.isCrash;
   std::vector<NamedTensor> inputs = toNamed(experiment.inputs);
   debug::Case::Ptr start =
@@ -178,6 +182,21 @@ std::string profile(const Experiment &experiment, const Profiling &profiling,
   for (auto &[file, format] : files)
     check(file.commit());
   return profiling.asJson ? debug::formatJson(result) : debug::formatTable(result);
+}
+
+std::string calibrate(const Experiment &experiment, const std::string &output,
+                      const Options &options) {
+  driver::Model model = openOnlyModel(experiment.path, options);
+  check(checkReplaceable(output, ".json"));
+  StagedFile file = unwrap(StagedFile::create(output));
+  debug::Calibration found = unwrapFor(
+      model, debug::calibrate({unwrap(model.getSource()), getShapeOptions(options, &model)},
+                              getSettings(experiment.path, options), toNamed(experiment.inputs),
+                              int32_t(std::min<int64_t>(options.threads, TENCAST_MAX_WORKERS))));
+  check(file.append(formatCalibration(found.layers, found.samples)));
+  check(file.commit());
+  return llvm::formatv("{0}: the ranges of {1} layers, over {2} samples\n", output,
+                       found.layers.size(), found.samples);
 }
 
 std::string getLldbScript() {

@@ -49,6 +49,10 @@ void addCommonOptions(std::vector<EntryPoint> &points, llvm::ArrayRef<onnx::Summ
     inherit(own.dims, common.dims, hasDim);
     inherit(own.shapes, common.shapes, hasInput);
     inherit(own.constants, common.constants, hasInput);
+    own.precision = common.precision;
+    own.weights = common.weights;
+    own.calibration = own.calibration.empty() ? common.calibration : own.calibration;
+    llvm::append_range(own.floatNodes, common.floatNodes);
     if (own.outputs.empty())
       llvm::copy_if(common.outputs, std::back_inserter(own.outputs),
                     [&](StringRef name) { return applies(hasOutput, name); });

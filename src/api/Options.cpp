@@ -4,6 +4,7 @@
 #include "driver/Model.h"
 #include "driver/Pipeline.h"
 #include "import/onnx/InputTypes.h"
+#include "support/Calibration.h"
 #include "support/Literal.h"
 
 namespace tencast::api {
@@ -63,10 +64,26 @@ Expected<std::map<std::string, HostTensor>> makeConstants(const Options &options
   return constants;
 }
 
+Expected<Precision> getPrecision(const Options &options) {
+  if (!llvm::is_contained<llvm::StringRef>({"", "float32", "bf16"}, options.precision))
+    return makeError("the precision cannot be '{0}'; give float32 or bf16", options.precision);
+  if (!llvm::is_contained<llvm::StringRef>({"", "int8", "int4"}, options.weights))
+    return makeError("the weights cannot be '{0}'; give int8 or int4", options.weights);
+  Precision precision{.weightBits = options.weights.empty() ? 0 : options.weights.back() - '0',
+                      .usesBFloat16 = options.precision == "bf16",
+                      .floatNodes = options.floatNodes};
+  if (!options.calibration.empty()) {
+    TENCAST_TRY(precision.ranges, readCalibration(options.calibration));
+  }
+  return precision;
+}
+
 } // namespace
 
 ShapeOptions getShapeOptions(const Options &options, const driver::Model *model) {
-  ShapeOptions shapes{.shapes = options.shapes, .outputs = options.outputs};
+  ShapeOptions shapes{.shapes = options.shapes,
+                      .outputs = options.outputs,
+                      .precision = unwrap(getPrecision(options))};
   for (const auto &[name, range] : options.dims) {
     auto [min, max] = range;
     if (min < 0 || min > max || max >= Expr::unboundedDim)
@@ -110,6 +127,8 @@ void checkBundleOptions(llvm::StringRef path, const Options &options) {
     check(makeError("{0}: a bundle's memory was laid out when it was compiled", path));
   if (!options.usesWinograd)
     check(makeError("{0}: a bundle's algorithms were chosen when it was compiled", path));
+  if (unwrap(getPrecision(options)).isLowered() || !options.floatNodes.empty())
+    check(makeError("{0}: a bundle's precision was set when it was compiled", path));
   if (!options.constants.empty() || !options.outputs.empty())
     check(makeError("{0}: a bundle's constants and outputs were set when it was compiled", path));
 }

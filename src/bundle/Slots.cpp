@@ -3,10 +3,10 @@
 
 #include "bundle/Placeholders.h"
 
+#include "support/Wildcards.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/Regex.h"
 
 namespace tencast::bundle {
 namespace {
@@ -15,17 +15,14 @@ using llvm::StringRef;
 
 /// The input's name that the alias gives for `output`, if it matches.
 std::optional<std::string> findInput(const Alias &alias, StringRef output) {
-  if (!StringRef(alias.output).contains('*') || output == alias.output)
-    return output == alias.output ? std::optional(alias.input) : std::nullopt;
-  auto literals = llvm::to_vector(llvm::split(alias.output, '*'));
-  llvm::Regex pattern("^" + llvm::join(llvm::map_range(literals, llvm::Regex::escape), "(.*)") +
-                      "$");
-  llvm::SmallVector<StringRef> matches;
-  if (!pattern.match(output, &matches))
+  if (output == alias.output)
+    return alias.input;
+  auto matches = matchWildcards(alias.output, output);
+  if (!matches)
     return std::nullopt;
   std::string input;
   for (auto [index, literal] : llvm::enumerate(llvm::to_vector(llvm::split(alias.input, '*'))))
-    input += (index > 0 ? matches[index] : "").str() + literal.str();
+    input += (index > 0 ? (*matches)[index - 1] : "").str() + literal.str();
   return input;
 }
 

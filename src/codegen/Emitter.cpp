@@ -303,6 +303,14 @@ Value Emitter::multiplyAdd(Value lhs, Value rhs, Value sum) {
   return op<vector::FMAOp>(operands[0], operands[1], sum);
 }
 
+Value Emitter::multiplyAddGroups(StringRef intrinsic, Value lhs, Value rhs, Value sum) {
+  Values operands{sum, op<LLVM::BitcastOp>(rhs.getType(), lhs), rhs};
+  bool accumulates = !cast<mlir::VectorType>(rhs.getType()).getElementType().isInteger(16);
+  Value result = op<LLVM::CallIntrinsicOp>(sum.getType(), getStringAttr(intrinsic),
+                                           ArrayRef(operands).drop_front(!accumulates));
+  return accumulates ? result : op<arith::AddIOp>(result, sum);
+}
+
 Value Emitter::slice(Value value, int64_t first, int64_t count) {
   if (!isa<mlir::VectorType>(value.getType()))
     return value;

@@ -111,6 +111,9 @@ public:
   void unify(llvm::MutableArrayRef<Value> values);
   Value select(Value condition, Value ifTrue, Value ifFalse);
   Value multiplyAdd(Value lhs, Value rhs, Value sum);
+  /// `sum` plus one of the target's products of narrow numbers. `lhs` holds the same bits as a
+  /// vector of `rhs`'s type would.
+  Value multiplyAddGroups(StringRef intrinsic, Value lhs, Value rhs, Value sum);
   /// `count` lanes from `first` on; one lane comes back as a scalar.
   Value slice(Value vector, int64_t first, int64_t count);
   Value shuffle(Value vector, ArrayRef<int64_t> picks);

@@ -75,7 +75,8 @@ bool computes(Operation *op) {
   if (isa<arith::ConstantOp, arith::SelectOp, arith::BitcastOp>(op))
     return false;
   return isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
-         isa<vector::FMAOp, vector::ReductionOp, LLVM::FMulAddOp, LLVM::CallIntrinsicOp>(op);
+         isa<vector::FMAOp, vector::ReductionOp, LLVM::FMulAddOp>(op) ||
+         (isa<LLVM::CallIntrinsicOp>(op) && op->getNumOperands() == 1);
 }
 
 /// The division, if all that happens to an `exp` in f32 is `1 / (1 + exp)`.
@@ -182,8 +183,19 @@ void holdHalvesAsIntegers(Operation *root, bool convertsF16) {
   replacer.addReplacement([&](DenseFPElementsAttr numbers) -> Attribute {
     return isHidden(numbers.getElementType()) ? numbers.bitcast(i16) : numbers;
   });
+  // The target's own product of halves takes them as they are.
+  SmallVector<std::pair<OpOperand *, Type>> factors;
+  root->walk([&](LLVM::CallIntrinsicOp call) {
+    for (OpOperand &operand : call->getOpOperands())
+      if (isHidden(getElementTypeOrSelf(operand.get())))
+        factors.emplace_back(&operand, operand.get().getType());
+  });
   replacer.recursivelyReplaceElementsIn(root, /*replaceAttrs=*/true, /*replaceLocs=*/false,
                                         /*replaceTypes=*/true);
+  for (auto [operand, type] : factors) {
+    OpBuilder builder(operand->getOwner());
+    operand->set(LLVM::BitcastOp::create(builder, root->getLoc(), type, operand->get()));
+  }
 }
 
 struct ExpandMathPass : PassWrapper<ExpandMathPass, OperationPass<ModuleOp>> {

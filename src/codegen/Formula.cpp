@@ -79,6 +79,12 @@ Formula::Id Formula::addMap(graph::MapOp map, ArrayRef<Expr> position) {
   return ids.at(map.getYielded());
 }
 
+const Formula::Node *Formula::findLoad(Id id) const {
+  if (graph::isWidening(nodes[id].op))
+    id = nodes[id].operands[0];
+  return nodes[id].kind == Node::Load ? &nodes[id] : nullptr;
+}
+
 bool Formula::dependsOn(Id id, Id operand) const {
   llvm::BitVector needed(nodes.size());
   needed.set(id);
@@ -87,6 +93,13 @@ bool Formula::dependsOn(Id id, Id operand) const {
       for (Id other : nodes[id].operands)
         needed.set(other);
   return needed[operand];
+}
+
+bool Formula::isUniform(Id id, ArrayRef<Expr> indices, int64_t moving) const {
+  auto moves = [&](const Expr &expr) { return expr.compose(indices).usesIndex(moving); };
+  return llvm::none_of(nodes[id].exprs, moves) && llvm::all_of(nodes[id].operands, [&](Id from) {
+           return isUniform(from, indices, moving);
+         });
 }
 
 int64_t Formula::getCost() const {

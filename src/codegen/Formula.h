@@ -50,7 +50,11 @@ public:
 
   const Node &operator[](Id id) const { return nodes[id]; }
   llvm::MutableArrayRef<Node> getNodes() { return nodes; }
+  /// The Load that the node is, or widens; otherwise null.
+  const Node *findLoad(Id id) const;
   bool dependsOn(Id id, Id operand) const;
+  /// Whether the node stays the same while the index `moving` in `indices` does not.
+  bool isUniform(Id id, ArrayRef<Expr> indices, int64_t moving) const;
   /// Of all Scalars together, as `graph::getCost` counts.
   int64_t getCost() const;
 

@@ -16,13 +16,14 @@ constexpr int64_t minChainCost = 16;
 } // namespace
 
 void addOuterProduct(Emitter &e, llvm::function_ref<Value(int64_t)> getScalar, ValueRange vectors,
-                     Values &sums) {
+                     Values &sums, StringRef product) {
   int64_t lanes = cast<mlir::VectorType>(sums.front().getType()).getNumElements();
   for (size_t row = 0; row < sums.size() / vectors.size(); ++row) {
     Value repeated = e.broadcast(getScalar(int64_t(row)), lanes);
     for (auto [index, vector] : llvm::enumerate(vectors)) {
       Value &total = sums[row * vectors.size() + index];
-      total = e.multiplyAdd(repeated, vector, total);
+      total = product.empty() ? e.multiplyAdd(repeated, vector, total)
+                              : e.multiplyAddGroups(product, repeated, vector, total);
     }
   }
 }
@@ -48,6 +49,28 @@ Formula::Point Products::getPoint(const Tile &tile, const Expr &row, size_t vect
   point.indices.push_back(tile.firstColumn + int64_t(vector) * tiling.lanes +
                           point.lanes.getIndex());
   return point;
+}
+
+Value Products::loadLhs(const Tile &tile, const Expr &row, ArrayRef<Expr> summed) {
+  Formula::Point point = getPoint(tile, row, 0, summed);
+  point.lanes = {};
+  point.guards = compose(shape.lhsGuards, point.indices);
+  return formula.evaluate(e, lhs, point);
+}
+
+void Products::forColumns(const Exprs &batch, const Expr &index, int64_t width,
+                          llvm::function_ref<void(const Tile &)> body) {
+  auto emitColumns = [&](const Expr &first, const Expr &count) {
+    Tile tile{.batch = batch, .firstColumn = first};
+    for (int64_t lane = 0; lane < std::min(width, count.getRange().max); lane += tiling.lanes)
+      tile.vectors.push_back(e.makeLanes(tiling.lanes, minimum(count - lane, tiling.lanes)));
+    body(tile);
+  };
+  Expr whole = floorDiv(shape.columns, width);
+  Expr rest = mod(shape.columns, width);
+  e.when(whole - 1 - index, [&] { emitColumns(index * width, width); });
+  if (rest != 0)
+    e.when(index - whole, [&] { emitColumns((rest.isConstant() ? whole : index) * width, rest); });
 }
 
 Values Products::getZeroSums(const Tile &tile) {

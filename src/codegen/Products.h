@@ -18,9 +18,10 @@ struct Tile {
   SmallVector<Lanes, 4> vectors;
 };
 
-/// One step of a register tile: `sums[row, vector] += getScalar(row) * vectors[vector]`.
+/// One step of a register tile: `sums[row, vector] += getScalar(row) * vectors[vector]`. With a
+/// `product` of the target's, each scalar and each lane is a group of narrow numbers.
 void addOuterProduct(Emitter &e, llvm::function_ref<Value(int64_t row)> getScalar,
-                     ValueRange vectors, Values &sums);
+                     ValueRange vectors, Values &sums, StringRef product = {});
 
 class Products {
 protected:
@@ -30,6 +31,11 @@ protected:
   /// and the depth, or nothing where they do not matter.
   Formula::Point getPoint(const Tile &tile, const Expr &row, size_t vector,
                           ArrayRef<Expr> summed = {}) const;
+  /// The left operand at a row of the tile, as a scalar.
+  Value loadLhs(const Tile &tile, const Expr &row, ArrayRef<Expr> summed);
+  /// Calls `body` for the `index`th run of `width` columns, with the vectors that exist there.
+  void forColumns(const Exprs &batch, const Expr &index, int64_t width,
+                  llvm::function_ref<void(const Tile &)> body);
   /// A zero for each accumulator, row by row.
   Values getZeroSums(const Tile &tile);
   /// Applies the kernel's last map, if it has one, and stores the result.

@@ -78,8 +78,35 @@ private:
       auto vector = dyn_cast<mlir::VectorType>(lhs.getType());
       lhs = e.op<arith::ExtFOp>(vector ? Type(vector.clone(e.getF32Type())) : e.getF32Type(), lhs);
     }
+    unsigned bits = op->getResult(0).getType().getIntOrFloatBitWidth();
+    if (mlir::getElementTypeOrSelf(lhs).isF32() && isa<mlir::VectorType>(lhs.getType()) &&
+        bits <= (isa<arith::FPToSIOp>(op) ? 32 : 16))
+      return emitClamped(bits);
     return e.op<LLVM::CallIntrinsicOp>(getResultType(), e.getStringAttr(intrinsic),
                                        ValueRange(lhs));
+  }
+
+  /// On x86, LLVM does a saturating conversion lane by lane.
+  Value emitClamped(unsigned bits) {
+    bool isSigned = isa<arith::FPToSIOp>(op);
+    auto type = cast<mlir::VectorType>(lhs.getType());
+    auto splat = [&](mlir::Attribute x) {
+      return e.broadcast(e.constant(x), type.getNumElements());
+    };
+    auto number = [&](double x) { return splat(e.getF32FloatAttr(float(x))); };
+    auto keepIf = [&](CmpFPredicate holds, Value x, Value bound) {
+      return e.select(e.op<arith::CmpFOp>(holds, x, bound), x, bound);
+    };
+    auto most = int32_t(isSigned ? llvm::maxIntN(bits) : int64_t(llvm::maxUIntN(bits)));
+    Value x = isSigned ? keepIf(CmpFPredicate::ORD, lhs, number(0)) : lhs;
+    x = keepIf(CmpFPredicate::OGT, x, number(isSigned ? -1.0 - most : 0));
+    // No float is the largest i32. The last one below it is 127 short.
+    x = keepIf(CmpFPredicate::OLT, x, number(bits == 32 ? most - 127 : most));
+    Value whole = e.op<arith::FPToSIOp>(type.clone(e.getI32Type()), x);
+    if (bits < 32)
+      return e.op<arith::TruncIOp>(getResultType(), whole);
+    return e.select(e.op<arith::CmpFOp>(CmpFPredicate::OGE, lhs, number(0x1p31)),
+                    splat(e.getI32IntegerAttr(most)), whole);
   }
 
   /// NaN wins, but of two zeros either may. Ordering those too takes x86 three times as long.

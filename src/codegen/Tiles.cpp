@@ -7,8 +7,9 @@
 //           for tap, for k:  sums[row, vector] += broadcast(lhs[row, tap, k]) * rhs[tap, k, vector]
 //           epilogue(sums)
 //
+// Narrow numbers go two or four steps at once: 32 bits hold a group of them from each operand.
 // Each sum is added up in one fixed order, so the bits depend neither on the tile nor on threads.
-#include "codegen/Products.h"
+#include "codegen/Codes.h"
 
 namespace tencast::codegen {
 namespace {
@@ -20,6 +21,8 @@ constexpr int64_t maxUnrolledDepth = 4;
 /// A step with fewer FMAs than this is emitted twice in the loop, to hide the loop's own work.
 constexpr int64_t minFmasPerIteration = 16;
 
+constexpr int64_t groupBytes = 4;
+
 /// The part of the sum that one pass over the tiles covers.
 struct Block {
   Exprs starts; ///< For each summed axis.
@@ -28,13 +31,25 @@ struct Block {
   Expr count = 1;
 };
 
-class TileEmitter : Products {
+class TileEmitter : CodeProducts {
 public:
   TileEmitter(Emitter &e, const Kernel &kernel, Operation *contraction)
-      : Products(e, kernel, contraction), rows(product(shape.rows)),
-        panels(ceilDiv(shape.columns, tiling.getPanelWidth())) {}
+      : CodeProducts(e, kernel, contraction), rows(product(shape.rows)),
+        panels(ceilDiv(shape.columns, tiling.getPanelWidth())), intrinsic(findIntrinsic()) {}
 
   Expr emit() {
+    if (!hasCodes())
+      return emitManyRows();
+    Expr few = 0;
+    Expr many = 0;
+    e.when(tiling.tileRows - 1 - rows, [&] { few = emitFewRows(); });
+    e.when(rows - tiling.tileRows, [&] { many = emitManyRows(); });
+    Expr isMany = maximum(minimum(rows + 1 - tiling.tileRows, 1), 0);
+    return isMany * many + (1 - isMany) * few;
+  }
+
+private:
+  Expr emitManyRows() {
     Exprs grid = shape.batch;
     grid.append({ceilDiv(panels, tiling.taskPanels), ceilDiv(rows, tiling.taskRows)});
     if (tiling.rowsOutermost)
@@ -45,26 +60,41 @@ public:
     taskStart = task.pop_back_val() * tiling.taskRows;
     Expr firstPanel = task.pop_back_val() * tiling.taskPanels;
 
-    e.loop(minimum(tiling.taskPanels, panels - firstPanel),
-           [&](const Expr &index) { emitPanel(task, e.define(firstPanel + index, panels)); });
+    e.loop(minimum(tiling.taskPanels, panels - firstPanel), [&](const Expr &index) {
+      forColumns(task, e.define(firstPanel + index, panels), tiling.getPanelWidth(),
+                 [&](const Tile &tile) { emitBlocks(tile); });
+    });
     return product(grid);
   }
 
-private:
-  void emitPanel(const Exprs &batch, const Expr &panel) {
-    int64_t width = tiling.getPanelWidth();
-    auto emitColumns = [&](const Expr &first, const Expr &count) {
-      Tile tile{.batch = batch, .firstColumn = first};
-      for (int64_t lane = 0; lane < std::min(width, count.getRange().max); lane += tiling.lanes)
-        tile.vectors.push_back(e.makeLanes(tiling.lanes, minimum(count - lane, tiling.lanes)));
-      emitBlocks(tile);
+  /// The target's product of narrow numbers, if `schedule` has laid both operands out for it.
+  StringRef findIntrinsic() const {
+    const Target &target = kernel.target;
+    const Formula::Node *scalars = formula.findLoad(lhs);
+    const Formula::Node *weights = formula.findLoad(rhs);
+    if (tiling.depthGroup == 1 || tiling.lanes * groupBytes != target.vectorBytes || !scalars ||
+        !weights || graph::getByteWidth(element) != groupBytes ||
+        graph::getByteWidth(scalars->buffer->element) * tiling.depthGroup != groupBytes ||
+        scalars->exprs[0].getStride(shape.getDepthAxis()) != Expr(1))
+      return {};
+    Exprs first(shape.getColumnAxis() + 1);
+    Exprs next = first;
+    next[shape.getDepthAxis()] = 1;
+    if (weights->exprs[0].compose(next) != weights->exprs[0].compose(first) + 1)
+      return {};
+
+    Type type = scalars->buffer->element;
+    auto isSigned = [&](Formula::Id id) {
+      return llvm::isa_and_present<arith::ExtSIOp>(formula[id].op);
     };
-    Expr wholePanels = floorDiv(shape.columns, width);
-    Expr rest = mod(shape.columns, width);
-    e.when(wholePanels - 1 - panel, [&] { emitColumns(panel * width, width); });
-    if (rest != 0)
-      e.when(panel - wholePanels,
-             [&] { emitColumns((rest.isConstant() ? wholePanels : panel) * width, rest); });
+    if (type.isBF16() && weights->buffer->element == type)
+      return target.bfloatProduct;
+    if (type.isInteger(16) && isSigned(lhs) && isSigned(rhs))
+      return target.shortProduct;
+    if (type.isInteger(8) && weights->buffer->element == type && isSigned(rhs) &&
+        isSigned(lhs) != target.hasUnsignedBytes)
+      return target.byteProduct;
+    return {};
   }
 
   void emitBlocks(const Tile &tile) {
@@ -83,6 +113,13 @@ private:
         block.index = index;
         block.starts[axis] = index * tiling.blockLength;
         block.extents[axis] = minimum(tiling.blockLength, length - block.starts[axis]);
+      }
+      int64_t room =
+          std::min(length.getRange().max, block.count == 1 ? INT64_MAX : tiling.blockLength);
+      if (hasCodes() && tiling.blockLength % schedule::codesPerWord == 0 &&
+          room * tiling.getPanelWidth() * groupBytes <= schedule::maxDecodedBytes) {
+        decoded = decoded ? decoded : e.allocate(element, room * tiling.getPanelWidth());
+        decode(tile, block.starts.back(), block.extents.back(), *decoded);
       }
       emitRows(tile, block);
     });
@@ -177,17 +214,18 @@ private:
            line += schedule::cacheLineBytes)
         e.prefetch(nextWeights, (firstStep + k) * prefetchBytes + line);
       Values weights;
-      for (size_t vector = 0; vector < tile.vectors.size(); ++vector) {
-        Point point = getPoint(tile, 0, vector, summed);
-        weights.push_back(formula.evaluate(e, rhs, point));
-      }
+      for (size_t vector = 0; vector < tile.vectors.size(); ++vector)
+        weights.push_back(loadWeights(getPoint(tile, 0, vector, summed), k, int64_t(vector)));
       auto getScalar = [&](int64_t row) {
+        if (!intrinsic.empty())
+          return e.load({e.getAddress(lhsRows[row], k), e.getI32Type()}, 0);
         return lhsRows.empty() ? loadLhs(tile, row, summed) : e.load(lhsRows[row], k);
       };
-      addOuterProduct(e, getScalar, weights, sums);
+      addOuterProduct(e, getScalar, weights, sums, intrinsic);
     };
 
-    Expr depth = block.extents.back();
+    int64_t group = intrinsic.empty() ? 1 : tiling.depthGroup;
+    Expr depth = floorDiv(block.extents.back(), group);
     int64_t unroll = 1;
     if (depth.isConstant() && depth.getConstantTerm() <= maxUnrolledDepth)
       unroll = std::max<int64_t>(depth.getConstantTerm(), 1);
@@ -196,23 +234,35 @@ private:
     return e.loop(floorDiv(depth, unroll), initial, [&](const Expr &index, ValueRange partial) {
       Values sums = partial;
       for (int64_t step = 0; step < unroll; ++step)
-        emitStep(index * unroll + step, sums);
+        emitStep((index * unroll + step) * group, sums);
       return sums;
     });
   }
 
-  Value loadLhs(const Tile &tile, int64_t row, ArrayRef<Expr> summed) {
-    Point point = getPoint(tile, row, 0, summed);
-    point.lanes = {};
-    point.guards = compose(shape.lhsGuards, point.indices);
-    return formula.evaluate(e, lhs, point);
+  /// `step` counts from the start of the block.
+  Value loadWeights(Point point, const Expr &step, int64_t vector) {
+    if (!decoded && intrinsic.empty())
+      return formula.evaluate(e, rhs, point);
+    // A panel is padded, so all lanes can be read.
+    int64_t count = tiling.lanes * (decoded ? 1 : tiling.depthGroup);
+    Lanes all = e.makeLanes(count, count);
+    if (decoded)
+      return e.load(*decoded, step * tiling.getPanelWidth() + vector * count + all.getIndex(), all);
+    const Formula::Node &load = *formula.findLoad(rhs);
+    point.indices.back() += -point.lanes.getIndex();
+    Value groups = e.load(*load.buffer, load.exprs[0].compose(point.indices) + all.getIndex(), all);
+    Type type = formula.findLoad(lhs)->buffer->element;
+    return load.buffer->element == type
+               ? groups
+               : e.op<arith::ExtSIOp>(mlir::VectorType::get(count, type), groups);
   }
 
-  /// For a padded convolution: each row's channels at this tap, or zeros where that is padding.
+  /// For groups, or a padded convolution: each row's channels at this tap, or zeros for padding.
   /// The border then costs nothing in the innermost loop.
   SmallVector<Buffer> getGuardedRows(const Tile &tile, ArrayRef<Expr> summed) {
-    const Formula::Node &load = formula[lhs];
-    if (shape.lhsGuards.empty() || load.exprs[0].getStride(shape.getDepthAxis()) != Expr(1))
+    const Formula::Node &load = intrinsic.empty() ? formula[lhs] : *formula.findLoad(lhs);
+    if (intrinsic.empty() && (shape.lhsGuards.empty() || load.kind != Formula::Node::Load ||
+                              load.exprs[0].getStride(shape.getDepthAxis()) != Expr(1)))
       return {};
     SmallVector<Buffer> buffers;
     for (int64_t row = 0; row < tile.rows; ++row) {
@@ -220,39 +270,41 @@ private:
       buffers.push_back(
           {e.getGuardedAddress(*load.buffer, load.exprs[0].compose(indices),
                                compose(shape.lhsGuards, indices), shape.depth.getConstantTerm()),
-           element});
+           load.buffer->element});
     }
     return buffers;
   }
 
   /// With a free number of rows, the tiles that there are share the next block between them.
   Expr getPrefetchBytes(const Block &block) {
-    const Buffer *weights = formula[rhs].buffer;
+    const Formula::Node *weights = formula.findLoad(rhs);
     if (rows.isConstant() || !tiling.prefetchBytes || !weights)
       return tiling.prefetchBytes;
     Expr sharing = block.count == 1 ? rows : minimum(tiling.taskRows, rows - taskStart);
-    Expr share = ceilDiv(tiling.getPanelWidth() * graph::getByteWidth(weights->element),
+    Expr share = ceilDiv(tiling.getPanelWidth() * graph::getByteWidth(weights->buffer->element),
                          maximum(floorDiv(sharing, tiling.tileRows), 1));
     return e.define(minimum(share, tiling.prefetchBytes), Expr::unboundedDim);
   }
 
   /// Where this tile's share of the next block of packed weights starts, if it is prefetched.
   Value getNextWeights(const Tile &tile, const Block &block, const Expr &prefetchBytes) {
-    const Formula::Node &load = formula[rhs];
-    if (!tiling.prefetchBytes || load.kind != Formula::Node::Load || tile.rows != tiling.tileRows)
+    const Formula::Node *load = formula.findLoad(rhs);
+    if (!tiling.prefetchBytes || !load || tile.rows != tiling.tileRows)
       return nullptr;
     Exprs indices = getPoint(tile, 0, 0, block.starts).indices;
     indices.back() = tile.firstColumn;
     Expr steps = product(block.extents);
-    Value next =
-        e.getAddress(*load.buffer, load.exprs[0].compose(indices) + steps * tiling.getPanelWidth());
+    Value next = e.getAddress(*load->buffer,
+                              load->exprs[0].compose(indices) + steps * tiling.getPanelWidth());
     Expr share = floorDiv(block.count == 1 ? tile.firstRow : tile.firstRow - taskStart, tile.rows);
     return e.getAddress({next, e.getI8Type()}, share * steps * prefetchBytes);
   }
 
   Expr rows;
   Expr panels;
-  Expr taskStart; ///< The task's first row.
+  StringRef intrinsic;
+  std::optional<Buffer> decoded; ///< The block of weights that the tiles are at.
+  Expr taskStart;                ///< The task's first row.
 };
 
 } // namespace

@@ -1,6 +1,7 @@
 // Puts the findings on kernels and on outputs together.
 #include "debug/Check.h"
 
+#include "debug/Calibrate.h"
 #include "debug/KernelCheck.h"
 #include "driver/Context.h"
 
@@ -98,6 +99,10 @@ Expected<Verdict> check(const Subject &subject, const Expectation &expectation) 
                       ? "so either the importer misreads the model, or the expectation is wrong\n"
                       : "",
                   verdict);
+  if (subject.shapes.precision.isLowered()) {
+    TENCAST_TRY(std::string losses, describeLosses(subject, kernels.outputs));
+    verdict.text += losses;
+  }
   return verdict;
 }
 

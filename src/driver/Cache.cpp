@@ -8,6 +8,7 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
+#include "support/Calibration.h"
 #include <fcntl.h>
 #include <link.h>
 #include <sys/stat.h>
@@ -175,6 +176,11 @@ std::string Cache::getKey(StringRef modelDigest, const ShapeOptions &shapes, boo
                             getDigest(StringRef(value.data.get(), value.getByteSize())));
   for (const std::string &name : shapes.outputs)
     stream << " output " << llvm::toHex(name);
+  const Precision &precision = shapes.precision;
+  stream << " weights " << precision.weightBits << " bf16 " << precision.usesBFloat16
+         << formatCalibration(precision.ranges, 0);
+  for (const std::string &name : precision.floatNodes)
+    stream << " float " << llvm::toHex(name);
   return getDigest(text);
 }
 

@@ -31,6 +31,8 @@ PassList getGraphPasses(const Target &target, bool usesWinograd) {
   graph.add(passes::createSimplifyPass());
   // Needs a lookup's bounds as single views of its offsets.
   graph.add(passes::createShortenInputsPass());
+  // Before fold-scales, which would hide that weights are dequantised.
+  graph.add(passes::createUseIntegersPass(target));
   // Needs each batch norm still apart from its neighbours.
   graph.add(passes::createFoldScalesPass());
   // Needs each softmax still along the last axis.
@@ -324,6 +326,7 @@ static bool registerEachPass() {
   mlir::registerPass([] { return createImportPass(); });
   mlir::registerPass(passes::createSimplifyPass);
   mlir::registerPass(passes::createShortenInputsPass);
+  mlir::registerPass(forHost(passes::createUseIntegersPass));
   mlir::registerPass(passes::createFoldScalesPass);
   mlir::registerPass(passes::createFindAttentionPass);
   mlir::registerPass(passes::createChooseLayoutsPass);

@@ -3,6 +3,7 @@
 
 #include "driver/Dump.h"
 #include "driver/ImportPass.h"
+#include "passes/LowerPrecision.h"
 
 namespace tencast::driver {
 
@@ -23,11 +24,14 @@ Expected<Module> import(Context &context, const Source &source, const ShapeOptio
     return loadDump(context, source, shapes);
   Module module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
   std::unique_ptr<mlir::Pass> replay = createImportPass(source.path, shapes);
-  if (shapes.constants.empty() && shapes.ranks.empty())
+  if (shapes.constants.empty() && shapes.ranks.empty() && !shapes.precision.isLowered())
     for (Observer *observer : context.observers)
       observer->foreseeStep(replay.get(), *module);
   TENCAST_CHECK(runStep(context.observers, replay->getArgument(), Outcome::BadInput, [&] {
-    return onnx::importModel(context, source, shapes).moveInto(module);
+    if (Error error = onnx::importModel(context, source, shapes).moveInto(module))
+      return error;
+    return passes::lowerPrecision(module->lookupSymbol<mlir::func::FuncOp>("main"),
+                                  shapes.precision);
   }));
   return module;
 }

@@ -10,6 +10,7 @@ namespace tencast::graph {
 namespace {
 
 /// A constant may outgrow its sources by this much, so that small tables and masks are folded.
+/// One that is pinned is meant to stay as narrow as it is.
 constexpr int64_t freeGrowthBytes = int64_t(256) << 10;
 
 int64_t getBytes(Value tensor) { return getTensorType(tensor).getByteSize().getConstantTerm(); }
@@ -27,18 +28,37 @@ void Constants::update(Operation *op) {
   auto kernel = dyn_cast<KernelOp>(op);
   if (kernel && !kernel.getConstant())
     return;
+  if (!llvm::all_of(getTensorOperands(op), [&](Value operand) { return isFixed(operand); }) ||
+      usesDimensions(op))
+    return;
+  fixed.insert_range(op->getResults());
   int64_t sourceBytes = 0;
+  int64_t growth = freeGrowthBytes;
   for (Value operand : getTensorOperands(op)) {
     if (!contains(operand))
       return;
     sourceBytes += getBytes(operand);
+    if (auto source = operand.getDefiningOp<MapOp>(); source && source.getPinned())
+      growth = 0;
   }
   // A pinned map is a packed weight, which grows only by its padding.
   auto map = dyn_cast<MapOp>(op);
   bool mayGrow = isa<ConstantOp, WeightOp, KernelOp, ConcatOp>(op) || (map && map.getPinned());
-  if (!usesDimensions(op) &&
-      (mayGrow || getBytes(op->getResult(0)) <= sourceBytes + freeGrowthBytes))
+  auto shrinksIt = [&](Operation *user) {
+    return isa<ReduceOp>(user) && !usesDimensions(user) &&
+           getBytes(user->getResult(0)) <= sourceBytes;
+  };
+  if (mayGrow || getBytes(op->getResult(0)) <= sourceBytes + growth ||
+      (!op->use_empty() && llvm::all_of(op->getUsers(), shrinksIt)))
     tensors.insert_range(op->getResults());
+}
+
+void Constants::inlineWideReads(MapOp map) const {
+  auto isWide = [&](ReadOp read) {
+    return isFixed(read.getTensor()) && !contains(read.getTensor()) && canInline(read);
+  };
+  while (llvm::any_of(getReads(map), isWide))
+    llvm::for_each(llvm::filter_to_vector(getReads(map), isWide), inlineRead);
 }
 
 bool usesDimensions(Operation *op) {

@@ -14,11 +14,17 @@ public:
   explicit Constants(mlir::Block &block);
 
   bool contains(Value tensor) const { return tensors.contains(tensor); }
+  /// Whether the tensor is constant, or would be but for its size.
+  bool isFixed(Value tensor) const { return fixed.contains(tensor); }
   /// Classifies an op that was built later. Its operands must have been classified.
   void update(Operation *op);
+  /// Has a map compute the fixed tensors that it reads and that are too wide to be constants. It
+  /// can then be one itself.
+  void inlineWideReads(MapOp map) const;
 
 private:
   llvm::DenseSet<Value> tensors;
+  llvm::DenseSet<Value> fixed;
 };
 
 /// Whether anything in the op, its types included, uses a free dimension.

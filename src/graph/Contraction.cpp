@@ -69,4 +69,22 @@ Contraction::Contraction(Operation *op) {
 
 Exprs Contraction::getSummedExtents() const { return join({taps, depth}); }
 
+Value padInMemory(ConvOp conv) {
+  Contraction shape(conv);
+  Value input = conv.getInput();
+  Exprs padded(getShape(input));
+  for (size_t axis = 0; axis < shape.taps.size(); ++axis)
+    padded[axis + 1] = (shape.rows[axis + 1] - 1) * conv.getStrides()[axis] +
+                       (shape.taps[axis] - 1) * conv.getDilations()[axis] + 1;
+  Value copy = Builder(conv).map(padded, [&](Body &body) {
+    Exprs at = body.getPosition();
+    for (auto [axis, padding] : llvm::enumerate(conv.getPadding()))
+      at[axis + 1] += -padding;
+    return body.read(input, at, getBoundsGuards(at, getShape(input)));
+  });
+  conv.getInputMutable().assign(copy);
+  conv.setPadding(Exprs(shape.taps.size(), 0));
+  return copy;
+}
+
 } // namespace tencast::graph

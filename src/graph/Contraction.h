@@ -34,6 +34,9 @@ struct Contraction {
   int64_t getColumnAxis() const { return getDepthAxis() + 1; }
 };
 
+/// Gives the convolution an input with its padding in it, and returns that.
+Value padInMemory(ConvOp conv);
+
 inline bool isContraction(Operation *op) { return llvm::isa_and_present<DotOp, ConvOp>(op); }
 
 } // namespace tencast::graph

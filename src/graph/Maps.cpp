@@ -144,6 +144,15 @@ void inlineRead(ReadOp read) {
   replace(read, element);
 }
 
+Value extractScalar(Value scalar, Operation *anchor) {
+  mlir::IRMapping copies;
+  auto map = cast<MapOp>(Builder(anchor).clone(*scalar.getParentBlock()->getParentOp(), copies));
+  map.getBody()->getTerminator()->setOperand(0, copies.lookup(scalar));
+  map.getResult().setType(TensorType::get(map.getShape(), scalar.getType()));
+  eraseDeadOps(*map.getBody());
+  return map;
+}
+
 void replace(Operation *op, ValueRange replacements) {
   op->replaceAllUsesWith(replacements);
   op->erase();

@@ -24,6 +24,10 @@ inline bool isUnconditional(ReadOp read) {
 /// A view only rearranges a tensor: its body is one unconditional read, which this returns.
 ReadOp getViewRead(Operation *op);
 
+inline bool isWidening(Operation *op) {
+  return llvm::isa_and_present<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>(op);
+}
+
 /// Roughly the vector instructions that one element of a scalar op, or of a map, takes.
 int64_t getCost(Operation *op);
 
@@ -31,6 +35,9 @@ int64_t getCost(Operation *op);
 bool canInline(ReadOp read);
 /// Replaces a read of a map by a copy of that map's body.
 void inlineRead(ReadOp read);
+
+/// A new map before `anchor` that gives `scalar`, a value in the body of another.
+Value extractScalar(Value scalar, Operation *anchor);
 
 /// Replaces the uses of an op's results, and erases it.
 void replace(Operation *op, ValueRange replacements);

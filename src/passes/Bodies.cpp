@@ -93,8 +93,18 @@ Value fold(Operation *op, Body &body) {
       .Case(
           [&](arith::AddFOp) { return dropNeutral(op, [](Value v) { return isFloat(v, -0.0); }); })
       .Case([](arith::SubFOp sub) { return isFloat(sub.getRhs(), 0) ? sub.getLhs() : Value(); })
-      .Case<arith::AddIOp, arith::OrIOp, arith::XOrIOp>(
-          [&](auto) { return dropNeutral(op, isZero); })
+      .Case([&](arith::AddIOp sum) {
+        auto difference = sum.getLhs().getDefiningOp<arith::SubIOp>();
+        return difference && difference.getRhs() == sum.getRhs() ? difference.getLhs()
+                                                                 : dropNeutral(op, isZero);
+      })
+      .Case([](arith::SubIOp sub) { return isZero(sub.getRhs()) ? sub.getLhs() : Value(); })
+      .Case<arith::OrIOp, arith::XOrIOp>([&](auto) { return dropNeutral(op, isZero); })
+      .Case<arith::TruncIOp, arith::TruncFOp>([&](auto) {
+        Operation *source = op->getOperand(0).getDefiningOp();
+        bool undoesIt = isWidening(source) && source->getOperandTypes() == op->getResultTypes();
+        return undoesIt ? source->getOperand(0) : Value();
+      })
       .Case([&](arith::MulIOp) { return dropNeutral(op, isOne); })
       .Case([&](arith::AndIOp) { return dropNeutral(op, isAllOnes); })
       .Case([](arith::SelectOp select) {

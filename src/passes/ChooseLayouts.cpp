@@ -67,7 +67,7 @@ public:
     if (auto map = dyn_cast<MapOp>(op))
       visitMap(map);
     else if (auto conv = dyn_cast<ConvOp>(op))
-      padInMemory(conv);
+      visitConv(conv);
     else if (isa<ReduceOp, ConcatOp>(op))
       reorderOperands(op);
   }
@@ -130,25 +130,12 @@ private:
     }
   }
 
-  void padInMemory(ConvOp conv) {
+  void visitConv(ConvOp conv) {
     Contraction shape(conv);
     if (shape.lhsGuards.empty() || shape.isDepthwise ||
         shape.depth.getConstantTerm() >= minChannelsForGuards || !rewrite(conv, "pad-in-memory"))
       return;
-    Value input = conv.getInput();
-    Exprs padded(getShape(input));
-    for (size_t axis = 0; axis < shape.taps.size(); ++axis)
-      padded[axis + 1] = (shape.rows[axis + 1] - 1) * conv.getStrides()[axis] +
-                         (shape.taps[axis] - 1) * conv.getDilations()[axis] + 1;
-    Value copy = Builder(conv).map(padded, [&](Body &body) {
-      Exprs at = body.getPosition();
-      for (auto [axis, padding] : llvm::enumerate(conv.getPadding()))
-        at[axis + 1] += -padding;
-      return body.read(input, at, getBoundsGuards(at, getShape(input)));
-    });
-    conv.getInputMutable().assign(copy);
-    conv.setPadding(Exprs(shape.taps.size(), 0));
-    visitMap(copy.getDefiningOp<MapOp>());
+    visitMap(padInMemory(conv).getDefiningOp<MapOp>());
   }
 
   Constants constants;

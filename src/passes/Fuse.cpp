@@ -192,12 +192,19 @@ private:
     ReadOp read = getViewRead(view);
     if (!isContraction(op))
       return read && (isa<ReduceOp>(op) || operand.getOperandNumber() == 1);
-    if (operand.getOperandNumber() == 1) {
-      // `schedule` left a view here only if it is a good one; that of packed weights may widen.
-      SmallVector<ReadOp> reads = getReads(view);
-      auto source = reads.size() == 1 ? reads[0].getTensor().getDefiningOp<MapOp>() : nullptr;
-      return read || (source && source.getPinned());
-    }
+    // `schedule` leaves views of what it has laid out, which may widen or decode. On the right, it
+    // leaves no bad one.
+    SmallVector<ReadOp> reads = getReads(view);
+    bool isLaidOut = llvm::all_of(reads, [](ReadOp stored) {
+      auto source = stored.getTensor().getDefiningOp<MapOp>();
+      return source && source.getPinned() && isUnconditional(stored);
+    });
+    bool isRhs = operand.getOperandNumber() == 1;
+    if (read ? isRhs
+             : isLaidOut && (isRhs ? !reads.empty()
+                                   : reads.size() == 1 && getCost(view) == 2 &&
+                                         isWidening(view.getYielded().getDefiningOp())))
+      return true;
     if (!read)
       return false;
     Contraction shape(op);

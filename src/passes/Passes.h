@@ -26,6 +26,12 @@ std::unique_ptr<mlir::Pass> createSimplifyPass();
 ///     lookup t at i below 64   =>   n = length i; assert 0 <= n <= 64; lookup t at i below n
 std::unique_ptr<mlir::Pass> createShortenInputsPass();
 
+/// `use-integers`: a product of dequantised operands is summed in integers, and scaled afterwards,
+/// where the target does that faster. An integer convolution is summed in floats where it does not.
+///
+///     dot(float(a) * s, float(w) * t)   =>   float(dot(a, w)) * (s * t)
+std::unique_ptr<mlir::Pass> createUseIntegersPass(const Target &target);
+
 /// `fold-scales`: moves a constant scale for each output channel, such as a batch norm's, into the
 /// weights, and joins the constant shifts.
 ///

@@ -9,6 +9,7 @@
 #include "passes/AttentionOperands.h"
 #include "passes/Bodies.h"
 #include "passes/Passes.h"
+#include "passes/Storage.h"
 #include "schedule/Tiling.h"
 #include "support/Action.h"
 
@@ -21,38 +22,16 @@ namespace {
 /// A computed operand is used in place if no more tiles than this would share a packed copy.
 constexpr int64_t maxTilesWithoutPacking = 4;
 
-/// A constant operand as it is stored, and the conversion that widens it to the contraction's type.
-struct Stored {
-  Value tensor;
-  Operation *widening = nullptr;
-};
-
-/// Looks through a widening cast of a constant, and the view around it, so that 16-bit weights are
-/// packed in 16 bits.
-Stored findStored(Builder &builder, Value operand, Constants &constants) {
-  ReadOp view = getViewRead(operand.getDefiningOp());
-  auto map = (view ? view.getTensor() : operand).getDefiningOp<MapOp>();
-  Operation *widening = map ? map.getYielded().getDefiningOp() : nullptr;
-  if (!llvm::isa_and_present<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>(widening))
-    return {operand};
-  auto read = widening->getOperand(0).getDefiningOp<ReadOp>();
-  if (!read || !isUnconditional(read) || !constants.contains(read.getTensor()))
-    return {operand};
-  Value narrow = builder.view(read.getTensor(), getShape(operand), [&](const Exprs &position) {
-    return compose(read.getPosition(), view ? view.getPosition() : position);
-  });
-  constants.update(narrow.getDefiningOp());
-  return {narrow, widening};
-}
-
-/// Lays the operand out as [batch..., panel, taps..., depth, column in panel], the order in which
-/// the tiles read it, and gives the contraction a view of that.
-void pack(Operation *op, const Contraction &shape, const Expr &width, Stored stored) {
-  Builder builder(op);
+/// Lays a part out as [batch..., panel, taps..., depth, column in panel], the order in which the
+/// tiles read it. A group of neighbours along the depth lies side by side in each column.
+Value packPart(Builder &builder, const Contraction &shape, const schedule::Tiling &tiling,
+               Value part) {
+  int64_t width = tiling.getPanelWidth();
+  int64_t group = tiling.depthGroup;
   Exprs packedShape = shape.batch;
   packedShape.push_back(ceilDiv(shape.columns, width));
-  llvm::append_range(packedShape, shape.getSummedExtents());
-  packedShape.push_back(width);
+  llvm::append_range(packedShape, shape.taps);
+  packedShape.append({floorDiv(getShape(part).end()[-2], group), width * group});
   size_t panelAxis = shape.batch.size();
 
   Value packed = builder.map(packedShape, [&](Body &body) {
@@ -60,28 +39,39 @@ void pack(Operation *op, const Contraction &shape, const Expr &width, Stored sto
     Exprs indices(at.take_front(panelAxis));
     indices.append(shape.rows.size(), 0);
     llvm::append_range(indices, at.drop_front(panelAxis + 1));
-    indices.back() += at[panelAxis] * width;
-    return body.read(stored.tensor, compose(shape.rhsPosition, indices),
-                     shape.columns - 1 - indices.back());
+    indices.end()[-2] = indices.end()[-2] * group + mod(at.back(), group);
+    indices.back() = floorDiv(at.back(), group) + at[panelAxis] * width;
+    return body.read(part, compose(shape.rhsPosition, indices), shape.columns - 1 - indices.back());
   });
   packed.getDefiningOp<MapOp>().setPinned(true);
   inlineViews(packed.getDefiningOp<MapOp>());
+  return packed;
+}
 
-  op->setOperand(1, builder.map(getShape(stored.tensor), [&](Body &body) {
-    Exprs at = body.getPosition();
-    Expr column = at.back();
-    if (isa<ConvOp>(op) && !shape.isDepthwise) {
-      at.insert(at.begin(), floorDiv(column, shape.columns));
-      column = mod(column, shape.columns);
+/// Gives the contraction a map that decodes its right operand from packed parts.
+void pack(Operation *op, const Contraction &shape, const schedule::Tiling &tiling,
+          const Storage &storage) {
+  Builder builder(op);
+  int64_t width = tiling.getPanelWidth();
+  int64_t group = tiling.depthGroup;
+  Values packed = llvm::map_to_vector<4>(storage.parts, [&](Storage::Part part) {
+    return packPart(builder, shape, tiling, part.tensor);
+  });
+  op->setOperand(1, builder.map(getShape(op->getOperand(1)), [&](Body &body) {
+    Values elements;
+    for (auto [part, panels] : llvm::zip_equal(storage.parts, packed)) {
+      Exprs at = body.getPosition();
+      Expr column = at.back();
+      if (isa<ConvOp>(op) && !shape.isDepthwise) {
+        at.insert(at.begin(), floorDiv(column, shape.columns));
+        column = mod(column, shape.columns);
+      }
+      at.back() = mod(column, width) * group + mod(at.end()[-2], group);
+      at.end()[-2] = floorDiv(at.end()[-2], group * part.span);
+      at.insert(at.begin() + shape.batch.size(), floorDiv(column, width));
+      elements.push_back(body.read(panels, at));
     }
-    at.back() = mod(column, width);
-    at.insert(at.begin() + panelAxis, floorDiv(column, width));
-    Value element = body.read(packed, at);
-    if (!stored.widening)
-      return element;
-    Operation *widened = body.clone(*stored.widening);
-    widened->setOperand(0, element);
-    return Value(widened->getResult(0));
+    return storage.decode(body, elements);
   }));
 }
 
@@ -124,19 +114,18 @@ public:
       }
       if (!isContraction(&op) || scoreDots.contains(&op))
         continue;
-      Builder builder(&op);
-      Stored stored = findStored(builder, op.getOperand(1), constants);
-      bool isConstant = constants.contains(stored.tensor);
-      schedule::Tiling tiling = schedule::chooseTiling(&op, isConstant, *target, likely);
+      Storage storage = chooseStorage(&op, *target, constants);
+      bool isConstant = storage.rhs.isConstant;
+      schedule::Tiling tiling = schedule::chooseTiling(&op, storage.rhs, *target, likely);
       if (isConstant)
-        if (int64_t agreed = agreeOnPacking(stored.tensor, "panel", tiling.tileVectors);
+        if (int64_t agreed = agreeOnPacking(storage.parts[0].tensor, "panel", tiling.tileVectors);
             agreed != tiling.tileVectors)
-          tiling = schedule::chooseTiling(&op, isConstant, *target, likely, agreed);
+          tiling = schedule::chooseTiling(&op, storage.rhs, *target, likely, agreed);
       tiling.attachTo(&op);
 
       Contraction shape(&op);
       if (isConstant || !isUsableInPlace(op.getOperand(1), shape, tiling, likely))
-        rewrite(&op, "pack", [&] { pack(&op, shape, tiling.getPanelWidth(), stored); });
+        rewrite(&op, "pack", [&] { pack(&op, shape, tiling, storage); });
       else
         note({&op}, "not packed: too few tiles would share a copy of the right operand");
     }

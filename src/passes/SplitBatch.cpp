@@ -67,7 +67,7 @@ private:
 
   /// Whether each item's part of the result needs only that item's part of what the loop computes.
   bool isSeparable(Operation *op) const {
-    if (op->getNumResults() == 0 || constants.contains(op->getResult(0)) ||
+    if (op->getNumResults() == 0 || constants.isFixed(op->getResult(0)) ||
         !getRun(op->getResult(0)))
       return false;
     auto isShared = [&](Value weights) { return !isInside(weights); };
@@ -76,7 +76,7 @@ private:
         .Case([&](ConvOp conv) { return isShared(conv.getFilter()); })
         .Case<DotOp, AttendOp>([&](auto) {
           Value rhs = op->getOperand(1);
-          return hasBatchedRhs(op) ? !constants.contains(rhs) : isShared(rhs);
+          return hasBatchedRhs(op) ? !constants.isFixed(rhs) : isShared(rhs);
         })
         .Case([](ReduceOp reduce) { return !llvm::is_contained(reduce.getAxes(), 0); })
         .Case([](ConcatOp concat) { return concat.getAxis() != 0; })

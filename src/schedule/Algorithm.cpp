@@ -1,6 +1,7 @@
 // Compares the algorithms for a convolution, counting time in vector FMAs.
 #include "schedule/Algorithm.h"
 
+#include "graph/Contraction.h"
 #include "support/Action.h"
 
 namespace tencast::schedule {
@@ -13,8 +14,22 @@ constexpr double weightCost = 14;
 constexpr double maxShareOfDirectCost = 0.75;
 /// With fewer channels there is too little product to pay for three passes over the image.
 constexpr int64_t minChannels = 32;
+/// A first layer's few channels lie apart, and would have to be gathered into pairs.
+constexpr int64_t minPairedDepth = 8;
 
 } // namespace
+
+bool isShallowConv(Operation *contraction) {
+  static_assert(minPairedDepth <= minChannels);
+  graph::Contraction shape(contraction);
+  return isa<graph::ConvOp>(contraction) &&
+         (shape.isDepthwise || provablyLess(shape.depth, minPairedDepth));
+}
+
+bool suitsProduct(Operation *contraction, StringRef intrinsic, int64_t count) {
+  return !intrinsic.empty() && !isShallowConv(contraction) &&
+         mod(graph::Contraction(contraction).depth, count) == 0;
+}
 
 bool fitsWinograd(graph::ConvOp conv) {
   ArrayRef<int64_t> strides = conv.getStrides();

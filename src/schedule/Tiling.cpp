@@ -14,7 +14,7 @@ namespace {
 using llvm::divideCeilSigned;
 
 constexpr llvm::StringLiteral attributeName = "tiling";
-constexpr std::array<std::pair<llvm::StringLiteral, int64_t Tiling::*>, 9> fields = {{
+constexpr std::array<std::pair<llvm::StringLiteral, int64_t Tiling::*>, 11> fields = {{
     {"lanes", &Tiling::lanes},
     {"tile_rows", &Tiling::tileRows},
     {"tile_vectors", &Tiling::tileVectors},
@@ -24,6 +24,8 @@ constexpr std::array<std::pair<llvm::StringLiteral, int64_t Tiling::*>, 9> field
     {"block_length", &Tiling::blockLength},
     {"prefetch_bytes", &Tiling::prefetchBytes},
     {"prefetch_result", &Tiling::prefetchResult},
+    {"depth_group", &Tiling::depthGroup},
+    {"scale_block", &Tiling::scaleBlock},
 }};
 
 /// Wider tiles leave too few rows to pay for streaming the panel from L2.
@@ -34,6 +36,9 @@ constexpr int64_t maxTileRows = 10;
 constexpr int64_t minTilesPerTask = 4;
 /// A block of a panel is loaded again for each task, so blocked tasks have more tiles.
 constexpr int64_t minTilesPerBlockedTask = 10;
+
+/// Decoding a block takes as long as two tiles take to use it.
+constexpr int64_t maxTilesPerDecodedTask = 64;
 
 /// Free rows may be few. Even this many tiles can then prefetch a whole panel between them.
 constexpr int64_t fewestSharers = 2;
@@ -54,7 +59,8 @@ double getStepCost(int64_t rows, int64_t vectors) {
 void chooseTile(Tiling &tiling, int64_t rows, int64_t columns, const Target &target,
                 int64_t onlyWidth) {
   int64_t vectors = divideCeilSigned(columns, tiling.lanes);
-  int64_t spare = target.hasFma ? 1 : 2; // For the broadcast, and the product if it is separate.
+  // For the broadcast, and the product if it is separate.
+  int64_t spare = target.hasFma && (tiling.depthGroup == 1 || !target.byteProduct.empty()) ? 1 : 2;
   double best = std::numeric_limits<double>::infinity();
   int64_t widest = onlyWidth ? onlyWidth : std::min(maxTileVectors, vectors);
   for (int64_t width = widest; width >= std::max<int64_t>(onlyWidth, 1); --width) {
@@ -108,11 +114,11 @@ Tiling Tiling::read(Operation *op) {
   return tiling;
 }
 
-Tiling chooseTiling(Operation *contraction, bool hasConstantRhs, const Target &target,
+Tiling chooseTiling(Operation *contraction, const Rhs &rhs, const Target &target,
                     const Estimator &likely, int64_t tileVectors) {
   graph::Contraction shape(contraction);
   int64_t elementBytes = graph::getByteWidth(graph::getElementType(contraction->getResult(0)));
-  Tiling tiling;
+  Tiling tiling{.depthGroup = rhs.depthGroup, .scaleBlock = rhs.scaleBlock};
   tiling.lanes = std::max<int64_t>(target.vectorBytes / elementBytes, 1);
   if (shape.isDepthwise) {
     chooseDepthwise(tiling, shape, target, likely);
@@ -123,7 +129,8 @@ Tiling chooseTiling(Operation *contraction, bool hasConstantRhs, const Target &t
 
   // Free rows that are likely few are a batch, which may well be larger.
   Expr rowCount = product(shape.rows);
-  int64_t rows = std::max<int64_t>(likely(rowCount), rowCount.isConstant() ? 1 : 24);
+  bool isDecoded = rhs.scaleBlock && product(shape.taps) == 1;
+  int64_t rows = std::max<int64_t>(likely(rowCount), rowCount.isConstant() && !isDecoded ? 1 : 24);
   int64_t columns = likely(shape.columns);
   int64_t steps = likely(product(shape.getSummedExtents()));
   chooseTile(tiling, rows, columns, target, tileVectors);
@@ -136,16 +143,25 @@ Tiling chooseTiling(Operation *contraction, bool hasConstantRhs, const Target &t
   int64_t tiles = divideCeilSigned(rows, tiling.tileRows);
   int64_t panels = divideCeilSigned(columns, tiling.getPanelWidth());
   int64_t batch = likely(product(shape.batch));
-  int64_t tileWork = tiling.tileRows * tiling.tileVectors * steps;
-  int64_t stepBytes = tiling.getPanelWidth() * elementBytes;
+  int64_t tileWork = tiling.tileRows * tiling.tileVectors * steps / rhs.depthGroup;
+  int64_t stepBytes = divideCeilSigned(tiling.getPanelWidth() * rhs.elementBits, 8);
   int64_t cacheBudget = target.l2Bytes / 2;
 
   // The hardware cannot foresee a panel's short runs, which matters once they miss L2.
   tiling.prefetchResult = panels > 1 && batch * rows * columns * elementBytes > cacheBudget;
 
+  if (isDecoded) {
+    int64_t words = maxDecodedBytes / (tiling.getPanelWidth() * elementBytes * codesPerWord);
+    tiling.blockLength = balance(divideCeilSigned(steps, codesPerWord), words) * codesPerWord;
+    tiling.taskRows = balance(tiles, maxTilesPerDecodedTask) * tiling.tileRows;
+    note({contraction}, "tasks of {0} rows, which share weights decoded in blocks of {1}",
+         tiling.taskRows, tiling.blockLength);
+    return tiling;
+  }
+
   // Small weights stay in L2 while the rows stream past, in the order that they lie in memory.
   int64_t weightBytes = panels * steps * stepBytes;
-  if (hasConstantRhs ? weightBytes * batch <= cacheBudget && rows > columns
+  if (rhs.isConstant ? weightBytes * batch <= cacheBudget && rows > columns
                      : weightBytes <= cacheBudget) {
     tiling.rowsOutermost = 1;
     tiling.taskPanels = panels;
@@ -166,6 +182,7 @@ Tiling chooseTiling(Operation *contraction, bool hasConstantRhs, const Target &t
     Exprs summed = shape.getSummedExtents();
     int64_t length = likely(*llvm::find_if(summed, [](const Expr &extent) { return extent != 1; }));
     tiling.blockLength = balance(length, cacheBudget / 2 / (steps / length * stepBytes + 1) + 1);
+    tiling.blockLength = int64_t(llvm::alignTo(tiling.blockLength, rhs.depthGroup));
     taskTiles = std::max(taskTiles, minTilesPerBlockedTask);
   }
   taskTiles = balance(tiles, taskTiles);
@@ -173,7 +190,7 @@ Tiling chooseTiling(Operation *contraction, bool hasConstantRhs, const Target &t
   int64_t sharers = tiling.blockLength ? taskTiles : rows / tiling.tileRows;
   if (!rowCount.isConstant())
     sharers = std::min(sharers, fewestSharers);
-  if (hasConstantRhs && tiles > 1)
+  if (rhs.isConstant && tiles > 1)
     tiling.prefetchBytes = divideCeilSigned(stepBytes, sharers);
   note({contraction}, "tasks of {0} rows and {1} of {2} panels: {3} bytes of weights are read once",
        tiling.taskRows, std::min(tiling.taskPanels, panels), panels, weightBytes * batch);

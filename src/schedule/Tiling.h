@@ -11,6 +11,11 @@ constexpr int64_t cacheLineBytes = 64;
 /// Two FMA units with a latency of four cycles need this many independent sums.
 constexpr int64_t sumsInFlight = 8;
 
+/// Codes of 4 bits lie in words of this many, along the depth. Any codes are decoded in such runs.
+constexpr int64_t codesPerWord = 8;
+/// A block of decoded weights lies on the stack, and in L1.
+constexpr int64_t maxDecodedBytes = 24 << 10;
+
 /// A tile is `tileRows` by `tileVectors` accumulators. A panel is the columns of one tile. A task
 /// computes `taskRows` rows of `taskPanels` panels.
 ///
@@ -32,6 +37,11 @@ struct Tiling {
   /// Whether a tile starts by prefetching what its epilogue will read and write.
   int64_t prefetchResult = 0;
 
+  /// How many narrow neighbours along the depth one step of the sum takes.
+  int64_t depthGroup = 1;
+  /// If not 0, the weights are codes, of which this many along the depth share a scale.
+  int64_t scaleBlock = 0;
+
   int64_t getPanelWidth() const { return lanes * tileVectors; }
 
   /// As the op's attribute `tiling`.
@@ -41,8 +51,16 @@ struct Tiling {
   static Tiling read(Operation *op);
 };
 
+/// How a contraction's right operand will be stored.
+struct Rhs {
+  bool isConstant = false;
+  int64_t elementBits = 0;
+  int64_t depthGroup = 1;
+  int64_t scaleBlock = 0;
+};
+
 /// `tileVectors`, unless it is 0, is the only width to consider.
-Tiling chooseTiling(Operation *contraction, bool hasConstantRhs, const Target &target,
+Tiling chooseTiling(Operation *contraction, const Rhs &rhs, const Target &target,
                     const Estimator &likely, int64_t tileVectors = 0);
 
 /// A tile is `tileRows` keys, or elements of a value, by `tileVectors` of queries. A task has

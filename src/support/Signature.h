@@ -3,6 +3,7 @@
 
 #include "support/Expr.h"
 #include "support/HostTensor.h"
+#include "support/Precision.h"
 
 #include <algorithm>
 #include <map>
@@ -48,7 +49,7 @@ struct Signature {
   }
 };
 
-/// What the user says about a model's inputs and outputs.
+/// What the user says about a model's inputs and outputs, and all else that decides how it is read.
 struct ShapeOptions {
   /// `--dim`. A range of one value makes a constant. An unnamed dimension is called INPUT:AXIS.
   /// For a size that the model computes, only the upper bound counts.
@@ -64,6 +65,7 @@ struct ShapeOptions {
   std::map<std::string, HostTensor> constants;
   /// `--output`: the outputs to keep, in this order. Empty keeps all.
   std::vector<std::string> outputs;
+  Precision precision;
 };
 
 } // namespace tencast

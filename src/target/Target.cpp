@@ -42,6 +42,25 @@ constexpr std::array<VectorUnit, 4> vectorUnits = {{
 constexpr VectorUnit scalarUnit = {Triple::UnknownArch, "", 4, 16, false, 128};
 constexpr int64_t l1KiB = 32;
 
+struct Product {
+  Triple::ArchType architecture;
+  llvm::StringLiteral feature;
+  int64_t vectorBytes;
+  std::string Target::*kind;
+  llvm::StringLiteral intrinsic;
+};
+
+constexpr std::array<Product, 8> products = {{
+    {Triple::x86_64, "+avx512bw", 64, &Target::shortProduct, "llvm.x86.avx512.pmaddw.d.512"},
+    {Triple::x86_64, "+avx512vnni", 64, &Target::byteProduct, "llvm.x86.avx512.vpdpbusd.512"},
+    {Triple::x86_64, "+avx512bf16", 64, &Target::bfloatProduct, "llvm.x86.avx512bf16.dpbf16ps.512"},
+    {Triple::x86_64, "+avx2", 32, &Target::shortProduct, "llvm.x86.avx2.pmadd.wd"},
+    {Triple::x86_64, "+avxvnni", 32, &Target::byteProduct, "llvm.x86.avx512.vpdpbusd.256"},
+    {Triple::x86_64, "+sse2", 16, &Target::shortProduct, "llvm.x86.sse2.pmadd.wd"},
+    {Triple::aarch64, "+dotprod", 16, &Target::byteProduct, "llvm.aarch64.neon.sdot"},
+    {Triple::aarch64, "+bf16", 16, &Target::bfloatProduct, "llvm.aarch64.neon.bfdot"},
+}};
+
 constexpr std::array<llvm::StringLiteral, 2> linuxTriples = {"x86_64-unknown-linux-gnu",
                                                              "aarch64-unknown-linux-gnu"};
 
@@ -154,6 +173,11 @@ Expected<Target> Target::get(StringRef tripleName, StringRef cpu) {
   target.vectorBytes = unit.bytes;
   target.vectorRegisters = unit.registers;
   target.hasMaskedMemory = unit.hasMaskedMemory;
+  for (const Product &product : products)
+    if (product.architecture == triple.getArch() && product.vectorBytes == unit.bytes &&
+        info->checkFeatures(product.feature))
+      target.*product.kind = product.intrinsic;
+  target.hasUnsignedBytes = triple.isX86();
   target.hasFma = triple.isX86() ? info->checkFeatures("+fma") : triple.isAArch64();
   target.l1Bytes = l1KiB * 1024;
   target.l2Bytes = unit.l2KiB * 1024;

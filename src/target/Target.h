@@ -19,7 +19,13 @@ struct Target {
   int64_t vectorRegisters = 0; ///< Or the floating-point registers, where there is no vector unit.
   bool hasFma = false;
   bool hasMaskedMemory = false; ///< Masked loads and stores are single instructions.
-  int64_t l1Bytes = 0;          ///< Data cache of one core.
+  /// LLVM's intrinsics that multiply two vectors of narrow numbers, and add up the neighbours in
+  /// each lane of 32 bits. Each is empty if the CPU lacks it. The last two take the sums so far.
+  std::string shortProduct;
+  std::string byteProduct;
+  std::string bfloatProduct;
+  bool hasUnsignedBytes = false; ///< Those of `byteProduct`'s first factor. Others are signed.
+  int64_t l1Bytes = 0;           ///< Data cache of one core.
   int64_t l2Bytes = 0;
 
   /// An empty `triple` is this machine's. `cpu` is "native", or a name that LLVM knows; an empty

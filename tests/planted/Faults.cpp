@@ -27,9 +27,9 @@ namespace tencast::planted {
 
 TENCAST_WRAP(MakeKernel, passes::makeKernel,
              "_ZN7tencast6passes10makeKernelEN4llvm8ArrayRefIPN4mlir9OperationEEEb");
-TENCAST_WRAP(
-    ChooseTiling, schedule::chooseTiling,
-    "_ZN7tencast8schedule12chooseTilingEPN4mlir9OperationEbRKNS_6TargetERKNS0_9EstimatorEl");
+TENCAST_WRAP(ChooseTiling, schedule::chooseTiling,
+             "_ZN7tencast8schedule12chooseTilingEPN4mlir9OperationERKNS0_3RhsERKNS_6TargetERKNS0_"
+             "9EstimatorEl");
 TENCAST_WRAP(InlineRead, graph::inlineRead, "_ZN7tencast5graph10inlineReadENS0_6ReadOpE");
 TENCAST_WRAP(EmitTiles, codegen::emitTiles,
              "_ZN7tencast7codegen9emitTilesERNS0_7EmitterERKNS0_6KernelEPN4mlir9OperationE");
@@ -84,9 +84,9 @@ graph::KernelOp wrapMakeKernel(ArrayRef<Operation *> ops, bool isConstant) {
   return kernel;
 }
 
-schedule::Tiling wrapChooseTiling(Operation *op, bool hasConstantRhs, const Target &target,
+schedule::Tiling wrapChooseTiling(Operation *op, const schedule::Rhs &rhs, const Target &target,
                                   const schedule::Estimator &likely, int64_t tileVectors) {
-  schedule::Tiling tiling = realChooseTiling(op, hasConstantRhs, target, likely, tileVectors);
+  schedule::Tiling tiling = realChooseTiling(op, rhs, target, likely, tileVectors);
   if (isPlanted("assertion", op))
     assert(tiling.tileRows == 1 && "a tile has one row");
   return tiling;

@@ -1,11 +1,9 @@
 // Attention and RotaryEmbedding, spelled out in products and maps.
+#include "import/onnx/Heads.h"
 #include "import/onnx/LinearAttention.h"
-#include "import/onnx/Node.h"
 
 namespace tencast::onnx {
-namespace {
 
-/// `[batch, length, heads * size]` as `[batch, heads, length, size]`. Leaves rank 4 as it is.
 Expected<Tensor> splitHeads(Node &node, const Tensor &x, StringRef headsAttribute) {
   TENCAST_CHECK(checkRank(x, 3, 4, "an input"));
   node.ignore(headsAttribute);
@@ -17,13 +15,14 @@ Expected<Tensor> splitHeads(Node &node, const Tensor &x, StringRef headsAttribut
                         {0, 2, 1, 3});
 }
 
-/// Undoes `splitHeads` if it changed the node's first input.
 Tensor mergeHeads(Node &node, const Tensor &x) {
   if (node.getInput(0).getRank() == 4)
     return x;
   return node.reshape(node.transpose(x, {0, 2, 1, 3}),
                       {x.getExtent(0), x.getExtent(2), x.getExtent(1) * x.getExtent(3)});
 }
+
+namespace {
 
 class Attention {
 public:

@@ -22,6 +22,8 @@ public:
   /// the values of the small inputs behind them, or else for fixed dimensions, if that would help.
   Error askToFix(const llvm::Twine &problem, ValueRange tensors, ArrayRef<Expr> extents = {}) const;
 
+  bool isCareful() const { return options.isCareful; }
+
   /// Calls `emit` at the end of a block. What it learns of values holds only there.
   template <typename Function>
   auto emitInto(mlir::Block &block, Function emit) {

@@ -42,6 +42,11 @@ struct Scope {
 
 StringRef normalizeDomain(StringRef domain) { return domain == "ai.onnx" ? "" : domain; }
 
+std::string getType(const proto::NodeProto &node) {
+  return normalizeDomain(node.domain()).empty() ? node.op_type()
+                                                : node.domain() + "." + node.op_type();
+}
+
 /// Zero if the domain is not imported.
 int64_t findOpset(const Opsets &opsets, StringRef domain) {
   for (const proto::OperatorSetIdProto &opset : opsets)
@@ -134,13 +139,9 @@ private:
 
   void importNode(const proto::NodeProto &node, Scope &scope) {
     std::string name = scope.prefix + getName(node).str();
-    std::string type = node.op_type();
-    if (!normalizeDomain(node.domain()).empty())
-      type = node.domain() + "." + type;
-
     Bindings results;
     if (Error error = lowerNode(node, name, scope).moveInto(results))
-      scope.blockers->add(llvm::formatv("{0} (opset {1})", type, getOpset(node, scope)),
+      scope.blockers->add(llvm::formatv("{0} (opset {1})", getType(node), getOpset(node, scope)),
                           std::move(error), name);
     results.resize(node.output_size());
     for (auto [output, result] : llvm::zip_equal(node.output(), results))
@@ -165,7 +166,9 @@ private:
     Attributes attributes = resolveAttributes(node, scope);
 
     bool isStandard = normalizeDomain(node.domain()).empty();
-    const Operator *op = isStandard ? findOperator(node.op_type()) : nullptr;
+    const Operator *op = isStandard           ? findOperator(node.op_type())
+                         : findFunction(node) ? nullptr
+                                              : findOperator(getType(node));
     std::optional<FlowOperator> flow =
         isStandard && !op ? findFlowOperator(node.op_type()) : std::nullopt;
     if (!op && !flow) {
@@ -179,8 +182,8 @@ private:
     }
 
     int64_t opset = getOpset(node, scope);
-    if (opset < 1 || opset > newestOpset)
-      return makeError("only opsets up to {0} are supported", newestOpset);
+    if (int64_t newest = isStandard ? newestOpset : 1; opset < 1 || opset > newest)
+      return makeError("only opsets up to {0} are supported", newest);
     if (llvm::any_of(inputs, [](const Binding &input) { return !input; })) {
       findBlockersInGraphs(attributes, scope);
       return Bindings();

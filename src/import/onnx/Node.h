@@ -8,6 +8,7 @@
 #include "llvm/ADT/StringSet.h"
 
 #include <functional>
+#include <variant>
 
 namespace tencast::onnx {
 
@@ -88,6 +89,18 @@ public:
   /// Fails if an attribute was never read: it might have changed the operator's meaning.
   Error checkAttributes() const;
 
+  //===--- Operators in terms of others -------------------------------------------------------===//
+
+  /// An attribute for `call`. With no value it is this node's own, if the node has one.
+  struct Setting {
+    StringRef name;
+    std::variant<std::monostate, int64_t, double, StringRef> value = std::monostate();
+  };
+  /// Lowers an operator of the default domain as a part of this node. Gives its first outputs.
+  Expected<Tensors> call(StringRef type, ArrayRef<Tensor> operands, ArrayRef<Setting> settings,
+                         size_t outputCount, int64_t version = newestOpset);
+  Expected<Tensor> call(StringRef type, ArrayRef<Tensor> operands, ArrayRef<Setting> settings = {});
+
 private:
   const proto::AttributeProto *find(StringRef name, int type);
   Error requireConstant(const Tensor &operand, StringRef what);
@@ -116,7 +129,8 @@ struct Operator {
   ///     a any    n number    f float    i integer    b bool    x int32 or int64
   ///     = the same as the first input    < the same as the input before
   ///
-  /// Only a, N and F take the narrow types. Those after `|` are optional; `*` repeats the last.
+  /// Only a, N and F take the narrow types. Those after `|` are optional, as is one before `?`;
+  /// `*` repeats the last.
   StringRef inputs;
   /// Returns the first output, and sets any others.
   std::function<Expected<Tensor>(Node &)> lower;
@@ -131,6 +145,9 @@ Operators getGatherOperators();
 Operators getGeneratorOperators();
 Operators getLossOperators();
 Operators getMatrixOperators();
+Operators getMicrosoftAttentionOperators();
+Operators getMicrosoftFusedOperators();
+Operators getMicrosoftQuantizedOperators();
 Operators getNormalizationOperators();
 Operators getPoolingOperators();
 Operators getQuantizationOperators();
@@ -146,7 +163,7 @@ Operators getShapeOperators();
 Operators getSignalOperators();
 Operators getSliceOperators();
 
-/// An operator of the default domain; null if it is not supported.
+/// Null if it is not supported. Outside the default domain, the name is DOMAIN.TYPE.
 const Operator *findOperator(StringRef name);
 
 /// Checks the node against the operator's row, lowers it, and checks what came out.

@@ -3,6 +3,9 @@
 #include "import/onnx/FlowNode.h"
 #include "import/onnx/NarrowTypes.h"
 
+#include "import/onnx/tencast_onnx.pb.h"
+#include <deque>
+
 namespace tencast::onnx {
 namespace {
 
@@ -29,6 +32,9 @@ constexpr auto families = std::to_array<std::pair<StringRef, Operators (*)()>>({
     {"Recurrent layers", getRecurrentOperators},
     {"Quantisation", getQuantizationOperators},
     {"Losses", getLossOperators},
+    {"ONNX Runtime's fused layers", getMicrosoftFusedOperators},
+    {"ONNX Runtime's attention", getMicrosoftAttentionOperators},
+    {"ONNX Runtime's quantisation", getMicrosoftQuantizedOperators},
 });
 
 constexpr auto flowFamilies = std::to_array<std::pair<StringRef, FlowOperators (*)()>>({
@@ -70,15 +76,25 @@ std::optional<StringRef> findMismatch(char letter, const Node &node, size_t i) {
 
 Error checkInputs(StringRef pattern, const Node &node) {
   bool repeats = pattern.consume_back("*");
-  auto [mandatory, optional] = pattern.split('|');
-  std::string letters = (mandatory + optional).str();
+  auto [leading, trailing] = pattern.split('|');
+  std::string letters;
+  SmallVector<bool> isMandatory;
+  for (char letter : leading) {
+    if (letter == '?') {
+      isMandatory.back() = false;
+    } else {
+      letters += letter;
+      isMandatory.push_back(true);
+    }
+  }
+  letters += trailing;
   size_t count = node.getInputs().size();
   if (count > letters.size() && !repeats)
     return makeError("it has {0} inputs, but takes at most {1}", count, letters.size());
 
-  for (size_t i = 0; i < std::max(count, mandatory.size()); ++i) {
+  for (size_t i = 0; i < std::max(count, isMandatory.size()); ++i) {
     Tensor input = node.getInput(i);
-    if (!input && (i < mandatory.size() || repeats))
+    if (!input && (i < isMandatory.size() ? isMandatory[i] : repeats))
       return makeError("input {0} is missing", i);
     if (!input)
       continue;
@@ -135,6 +151,37 @@ Error lower(const Operator &op, Node &node) {
     if (output)
       TENCAST_CHECK(checkShape(output.getShape()));
   return Error::success();
+}
+
+Expected<Tensors> Node::call(StringRef type, ArrayRef<Tensor> operands, ArrayRef<Setting> settings,
+                             size_t outputCount, int64_t version) {
+  using Attribute = proto::AttributeProto;
+  std::deque<Attribute> made;
+  auto make = [&](Attribute::AttributeType kind) {
+    made.emplace_back().set_type(kind);
+    return &made.back();
+  };
+  Attributes passed;
+  for (const auto &[key, value] : settings) {
+    if (const auto *integer = std::get_if<int64_t>(&value))
+      make(Attribute::INT)->set_i(*integer);
+    else if (const auto *number = std::get_if<double>(&value))
+      make(Attribute::FLOAT)->set_f(float(*number));
+    else if (const auto *text = std::get_if<StringRef>(&value))
+      make(Attribute::STRING)->set_s(text->str());
+    else
+      used.insert(key);
+    if (const Attribute *attribute = value.index() ? &made.back() : attributes.lookup(key))
+      passed[key] = attribute;
+  }
+  Node part(Emitter(*this), model, version, Tensors(operands), passed, outputCount);
+  TENCAST_CHECK(lower(*findOperator(type), part));
+  return Tensors(part.getOutputs());
+}
+
+Expected<Tensor> Node::call(StringRef type, ArrayRef<Tensor> operands, ArrayRef<Setting> settings) {
+  TENCAST_TRY(Tensors results, call(type, operands, settings, 1));
+  return results.front();
 }
 
 } // namespace tencast::onnx

@@ -1,0 +1,171 @@
+// Runs a model with probes in place of its outputs.
+#include "debug/Calibrate.h"
+
+#include "driver/Context.h"
+#include "driver/Dump.h"
+#include "support/Literal.h"
+
+namespace tencast::debug {
+namespace {
+
+using llvm::ArrayRef;
+
+constexpr size_t listedLayers = 12;
+
+/// An input's array, cut into samples.
+struct Samples {
+  NamedTensor all;
+  llvm::SmallVector<int64_t, 6> shape; ///< Of one.
+  int64_t count = 0;
+
+  NamedTensor get(int64_t index) const {
+    int64_t offset = all.tensor.getByteSize() / count * index;
+    return {all.name, {all.tensor.type, shape, {all.tensor.data, all.tensor.data.get() + offset}}};
+  }
+};
+
+Expected<Samples> cutSamples(const Placeholder &input, ArrayRef<NamedTensor> arrays) {
+  const NamedTensor *array = std::ranges::find(arrays, input.name, &NamedTensor::name);
+  if (array == arrays.end())
+    return makeError("there are no samples of the input '{0}'", input.name);
+  Samples samples{*array, array->tensor.shape};
+  if (samples.shape.size() == input.shape.size() + 1) {
+    samples.count = samples.shape.front();
+    samples.shape.erase(samples.shape.begin());
+  } else if (!samples.shape.empty() && samples.shape.size() == input.shape.size()) {
+    int64_t batch = std::max<int64_t>(input.shape.front().getRange().min, 1);
+    samples.count = samples.shape.front() % batch == 0 ? samples.shape.front() / batch : 0;
+    samples.shape.front() = batch;
+  } else if (input.shape.empty()) {
+    samples.count = 1;
+  }
+  if (samples.count == 0)
+    return makeError("the array for '{0}' has the shape [{1}], which is not one or more samples of "
+                     "that input along the first axis",
+                     input.name, llvm::iterator_range(array->tensor.shape));
+  return samples;
+}
+
+Expected<std::vector<Samples>> cutAllSamples(const Signature &signature,
+                                             std::vector<NamedTensor> arrays) {
+  if (arrays.size() == 1 && signature.inputs.size() == 1)
+    arrays.front().name.clear();
+  TENCAST_CHECK(completeInputs(signature, arrays));
+  for (const NamedTensor &array : arrays)
+    if (!std::ranges::count(signature.inputs, array.name, &Placeholder::name))
+      return makeError("the model has no input '{0}'; its inputs are {1}", array.name,
+                       driver::listNames(signature.inputs));
+  std::vector<Samples> inputs;
+  for (const Placeholder &input : signature.inputs) {
+    TENCAST_TRY(inputs.emplace_back(), cutSamples(input, arrays));
+    if (inputs.back().count != inputs.front().count)
+      return makeError("the inputs '{0}' and '{1}' have {2} and {3} samples",
+                       inputs.front().all.name, input.name, inputs.front().count,
+                       inputs.back().count);
+  }
+  return inputs;
+}
+
+/// Adds the figures of a probe to those that other samples, or layers of its name, gave.
+Error addRange(std::vector<LayerRange> &layers, const std::string &node,
+               const HostTensor &figures) {
+  LayerRange seen{node, int64_t(loadNumber(figures, 0)), loadNumber(figures, 1),
+                  loadNumber(figures, 2)};
+  if (!std::isfinite(seen.min) || !std::isfinite(seen.max))
+    return makeError("the input of '{0}' is not finite", node);
+  auto known = llvm::find_if(layers, [&](const LayerRange &layer) {
+    return layer.node == node && layer.weights == seen.weights;
+  });
+  LayerRange &layer = known == layers.end() ? layers.emplace_back(seen) : *known;
+  layer.min = std::min(layer.min, seen.min);
+  layer.max = std::max(layer.max, seen.max);
+  return Error::success();
+}
+
+double getRelativeError(const HostTensor &actual, const HostTensor &exact) {
+  if (actual.shape != exact.shape)
+    return std::numeric_limits<double>::infinity();
+  double error = 0;
+  double size = std::numeric_limits<double>::min();
+  for (int64_t i = 0; i < exact.getElementCount(); ++i) {
+    error += std::pow(loadNumber(actual, i) - loadNumber(exact, i), 2);
+    size += std::pow(loadNumber(exact, i), 2);
+  }
+  return std::sqrt(error / size);
+}
+
+} // namespace
+
+Expected<Calibration> calibrate(const driver::EntryPoint &model,
+                                const driver::CompileOptions &options,
+                                std::vector<NamedTensor> arrays, int32_t threads) {
+  TENCAST_TRY(onnx::Summary summary, driver::summarize(model.source, model.shapes));
+  TENCAST_TRY(std::vector<Samples> inputs, cutAllSamples(summary.signature, std::move(arrays)));
+  Calibration found{.samples = inputs.empty() ? 1 : inputs.front().count};
+  ShapeOptions shapes = model.shapes;
+  shapes.precision.probe = Precision::Ranges;
+  ThreadPool pool(threads);
+  std::optional<Subject> subject;
+  std::optional<driver::Executable> code;
+  for (int64_t index = 0; index < found.samples; ++index) {
+    std::vector<NamedTensor> sample;
+    for (const Samples &input : inputs)
+      sample.push_back(input.get(index));
+    // An input whose value decides a shape is compiled in, and so needs code for each sample.
+    if (!subject || subject->inputs.size() != sample.size()) {
+      TENCAST_TRY(subject, Subject::create(model.source, shapes, options, sample));
+      if (subject->signature.outputs.empty())
+        return makeError("there is nothing to quantise: no product with float weights lies outside "
+                         "branches and loops");
+      driver::Context context(options.observers);
+      TENCAST_TRY(bundle::Loaded loaded, subject->load(context, nullptr));
+      code.emplace(std::move(loaded));
+    } else {
+      for (auto [given, input] : llvm::zip_equal(sample, subject->inputs)) {
+        TENCAST_TRY(input, given.tensor.copy());
+      }
+    }
+    std::string where = llvm::formatv("sample {0}", index);
+    if (options.progress)
+      options.progress(where);
+    Expected<Tensors> figures = subject->run(*code, pool);
+    TENCAST_CHECK(withContext(where, figures.takeError()));
+    for (auto [layer, probe] : llvm::zip_equal(subject->signature.outputs, *figures))
+      TENCAST_CHECK(withContext(where, addRange(found.layers, layer.name, probe)));
+  }
+  return found;
+}
+
+Expected<std::string> describeLosses(const Subject &subject, const Tensors &outputs) {
+  Subject other = subject;
+  other.options.aliases.clear();
+  other.shapes.precision = {};
+  TENCAST_TRY(Tensors exact, other.run({}));
+  std::string text = "relative L2 error against the model's own precision\n";
+  for (auto [port, actual, wanted] : llvm::zip_equal(subject.signature.outputs, outputs, exact))
+    text += llvm::formatv("  {0:E1}  output '{1}'\n", getRelativeError(actual, wanted), port.name);
+
+  other.shapes.precision = subject.shapes.precision;
+  other.shapes.precision.probe = Precision::Errors;
+  driver::Context context;
+  TENCAST_TRY(driver::Module module, driver::import(context, other.source, other.shapes));
+  std::vector<Placeholder> layers = driver::getSignature(*module).outputs;
+  if (layers.empty())
+    return text + "no layer outside branches and loops is lowered\n";
+  TENCAST_TRY(Tensors figures, other.run({}));
+  std::vector<std::pair<double, std::string>> losses;
+  for (auto [layer, probe] : llvm::zip_equal(layers, figures)) {
+    double error = loadNumber(probe, 1);
+    double share = error == 0 ? 0 : std::sqrt(error / loadNumber(probe, 2));
+    losses.emplace_back(std::isnan(share) ? HUGE_VAL : share, layer.name);
+  }
+  std::ranges::sort(losses, std::greater());
+  text += llvm::formatv("of {0} lowered layers, these lose the most on exact inputs; --keep-float "
+                        "NODE leaves one as it is\n",
+                        losses.size());
+  for (const auto &[error, node] : ArrayRef(losses).take_front(listedLayers))
+    text += llvm::formatv("  {0:E1}  {1}\n", error, node);
+  return text;
+}
+
+} // namespace tencast::debug

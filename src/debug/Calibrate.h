@@ -1,0 +1,22 @@
+// `tencast calibrate`, and what `tencast check` says of a lower precision.
+#pragma once
+
+#include "debug/Subject.h"
+
+namespace tencast::debug {
+
+struct Calibration {
+  std::vector<LayerRange> layers;
+  int64_t samples = 0;
+};
+
+/// Each array holds an input's samples along its first axis: the input's own, or one more.
+Expected<Calibration> calibrate(const driver::EntryPoint &model,
+                                const driver::CompileOptions &options,
+                                std::vector<NamedTensor> arrays, int32_t threads);
+
+/// How far the subject's `outputs` are from those at its model's own precision, and which layers
+/// lose the most when each alone is lowered.
+Expected<std::string> describeLosses(const Subject &subject, const Tensors &outputs);
+
+} // namespace tencast::debug

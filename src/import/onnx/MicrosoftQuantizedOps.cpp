@@ -1,0 +1,236 @@
+// The operators that ONNX Runtime's quantisers write, in terms of the standard ones.
+#include "import/onnx/Node.h"
+
+namespace tencast::onnx {
+namespace {
+
+/// The input at `first`, which its scale and its zero point follow.
+Expected<Tensor> dequantize(Node &node, size_t first) {
+  return node.call("DequantizeLinear",
+                   {node.getInput(first), node.getInput(first + 1), node.getInput(first + 2)});
+}
+
+/// By the scale at `first` and the zero point after it, whose type is otherwise `type`.
+Expected<Tensor> quantize(Node &node, const Tensor &y, size_t first, ElementType type) {
+  Tensor zeroPoint = node.getInput(first + 1);
+  return node.call("QuantizeLinear",
+                   {y, node.getInput(first), zeroPoint ? zeroPoint : node.fill({}, type, 0)});
+}
+
+/// `type` on `count` quantised inputs, with the attributes `settings`.
+auto inFloats(StringRef type, size_t count, SmallVector<Node::Setting> settings = {}) {
+  return [=](Node &node) -> Expected<Tensor> {
+    Tensors operands(count);
+    for (auto [index, operand] : llvm::enumerate(operands)) {
+      TENCAST_TRY(operand, dequantize(node, 3 * index));
+    }
+    TENCAST_TRY(Tensor y, node.call(type, operands, settings));
+    return quantize(node, y, 3 * count, node.getInput(0).type);
+  };
+}
+
+auto pooling(StringRef type, SmallVector<Node::Setting> settings = {}) {
+  return [=](Node &node) -> Expected<Tensor> {
+    TENCAST_TRY(Tensor x, dequantize(node, 0));
+    TENCAST_CHECK(checkMinRank(x, 3));
+    Ints order = getAxisRange(0, x.getRank());
+    if (node.getFlag("channels_last"))
+      std::rotate(order.begin() + 1, order.end() - 1, order.end());
+    TENCAST_TRY(Tensor y, node.call(type, node.transpose(x, order), settings));
+    return quantize(node, node.transpose(y, graph::invertPermutation(order)), 3,
+                    node.getInput(0).type);
+  };
+}
+
+Expected<Tensor> lowerSoftmax(Node &node) {
+  TENCAST_TRY(Tensor x, dequantize(node, 0));
+  TENCAST_TRY(int64_t opset, node.getCount("opset", 0));
+  TENCAST_TRY(Tensors y, node.call("Softmax", x, {{"axis", node.getInt("axis", -1)}}, 1, opset));
+  return quantize(node, y[0], 3, node.getInput(0).type);
+}
+
+Expected<Tensor> lowerConcat(Node &node) {
+  if (node.getInputs().size() % 3 != 2)
+    return makeError("each part needs a scale and a zero point");
+  Tensors parts;
+  for (size_t first = 2; first < node.getInputs().size(); first += 3) {
+    TENCAST_TRY(Tensor part, dequantize(node, first));
+    TENCAST_TRY(parts.emplace_back(), quantize(node, part, 0, node.getInput(1).type));
+  }
+  return node.call("Concat", parts, {{"axis"}});
+}
+
+Expected<Tensor> lowerWhere(Node &node) {
+  TENCAST_TRY(Tensor yes, dequantize(node, 1));
+  TENCAST_TRY(Tensor no, dequantize(node, 4));
+  TENCAST_TRY(Tensor y, node.call("Where", {node.getInput(0), yes, no}));
+  return quantize(node, y, 7, node.getInput(1).type);
+}
+
+/// Integer sums as floats. The second scale may be one for each column.
+Expected<Tensor> scaleSums(Node &node, const Tensor &sums, const Tensor &lhsScale,
+                           const Tensor &rhsScale, double alpha = 1) {
+  TENCAST_TRY(Tensor scale,
+              node.elementwise({lhsScale, rhsScale}, ElementType::Float32,
+                               [&](ArrayRef<Scalar> x) { return x[0] * alpha * x[1]; }));
+  TENCAST_CHECK(node.requireBroadcastable(scale, sums.getShape(), "a scale"));
+  return node.binary(node.cast(sums, scale.type), scale, std::multiplies());
+}
+
+Expected<Tensor> addBias(Node &node, const Tensor &y, const Tensor &bias) {
+  if (!bias)
+    return y;
+  TENCAST_CHECK(node.requireBroadcastable(bias, y.getShape(), "the bias"));
+  return node.binary(y, bias, std::plus());
+}
+
+Expected<Tensor> lowerGemm(Node &node) {
+  ArrayRef<Tensor> in = node.getInputs();
+  Tensors operands{in[0], in[3], in[2], in[5]};
+  for (auto [matrix, flag] : llvm::zip(operands, std::array{"transA", "transB"})) {
+    TENCAST_CHECK(checkRank(matrix, 2, 2, "a matrix"));
+    if (node.getFlag(flag))
+      matrix = node.transpose(matrix, {1, 0});
+  }
+  TENCAST_TRY(Tensor sums, node.call("MatMulInteger", operands));
+  TENCAST_TRY(sums, addBias(node, sums, node.getInput(6)));
+  TENCAST_TRY(Tensor y, scaleSums(node, sums, in[1], in[4], node.getFloat("alpha", 1)));
+  return node.getInput(7) ? quantize(node, y, 7, in[0].type) : y;
+}
+
+/// Takes the inputs of MatMulIntegerToFloat.
+Expected<Tensor> multiplyToFloat(Node &node, Tensors in) {
+  in.resize(7);
+  TENCAST_TRY(Tensor sums, node.call("MatMulInteger", {in[0], in[1], in[4], in[5]}));
+  TENCAST_TRY(Tensor y, scaleSums(node, sums, in[2], in[3]));
+  TENCAST_TRY(y, addBias(node, y, in[6]));
+  return node.cast(y, in[3].type);
+}
+
+Expected<Tensor> lowerDynamicQuantizeMatMul(Node &node) {
+  TENCAST_TRY(Tensors a, node.call("DynamicQuantizeLinear", node.getInput(0), {}, 3));
+  return multiplyToFloat(node, {a[0], node.getInput(1), a[1], node.getInput(2), a[2],
+                                node.getInput(3), node.getInput(4)});
+}
+
+/// The first `count` numbers of `bits` each in the rows of bytes, the lowest bits first.
+Expected<Tensor> unpackRows(Node &node, const Tensor &bytes, int64_t bits, const Expr &count) {
+  if (bytes.type != ElementType::UInt8 || !llvm::is_contained({2, 4, 8}, bits))
+    return makeError("only uint8 with 2, 4 or 8 'bits' is supported");
+  int64_t axis = bytes.getRank() - 1;
+  int64_t perByte = 8 / bits;
+  TENCAST_CHECK(node.require(bytes.getExtent(axis) * perByte - count, "a packed row is too short"));
+  return node.map(replace(bytes.getShape(), axis, count), [&](Point &at) {
+    Scalar byte = at.read(bytes, replace(at.getPosition(), axis, floorDiv(at[axis], perByte)));
+    Scalar shift = at.index(mod(at[axis], perByte) * bits, byte.getType());
+    return byte.apply<arith::ShRUIOp>(shift) & double((1 << bits) - 1);
+  });
+}
+
+/// Blocks along the last axis of packed bytes, which hold `count` numbers in each row.
+Expected<Tensor> dequantizePacked(Node &node, const Tensor &bytes, const Expr &count,
+                                  const Tensor &scales, Tensor zeroPoints, int64_t blockSize) {
+  int64_t bits = node.getInt("bits", 4);
+  TENCAST_TRY(Tensor codes, unpackRows(node, bytes, bits, count));
+  int64_t axis = codes.getRank() - 1;
+  Exprs blocks = replace(codes.getShape(), axis, ceilDiv(count, blockSize));
+  if (!zeroPoints) {
+    zeroPoints = node.fill(blocks, codes.type, 1 << (bits - 1));
+  } else if (!isFloat(zeroPoints.type)) {
+    Exprs packed = replace(blocks, axis, ceilDiv(blocks.back() * bits, 8));
+    TENCAST_CHECK(node.requireEqual(zeroPoints.getElementCount(), product(packed),
+                                    "the zero points do not fit the blocks"));
+    TENCAST_TRY(zeroPoints,
+                unpackRows(node, node.reshape(zeroPoints, packed), bits, blocks.back()));
+  }
+  Tensors parameters{scales, zeroPoints};
+  for (Tensor &parameter : parameters) {
+    TENCAST_CHECK(node.requireEqual(parameter.getElementCount(), product(blocks),
+                                    "the scales or the zero points do not fit the blocks"));
+    parameter = node.reshape(parameter, blocks);
+  }
+  ElementType type = getComputeType(scales.type);
+  return node.map(codes.getShape(), [&](Point &at) {
+    Exprs block = replace(at.getPosition(), axis, floorDiv(at[axis], blockSize));
+    Scalar code = at.read(codes).to(ElementType::Int32);
+    Scalar zero = at.read(parameters[1], block);
+    Scalar centered = isFloat(zero.getType()) ? code.to(type) - zero.to(type)
+                                              : (code - zero.to(ElementType::Int32)).to(type);
+    return centered * at.read(parameters[0], block).to(type);
+  });
+}
+
+Expected<Tensor> lowerMatMulNBits(Node &node) {
+  node.ignore({"accuracy_level"}); // It allows less precision, and asks for none.
+  if (node.getInput(4) || node.getFlag("weight_prepacked"))
+    return makeError("'g_idx' and 'weight_prepacked' are not supported");
+  TENCAST_TRY(int64_t depth, node.getCount("K", 0));
+  TENCAST_TRY(int64_t columns, node.getCount("N", 0));
+  TENCAST_TRY(int64_t blockSize, node.getCount("block_size", 0));
+  TENCAST_TRY(int64_t bits, node.getCount("bits", 4));
+  Exprs packed{columns,
+               ceilDiv(ceilDiv(depth, blockSize) * blockSize * std::min<int64_t>(bits, 8), 8)};
+  TENCAST_CHECK(node.requireEqual(node.getInput(1).getElementCount(), product(packed),
+                                  "B does not fit 'K', 'N', 'bits' and 'block_size'"));
+  TENCAST_TRY(Tensor weights, dequantizePacked(node, node.reshape(node.getInput(1), packed), depth,
+                                               node.getInput(2), node.getInput(3), blockSize));
+  TENCAST_TRY(Tensor y, node.matmul(node.getInput(0), node.transpose(weights, {1, 0})));
+  TENCAST_TRY(y, addBias(node, y, node.getInput(5)));
+  return node.cast(y, node.getInput(0).type);
+}
+
+Expected<Tensor> lowerGatherBlockQuantized(Node &node) {
+  Tensor data = node.getInput(0);
+  Tensor scales = node.getInput(2);
+  TENCAST_TRY(int64_t blockSize, node.getCount("block_size", 128));
+  TENCAST_TRY(int64_t axis, normalizeAxis(node.getInt("quantize_axis", 1), data.getRank()));
+  TENCAST_TRY(int64_t bits, node.getCount("bits", 4));
+  bool isPacked = data.type == ElementType::UInt8;
+  if (isPacked && axis != data.getRank() - 1)
+    return makeError("uint8 must be quantised along its last axis");
+  TENCAST_TRY(Tensor table, isPacked
+                                ? dequantizePacked(node, data, data.getExtent(axis) * (8 / bits),
+                                                   scales, node.getInput(3), blockSize)
+                                : node.call("DequantizeLinear", {data, scales, node.getInput(3)},
+                                            {{"axis", axis}, {"block_size", blockSize}}));
+  return node.call("Gather", {node.cast(table, scales.type), node.getInput(1)},
+                   {{"axis", node.getInt("gather_axis", 0)}});
+}
+
+auto renamed(StringRef type) {
+  return [=](Node &node) { return node.call(type, node.getInputs(), {{"axis"}}); };
+}
+
+} // namespace
+
+Operators getMicrosoftQuantizedOperators() {
+  constexpr StringRef unary = "if=?f|=";
+  constexpr StringRef binary = "if=?=f=?f|=";
+  return {
+      {"com.microsoft.DequantizeLinear", "Nf|=", renamed("DequantizeLinear")},
+      {"com.microsoft.DynamicQuantizeMatMul", "fif|if", lowerDynamicQuantizeMatMul},
+      {"com.microsoft.GatherBlockQuantized", "Nxf|=", lowerGatherBlockQuantized},
+      {"com.microsoft.MatMulIntegerToFloat", "iif<|=if",
+       [](Node &node) { return multiplyToFloat(node, Tensors(node.getInputs())); }},
+      {"com.microsoft.MatMulNBits", "fi=|nx=", lowerMatMulNBits},
+      {"com.microsoft.QGemm", "if=ifi|xfi", lowerGemm},
+      {"com.microsoft.QLinearAdd", binary, inFloats("Add", 2)},
+      {"com.microsoft.QLinearAveragePool", unary,
+       pooling("AveragePool", {{"auto_pad"},
+                               {"ceil_mode"},
+                               {"count_include_pad"},
+                               {"kernel_shape"},
+                               {"pads"},
+                               {"strides"}})},
+      {"com.microsoft.QLinearConcat", "fiifi|n*", lowerConcat},
+      {"com.microsoft.QLinearGlobalAveragePool", unary, pooling("GlobalAveragePool")},
+      {"com.microsoft.QLinearLeakyRelu", unary, inFloats("LeakyRelu", 1, {{"alpha"}})},
+      {"com.microsoft.QLinearMul", binary, inFloats("Mul", 2)},
+      {"com.microsoft.QLinearSigmoid", unary, inFloats("Sigmoid", 1)},
+      {"com.microsoft.QLinearSoftmax", unary, lowerSoftmax},
+      {"com.microsoft.QLinearWhere", "bifiififi", lowerWhere},
+      {"com.microsoft.QuantizeLinear", "ff|N", renamed("QuantizeLinear")},
+  };
+}
+
+} // namespace tencast::onnx

@@ -1,0 +1,247 @@
+// Finds the layers, and chooses how each is rounded.
+#include "passes/LowerPrecision.h"
+
+#include "graph/Contraction.h"
+#include "graph/Control.h"
+#include "graph/Maps.h"
+#include "graph/Sources.h"
+#include "passes/Quantizer.h"
+#include "schedule/Algorithm.h"
+#include "support/Wildcards.h"
+
+#include "llvm/Support/JSON.h"
+
+namespace tencast::passes {
+
+using namespace graph;
+
+namespace {
+
+/// Fewer weights than this are not worth the error of quantising them alone.
+constexpr int64_t minQuantizedWeights = 1024;
+
+struct Layer {
+  Operation *op;
+  Value weights;
+  std::vector<std::string> nodes;
+
+  std::string getName() const { return nodes.empty() ? "" : llvm::json::fixUTF8(nodes.back()); }
+  int64_t getWeightCount() const {
+    return getTensorType(weights).getElementCount().getConstantTerm();
+  }
+};
+
+/// A map's only read, if it takes a row that the data names from a matrix.
+ReadOp findGather(Operation *op) {
+  auto map = dyn_cast<MapOp>(op);
+  auto read = map ? map.getYielded().getDefiningOp<ReadOp>() : nullptr;
+  if (!read || read.getDynamic().size() != 1 || !read.getGuards().empty() ||
+      read.getPosition().size() != 2 || map.getShape().empty())
+    return nullptr;
+  return read.getPosition()[1] == getIndices(map.getShape()).back() ? read : nullptr;
+}
+
+class Lowerer {
+public:
+  Lowerer(mlir::func::FuncOp function, const Precision &precision)
+      : function(function), precision(precision), constants(function.front()) {}
+
+  Error run() {
+    std::vector<Layer> layers;
+    for (Operation *op : getAllOps(function.front()))
+      if (Value weights = findWeights(op))
+        layers.push_back({op, weights, getSourceNodes(op->getLoc())});
+    TENCAST_CHECK(checkRanges(layers));
+    TENCAST_CHECK(dropFloatLayers(layers));
+    if (precision.probe == Precision::None)
+      llvm::for_each(layers, [&](const Layer &layer) { lower(layer); });
+    else
+      probe(layers);
+    eraseDeadOps(function.front());
+    return Error::success();
+  }
+
+private:
+  bool isFixed(Value scalar) const {
+    auto read = scalar.getDefiningOp<ReadOp>();
+    return (!read || constants.isFixed(read.getTensor())) &&
+           llvm::all_of(read ? read.getDynamic() : scalar.getDefiningOp()->getOperands(),
+                        [&](Value operand) { return isFixed(operand); });
+  }
+
+  /// Whether a tensor, or a scalar, only ever multiplies the data. Such rows are no embeddings, but
+  /// the sines of a rotation or the like.
+  bool isOnlyFactor(Value value) const {
+    return llvm::all_of(value.getUsers(), [&](Operation *user) {
+      if (isa<YieldOp>(user) && isa<MapOp>(user->getParentOp()))
+        return isOnlyFactor(user->getParentOp()->getResult(0));
+      if (isa<ReadOp, ConcatOp, arith::ExtFOp, arith::TruncFOp, arith::NegFOp>(user))
+        return isOnlyFactor(user->getResult(0));
+      return isa<arith::MulFOp>(user) &&
+             llvm::none_of(user->getOperands(), [&](Value factor) { return isFixed(factor); });
+    });
+  }
+
+  Value findWeights(Operation *op) const {
+    Value weights;
+    if (isContraction(op) && !schedule::isShallowConv(op))
+      weights = op->getOperand(1);
+    else if (auto lookup = dyn_cast<LookupOp>(op))
+      weights = lookup.getTable();
+    else if (ReadOp read = findGather(op); read && !isOnlyFactor(op->getResult(0)))
+      weights = read.getTensor();
+    auto isFloat = [](Value tensor) {
+      return isa<mlir::Float32Type, mlir::Float16Type, mlir::BFloat16Type>(getElementType(tensor));
+    };
+    bool isLayer = weights && constants.isFixed(weights) && !constants.isFixed(op->getResult(0)) &&
+                   getTensorType(weights).getElementCount() != 0 && isFloat(weights) &&
+                   llvm::all_of(getSources(weights), isFloat);
+    return isLayer ? weights : nullptr;
+  }
+
+  const LayerRange *findRange(const Layer &layer) const {
+    auto found = llvm::find_if(precision.ranges, [&, name = layer.getName()](auto &range) {
+      return range.node == name && range.weights == layer.getWeightCount();
+    });
+    return found == precision.ranges.end() || !isContraction(layer.op) ? nullptr : &*found;
+  }
+
+  Error checkRanges(ArrayRef<Layer> layers) const {
+    constexpr llvm::StringLiteral problem = "the calibration profile is another model's";
+    for (const LayerRange &range : precision.ranges) {
+      auto named = llvm::filter_to_vector(
+          layers, [&](const Layer &layer) { return layer.getName() == range.node; });
+      if (!named.empty() &&
+          !llvm::is_contained(llvm::map_range(named, std::mem_fn(&Layer::getWeightCount)),
+                              range.weights))
+        return makeError("{0}: there '{1}' has {2} weights, and here {3}", problem, range.node,
+                         range.weights, named.front().getWeightCount());
+    }
+    if (!precision.ranges.empty() &&
+        llvm::none_of(layers, [&](const Layer &layer) { return findRange(layer); }))
+      return makeError("{0}: this one has none of its layers, such as '{1}'", problem,
+                       precision.ranges.front().node);
+    return Error::success();
+  }
+
+  Error dropFloatLayers(std::vector<Layer> &layers) {
+    auto isNamedBy = [](const Layer &layer, StringRef pattern) {
+      return llvm::any_of(
+          layer.nodes, [&](StringRef node) { return matchWildcards(pattern, node).has_value(); });
+    };
+    for (StringRef pattern : precision.floatNodes) {
+      auto isNamed = [&](Operation *op) {
+        return isNamedBy({op, {}, getSourceNodes(op->getLoc())}, pattern);
+      };
+      if (llvm::none_of(getAllOps(function.front()), isNamed))
+        return makeError("no node is called '{0}', so it cannot be kept in floats", pattern);
+      std::erase_if(layers, [&](const Layer &layer) { return isNamedBy(layer, pattern); });
+    }
+    return Error::success();
+  }
+
+  /// Says whether it changed the layer.
+  bool lower(const Layer &layer) {
+    Operation *op = layer.op;
+    Quantizer quantizer(op, constants);
+    int64_t bits = layer.getWeightCount() >= minQuantizedWeights ? precision.weightBits : 0;
+    if (!isContraction(op)) {
+      int64_t width = getShape(layer.weights)[1].getConstantTerm();
+      auto lookup = dyn_cast<LookupOp>(op);
+      if (!bits ||
+          getQuantizedRowBytes(width, bits) >= width * getByteWidth(getElementType(layer.weights)))
+        return false;
+      if (lookup)
+        lookup.getTableMutable().assign(quantizer.quantizeRows(layer.weights, bits));
+      else
+        quantizer.readQuantizedRow(findGather(op), bits);
+    } else if (const LayerRange *range = findRange(layer)) {
+      op->setOperand(0, quantizer.quantizeInput(op->getOperand(0), range->min, range->max));
+      op->setOperand(1, quantizer.quantizeChannels(layer.weights));
+    } else if (bits) {
+      op->setOperand(1, quantizer.quantizeBlocks(layer.weights, bits));
+    } else if (precision.usesBFloat16) {
+      for (mlir::OpOperand &operand : op->getOpOperands())
+        operand.set(quantizer.roundToBFloat16(operand.get()));
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  /// The two figures of `Precision::Probe`, or nothing if the layer has none.
+  Values measure(Builder &builder, Layer layer) {
+    auto reduceAll = [&]<typename Op>(Op, Value tensor, double identity, auto compute) {
+      Value terms = builder.map(getShape(tensor), [&](Body &body) {
+        auto read = [&](Value source) {
+          return body.op<arith::ExtFOp>(body.getF64Type(), body.readBroadcast(source));
+        };
+        return compute(body, read);
+      });
+      auto axes = llvm::to_vector(llvm::seq(getTensorType(tensor).getRank()));
+      return builder.reshape(builder.reduce<Op>(terms, axes, builder.getF64FloatAttr(identity)),
+                             {1});
+    };
+    if (precision.probe == Precision::Ranges) {
+      if (!isContraction(layer.op))
+        return {};
+      Value input = layer.op->getOperand(0);
+      auto copy = [&](Body &, auto read) { return read(input); };
+      return {reduceAll(arith::MinimumFOp(), input, 0, copy),
+              reduceAll(arith::MaximumFOp(), input, 0, copy)};
+    }
+    Value exact = layer.op->getResult(0);
+    layer.op = builder.clone(*layer.op);
+    if (!lower(layer))
+      return {};
+    auto square = [](Body &body, Value x) { return body.op<arith::MulFOp>(x, x); };
+    auto getError = [&](Body &body, auto read) {
+      Value rounded = read(layer.op->getResult(0));
+      return square(body, body.op<arith::SubFOp>(rounded, read(exact)));
+    };
+    auto getSize = [&](Body &body, auto read) { return square(body, read(exact)); };
+    return {reduceAll(arith::AddFOp(), exact, 0, getError),
+            reduceAll(arith::AddFOp(), exact, 0, getSize)};
+  }
+
+  void probe(ArrayRef<Layer> layers) {
+    Signature signature = getSignature(function);
+    signature.outputs.clear();
+    Operation *end = function.front().getTerminator();
+    Values results;
+    for (const Layer &layer : layers) {
+      // What a branch or a loop computes cannot be an output.
+      if (layer.op->getBlock() != end->getBlock())
+        continue;
+      Builder builder(layer.op);
+      builder.setInsertionPointAfter(layer.op);
+      Values figures = measure(builder, layer);
+      if (figures.empty())
+        continue;
+      figures.insert(figures.begin(), builder.map({1}, [&](Body &body) {
+        return body.floatConstant(body.getF64Type(), double(layer.getWeightCount()));
+      }));
+      results.push_back(builder.concat(figures, 0));
+      signature.outputs.push_back(
+          {layer.getName(), ElementType::Float64, Exprs(getShape(results.back()))});
+    }
+    end->setOperands(results);
+    function.setType(
+        mlir::Builder(end).getFunctionType(function.getArgumentTypes(), ValueRange(results)));
+    setSignature(function, signature);
+  }
+
+  mlir::func::FuncOp function;
+  const Precision &precision;
+  Constants constants;
+};
+
+} // namespace
+
+Error lowerPrecision(mlir::func::FuncOp function, const Precision &precision) {
+  if (!precision.isLowered() && precision.probe == Precision::None && precision.floatNodes.empty())
+    return Error::success();
+  return Lowerer(function, precision).run();
+}
+
+} // namespace tencast::passes

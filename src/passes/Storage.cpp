@@ -1,0 +1,131 @@
+// Finds the narrow numbers behind a contraction's operands.
+#include "passes/Storage.h"
+
+#include "graph/Maps.h"
+#include "graph/Ranges.h"
+#include "passes/Bodies.h"
+#include "schedule/Algorithm.h"
+#include "support/Action.h"
+
+namespace tencast::passes {
+
+using namespace graph;
+
+namespace {
+
+/// Widening a number and taking its zero point off costs no more than this.
+constexpr int64_t maxCenteringCost = 3;
+
+template <typename Widen>
+Value widen(Body &body, Value element, Type type) {
+  return body.op<Widen>(type, element);
+}
+
+/// The tensor in a narrower type, which must hold its values.
+MapOp narrow(Builder &builder, Value tensor, Type type) {
+  auto compute = [&](Body &body) {
+    Value wide = body.readBroadcast(tensor);
+    return type.isInteger() ? body.op<arith::TruncIOp>(type, wide)
+                            : body.op<arith::TruncFOp>(type, wide);
+  };
+  return builder.map(getShape(tensor), compute).getDefiningOp<MapOp>();
+}
+
+/// Uses the narrow tensor that the left operand was made from, if there is one.
+template <typename Widen>
+void narrowLhs(Operation *op, Type type) {
+  Builder builder(op);
+  Value wide = op->getOperand(0);
+  MapOp map = narrow(builder, wide, type);
+  auto isCheap = [&](ReadOp read) {
+    return canInline(read) && getCost(read.getTensor().getDefiningOp()) <= maxCenteringCost &&
+           getByteWidth(read.getType()) > getByteWidth(type);
+  };
+  for (auto reads = getReads(map); reads.size() == 1 && isCheap(reads[0]); reads = getReads(map)) {
+    inlineRead(reads[0]);
+    simplifyBody(map);
+  }
+  if (auto source = collapseViews(map).getDefiningOp<MapOp>())
+    map = source;
+  map.setPinned(true);
+  op->setOperand(0, builder.map(getShape(wide), [&](Body &body) {
+    return widen<Widen>(body, body.readBroadcast(map), getElementType(wide));
+  }));
+}
+
+Storage storeWidened(Value tensor, mlir::OperationName widening, Type type, int64_t depthGroup) {
+  auto decode = [=](Body &body, ValueRange elements) {
+    return body.create(body.getLoc(), widening.getIdentifier(), elements, type)->getResult(0);
+  };
+  return {{{tensor}}, decode, {true, 8 * getByteWidth(getElementType(tensor)), depthGroup}};
+}
+
+std::optional<Storage> storeSmallIntegers(Operation *op, const Target &target,
+                                          const Constants &constants) {
+  Value weights = op->getOperand(1);
+  if (!getElementType(weights).isInteger(32) || !constants.isFixed(weights))
+    return std::nullopt;
+  Interval lhs = getValueRange(op->getOperand(0));
+  Interval rhs = getValueRange(weights);
+  bool takesBytes = schedule::suitsProduct(op, target.byteProduct, 4) && fitsSigned(rhs, 8) &&
+                    (target.hasUnsignedBytes ? fitsUnsigned(lhs, 8) : fitsSigned(lhs, 8));
+  bool takesShorts = schedule::suitsProduct(op, target.shortProduct, 2) && fitsSigned(lhs, 16);
+  if (!fitsSigned(rhs, 16) || !rewrite(op, "narrow-integers"))
+    return std::nullopt;
+
+  Builder builder(op);
+  if (takesBytes && target.hasUnsignedBytes)
+    narrowLhs<arith::ExtUIOp>(op, builder.getI8Type());
+  else if (takesBytes || takesShorts)
+    narrowLhs<arith::ExtSIOp>(op, builder.getIntegerType(takesBytes ? 8 : 16));
+  MapOp codes = narrow(builder, weights, builder.getIntegerType(fitsSigned(rhs, 8) ? 8 : 16));
+  constants.inlineWideReads(codes);
+  return storeWidened(codes, {arith::ExtSIOp::getOperationName(), op->getContext()},
+                      builder.getI32Type(), takesBytes ? 4 : 1 + takesShorts);
+}
+
+/// The cast that gives the tensor's elements, behind any view, if it widens them.
+Operation *findWidening(Value tensor) {
+  ReadOp view = getViewRead(tensor.getDefiningOp());
+  auto map = (view ? view.getTensor() : tensor).getDefiningOp<MapOp>();
+  Operation *last = map ? map.getYielded().getDefiningOp() : nullptr;
+  return isWidening(last) ? last : nullptr;
+}
+
+std::optional<Storage> storeUnwidened(Operation *op, const Target &target, Constants &constants) {
+  Value weights = op->getOperand(1);
+  Operation *widening = findWidening(weights);
+  auto read = widening ? widening->getOperand(0).getDefiningOp<ReadOp>() : nullptr;
+  if (!read || !isUnconditional(read) || !constants.contains(read.getTensor()))
+    return std::nullopt;
+  ReadOp view = getViewRead(weights.getDefiningOp());
+  Value source = Builder(op).view(read.getTensor(), getShape(weights), [&](const Exprs &position) {
+    return compose(read.getPosition(), view ? view.getPosition() : position);
+  });
+  constants.update(source.getDefiningOp());
+
+  auto widensBFloat = [](Operation *cast) {
+    return cast && cast->getOperand(0).getType().isBF16() && cast->getResult(0).getType().isF32();
+  };
+  bool takesPairs = widensBFloat(widening) && widensBFloat(findWidening(op->getOperand(0))) &&
+                    schedule::suitsProduct(op, target.bfloatProduct, 2) &&
+                    rewrite(op, "pair-bfloats");
+  if (takesPairs)
+    narrowLhs<arith::ExtFOp>(op, read.getType());
+  return storeWidened(source, widening->getName(), getElementType(weights), 1 + takesPairs);
+}
+
+} // namespace
+
+Storage chooseStorage(Operation *contraction, const Target &target, Constants &constants) {
+  Value operand = contraction->getOperand(1);
+  std::optional<Storage> storage = storeSmallIntegers(contraction, target, constants);
+  storage = storage ? storage : storeUnwidened(contraction, target, constants);
+  storage = storage ? storage : storeAsCodes(contraction, constants);
+  return storage.value_or(
+      Storage{{{operand}},
+              [](Body &, ValueRange elements) { return elements[0]; },
+              {constants.contains(operand), 8 * getByteWidth(getElementType(operand))}});
+}
+
+} // namespace tencast::passes

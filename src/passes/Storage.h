@@ -1,0 +1,32 @@
+// In what form a contraction's operands lie in memory.
+#pragma once
+
+#include "graph/Builder.h"
+#include "graph/Constants.h"
+#include "schedule/Tiling.h"
+
+namespace tencast::passes {
+
+/// The right operand, as tensors that can be packed, and the way back from their elements.
+struct Storage {
+  /// Shaped like the operand, but that each element serves `span` neighbours along the depth.
+  struct Part {
+    Value tensor;
+    int64_t span = 1;
+  };
+
+  SmallVector<Part, 3> parts;
+  /// Gets an element of each part, in a map that is shaped like the operand.
+  std::function<Value(graph::Body &, ValueRange)> decode;
+  schedule::Rhs rhs;
+};
+
+/// Keeps narrow weights narrow. Where the target multiplies narrow numbers, it also stores the left
+/// operand as they must be.
+Storage chooseStorage(Operation *contraction, const Target &target, graph::Constants &constants);
+
+/// For weights that are `(code - zero) * scale`, with a zero and a scale for each block along the
+/// depth: codes of 4 or 8 bits, the scales, and the zeros unless all are alike.
+std::optional<Storage> storeAsCodes(Operation *contraction, const graph::Constants &constants);
+
+} // namespace tencast::passes

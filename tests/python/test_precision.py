@@ -1,0 +1,271 @@
+"""`--weights`, `--precision` and `--quantize`, against the same rounding done in NumPy."""
+
+import json
+
+import ml_dtypes
+import numpy as np
+import pytest
+from embedding_bags import combine_bags, make_bag_model, write_bag
+from onnx_models import assert_same, make_model, random, run_compiled, serialize
+
+import tencast
+
+
+def run(model, feeds, **options):
+    return tencast.InferenceSession(serialize(model), threads=2, **options).run(None, feeds)
+
+
+def to_bf16(x):
+    return x.astype(ml_dtypes.bfloat16).astype(np.float32)
+
+
+def round_blocks(w, bits):
+    """Along the first axis."""
+    length, parts = 64 if bits == 8 else 32, []
+    for block in np.split(w.astype(np.float32), range(length, len(w), length)):
+        least, greatest = np.minimum(block.min(0), 0), np.maximum(block.max(0), 0)
+        if bits == 8:
+            scale = to_bf16(np.maximum(-least, greatest) / np.float32(127))
+            parts.append(np.clip(np.rint(block / scale), -128, 127) * scale)
+        else:
+            scale = to_bf16((greatest - least) / np.float32(15))
+            zero = np.clip(np.rint(-least / scale), 0, 15)
+            parts.append((np.clip(np.rint(block / scale) + zero, 0, 15) - zero) * scale)
+    return np.concatenate(parts)
+
+
+def round_rows(table, bits):
+    table = table.astype(np.float32)
+    least = table.min(1, keepdims=True)
+    scale = (table.max(1, keepdims=True) - least) / np.float32(2**bits - 1)
+    return np.rint((table - least) / scale) * scale + least
+
+
+def get_weights_size(shell, model, *flags):
+    shell.save(model)
+    shell("compile", "model.onnx", "-o", "out", *flags)
+    return (shell.folder / "out" / "model.weights.bin").stat().st_size
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize(("depth", "columns"), [(576, 200), (72, 49), (131, 20), (5, 300)])
+def test_weights_at_any_number_of_rows(bits, depth, columns):
+    w, b = random(depth, columns), random(columns)
+    model = make_model("y = Gemm(x, w, b)", {"x": random(3, depth)}, {"w": w, "b": b}, free=True)
+    session = tencast.InferenceSession(serialize(model), weights=f"int{bits}")
+    for rows in (1, 2, 3, 4, 7, 300):
+        x = random(rows, depth)
+        assert_same(session.run(None, {"x": x}), [x @ round_blocks(w, bits) + b], 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize(("window", "groups"), [(1, 1), (3, 1), (3, 2)])
+def test_the_weights_of_a_convolution(bits, window, groups, shell):
+    feeds, w = {"x": random(1, 64, 14, 14)}, random(96, 64 // groups, window, window)
+    nodes = f"y = Conv<pads=[1,0,0,1], group={groups}>(x, w)"
+    rounded = round_blocks(w.swapaxes(0, 1), bits).swapaxes(0, 1)
+    model = make_model(nodes, feeds, {"w": w})
+    expected = run_compiled(make_model(nodes, feeds, {"w": rounded}), feeds)
+    assert_same(run(model, feeds, weights=f"int{bits}"), expected, 1e-4, 1e-3)
+    assert get_weights_size(shell, model, f"--weights=int{bits}") < w.size * bits / 8 * 1.7
+
+
+@pytest.mark.parametrize(
+    ("flag", "dtype", "bits"),
+    [
+        ("--weights=int8", np.float32, 8.25),
+        ("--weights=int4", np.float32, 4.75),
+        ("--weights=int4", np.float16, 4.75),
+        ("--precision=bf16", np.float32, 16),
+        ("--precision=float32", np.float16, 16),
+    ],
+)
+def test_stored_weights_are_narrow(flag, dtype, bits, shell):
+    feeds, w = {"x": random(9, 512).astype(dtype)}, random(768, 512).astype(dtype)
+    model = make_model("y = Gemm<transB=1>(x, w)", feeds, {"w": w})
+    assert get_weights_size(shell, model, flag) == pytest.approx(w.size * bits / 8, 0.01)
+
+
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_zeros_stay_and_what_is_not_finite_shows(weights):
+    feeds, w = {"x": random(1, 64)}, random(64, 32)
+    w[:, 0], w[5, 1], w[40, 2] = 0, np.nan, np.inf
+    (y,) = run(make_model("y = MatMul(x, w)", feeds, {"w": w}), feeds, weights=weights)
+    assert y[0, 0] == 0
+    assert list(np.flatnonzero(~np.isfinite(y))) == [1, 2]
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_an_embedding_is_quantized_by_row(bits, dtype, shell):
+    feeds, table = {"i": np.array([[3, -1, 0, 499]])}, random(500, 37).astype(dtype)
+    model = make_model("y = Gather(t, i)", feeds, {"t": table})
+    expected = [round_rows(table, bits)[feeds["i"]].astype(dtype)]
+    assert_same(run(model, feeds, weights=f"int{bits}"), expected, 1e-3, 1e-5)
+    size = get_weights_size(shell, model, f"--weights=int{bits}")
+    assert size == pytest.approx(500 * (-(-37 * bits // 8) + 8), abs=128)
+    with pytest.raises(tencast.Error, match="index"):
+        run(model, {"i": feeds["i"] + 1}, weights=f"int{bits}")
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_a_lookup_reads_quantized_rows(bits, shell):
+    table = random(5000, 147)
+    feeds = {"i": np.arange(-150, 151) * 33, "o": np.arange(0, 301, 7), "w": random(301)}
+    model = make_bag_model(write_bag("mean", weighted=True), feeds, {"t": table})
+    expected = [combine_bags(round_rows(table, bits), **feeds, mode="mean")]
+    assert_same(run(model, feeds, weights=f"int{bits}"), expected, 1e-4, 1e-5)
+    assert get_weights_size(shell, model, f"--weights=int{bits}") < table.size * bits / 8 * 1.15
+    assert (
+        json.loads((shell.folder / "out" / "model.json").read_text())["memory"]["activations"] < 999
+    )
+
+
+def test_the_sines_of_a_rotation_are_no_embedding():
+    feeds = {"x": random(1, 2, 3, 64), "p": np.array([[5, 6, 7]])}
+    angles = random(900, 32)
+    constants = {"c": np.cos(angles), "s": np.sin(angles)}
+    model = make_model("y = RotaryEmbedding(x, c, s, p)", feeds, constants, opset=23)
+    assert_same(run(model, feeds, weights="int4"), run_compiled(model, feeds), 0, 0)
+
+
+def test_bf16_rounds_factors_and_sums_in_float32():
+    feeds, w = {"x": random(9, 3000)}, random(3000, 50)
+    model = make_model("y = MatMul(x, w)", feeds, {"w": w})
+    assert_same(run(model, feeds, precision="bf16"), [to_bf16(feeds["x"]) @ to_bf16(w)], 1e-4, 1e-4)
+    assert_same(run(model, feeds), [feeds["x"] @ w], 1e-4, 1e-4)
+
+
+class Network:
+    """Two layers, whose nodes are called `h` and `y`."""
+
+    def __init__(self, shell, width=48):
+        self.first, self.second = random(width, 16, 3, 3) / 12, random(20, width, 1, 1) / 7
+        self.samples = random(10, 16, 6, 6)
+        nodes = "h = Conv<pads=[1,1,1,1]>(x, first) r = Relu(h) y = Conv(r, second)"
+        constants = {"first": self.first, "second": self.second}
+        self.feeds = {"x": self.samples[3:4]}
+        self.model = make_model(nodes, self.feeds, constants)
+        self.profile = shell.folder / "profile.json"
+        shell.save(self.model)
+        np.savez(shell.folder / "samples.npz", x=self.samples)
+
+    def get_error(self, **options):
+        (exact,), (y,) = run(self.model, self.feeds), run(self.model, self.feeds, **options)
+        return np.linalg.norm(y - exact) / np.linalg.norm(exact)
+
+
+def calibrate(shell, *flags, **options):
+    return shell(
+        "calibrate", "model.onnx", "--inputs=samples.npz", "-o", "profile.json", *flags, **options
+    )
+
+
+def test_calibration(shell):
+    network = Network(shell)
+    assert "2 layers, over 10 samples" in calibrate(shell).stdout
+    first, second = json.loads(network.profile.read_text())["layers"]
+    least, greatest = network.samples.min(), network.samples.max()
+    assert first == {"node": "h", "weights": network.first.size, "min": least, "max": greatest}
+    assert second["min"] == 0 < second["max"]
+
+    errors = [
+        network.get_error(quantize=network.profile, keep_float=nodes)
+        for nodes in ([], ["y"], ["*"])
+    ]
+    assert 0.03 > errors[0] > errors[1] > errors[2] == 0
+    size = get_weights_size(shell, network.model, "--quantize=profile.json", "--cpu=x86-64-v3")
+    assert size < 1.2 * (network.first.size + network.second.size)
+
+    stacked = network.profile.read_text()
+    np.savez(shell.folder / "samples.npz", network.samples[:, None])
+    calibrate(shell)
+    assert network.profile.read_text() == stacked
+
+
+def test_a_profile_of_version_1_opens(shell):
+    feeds, w = {"x": random(5, 40) * 2}, random(40, 30)
+    layer = {"node": "y", "weights": 1200, "min": -1.0, "max": 4.1}
+    profile = {"format": "tencast-calibration", "version": 1, "samples": 1, "layers": [layer]}
+    (shell.folder / "p.json").write_text(json.dumps(profile), "utf-8-sig")
+    x = np.clip(np.rint(feeds["x"] * 50), -50, 205) / 50
+    scales = abs(w).max(0) / 127
+    model = make_model("y = MatMul(x, w)", feeds, {"w": w})
+    expected = [(x @ (np.rint(w / scales) * scales)).astype(np.float32)]
+    assert_same(run(model, feeds, quantize=shell.folder / "p.json"), expected, 1e-4, 1e-4)
+
+
+def test_check_names_the_layer_that_loses(shell):
+    network = Network(shell)
+    calibrate(shell)
+    profile = json.loads(network.profile.read_text())
+    profile["layers"][1]["max"] *= 100
+    network.profile.write_text(json.dumps(profile))
+    np.savez(shell.folder / "in.npz", **network.feeds)
+    text = shell("check", "model.onnx", "--quantize=profile.json", "--input=in.npz").stdout
+    worst, best = (line.split() for line in text.splitlines()[-2:])
+    assert (worst[1], best[1]) == ("y", "h")
+    assert float(worst[0]) > 0.3 > 0.03 > float(best[0])
+    assert f"{network.get_error(quantize=network.profile):.1E}  output 'y'" in text
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x": random(4, 16, 6, 7)}, "input 'x'"),
+        ({"x": random(16, 6)}, "not one or more samples"),
+        ({"x": random(0, 16, 6, 6)}, "not one or more samples"),
+        ({"x": random(4, 16, 6, 6).astype(np.float64)}, "float64"),
+        ({"x": random(4, 16, 6, 6), "z": random(4)}, "no input 'z'"),
+        (
+            {"x": np.full((2, 16, 6, 6), np.nan, np.float32)},
+            "sample 0: the input of 'h' is not finite",
+        ),
+    ],
+)
+def test_bad_samples_leave_the_old_profile(arrays, message, shell):
+    network = Network(shell)
+    network.profile.write_text("old")
+    np.savez(shell.folder / "samples.npz", **arrays)
+    assert message in calibrate(shell, status=1).stderr
+    assert network.profile.read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2', "a newer Tencast"),
+        ('"min": 0', '"min": 1e9', "not above 'max'"),
+        ("tencast-calibration", "other", "not what `tencast calibrate` writes"),
+        ('"node": "', '"node": "other/', "has none of its layers"),
+        ('"weights": 960', '"weights": 96', "there 'y' has 96 weights, and here 960"),
+        ("]", "", "no usable calibration profile"),
+    ],
+)
+def test_bad_profiles(old, new, message, shell):
+    network = Network(shell)
+    calibrate(shell)
+    network.profile.write_text(network.profile.read_text().replace(old, new))
+    with pytest.raises(tencast.Error, match=message):
+        network.get_error(quantize=network.profile)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"precision": "fp8"}, "give float32 or bf16"),
+        ({"weights": 4}, "give int8 or int4"),
+        ({"weights": "int8", "keep_float": ["nothing"]}, "no node is called 'nothing'"),
+        ({"keep_float": "y"}, "list of one or more names"),
+        ({"quantize": True}, "path of a calibration profile"),
+    ],
+)
+def test_bad_options(options, message, shell):
+    with pytest.raises(tencast.Error, match=message):
+        Network(shell).get_error(**options)
+
+
+def test_a_bundle_keeps_its_precision(shell):
+    get_weights_size(shell, Network(shell).model)
+    with pytest.raises(tencast.Error, match="precision was set when it was compiled"):
+        tencast.InferenceSession(shell.folder / "out", weights="int8")

@@ -1,0 +1,52 @@
+"""Runs code for CPUs that neither this machine nor qemu is. The bundle's LLVM IR is compiled for
+the baseline, with each x86 product of narrow numbers written out as its manual defines it."""
+
+import re
+import subprocess
+
+from bench.bundle_runner import Toolchain, find_clang
+
+DECLARATION = re.compile(r"declare <(\d+) x (\w+)> @llvm\.x86\.([\w.]+)\((.*?)\).*")
+
+
+def define_product(match):
+    lanes, total, name, parameters = match.groups()
+    types = [kind.strip() for kind in parameters.split(",")]
+    count, narrow = re.match(r"<(\d+) x (\w+)>", types[-1]).groups()
+    sums, wide, words = f"<{lanes} x {total}>", f"<{count} x {total}>", f"<{count} x i32>"
+    names = ["%sum0", "%a", "%b"][-len(types) :]
+    lines = [] if len(types) == 3 else [f"%sum0 = add {sums} zeroinitializer, zeroinitializer"]
+    for x in "ab":
+        if narrow == "bfloat":
+            lines += [
+                f"%{x}.bits = bitcast {types[-1]} %{x} to <{count} x i16>",
+                f"%{x}.low = zext <{count} x i16> %{x}.bits to {words}",
+                f"%{x}.high = shl {words} %{x}.low, splat (i32 16)",
+                f"%{x}.wide = bitcast {words} %{x}.high to {wide}",
+            ]
+        else:
+            widen = "zext" if x == "a" and "vpdpbusd" in name else "sext"
+            lines.append(f"%{x}.wide = {widen} {types[-1]} %{x} to {wide}")
+    prefix, group = "f" * (total == "float"), int(count) // int(lanes)
+    lines.append(f"%all = {prefix}mul {wide} %a.wide, %b.wide")
+    for i in range(group):
+        picks = ", ".join(f"i32 {lane}" for lane in range(i, int(count), group))
+        lines += [
+            f"%part{i} = shufflevector {wide} %all, {wide} poison, <{lanes} x i32> <{picks}>",
+            f"%sum{i + 1} = {prefix}add {sums} %sum{i}, %part{i}",
+        ]
+    arguments = ", ".join(map(" ".join, zip(types, names, strict=True)))
+    body = "\n".join([*lines, f"ret {sums} %sum{group}"])
+    return f"define internal {sums} @llvm.x86.{name}({arguments}) {{\n{body}\n}}"
+
+
+class WideToolchain(Toolchain):
+    """The machine's flags must include `--emit=llvm`."""
+
+    def link(self, folder):
+        text = DECLARATION.sub(define_product, (folder / "model.ll").read_text())
+        text = re.sub(r'"(target-cpu|target-features|tune-cpu)"="[^"]*"', '"any"', text)
+        (folder / "plain.ll").write_text(text.replace("@llvm.x86.", "@plain."))
+        command = [find_clang(), "-fPIC", "-w", "-O1", "-c", "plain.ll"]
+        subprocess.run([*command, "-o", "model.o"], cwd=folder, check=True)
+        return super().link(folder)
