@@ -81,6 +81,7 @@ docs: build
 lint: build demo-bundle
 	@scripts/setup.sh .venv test lint
 	.venv/bin/python tests/python/voice_example.py build/bin/tencast build/vad
+	.venv/bin/python tests/python/text_example.py build/bin/tencast build/text
 	scripts/lint.sh
 
 format:

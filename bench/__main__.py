@@ -7,7 +7,19 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench import BUILD, REPOSITORY, chart, checks, footprint, graphs, models, speed
+from bench import (
+    BUILD,
+    REPOSITORY,
+    chart,
+    checks,
+    decode,
+    footprint,
+    graphs,
+    models,
+    precision,
+    speed,
+    text,
+)
 from bench.bundle_runner import Machine, Toolchain
 from bench.engines import ENGINES, OURS, PEERS, REFERENCE, open_session
 from bench.export import BATCH
@@ -15,7 +27,9 @@ from bench.models import Case
 from bench.race import Track
 from bench.table import Table
 
-PARTS = ("start", "accuracy", "speed", "batch", "crowded", "free", "footprint", "growth")
+PARTS = ("start", "accuracy", "speed", "batch", "crowded", "free", "footprint")
+# These choose their own models, and are left out when others are named.
+OWN_PARTS = ("growth", "calibration", "bf16", "text", "decode")
 GRAPH_SIZES = (2_000, 20_000)
 LARGE_BATCH = 16
 
@@ -37,15 +51,21 @@ def report_start(cases: Sequence[Case], threads: int, cache: Path) -> None:
 
 def report_accuracy(cases: Sequence[Case], toolchain: Toolchain, threads: int, cache: Path) -> bool:
     """Returns whether every error is within the limit."""
-    title = f"Relative L2 error against {REFERENCE} (at most {checks.MAX_ERROR:.0e})"
+    title = f"Relative L2 error against {REFERENCE}, which runs a quantised model's original"
     table = Table(
-        title, [case.name for case in cases], "  error", "verdict", "run through".rjust(40)
+        title,
+        [case.name for case in cases],
+        "  error",
+        "  limit",
+        "verdict",
+        "run through".rjust(40),
     )
     passed = True
     for case in cases:
-        for way, error in checks.measure_errors(case, toolchain, cache, threads).items():
-            right = error <= checks.MAX_ERROR
-            table.add(case.name, f"{error:.1e}", "ok" if right else "WRONG", way)
+        expected, limit = checks.get_standard(case, cache)
+        for way, error in checks.measure_errors(case, expected, toolchain, cache, threads).items():
+            right = error <= limit
+            table.add(case.name, f"{error:.1e}", f"{limit:.1e}", "ok" if right else "WRONG", way)
             passed &= right
     return passed
 
@@ -113,16 +133,17 @@ def parse_arguments() -> argparse.Namespace:
         epilog='example: make bench ARGS="minilm my.onnx --only speed --threads 1 --rounds 3"',
     )
     add = parser.add_argument
-    names = ", ".join(models.RECIPES)
-    add(
-        "models",
-        nargs="*",
-        default=list(models.MAIN),
-        help=f"an ONNX file, {names}, or 'others' for those from {next(iter(models.OTHERS))} on",
-    )
+    known = [*models.RECIPES, *models.QUANTIZED]
+    names = ", ".join([*known, *models.GROUPS])
+    add("models", nargs="*", help=f"an ONNX file, or {names}")
     add("--threads", type=thread_counts, default=[1, 2], metavar="N,...", help="default: 1,2")
     add("--rounds", type=positive, default=7, metavar="N", help="default: 7")
-    add("--only", choices=PARTS, action="append", help="print only this table; may be repeated")
+    add(
+        "--only",
+        choices=PARTS + OWN_PARTS,
+        action="append",
+        help="print only this table; may be repeated",
+    )
     add("--chart", type=Path, metavar="FILE", help="also draw the table 'speed', as .svg or .png")
     add(
         "--dim",
@@ -139,22 +160,24 @@ def parse_arguments() -> argparse.Namespace:
         help="where exported models are kept (default: bench/exported)",
     )
     arguments = parser.parse_args()
-    if "others" in arguments.models:
-        arguments.models = [name for name in arguments.models if name != "others"] + [
-            *models.OTHERS
-        ]
+    arguments.only = arguments.only or (PARTS if arguments.models else PARTS + OWN_PARTS)
+    arguments.models = [
+        one
+        for name in arguments.models or ["main", "quantized"]
+        for one in models.GROUPS.get(name, [name])
+    ]
     for model in arguments.models:
-        if model not in models.RECIPES and not Path(model).is_file():
+        if model not in known and not Path(model).is_file():
             parser.error(f"'{model}' is neither a file nor one of {names}")
     return arguments
 
 
 def main() -> int:
     arguments = parse_arguments()
-    parts, threads = arguments.only or PARTS, max(arguments.threads)
+    parts, threads = arguments.only, max(arguments.threads)
     sys.path.insert(0, str(BUILD / "python"))  # The engines' processes inherit it.
     dims = dict(arguments.dim)
-    chosen = arguments.models if set(parts) != {"growth"} else []
+    chosen = arguments.models if set(parts) & set(PARTS) else []
     cases = [models.prepare(model, arguments.model_dir, dims) for model in chosen]
     if unknown := dims.keys() - {name for case in cases for name in case.dims}:
         sys.exit(f"error: no model has the free dimension '{min(unknown)}'")
@@ -169,12 +192,16 @@ def main() -> int:
         if "accuracy" in parts:
             toolchain = Toolchain(BUILD / "bin" / "tencast", Machine(), scratch)
             passed = report_accuracy(cases, toolchain, threads, scratch / "cache")
-        if "speed" in parts:
-            is_main = models.OTHERS.keys().isdisjoint(chosen)
-            ratios = speed.report_speed(cases, arguments.threads, track, avx2=is_main)
+        floats = [case for case in cases if not case.original]
+        if "speed" in parts and floats:
+            is_main = all(case.name in models.MAIN for case in floats)
+            ratios = speed.report_speed(floats, arguments.threads, track, avx2=is_main)
             if arguments.chart:
                 chart.draw(ratios, arguments.chart)
-        batched = [model for model, case in zip(chosen, cases, strict=True) if BATCH in case.dims]
+        if "speed" in parts and (quantized := [case for case in cases if case.original]):
+            speed.report_speed(quantized, arguments.threads, track, avx2=False)
+        pairs = zip(chosen, cases, strict=True)
+        batched = [model for model, case in pairs if BATCH in case.dims and not case.original]
         if "batch" in parts and batched:
             print(f"\nAt batch {LARGE_BATCH}")
             large = dims | {BATCH: LARGE_BATCH}
@@ -188,8 +215,16 @@ def main() -> int:
             report_footprint(cases, BUILD / "bin" / "tencast", scratch)
         if "growth" in parts:
             report_growth(scratch)
+        if "calibration" in parts:
+            precision.report_calibration(arguments.model_dir, track)
+        if "bf16" in parts:
+            precision.report_bf16(arguments.model_dir, arguments.threads, track)
+        if "text" in parts:
+            passed &= text.report_text(arguments.model_dir, scratch / "cache")
+        if "decode" in parts:
+            decode.report_decode(arguments.model_dir, track)
     if not passed:
-        print("\nerror: some results are wrong; see the table of errors", file=sys.stderr)
+        print("\nerror: some results are wrong; see the tables", file=sys.stderr)
     return 0 if passed else 1
 
 

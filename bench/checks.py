@@ -12,6 +12,11 @@ from bench.engines import ENGINES, OURS, REFERENCE, open_session
 from bench.models import Array, Case
 
 MAX_ERROR = 1e-4
+# Two right engines round a quantised model's values apart. So each is held to the float model, and
+# may be this many times as far from it as the reference engine.
+MAX_QUANTIZED_EXCESS = 1.25
+# That of a cosine similarity of 0.999.
+MAX_BF16_ERROR = 0.045
 
 # Each time to open a model is the best of this many, each in a new process.
 OPEN_ATTEMPTS = 3
@@ -30,16 +35,28 @@ def relative_error(actual: list[Array], expected: list[Array]) -> float:
     return worst
 
 
-def get_reference_outputs(case: Case, cache: Path) -> list[Array]:
+def _reference_outputs(case: Case, cache: Path) -> list[Array]:
     with open_session(REFERENCE, case, 1, cache) as session:
         return session.run(case.feeds)[0]
 
 
-def measure_errors(case: Case, toolchain: Toolchain, cache: Path, threads: int) -> dict[str, float]:
+def get_standard(case: Case, cache: Path) -> tuple[list[Array], float]:
+    """The right outputs, and the largest error that passes."""
+    outputs = _reference_outputs(case, cache)
+    if case.original is None:
+        return outputs, MAX_ERROR
+    if "precision" in case.options:
+        return outputs, MAX_BF16_ERROR
+    exact = _reference_outputs(case.original, cache)
+    return exact, MAX_QUANTIZED_EXCESS * relative_error(outputs, exact)
+
+
+def measure_errors(
+    case: Case, expected: list[Array], toolchain: Toolchain, cache: Path, threads: int
+) -> dict[str, float]:
     """The error of each way to run the model, by a description of the way."""
-    expected = get_reference_outputs(case, cache)
     errors = {}
-    for engine in (engine for engine in ENGINES if engine != REFERENCE):
+    for engine in (engine for engine in ENGINES if engine != REFERENCE or case.original):
         with open_session(engine, case, threads, cache) as session:
             way = "JIT" if engine == OURS else engine
             errors[way] = relative_error(session.run(case.feeds)[0], expected)
@@ -61,7 +78,7 @@ def _errors_at_other_sizes(case: Case, threads: int) -> dict[str, float]:
         session.run(case.feeds)
         compiled = set(cache.rglob("*"))
         for other in case.other_sizes:
-            error = relative_error(session.run(other.feeds)[0], get_reference_outputs(other, cache))
+            error = relative_error(session.run(other.feeds)[0], _reference_outputs(other, cache))
             sizes = " ".join(f"{k}={n}" for k, n in other.dims.items() if n != case.dims[k])
             if set(cache.rglob("*")) == compiled:
                 errors[f"one compilation, {sizes}"] = error

@@ -20,7 +20,8 @@ Run = Callable[[dict[str, Array]], list[Array]]
 
 
 def _open_tencast(tencast: ModuleType, case: Case, threads: int) -> Run:
-    session = tencast.InferenceSession(str(case.path), threads=threads, dims=dict(case.dims))
+    path = case.original.path if case.original and case.options else case.path
+    session = tencast.InferenceSession(path, threads=threads, dims=dict(case.dims), **case.options)
     return lambda feeds: session.run(None, feeds)
 
 
@@ -47,12 +48,13 @@ def _open_onnxruntime(onnxruntime: ModuleType, case: Case, threads: int) -> Run:
 
 
 def _open_openvino(openvino: ModuleType, case: Case, threads: int) -> Run:
-    """Left alone, it computes in bf16 on a CPU that has that."""
+    """Left alone, it computes in bf16 on a CPU that has that, and quantises inputs unasked."""
     core = openvino.Core()
     model = core.read_model(case.path)
     model.reshape({name: list(array.shape) for name, array in case.feeds.items()})
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": case.options.get("precision", "f32"),
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,

@@ -186,7 +186,7 @@ def _describe_cache(
         for name in _name_cache("past", layers)
     }
     present = {name: {0: "batch", 2: "total"} for name in _name_cache("present", layers)}
-    return past, {"logits": {0: "batch", 1: "length"}, **present}
+    return past, {"logits": {0: "batch", 1: "seq"}, **present}
 
 
 def from_language_model(repository: str, path: Path) -> None:
@@ -194,7 +194,7 @@ def from_language_model(repository: str, path: Path) -> None:
     import torch
     from transformers import AutoModelForCausalLM, DynamicCache
 
-    model = AutoModelForCausalLM.from_pretrained(repository)
+    model = AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32)
 
     def forward(ids: Any, mask: Any, positions: Any, *past: Any) -> tuple[Any, ...]:
         cache = DynamicCache(_pair(past))
@@ -202,13 +202,13 @@ def from_language_model(repository: str, path: Path) -> None:
         return result.logits, *_flatten(cache)
 
     config = model.config
-    past, outputs = _describe_cache(
-        config.num_hidden_layers, config.num_attention_heads, config.hidden_size
-    )
+    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
+    width = config.hidden_size // config.num_attention_heads * heads
+    past, outputs = _describe_cache(config.num_hidden_layers, heads, width)
     inputs = {
-        "input_ids": (torch.ones(2, 3).long(), {0: "batch", 1: "length"}),
+        "input_ids": (torch.ones(2, 3).long(), {0: "batch", 1: "seq"}),
         "attention_mask": (torch.ones(2, 8).long(), {0: "batch", 1: "total"}),
-        "position_ids": (torch.arange(5, 8).repeat(2, 1), {0: "batch", 1: "length"}),
+        "position_ids": (torch.arange(5, 8).repeat(2, 1), {0: "batch", 1: "seq"}),
     }
     _export(model, path, inputs | past, outputs, forward)
 
@@ -260,5 +260,5 @@ def from_whisper_decoder(repository: str, path: Path) -> None:
     past, outputs = _describe_cache(layers, heads, model.config.d_model)
     shape = (2, heads, model.config.max_source_positions, model.config.d_model // heads)
     cross = {name: (torch.zeros(shape), {0: "batch"}) for name in _name_cache("cross", layers)}
-    inputs = {"input_ids": (torch.ones(2, 3).long(), {0: "batch", 1: "length"})}
+    inputs = {"input_ids": (torch.ones(2, 3).long(), {0: "batch", 1: "seq"})}
     _export(model, path, inputs | past | cross, outputs, forward)

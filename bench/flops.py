@@ -53,6 +53,6 @@ class PeakMeter:
         source = Path(__file__).with_name("peak.c")
         subprocess.run([find_clang(), *flags, source, "-o", self._program], check=True)
 
-    def measure(self, threads: int) -> float:
-        """In GFLOP/s."""
-        return float(subprocess.check_output([self._program, str(threads)]))
+    def measure(self, threads: int, limit: str) -> float:
+        """The limit "fma" in GFLOP/s, or "memory" in GB/s."""
+        return float(subprocess.check_output([self._program, limit, str(threads)]))

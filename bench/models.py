@@ -10,10 +10,12 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from bench import export
+from bench import export, quantize, samples
 
 Array = NDArray[Any]
 Dims = Mapping[str, int]
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +45,7 @@ MAIN = {
     "efficientnet-b0": Recipe(partial(export.from_torchvision, "efficientnet_b0")),
     "vit": Recipe(partial(export.from_transformers, "google/vit-base-patch16-224")),
     "minilm": Recipe(
-        partial(export.from_hub, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+        partial(export.from_hub, MINILM, "onnx/model.onnx"),
         dims={"sequence_length": 128},
         other_dims=tuple({"sequence_length": length} for length in (7, 77, 384)),
         raced_dims=tuple({"sequence_length": length} for length in (16, 128, 384)),
@@ -69,6 +71,9 @@ OTHERS = {
     "gru": Recipe(partial(export.from_recurrent, "GRU", 256, 2, 100)),
 }
 RECIPES = MAIN | OTHERS
+# Recipes that can be had in int8 as NAME-int8, and whether activations are quantised at each run.
+QUANTIZED = {"resnet50-int8": False, "mobilenetv2-int8": False, "minilm-int8": True}
+GROUPS = {"main": list(MAIN), "others": list(OTHERS), "quantized": list(QUANTIZED)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,9 +86,13 @@ class Case:
     feeds: dict[str, Array]
     other_sizes: tuple["Case", ...] = ()
     raced_sizes: tuple["Case", ...] = ()
+    # The float model, if this one is less precise.
+    original: "Case | None" = None
+    # If there are any, our engine does not take the file: it lowers the original with these.
+    options: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
-def _make_case(name: str, path: Path, dims: Dims, ranges: Mapping[str, range]) -> Case:
+def make_case(name: str, path: Path, dims: Dims, ranges: Mapping[str, range]) -> Case:
     graph = onnx.load(path, load_external_data=False).graph
     constants = {tensor.name for tensor in graph.initializer}
     random = np.random.default_rng(0)
@@ -107,13 +116,51 @@ def _make_case(name: str, path: Path, dims: Dims, ranges: Mapping[str, range]) -
     return Case(name, path, sizes, feeds)
 
 
+def get_samples(case: Case, held_out: bool) -> list[samples.Feeds]:
+    """Real inputs, for an image model or for MiniLM."""
+    if "image" in case.feeds:
+        return samples.get_images(held_out)
+    return samples.get_passages(MINILM, case.dims["sequence_length"], held_out)
+
+
+def quantize_statically(original: Case, folder: Path) -> Path:
+    def write(path: Path) -> None:
+        quantize.quantize_statically(original.path, get_samples(original, held_out=False), path)
+
+    return export.keep(folder / f"{original.name}-static.onnx", write)
+
+
+def quantize_weights(original: Case, bits: int) -> Case:
+    path = original.path.with_stem(f"{original.path.stem}-int{bits}")
+    export.keep(path, partial(quantize.quantize_weights, original.path, bits))
+    options = {"weights": f"int{bits}"}
+    return Case(
+        f"int{bits}", path, original.dims, original.feeds, original=original, options=options
+    )
+
+
+def _prepare_quantized(model: str, folder: Path, dims: Dims) -> Case:
+    original = prepare(model.removesuffix("-int8"), folder, dims)
+    tests = get_samples(original, held_out=True)[: original.dims[export.BATCH]]
+    feeds = {name: np.concatenate([test[name] for test in tests]) for name in original.feeds}
+    if QUANTIZED[model]:
+        write = partial(quantize.quantize_dynamically, original.path)
+        path = export.keep(folder / f"{original.name}-dynamic.onnx", write)
+    else:
+        path = quantize_statically(original, folder)
+    original = Case(original.name, original.path, original.dims, feeds)
+    return Case(model, path, original.dims, feeds, original=original)
+
+
 def prepare(model: str, folder: Path, dims: Dims) -> Case:
     """Finds an ONNX file, or exports one of RECIPES into `folder` if it is not there yet."""
+    if model in QUANTIZED:
+        return _prepare_quantized(model, folder, dims)
     if model not in RECIPES:
-        return _make_case(Path(model).stem, Path(model), dims, {})
+        return make_case(Path(model).stem, Path(model), dims, {})
     recipe = RECIPES[model]
     path = export.keep(folder / f"{model}.onnx", recipe.write)
-    case = _make_case(model, path, {**recipe.dims, **dims}, recipe.ranges)
-    others = tuple(_make_case(model, path, other, recipe.ranges) for other in recipe.other_dims)
-    raced = tuple(_make_case(model, path, other, recipe.ranges) for other in recipe.raced_dims)
+    case = make_case(model, path, {**recipe.dims, **dims}, recipe.ranges)
+    others = tuple(make_case(model, path, other, recipe.ranges) for other in recipe.other_dims)
+    raced = tuple(make_case(model, path, other, recipe.ranges) for other in recipe.raced_dims)
     return dataclasses.replace(case, other_sizes=others, raced_sizes=raced)

@@ -28,7 +28,7 @@ class Entrant:
 @dataclasses.dataclass(frozen=True)
 class Result:
     seconds: list[float]  # each entrant's best round
-    peaks: dict[int, float]  # by threads: the best FMA rate between those rounds, in GFLOP/s
+    peaks: dict[int, float]  # by threads: the best rate between those rounds, in GFLOP/s or GB/s
 
 
 class Track:
@@ -43,10 +43,11 @@ class Track:
         self,
         entrants: Sequence[Entrant],
         average: Callable[[list[float]], float] = statistics.median,
+        limit: str = "fma",
     ) -> Result:
-        """All entrants have the same feeds. One whose result is wrong ends the benchmark."""
+        """All entrants are held to the first one's case. A wrong result ends the benchmark."""
         cache, case = self.scratch / "cache", entrants[0].case
-        expected = checks.get_reference_outputs(case, cache)
+        expected, allowed = checks.get_standard(case, cache)
         seconds = [math.inf] * len(entrants)
         peaks = {entrant.threads: 0.0 for entrant in entrants}
         with ExitStack() as stack:
@@ -56,12 +57,12 @@ class Track:
                     open_session(one.engine, one.case, one.threads, cache)
                 )
                 error = checks.relative_error(session.run(case.feeds)[0], expected)
-                if error > checks.MAX_ERROR:
+                if error > allowed:
                     raise SystemExit(f"error: {one.engine} is off by {error:.1e} on {case.name}")
                 sessions.append((index, session))
             for _ in range(self.rounds):
                 time.sleep(REST_SECONDS)
-                peaks = {n: max(best, self._meter.measure(n)) for n, best in peaks.items()}
+                peaks = {n: max(best, self._meter.measure(n, limit)) for n, best in peaks.items()}
                 for index, session in sessions:
                     time.sleep(REST_SECONDS)
                     times = session.take_turn(case.feeds, TURN_SECONDS)

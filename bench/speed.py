@@ -21,7 +21,7 @@ def report_speed(cases: Sequence[Case], counts: Sequence[int], track: Track, avx
     """Races the peers, and with `avx2` also our own code for plain AVX2."""
     engines = [*ENGINES, OURS_AVX2] if avx2 and has_avx2() else list(ENGINES)
     table = Table(
-        f"Milliseconds, best of {track.rounds} rounds (a ratio above 1 means that {OURS} is faster)",
+        f"Milliseconds, best of {track.rounds} rounds (above a ratio of 1, {OURS} is faster)",
         [case.name for case in cases],
         "threads",
         *(engine.rjust(8) for engine in engines),
@@ -32,7 +32,7 @@ def report_speed(cases: Sequence[Case], counts: Sequence[int], track: Track, avx
     )
     ratios: Ratios = {}
     for case in cases:
-        work = count_flops(case, track.scratch) / 1e9
+        work = count_flops(case.original or case, track.scratch) / 1e9
         keys = [(engine, threads) for threads in counts for engine in engines]
         result = track.race([Entrant(engine, case, threads) for engine, threads in keys])
         seconds = dict(zip(keys, result.seconds, strict=True))

@@ -12,28 +12,38 @@ class CodeProducts : protected Products {
 protected:
   CodeProducts(Emitter &e, const Kernel &kernel, Operation *contraction);
 
-  /// Whether the weights are as `schedule` stores codes. The rest needs that.
-  bool hasCodes() const { return terms.has_value(); }
   /// Stores `count` steps of the tile's weights from `start` on, as [step, column in panel].
   void decode(const Tile &tile, const Expr &start, const Expr &count, const Buffer &target);
   /// The whole of a task, for fewer rows than fill a tile. Returns how many tasks that takes.
   Expr emitFewRows();
 
+  /// Whether the weights are as `schedule` stores codes. The functions need that.
+  bool hasCodes = false;
+
 private:
   struct Terms {
-    Formula::Id code; ///< As a float.
-    Formula::Id scale;
+    Formula::Id code = 0; ///< As a float.
+    Formula::Id scale = 0;
     std::optional<Formula::Id> zero;
-    std::optional<Formula::Id> word; ///< That holds the code, if that has 4 bits.
+    Formula::Id word = 0; ///< That holds the code.
+    int64_t bits = 0;
   };
 
   std::optional<Terms> findTerms() const;
   bool isUniform(Formula::Id id, int64_t span) const;
+  /// How many times too large `loadCodes` makes the `index`th code of a run.
+  int32_t getPlace(int64_t index) const;
   Exprs getSummed(const Expr &step) const;
-  Values addBlock(const Tile &tile, const Terms &parts, const Expr &start, ValueRange totals);
-  Values addRun(const Tile &tile, const Terms &parts, const Expr &start, Values sums);
+  /// Stores a block of the row, with what `loadCodes` makes too large divided out. Returns its sum,
+  /// negated.
+  Value prepareInputs(const Tile &tile, const Expr &start, const Expr &runs, const Buffer &inputs);
+  Values addBlock(const Tile &tile, const Expr &start, const Expr &runs, const Buffer &inputs,
+                  ValueRange totals);
+  void prefetchCodes(const Tile &tile, const Expr &step);
+  /// The `index`th of a run, as floats. `word` is kept from one to the next.
+  Value loadCodes(Formula::Point point, int64_t index, Value &word);
 
-  std::optional<Terms> terms;
+  Terms terms;
 };
 
 } // namespace tencast::codegen

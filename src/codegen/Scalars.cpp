@@ -104,7 +104,9 @@ private:
     x = keepIf(CmpFPredicate::OLT, x, number(bits == 32 ? most - 127 : most));
     Value whole = e.op<arith::FPToSIOp>(type.clone(e.getI32Type()), x);
     if (bits < 32)
-      return e.op<arith::TruncIOp>(getResultType(), whole);
+      return e.op<arith::TruncIOp>(getResultType(), whole,
+                                   isSigned ? arith::IntegerOverflowFlags::nsw
+                                            : arith::IntegerOverflowFlags::nuw);
     return e.select(e.op<arith::CmpFOp>(CmpFPredicate::OGE, lhs, number(0x1p31)),
                     splat(e.getI32IntegerAttr(most)), whole);
   }

@@ -38,7 +38,7 @@ public:
         panels(ceilDiv(shape.columns, tiling.getPanelWidth())), intrinsic(findIntrinsic()) {}
 
   Expr emit() {
-    if (!hasCodes())
+    if (!hasCodes)
       return emitManyRows();
     Expr few = 0;
     Expr many = 0;
@@ -116,7 +116,7 @@ private:
       }
       int64_t room =
           std::min(length.getRange().max, block.count == 1 ? INT64_MAX : tiling.blockLength);
-      if (hasCodes() && tiling.blockLength % schedule::codesPerWord == 0 &&
+      if (hasCodes && tiling.blockLength % schedule::codesPerRun == 0 &&
           room * tiling.getPanelWidth() * groupBytes <= schedule::maxDecodedBytes) {
         decoded = decoded ? decoded : e.allocate(element, room * tiling.getPanelWidth());
         decode(tile, block.starts.back(), block.extents.back(), *decoded);

@@ -78,6 +78,43 @@ Value foldDivision(arith::DivFOp division, Body &body) {
       division.getLhs(), body.op<arith::ConstantOp>(body.getFloatAttr(divisor.getType(), inverse)));
 }
 
+/// A whole float that is quantised and at once dequantised needs only to be clamped.
+Value foldRoundTrip(arith::SIToFPOp back, Body &body) {
+  Value code = back.getIn();
+  llvm::APInt zero(32, 0);
+  if (auto centered = code.getDefiningOp<arith::SubIOp>();
+      centered && mlir::matchPattern(centered.getRhs(), mlir::m_ConstantInt(&zero)))
+    code = centered.getLhs();
+  Operation *widening = code.getDefiningOp();
+  Operation *there = isWidening(widening) ? widening->getOperand(0).getDefiningOp() : nullptr;
+  bool isSigned = isa<arith::ExtSIOp>(widening);
+  if (!there || !(isSigned ? isa<arith::FPToSIOp>(there) : isa<arith::FPToUIOp>(there)) ||
+      !there->getResult(0).getType().isInteger(8) || !code.getType().isInteger(32) ||
+      !zero.isSignedIntN(16) || !back.getType().isF32() || !there->getOperand(0).getType().isF32())
+    return nullptr;
+  auto number = [&](int64_t value) {
+    return body.floatConstant(back.getType(), double(value - zero.getSExtValue()));
+  };
+  Value x = there->getOperand(0);
+  if (auto shifted = x.getDefiningOp<arith::SubFOp>();
+      shifted && isFloat(shifted.getRhs(), double(-zero.getSExtValue())))
+    x = shifted.getLhs();
+  else if (!zero.isZero())
+    return nullptr;
+  if (!x.getDefiningOp<math::RoundEvenOp>())
+    return nullptr;
+  auto keepIf = [&](arith::CmpFPredicate holds, Value bound) {
+    x = body.op<arith::SelectOp>(body.op<arith::CmpFOp>(holds, x, bound), x, bound);
+  };
+  if (isSigned)
+    keepIf(arith::CmpFPredicate::ORD, number(0));
+  keepIf(arith::CmpFPredicate::OGT, number(isSigned ? INT8_MIN : 0));
+  keepIf(arith::CmpFPredicate::OLT, number(isSigned ? INT8_MAX : UINT8_MAX));
+  // No integer converts to a negative zero.
+  bool keepsZero = isSigned || !zero.isZero();
+  return keepsZero ? body.op<arith::AddFOp>(x, body.floatConstant(x.getType(), 0)) : x;
+}
+
 /// A simpler value for the op's result, or null.
 Value fold(Operation *op, Body &body) {
   SmallVector<mlir::Attribute> constants = llvm::map_to_vector(op->getOperands(), getConstant);
@@ -89,6 +126,7 @@ Value fold(Operation *op, Body &body) {
       .Case([&](ReadOp read) { return foldRead(read, body); })
       .Case([&](math::PowFOp power) { return foldPower(power, body); })
       .Case([&](arith::DivFOp division) { return foldDivision(division, body); })
+      .Case([&](arith::SIToFPOp back) { return foldRoundTrip(back, body); })
       .Case([&](arith::MulFOp) { return dropNeutral(op, [](Value v) { return isFloat(v, 1); }); })
       .Case(
           [&](arith::AddFOp) { return dropNeutral(op, [](Value v) { return isFloat(v, -0.0); }); })

@@ -115,6 +115,30 @@ bool findSteps(Value tensor, const RowFrame &frame, Values &steps) {
   return false;
 }
 
+/// PyTorch scales the keys, which would copy a whole cache at each step. This scales the scores.
+void moveScaleOffKeys(Values &steps) {
+  auto dot = steps.back().getDefiningOp<DotOp>();
+  ReadOp view = getViewRead(dot.getRhs().getDefiningOp());
+  auto keys = (view ? view.getTensor() : dot.getRhs()).getDefiningOp<MapOp>();
+  auto scaled = keys ? keys.getYielded().getDefiningOp<arith::MulFOp>() : nullptr;
+  llvm::APFloat scale(0.0F);
+  if (!scaled || !keys->hasOneUse() || !dot.getRhs().hasOneUse() ||
+      !mlir::matchPattern(scaled.getRhs(), mlir::m_ConstantFloat(&scale)) ||
+      !rewrite(dot, "scale-scores"))
+    return;
+  replace(scaled, scaled.getLhs());
+  simplifyBody(keys);
+  dot.getRhsMutable().assign(collapseViews(dot.getRhs()));
+  Builder builder(dot->getNextNode());
+  builder.setLoc(dot.getLoc());
+  Value scores = builder.map(getShape(dot), [&](Body &body) {
+    return body.op<arith::MulFOp>(body.readBroadcast(dot),
+                                  body.floatConstant(body.getF32Type(), scale.convertToFloat()));
+  });
+  dot.getResult().replaceAllUsesExcept(scores, getReads(scores.getDefiningOp<MapOp>()).front());
+  steps.insert(steps.end() - 1, scores);
+}
+
 /// The steps after the dot, as one map in the frame's shape.
 Value joinSteps(Builder &builder, ArrayRef<Value> steps, const RowFrame &frame) {
   auto locate = [&](const Exprs &) { return frame.getPosition(steps.front()); };
@@ -153,6 +177,7 @@ private:
       return note({dot}, "no attention kernel: a value has no fixed size of at most {0}",
                   maxHeadSize);
     rewrite(dot, "find-attention", [&] {
+      moveScaleOffKeys(steps);
       Builder builder(dot);
       Value scores = joinSteps(builder, steps, softmax.frame);
       builder.setLoc(builder.getFusedLoc({dot.getLhs().getLoc(), dot.getLoc()}));

@@ -12,8 +12,9 @@ using namespace graph;
 
 namespace {
 
-using schedule::codesPerWord;
+using schedule::codesPerRun;
 
+constexpr int64_t wordBits = 32;
 constexpr int64_t maxScaleBlock = 1024;
 
 /// Scalars in the body of one map: its element is `(code - zero) * scale`.
@@ -66,9 +67,9 @@ int64_t findBlock(const Terms &terms, ArrayRef<Expr> shape) {
         Expr::index(id + 1, ceilDiv(depth, block)) * block + Expr::index(id, block);
     return isUniform(terms.scale, position, id) && isUniform(terms.zero, position, id);
   };
-  if (depth >= codesPerWord && fits(depth))
+  if (depth >= codesPerRun && fits(depth))
     return depth;
-  for (int64_t block = maxScaleBlock; block >= codesPerWord; block /= 2)
+  for (int64_t block = maxScaleBlock; block >= codesPerRun; block /= 2)
     if (block < depth && fits(block))
       return block;
   return 0;
@@ -103,21 +104,22 @@ Value subtract(Body &body, Value number, int64_t amount) {
              : body.op<arith::SubFOp>(number, body.floatConstant(type, double(amount)));
 }
 
+/// A byte counts as unsigned.
 Value toFloat(Body &body, Value number) {
   Type type = body.getF32Type();
+  if (number.getType().isInteger(8))
+    number = body.op<arith::ExtUIOp>(body.getI32Type(), number);
   if (number.getType().isInteger())
     return body.op<arith::SIToFPOp>(type, number);
   return number.getType() == type ? number : body.op<arith::ExtFOp>(type, number);
 }
 
-/// Stored codes are `base` less than the model's: unsigned in 4 bits, or signed in 8.
-Storage::Part storeCodes(Operation *anchor, Value code, int64_t base, bool isInWords) {
-  return makePart(anchor, code, isInWords ? codesPerWord : 1, [&](Body &body, auto read) {
-    if (!isInWords)
-      return body.op<arith::TruncIOp>(body.getI8Type(), subtract(body, read(0), base));
+/// Stored codes are `base` less than the model's, and so not negative.
+Storage::Part storeCodes(Operation *anchor, Value code, int64_t base, int64_t bits) {
+  return makePart(anchor, code, wordBits / bits, [&](Body &body, auto read) {
     Value word = body.intConstant(body.getI32Type(), 0);
-    for (int64_t index = 0; index < codesPerWord; ++index) {
-      Value shift = body.intConstant(body.getI32Type(), 4 * index);
+    for (int64_t index = 0; index < wordBits / bits; ++index) {
+      Value shift = body.intConstant(body.getI32Type(), bits * index);
       Value shifted = body.op<arith::ShLIOp>(subtract(body, read(index), base), shift);
       word = body.op<arith::OrIOp>(word, shifted);
     }
@@ -147,10 +149,10 @@ std::optional<Storage> storeAsCodes(Operation *contraction, const Constants &con
     return std::nullopt;
 
   Interval range = getScalarRange(terms->code);
-  bool isInWords = range.max - range.min < 16;
-  int64_t base = isInWords ? range.min : fitsSigned(range, 8) ? 0 : range.min - INT8_MIN;
-  Storage storage{.rhs = {true, isInWords ? 4 : 8, 1, block}};
-  storage.parts.push_back(storeCodes(contraction, terms->code, base, isInWords));
+  int64_t bits = range.max - range.min < 16 ? 4 : 8;
+  int64_t base = range.min;
+  Storage storage{.rhs = {true, bits, 1, block}};
+  storage.parts.push_back(storeCodes(contraction, terms->code, base, bits));
   storage.parts.push_back(
       makePart(contraction, terms->scale, block, [](Body &, auto read) { return read(0); }));
 
@@ -160,17 +162,15 @@ std::optional<Storage> storeAsCodes(Operation *contraction, const Constants &con
   if (!isWhole || zeros.min != zeros.max)
     storage.parts.push_back(makePart(contraction, terms->zero, block, [&](Body &body, auto read) {
       Value zero = subtract(body, read(0), base);
-      return isWhole && fitsSigned(zeros, 8) ? body.op<arith::TruncIOp>(body.getI8Type(), zero)
-                                             : zero;
+      return isWhole && fitsUnsigned(zeros, 8) ? body.op<arith::TruncIOp>(body.getI8Type(), zero)
+                                               : zero;
     }));
 
   storage.decode = [=](Body &body, ValueRange elements) {
-    Value code = elements[0];
-    if (isInWords) {
-      Value place = body.index(4 * mod(body.getPosition().end()[-2], codesPerWord));
-      code = body.op<arith::ShRUIOp>(code, body.op<arith::TruncIOp>(code.getType(), place));
-      code = body.op<arith::AndIOp>(code, body.intConstant(code.getType(), 15));
-    }
+    Type type = body.getI32Type();
+    Value place = body.index(bits * mod(body.getPosition().end()[-2], wordBits / bits));
+    Value code = body.op<arith::ShRUIOp>(elements[0], body.op<arith::TruncIOp>(type, place));
+    code = body.op<arith::AndIOp>(code, body.intConstant(type, (1 << bits) - 1));
     Value centered = toFloat(body, code);
     if (elements.size() > 2)
       centered = body.op<arith::SubFOp>(centered, toFloat(body, elements[2]));

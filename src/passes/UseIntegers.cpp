@@ -8,6 +8,7 @@
 #include "graph/Pass.h"
 #include "graph/Ranges.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
 #include "passes/Passes.h"
 #include "schedule/Algorithm.h"
 #include "support/Action.h"
@@ -17,6 +18,9 @@ namespace tencast::passes {
 using namespace graph;
 
 namespace {
+
+/// From a product through its bias, a residual and an activation, each quantised in between.
+constexpr int maxRequantizationSteps = 12;
 
 /// An operand that is `float(codes) * scale`. Positions are over the operand's indices.
 struct Dequantized {
@@ -103,7 +107,8 @@ Operation *moveToIntegers(Operation *contraction) {
   return retype(contraction, {lhs->viewCodes(builder, input), rhs->viewCodes(builder, weights)},
                 [&](Body &body, Value sum) {
                   Value converted = body.op<arith::SIToFPOp>(body.getF32Type(), sum);
-                  return body.op<arith::MulFOp>(converted, body.readBroadcast(scales));
+                  return body.op<arith::MulFOp>(converted, body.readBroadcast(scales),
+                                                arith::FastMathFlags::contract);
                 });
 }
 
@@ -182,6 +187,33 @@ void shiftIntoBytes(Operation *contraction, const Target &target, const Constant
   });
 }
 
+/// In the maps that follow a quantised product, multiplies by the inverse of each constant scale,
+/// and lets products and sums fuse. A value within rounding of a tie may then take the other step.
+void loosenRequantization(Value tensor, int depth, llvm::DenseSet<Operation *> &seen) {
+  for (Operation *user : tensor.getUsers()) {
+    auto map = dyn_cast<MapOp>(getConsumer(user));
+    if (!map || depth == 0 || !seen.insert(map).second)
+      continue;
+    Body body(map.getLoc(), map.getBody(), map.getShape());
+    for (auto division : llvm::make_early_inc_range(map.getOps<arith::DivFOp>())) {
+      llvm::APFloat scale(0.0F);
+      if (!division.getType().isF32() ||
+          !llvm::all_of(division->getUsers(), llvm::IsaPred<math::RoundEvenOp>) ||
+          !mlir::matchPattern(division.getRhs(), mlir::m_ConstantFloat(&scale)) ||
+          !std::isnormal(1 / scale.convertToFloat()) || !rewrite(division, "invert-scale"))
+        continue;
+      body.setInsertionPoint(division);
+      Value inverse = body.floatConstant(division.getType(), 1 / scale.convertToFloat());
+      replace(division, body.op<arith::MulFOp>(division.getLhs(), inverse));
+    }
+    for (Operation &op : *map.getBody())
+      if (isa<arith::MulFOp, arith::AddFOp>(op))
+        op.setAttr("fastmath",
+                   arith::FastMathFlagsAttr::get(op.getContext(), arith::FastMathFlags::contract));
+    loosenRequantization(map, depth - 1, seen);
+  }
+}
+
 void moveToFloats(Operation *contraction) {
   if (getLargestSum(contraction, contraction->getOperand(0), contraction->getOperand(1)) > 0x1p24 ||
       !rewrite(contraction, "use-floats"))
@@ -208,9 +240,12 @@ public:
       return;
     mlir::Block &block = getOperation().front();
     Constants constants(block);
+    llvm::DenseSet<Operation *> loosened;
     // Replaced ops stay behind, dead, so that `constants` never sees a reused address.
     for (Operation *op : llvm::filter_to_vector(getAllOps(block), isContraction)) {
       bool isFixed = constants.isFixed(op->getOperand(1));
+      if (isFixed && matchDequantized(op->getOperand(0), /*perColumn=*/false))
+        loosenRequantization(op->getResult(0), maxRequantizationSteps, loosened);
       bool takesBytes = isFixed && schedule::suitsProduct(op, target->byteProduct, 4);
       bool takesShorts = isFixed && schedule::suitsProduct(op, target->shortProduct, 2);
       if (getElementType(op->getResult(0)).isF32() && (takesBytes || takesShorts)) {

@@ -133,7 +133,9 @@ Tiling chooseTiling(Operation *contraction, const Rhs &rhs, const Target &target
   int64_t rows = std::max<int64_t>(likely(rowCount), rowCount.isConstant() && !isDecoded ? 1 : 24);
   int64_t columns = likely(shape.columns);
   int64_t steps = likely(product(shape.getSummedExtents()));
-  chooseTile(tiling, rows, columns, target, tileVectors);
+  // Two such panels fill the registers of a few rows' kernel.
+  int64_t halfWidth = std::min(target.vectorRegisters / 8, divideCeilSigned(columns, tiling.lanes));
+  chooseTile(tiling, rows, columns, target, isDecoded && !tileVectors ? halfWidth : tileVectors);
   note({contraction},
        "tile of {0} rows by {1} vectors of {2}: of those that fit {3} registers, the cheapest for "
        "{4} rows and {5} columns{6}",
@@ -151,8 +153,8 @@ Tiling chooseTiling(Operation *contraction, const Rhs &rhs, const Target &target
   tiling.prefetchResult = panels > 1 && batch * rows * columns * elementBytes > cacheBudget;
 
   if (isDecoded) {
-    int64_t words = maxDecodedBytes / (tiling.getPanelWidth() * elementBytes * codesPerWord);
-    tiling.blockLength = balance(divideCeilSigned(steps, codesPerWord), words) * codesPerWord;
+    int64_t runs = maxDecodedBytes / (tiling.getPanelWidth() * elementBytes * codesPerRun);
+    tiling.blockLength = balance(divideCeilSigned(steps, codesPerRun), runs) * codesPerRun;
     tiling.taskRows = balance(tiles, maxTilesPerDecodedTask) * tiling.tileRows;
     note({contraction}, "tasks of {0} rows, which share weights decoded in blocks of {1}",
          tiling.taskRows, tiling.blockLength);

@@ -11,8 +11,8 @@ constexpr int64_t cacheLineBytes = 64;
 /// Two FMA units with a latency of four cycles need this many independent sums.
 constexpr int64_t sumsInFlight = 8;
 
-/// Codes of 4 bits lie in words of this many, along the depth. Any codes are decoded in such runs.
-constexpr int64_t codesPerWord = 8;
+/// Codes of 4 or 8 bits lie in words of 32, along the depth, and are decoded in runs of this many.
+constexpr int64_t codesPerRun = 8;
 /// A block of decoded weights lies on the stack, and in L1.
 constexpr int64_t maxDecodedBytes = 24 << 10;
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import voice_example
 from bench import export
 from huggingface_hub import hf_hub_download
 from real_models import compile_once, decode, fetch, read_recording, resample
-from tests.python import voice_example
 from transformers import WhisperProcessor
 
 WHISPER = "openai/whisper-tiny"

@@ -3,8 +3,11 @@
 from functools import partial
 
 import numpy as np
+import text_example
 from bench import export
 from bench.models import RECIPES
+from bench.text import REPOSITORY as SMOLLM
+from huggingface_hub import hf_hub_download
 from real_models import compile_once, decode, fetch
 from transformers import AutoTokenizer
 
@@ -44,3 +47,13 @@ def test_distilgpt2_with_its_cache():
         assert complete("red green blue " * 5 + "red") == [" green blue red" * 2]
         assert complete("a b " * 20 + "a", "x y " * 20 + "x") == [" b a" * 3, " y x" * 3]
         complete("The")
+
+
+def test_the_examples_with_smollm2(tencast_tool, tmp_path):
+    path = fetch("smollm2", export.from_language_model, SMOLLM)
+    tokenizer, prompt = AutoTokenizer.from_pretrained(SMOLLM), "red green blue " * 5 + "red"
+    ids = text_example.build(tencast_tool, tmp_path, path)(6, tokenizer(prompt).input_ids).stdout
+    assert tokenizer.decode(list(map(int, ids.split()))) == " green blue red" * 2
+    vocabulary = hf_hub_download(SMOLLM, "tokenizer.json")
+    printed = text_example.run_script(path, vocabulary, prompt, "--count=6")
+    assert printed == " green blue red" * 2 + "\n"

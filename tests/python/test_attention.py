@@ -91,6 +91,17 @@ def test_stored_keys_shared_heads_and_an_epilogue(queries, get_kernels):
     check(model, given, [np.maximum(attend(feeds, np.tanh)[0], 0).swapaxes(1, 2)])
 
 
+@pytest.mark.parametrize("outputs", [["y"], ["y", "scaled"]])
+def test_scaled_keys_are_not_copied(outputs, get_kernels):
+    feeds = make_feeds(1, 90, 16, 16)
+    nodes = """t = Transpose<perm=[0,1,3,2]>(k) scaled = Mul(t, scale) s = MatMul(q, scaled)
+               p = Softmax(s) y = MatMul(p, v)"""
+    model = make_model(nodes, feeds, {"scale": np.float32(0.3)}, outputs)
+    assert (get_kernels(model) == ["attention"]) == (outputs == ["y"])
+    expected = [*attend(feeds, lambda s: s * 0.3), feeds["k"].swapaxes(2, 3) * np.float32(0.3)]
+    check(model, feeds, expected[: len(outputs)])
+
+
 def test_scores_that_are_an_output_too():
     feeds = make_feeds(70, 90, 8, 8)
     model = make_model(f"{SCORES} p = Softmax(s) y = MatMul(p, v)", feeds, outputs=("y", "s"))

@@ -5,9 +5,13 @@ import subprocess
 
 import numpy as np
 import pytest
+import text_example
+import tokenizers
 import voice_example
 from small_models import Network, save
 from voice_example import RATE, STEP
+
+import tencast
 
 
 @pytest.fixture
@@ -57,6 +61,30 @@ def test_the_voice_detector(tencast_tool, tmp_path):
     events = detect(np.pad(tone, 10 * STEP))
     # Only state can explain the delays. The overlap lengthens the tone by a step.
     assert events == [(11 * STEP / RATE, "speech"), (32 * STEP / RATE, "silence")]
+
+
+def test_both_programs_generate_the_same_text(tencast_tool, tmp_path):
+    run = text_example.build(tencast_tool, tmp_path)
+    prompt = list(np.random.default_rng(0).integers(0, 50, 70))  # more than one call takes
+    session = tencast.InferenceSession(tmp_path / "lm.onnx", weights="int8")
+    empty = {p.name: np.zeros((1, 2, 0, 16), "f") for p in session.get_inputs() if "past" in p.name}
+    tokens = prompt.copy()
+    for _ in range(12):  # with no cache
+        places = np.arange(len(tokens))[None]
+        feeds = {"input_ids": [tokens], "position_ids": places, "attention_mask": places * 0 + 1}
+        tokens.append(session.run(["logits"], feeds | empty)[0][0, -1].argmax())
+    expected = [str(token) for token in tokens[len(prompt) :]]
+    assert len(set(expected)) > 2
+    assert run(12, prompt).stdout.split() == expected
+    assert "no such token" in run(1, [50]).stderr
+    assert "the cache is full" in run(3000, [1]).stderr
+
+    numbers = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(n): n for n in range(50)}))
+    numbers.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    numbers.save(str(tmp_path / "tokenizer.json"))
+    for model in (["lm.onnx", "--weights=int8"], ["out"]):
+        arguments = [*model, "tokenizer.json", " ".join(map(str, prompt)), "--count=12"]
+        assert text_example.run_script(*arguments, cwd=tmp_path).split() == expected
 
 
 PROJECT = """

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from bundle_calls import BAD_DIMENSION, OK, compile_bundle
 from onnx_models import (
     assert_same,
     make_model,
@@ -215,6 +216,28 @@ def test_group_query_attention_checks_its_lengths():
     model, feeds = build("GroupQueryAttention", inputs, do_rotary=1, **GROUPS)
     with pytest.raises(tencast.Error, match="'seqlens_k' does not fit"):
         run_compiled(model, feeds)
+
+
+def test_group_query_attention_appends_in_place(cli):
+    model, _ = build("GroupQueryAttention", make_group_inputs(1, 0, [0]), do_rotary=1, **GROUPS)
+    for index, port in enumerate(model.graph.input[:5]):
+        port.type.tensor_type.shape.dim[1 + index // 3].dim_param = "new" if index < 3 else "past"
+    flags = ["--alias=key=in3", "--alias=value=in4", "--dim=past=0..20", "--dim=new=1..5"]
+    bundle = compile_bundle(cli, {"net": model}, *flags)
+    caches, past = make_group_inputs(1, 0, [0])[3:5], 0
+    for new in (5, 1, 1, 3):
+        inputs = make_group_inputs(new, past, [past])
+        inputs[:5] = [*(part + past for part in inputs[:3]), *caches]
+        feeds = {f"in{index}": np.asarray(array) for index, array in enumerate(inputs)}
+        for name in feeds.keys() - {"in3", "in4"}:
+            bundle[name].flat[: feeds[name].size] = feeds[name].flat
+        assert bundle.run(past=past, new=new) == OK
+        y, *caches = run_onnxruntime(model, feeds)
+        past += new
+        actual = [bundle["y"][:, :new], bundle["in3"][:, :, :past], bundle["in4"][:, :, :past]]
+        assert_same(actual, [y, *caches], 1e-4, 1e-4)
+        assert np.isnan(bundle["in3"][:, :, past:]).all()
+    assert bundle.run(past=past, new=1) == BAD_DIMENSION  # The lengths are the last step's.
 
 
 def test_what_is_not_implemented_is_refused():

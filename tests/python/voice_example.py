@@ -1,15 +1,13 @@
 """Builds examples/vad as its README says. As a script, it does so in a folder for the linters."""
 
-import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
+from readme_commands import build_example
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "vad"
 RATE, STEP = 16000, 512
 
 # Silero's inputs and outputs. Its chance of speech follows the loudness, a step behind.
@@ -47,16 +45,9 @@ def build(tencast, folder, model=None):
     onnx.save(
         onnx.load(model) if model else onnx.parser.parse_model(STAND_IN), folder / "silero_vad.onnx"
     )
-    shutil.copy(EXAMPLE / "main.c", folder)
     (folder / "no_heap.c").write_text(NO_HEAP)
-    script = re.search(r"```sh\n(.*)\./vad <", (EXAMPLE / "README.md").read_text(), re.DOTALL)[1]
-    clang = shutil.which("clang-22") or "clang"
-    flags = "-std=c99 -Wall -Werror -static -Wl,--wrap=main,--wrap=malloc,--wrap=calloc no_heap.c"
-    commands = f"""
-        tencast() {{ '{Path(tencast).resolve()}' "$@"; }}
-        cc() {{ {clang} {flags} "$@"; }}
-        {script}"""
-    subprocess.check_output(["sh", "-ec", commands], cwd=folder)
+    flags = "-static -Wl,--wrap=main,--wrap=malloc,--wrap=calloc no_heap.c"
+    build_example("vad", tencast, folder, flags)
 
     def detect(samples):
         raw = np.round(np.asarray(samples) * 32767).astype("<i2").tobytes()

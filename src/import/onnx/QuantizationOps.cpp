@@ -31,8 +31,11 @@ Scalar quantize(const Scalar &scaled, const Scalar &zeroPoint, bool saturatesFlo
   if (isFloat(zeroPoint.getType()))
     return convert(scaled - (0 - zeroPoint.to(scaled.getType())), zeroPoint.getType(),
                    saturatesFloats);
+  Scalar shifted = roundEven(scaled) - (0 - zeroPoint.to(scaled.getType()));
+  // A conversion to a whole type saturates by itself.
+  if (!isNarrow(zeroPoint.getType()))
+    return shifted.to(zeroPoint.getType());
   Interval limits = getLimits(zeroPoint.getType());
-  Scalar shifted = roundEven(scaled) + zeroPoint.to(scaled.getType());
   return clamp(shifted, static_cast<double>(limits.min), static_cast<double>(limits.max))
       .to(zeroPoint.getType());
 }

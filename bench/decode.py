@@ -1,0 +1,87 @@
+"""One step of a model of Llama-3.2-1B's architecture, which is bound by the bytes of its weights."""
+
+import dataclasses
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import onnx
+
+from bench import BUILD, REPOSITORY, export, llama_cpp, models, quantize
+from bench.engines import ENGINES, PEERS
+from bench.models import Case
+from bench.race import Entrant, Track
+from bench.table import Table
+
+PAST = 64
+THREADS = 2
+
+
+def _write_model(path: Path) -> None:
+    """The data's file is named after the model's, so that is written under its final name."""
+    final = path.with_name("llama.onnx")
+    subprocess.run([sys.executable, REPOSITORY / "scripts" / "make_llama.py", final], check=True)
+    final.replace(path)
+
+
+def _measure_compilation(case: Case) -> tuple[float, float]:
+    """Seconds and peak heap in GB, for one bundle that serves prompts and steps."""
+    flags = ["--dim=seq=1..512", "--dim=past=0..2048", "--alias=present.*=past.*"]
+    flags += [f"--{name}={value}" for name, value in case.options.items()]
+    path = (case.original or case).path
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        start, peak = time.perf_counter(), 0
+        command = [BUILD / "bin" / "tencast", "compile", path, "-o", folder]
+        process = subprocess.Popen([*command, *flags], stdout=subprocess.DEVNULL)
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = max([peak, *map(int, re.findall(r"RssAnon:\s*(\d+)", status))])
+            time.sleep(0.02)
+        if process.returncode != 0:
+            raise SystemExit(f"error: {case.name} did not compile")
+        return time.perf_counter() - start, peak * 1024 / 1e9
+
+
+def report_decode(folder: Path, track: Track) -> None:
+    path = export.keep(folder / "llama.onnx", _write_model)
+    plain = dataclasses.replace(models.make_case("float32", path, {"past": PAST}, {}), dims={})
+    cases = [(32, plain), *((n, models.quantize_weights(plain, n)) for n in quantize.BLOCKS)]
+    write = partial(quantize.allow_int8_inputs, cases[-1][1].path)
+    looser = export.keep(folder / "llama-int4-int8-inputs.onnx", write)
+    cases.append(
+        (4, dataclasses.replace(cases[-1][1], name="int4, peers' inputs int8", path=looser))
+    )
+    initializers = onnx.load(path, load_external_data=False).graph.initializer
+    matrices = {tensor.name: tuple(tensor.dims) for tensor in initializers if len(tensor.dims) == 2}
+    weights = sum(rows * columns for rows, columns in matrices.values())
+
+    table = Table(
+        f"Milliseconds for a token after {PAST}, on {THREADS} threads, best of {track.rounds} rounds",
+        [case.name for _, case in cases],
+        *ENGINES,
+        "llama.cpp",
+        *(f"ratio to {peer}" for peer in PEERS),
+        "memory GB/s",
+        "our share of it",
+        "compile s",
+        "heap GB",
+    )
+    for bits, case in cases:
+        seconds, heap = _measure_compilation(case)
+        result = track.race([Entrant(engine, case, THREADS) for engine in ENGINES], limit="memory")
+        ours, *peers = result.seconds
+        other = llama_cpp.time_token(folder, bits, PAST, THREADS)
+        table.add(
+            case.name,
+            *(f"{each * 1e3:.1f}" for each in result.seconds),
+            f"{other * 1e3:.1f}" if other else "not found",
+            *(f"{peer / ours:.2f}" for peer in peers),
+            f"{result.peaks[THREADS]:.1f}",
+            f"{weights * bits / 8e9 / ours / result.peaks[THREADS]:.0%}",
+            f"{seconds:.0f}",
+            f"{heap:.2f}",
+        )
