@@ -3,6 +3,7 @@
 #include "codegen/Scalars.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -86,29 +87,55 @@ private:
                                        ValueRange(lhs));
   }
 
+  Value splat(mlir::Attribute x) {
+    return e.broadcast(e.constant(x), cast<mlir::VectorType>(lhs.getType()).getNumElements());
+  }
+  Value number(double x) { return splat(e.getF32FloatAttr(float(x))); }
+
+  /// `x` within [least, most], where NaN counts as `ifNaN`.
+  Value clamp(Value x, double least, double most, double ifNaN) {
+    auto keepIf = [&](CmpFPredicate holds, Value bound) {
+      x = e.select(e.op<arith::CmpFOp>(holds, x, bound), x, bound);
+    };
+    if (ifNaN != least)
+      keepIf(CmpFPredicate::ORD, number(ifNaN));
+    keepIf(CmpFPredicate::OGT, number(least));
+    keepIf(CmpFPredicate::OLT, number(most));
+    return x;
+  }
+
   /// On x86, LLVM does a saturating conversion lane by lane.
   Value emitClamped(unsigned bits) {
     bool isSigned = isa<arith::FPToSIOp>(op);
-    auto type = cast<mlir::VectorType>(lhs.getType());
-    auto splat = [&](mlir::Attribute x) {
-      return e.broadcast(e.constant(x), type.getNumElements());
-    };
-    auto number = [&](double x) { return splat(e.getF32FloatAttr(float(x))); };
-    auto keepIf = [&](CmpFPredicate holds, Value x, Value bound) {
-      return e.select(e.op<arith::CmpFOp>(holds, x, bound), x, bound);
-    };
+    Type type = cast<mlir::VectorType>(lhs.getType()).clone(e.getI32Type());
     auto most = int32_t(isSigned ? llvm::maxIntN(bits) : int64_t(llvm::maxUIntN(bits)));
-    Value x = isSigned ? keepIf(CmpFPredicate::ORD, lhs, number(0)) : lhs;
-    x = keepIf(CmpFPredicate::OGT, x, number(isSigned ? -1.0 - most : 0));
+    double least = isSigned ? -1.0 - most : 0;
+    if (Value code = bits <= 16 ? emitQuantization(least, most) : nullptr)
+      return code;
     // No float is the largest i32. The last one below it is 127 short.
-    x = keepIf(CmpFPredicate::OLT, x, number(bits == 32 ? most - 127 : most));
-    Value whole = e.op<arith::FPToSIOp>(type.clone(e.getI32Type()), x);
+    Value whole = e.op<arith::FPToSIOp>(type, clamp(lhs, least, bits == 32 ? most - 127 : most, 0));
     if (bits < 32)
-      return e.op<arith::TruncIOp>(getResultType(), whole,
-                                   isSigned ? arith::IntegerOverflowFlags::nsw
-                                            : arith::IntegerOverflowFlags::nuw);
+      return e.op<arith::TruncIOp>(getResultType(), whole);
     return e.select(e.op<arith::CmpFOp>(CmpFPredicate::OGE, lhs, number(0x1p31)),
                     splat(e.getI32IntegerAttr(most)), whole);
+  }
+
+  /// For `roundeven(x) - shift`, or else null. Adding 1.5 * 2^23 both rounds a small number and
+  /// leaves it in the low bits.
+  Value emitQuantization(double least, double most) {
+    llvm::APFloat constant(0.0F);
+    auto shifted = lhs.getDefiningOp<arith::SubFOp>();
+    bool isShifted =
+        shifted && mlir::matchPattern(shifted.getRhs(), mlir::m_ConstantFloat(&constant));
+    auto rounded = (isShifted ? shifted.getLhs() : lhs).getDefiningOp<math::RoundEvenOp>();
+    double shift = constant.convertToFloat();
+    if (!rounded || !constant.isInteger() || std::abs(shift) > UINT16_MAX)
+      return nullptr;
+    Value x = clamp(rounded.getOperand(), least + shift, most + shift, shift);
+    Value code = e.op<arith::BitcastOp>(cast<mlir::VectorType>(x.getType()).clone(e.getI32Type()),
+                                        e.op<arith::AddFOp>(x, number(0x1.8p23)));
+    code = e.op<arith::SubIOp>(code, splat(e.getI32IntegerAttr(int32_t(shift))));
+    return e.op<arith::TruncIOp>(getResultType(), code);
   }
 
   /// NaN wins, but of two zeros either may. Ordering those too takes x86 three times as long.

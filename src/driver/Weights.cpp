@@ -13,7 +13,8 @@ Expected<WeightsWriter> WeightsWriter::create(program::EntryOp entry) {
   WeightsWriter writer;
   for (auto placeholder : entry.getOps<program::PlaceholderOp>()) {
     TENCAST_TRY(graph::Blob bytes, graph::getBytes(placeholder.getSource().getDefiningOp()));
-    writer.inputs.push_back(bytes);
+    writer.inputs.resize(std::max<size_t>(writer.inputs.size(), placeholder.getIndex() + 1));
+    writer.inputs[placeholder.getIndex()] = bytes;
   }
   for (auto constant : entry.getOps<program::ConstantOp>()) {
     if (!constant.getSource())

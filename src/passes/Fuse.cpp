@@ -24,6 +24,8 @@ namespace {
 /// Bodies stop growing at this cost, and kernels at this many ops, to keep compile time linear.
 constexpr int64_t maxBodyCost = 192;
 constexpr size_t maxRowKernelOps = 16;
+/// Beyond this many elements, a map over a whole tensor is worth sharing among threads.
+constexpr int64_t maxSingleRow = 32 << 10;
 /// Storing an element and loading it again takes about as long as this many instructions.
 constexpr int64_t storeAndLoadCost = 4;
 /// How many ops deep a lookup computes its bounds itself.
@@ -200,10 +202,11 @@ private:
       return source && source.getPinned() && isUnconditional(stored);
     });
     bool isRhs = operand.getOperandNumber() == 1;
-    if (read ? isRhs
-             : isLaidOut && (isRhs ? !reads.empty()
-                                   : reads.size() == 1 && getCost(view) == 2 &&
-                                         isWidening(view.getYielded().getDefiningOp())))
+    bool widens =
+        reads.size() == 1 && llvm::all_of(view.getBody()->without_terminator(), [](auto &x) {
+          return isWidening(&x) || isa<ReadOp, arith::SIToFPOp>(x);
+        });
+    if (read ? isRhs : isLaidOut && (isRhs ? !reads.empty() : widens))
       return true;
     if (!read)
       return false;
@@ -338,10 +341,15 @@ private:
       return isa<MapOp, ReduceOp>(op) && !leaders.contains(op) && mayShareKernel(op, leader) &&
              group.size() < maxRowKernelOps;
     };
+    // A row is one task, and a map of its own is many.
+    bool isOneLongRow = getTensorType(leader.getResult(0)).getElementCount() == 1 &&
+                        likely(product(frame.getShape())) > maxSingleRow;
     auto fits = [&](Operation *op) {
       if (auto reduce = dyn_cast<ReduceOp>(op))
         return frame.isAligned(reduce) &&
                llvm::none_of(reduce.getInputs(), [&](Value v) { return frame.isPerRow(v); });
+      if (isOneLongRow && frame.isPerPoint(op->getResult(0)))
+        return false;
       return llvm::all_of(cast<MapOp>(op).getOps<ReadOp>(), [&](ReadOp read) {
         return !isMember(read.getTensor().getDefiningOp()) || frame.isAligned(read);
       });

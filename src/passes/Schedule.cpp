@@ -114,6 +114,8 @@ public:
       }
       if (!isContraction(&op) || scoreDots.contains(&op))
         continue;
+      if (Contraction(&op).isDepthwise)
+        narrowDepthwiseInput(&op, likely);
       Storage storage = chooseStorage(&op, *target, constants);
       bool isConstant = storage.rhs.isConstant;
       schedule::Tiling tiling = schedule::chooseTiling(&op, storage.rhs, *target, likely);

@@ -15,6 +15,8 @@ namespace {
 
 /// Widening a number and taking its zero point off costs no more than this.
 constexpr int64_t maxCenteringCost = 3;
+/// Floats that stay in L2 are faster to load than narrow numbers are to widen at each tap.
+constexpr int64_t maxWideInputBytes = 768 << 10;
 
 template <typename Widen>
 Value widen(Body &body, Value element, Type type) {
@@ -31,11 +33,8 @@ MapOp narrow(Builder &builder, Value tensor, Type type) {
   return builder.map(getShape(tensor), compute).getDefiningOp<MapOp>();
 }
 
-/// Uses the narrow tensor that the left operand was made from, if there is one.
-template <typename Widen>
-void narrowLhs(Operation *op, Type type) {
-  Builder builder(op);
-  Value wide = op->getOperand(0);
+/// A stored tensor of `type` with the values of `wide`: the one that it was made from, if any.
+Value storeNarrow(Builder &builder, Value wide, Type type) {
   MapOp map = narrow(builder, wide, type);
   auto isCheap = [&](ReadOp read) {
     return canInline(read) && getCost(read.getTensor().getDefiningOp()) <= maxCenteringCost &&
@@ -48,8 +47,16 @@ void narrowLhs(Operation *op, Type type) {
   if (auto source = collapseViews(map).getDefiningOp<MapOp>())
     map = source;
   map.setPinned(true);
+  return map;
+}
+
+template <typename Widen>
+void narrowLhs(Operation *op, Type type) {
+  Builder builder(op);
+  Value wide = op->getOperand(0);
+  Value stored = storeNarrow(builder, wide, type);
   op->setOperand(0, builder.map(getShape(wide), [&](Body &body) {
-    return widen<Widen>(body, body.readBroadcast(map), getElementType(wide));
+    return widen<Widen>(body, body.readBroadcast(stored), getElementType(wide));
   }));
 }
 
@@ -116,6 +123,30 @@ std::optional<Storage> storeUnwidened(Operation *op, const Target &target, Const
 }
 
 } // namespace
+
+void narrowDepthwiseInput(Operation *conv, const schedule::Estimator &likely) {
+  auto input = conv->getOperand(0).getDefiningOp<MapOp>();
+  if (ReadOp view = getViewRead(input); view && canInline(view)) {
+    input = cast<MapOp>(Builder(conv).clone(*input));
+    inlineRead(getViewRead(input));
+  }
+  auto converted = input ? input.getYielded().getDefiningOp<arith::SIToFPOp>() : nullptr;
+  if (!converted || !converted.getIn().getType().isInteger(32) ||
+      likely(input.getType().getByteSize()) <= maxWideInputBytes)
+    return;
+  Interval range = getScalarRange(converted.getIn());
+  if (!fitsSigned(range, 16) || !rewrite(conv, "narrow-input"))
+    return;
+  Builder builder(conv);
+  bool isByte = fitsUnsigned(range, 8);
+  Value stored = storeNarrow(builder, extractScalar(converted.getIn(), conv),
+                             builder.getIntegerType(isByte ? 8 : 16));
+  conv->setOperand(0, builder.map(input.getShape(), [&](Body &body) {
+    auto extend = isByte ? widen<arith::ExtUIOp> : widen<arith::ExtSIOp>;
+    return body.op<arith::SIToFPOp>(converted.getType(),
+                                    extend(body, body.readBroadcast(stored), body.getI32Type()));
+  }));
+}
 
 Storage chooseStorage(Operation *contraction, const Target &target, Constants &constants) {
   Value operand = contraction->getOperand(1);

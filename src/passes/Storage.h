@@ -29,4 +29,7 @@ Storage chooseStorage(Operation *contraction, const Target &target, graph::Const
 /// depth: codes of 4 or 8 bits, the scales, and the zeros unless all are alike.
 std::optional<Storage> storeAsCodes(Operation *contraction, const graph::Constants &constants);
 
+/// Has a depthwise convolution read a large input of small whole numbers from narrow integers.
+void narrowDepthwiseInput(Operation *conv, const schedule::Estimator &likely);
+
 } // namespace tencast::passes

@@ -112,6 +112,26 @@ Operation *moveToIntegers(Operation *contraction) {
                 });
 }
 
+/// Gives a depthwise convolution its input's codes, as floats, and moves their scale to the
+/// weights. `schedule` can then keep the input narrow.
+void moveScaleToWeights(Operation *conv, Constants &constants) {
+  Value input = conv->getOperand(0);
+  Value weights = conv->getOperand(1);
+  std::optional<Dequantized> lhs = matchDequantized(input, /*perColumn=*/false);
+  if (!lhs || !isa<arith::ConstantOp>(lhs->scale) || !rewrite(conv, "scale-weights"))
+    return;
+  Builder builder(conv);
+  Value codes = lhs->viewCodes(builder, input);
+  conv->setOperand(0, builder.map(getShape(input), [&](Body &body) {
+    return body.op<arith::SIToFPOp>(body.getF32Type(), body.readBroadcast(codes));
+  }));
+  conv->setOperand(1, builder.map(getShape(weights), [&](Body &body) {
+    Value weight = body.readBroadcast(weights);
+    return body.op<arith::MulFOp>(weight, lhs->readScale(body, {}));
+  }));
+  constants.update(conv->getOperand(1).getDefiningOp());
+}
+
 /// An `i32[]` that, added to each element of `codes`, brings it into the 256 numbers from `least`.
 Value findOffset(Operation *anchor, Value codes, int64_t least) {
   ReadOp view = getViewRead(codes.getDefiningOp());
@@ -252,6 +272,8 @@ public:
         op = moveToIntegers(op);
         constants.update(op->getOperand(1).getDefiningOp());
       }
+      if (isFixed && getElementType(op->getResult(0)).isF32() && Contraction(op).isDepthwise)
+        moveScaleToWeights(op, constants);
       if (!getElementType(op->getResult(0)).isInteger(32))
         continue;
       if (takesBytes)

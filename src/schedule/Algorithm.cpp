@@ -7,9 +7,6 @@
 namespace tencast::schedule {
 namespace {
 
-/// The FMAs that a core does while one vector of weights arrives from memory: 9 were measured on
-/// Zen 4, and cores with two full-width units do twice that.
-constexpr double weightCost = 14;
 /// Winograd's weights are larger and its results less exact, so it must win clearly.
 constexpr double maxShareOfDirectCost = 0.75;
 /// With fewer channels there is too little product to pay for three passes over the image.
@@ -52,7 +49,7 @@ std::optional<int64_t> chooseWinogradTile(graph::ConvOp conv, const Target &targ
   };
   auto getProductCost = [&](int64_t products, int64_t rows) {
     return double(products * likely(filter[2])) * countVectors(filter[3]) *
-           std::max(double(rows), weightCost);
+           double(std::max(rows, target.memoryCost));
   };
   double direct = getProductCost(9, likely(product(result.drop_back())));
   double best = maxShareOfDirectCost * direct;

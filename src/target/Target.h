@@ -27,6 +27,8 @@ struct Target {
   bool hasUnsignedBytes = false; ///< Those of `byteProduct`'s first factor. Others are signed.
   int64_t l1Bytes = 0;           ///< Data cache of one core.
   int64_t l2Bytes = 0;
+  /// The FMAs that a core does while one vector arrives from memory.
+  int64_t memoryCost = 0;
 
   /// An empty `triple` is this machine's. `cpu` is "native", or a name that LLVM knows; an empty
   /// one is "native" with no triple, and otherwise the baseline. A CPU of another

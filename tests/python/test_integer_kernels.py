@@ -1,5 +1,8 @@
 """Quantised products, whose sums must be exact even at the ends of their types."""
 
+import itertools
+import re
+
 import numpy as np
 import pytest
 from onnx_models import assert_same, make_model, random, run_compiled, run_interpreted
@@ -72,6 +75,31 @@ def test_dequantized_operands(product, shape, weights, axis, is_paired, shell):
     assert_same(run_compiled(model, feeds), run_interpreted(model, feeds), 1e-4, 1e-4)
 
 
+@pytest.mark.parametrize(("zero", "stored"), [(np.int8(-128), "i8"), (np.uint8(77), "i16")])
+def test_a_large_depthwise_input_stays_narrow(zero, stored, shell):
+    feeds = {"x": random(1, 40, 80, 75)}
+    constants = {"w": random(40, 1, 3, 3), "s": np.float32(0.01), "z": zero}
+    nodes = """q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
+               y = Conv<pads=[1,1,1,1], strides=[1,2], group=40>(d, w)"""
+    model = make_model(nodes, feeds, constants)
+    assert_same(run_compiled(model, feeds), run_interpreted(model, feeds), 1e-5, 1e-5)
+    shell.save(model)
+    dump = shell("compile", "model.onnx", "-o", "out", "--mlir-print-ir-after=plan-memory").stderr
+    assert f"<{stored}[1, 80, 75, 40]>" in re.findall(r"program.call @model_conv.*", dump)[0]
+
+
+@pytest.mark.parametrize(
+    "zero", [np.uint8(0), np.uint8(77), np.int8(-3), np.uint16(9), np.int16(0)]
+)
+def test_quantization_at_ties_and_ends(zero):
+    steps = np.r_[np.arange(-300, 300, 0.25), 1e9, -1e9, 32767.5, 65526.5, np.inf, -np.inf, np.nan]
+    feeds = {"x": steps.astype(np.float32)}
+    model = make_model("y = QuantizeLinear(x, s, z)", feeds, {"s": np.float32(1), "z": zero})
+    limits = np.iinfo(zero.dtype)
+    expected = np.nan_to_num(np.clip(np.rint(steps) + zero, limits.min, limits.max))
+    assert_same(run_compiled(model, feeds), [expected.astype(zero.dtype)])
+
+
 def test_a_sum_that_would_overflow_stays_in_floats(shell):
     model, feeds = make_pairs("MatMul", (1, 200_000), np.full((200_000, 2), 127, np.int8), 1)
     feeds["x"] = np.full_like(feeds["x"], 99)
@@ -83,6 +111,27 @@ def test_weights_stay_in_8_bits(shell):
     model, _ = make_pairs("MatMul", (5, 1024), extremes(np.int8, 1024, 960), 1)
     assert uses_pairs(shell, model)
     assert (shell.folder / "out" / "model.weights.bin").stat().st_size < 1.02 * 1024 * 960
+
+
+def test_the_weights_program_may_run_in_any_order(shell):
+    feeds, constants = {"t0": random(1, 32, 3, 3)}, {"xs": np.float32(0.03), "x0": np.uint8(128)}
+    nodes = ""
+    for i, (depth, columns) in enumerate(itertools.pairwise((32, 96, 64, 128, 32))):
+        scales = np.linspace(1, 2, columns, dtype=np.float32) / 200 / depth**0.5
+        constants |= {f"w{i}": extremes(np.int8, columns, depth, 1, 1), f"s{i}": scales}
+        constants[f"z{i}"] = np.zeros(columns, np.int8)
+    # As in ONNX Runtime's files, all weights are dequantised first.
+    for i in range(4):
+        nodes += f"f{i} = DequantizeLinear<axis=0>(w{i}, s{i}, z{i}) "
+    for i in range(4):
+        nodes += f"""q{i} = QuantizeLinear(t{i}, xs, x0) d{i} = DequantizeLinear(q{i}, xs, x0)
+                     t{i + 1} = Conv(d{i}, f{i}) """
+    model = make_model(nodes + "y = Identity(t4)", feeds, constants)
+    assert_same(run_compiled(model, feeds), run_interpreted(model, feeds), 0, 0.1)
+    shell.save(model)
+    dump = shell("compile", "model.onnx", "-o", "out", "--mlir-print-ir-after=plan-memory").stderr
+    order = [int(n) for n in re.findall(r"program.placeholder (\d+) = ", dump)]
+    assert order != sorted(order)
 
 
 def test_any_rewrite_may_be_skipped(shell):
