@@ -6,6 +6,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("TENCAST_BUILD_DIR", REPOSITORY / "build")).resolve()
+TENCAST = BUILD / "bin" / "tencast"
 
 # Each is read when its library is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

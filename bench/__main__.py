@@ -10,6 +10,7 @@ from pathlib import Path
 from bench import (
     BUILD,
     REPOSITORY,
+    TENCAST,
     chart,
     checks,
     decode,
@@ -190,7 +191,7 @@ def main() -> int:
         if "start" in parts:
             report_start(cases, threads, scratch / "cache")
         if "accuracy" in parts:
-            toolchain = Toolchain(BUILD / "bin" / "tencast", Machine(), scratch)
+            toolchain = Toolchain(TENCAST, Machine(), scratch)
             passed = report_accuracy(cases, toolchain, threads, scratch / "cache")
         floats = [case for case in cases if not case.original]
         if "speed" in parts and floats:
@@ -212,7 +213,7 @@ def main() -> int:
         if "free" in parts and (raced := [size for case in cases for size in case.raced_sizes]):
             speed.report_free(raced, arguments.threads, track)
         if "footprint" in parts:
-            report_footprint(cases, BUILD / "bin" / "tencast", scratch)
+            report_footprint(cases, TENCAST, scratch)
         if "growth" in parts:
             report_growth(scratch)
         if "calibration" in parts:

@@ -1,4 +1,4 @@
-"""One step of a model of Llama-3.2-1B's architecture, which is bound by the bytes of its weights."""
+"""One step of a model of Llama-3.2-1B's architecture, bound by the bytes of its weights."""
 
 import dataclasses
 import re
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import onnx
 
-from bench import BUILD, REPOSITORY, export, llama_cpp, models, quantize
+from bench import REPOSITORY, TENCAST, export, llama_cpp, models, quantize
 from bench.engines import ENGINES, PEERS
 from bench.models import Case
 from bench.race import Entrant, Track
@@ -35,8 +35,9 @@ def _measure_compilation(case: Case) -> tuple[float, float]:
     path = (case.original or case).path
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         start, peak = time.perf_counter(), 0
-        command = [BUILD / "bin" / "tencast", "compile", path, "-o", folder]
-        process = subprocess.Popen([*command, *flags], stdout=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            [TENCAST, "compile", path, "-o", folder, *flags], stdout=subprocess.DEVNULL
+        )
         while process.poll() is None:
             status = Path(f"/proc/{process.pid}/status").read_text()
             peak = max([peak, *map(int, re.findall(r"RssAnon:\s*(\d+)", status))])
@@ -60,7 +61,7 @@ def report_decode(folder: Path, track: Track) -> None:
     weights = sum(rows * columns for rows, columns in matrices.values())
 
     table = Table(
-        f"Milliseconds for a token after {PAST}, on {THREADS} threads, best of {track.rounds} rounds",
+        f"Milliseconds a token after {PAST}, on {THREADS} threads, best of {track.rounds} rounds",
         [case.name for _, case in cases],
         *ENGINES,
         "llama.cpp",

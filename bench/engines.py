@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from bench import BUILD
+from bench import TENCAST
 from bench.models import Array, Case
 
 Run = Callable[[dict[str, Array]], list[Array]]
@@ -28,8 +28,8 @@ def _open_tencast(tencast: ModuleType, case: Case, threads: int) -> Run:
 def _open_tencast_for_avx2(tencast: ModuleType, case: Case, threads: int) -> Run:
     dims = [f"--dim={name}={size}" for name, size in case.dims.items()]
     with tempfile.TemporaryDirectory() as folder:
-        command = [BUILD / "bin" / "tencast", "compile", case.path, "--cpu=x86-64-v3", "-o", folder]
-        subprocess.run([*command, *dims], check=True, capture_output=True)
+        flags = ["--cpu=x86-64-v3", "-o", folder, *dims]
+        subprocess.run([TENCAST, "compile", case.path, *flags], check=True, capture_output=True)
         return _open_tencast(tencast, Case(case.name, Path(folder), {}, {}), threads)
 
 

@@ -48,8 +48,10 @@ class PeakMeter:
 
     def __init__(self, scratch: Path) -> None:
         self._program = scratch / "peak"
-        native = "-mcpu=native" if platform.machine() == "aarch64" else "-march=native"
-        flags = ["-O2", native, "-ffp-contract=fast", "-pthread"]
+        # For Intel's CPUs, clang would otherwise split each vector of 512 bits in two.
+        x86 = ["-march=native", "-mprefer-vector-width=512"]
+        native = ["-mcpu=native"] if platform.machine() == "aarch64" else x86
+        flags = ["-O2", *native, "-ffp-contract=fast", "-pthread"]
         source = Path(__file__).with_name("peak.c")
         subprocess.run([find_clang(), *flags, source, "-o", self._program], check=True)
 

@@ -1,4 +1,4 @@
-"""Times llama.cpp's own benchmark on Llama-3.2-1B's architecture, if its commands are on the PATH."""
+"""Times llama.cpp on Llama-3.2-1B's architecture, if its commands are on the PATH."""
 
 import json
 import shutil

@@ -1,6 +1,6 @@
 /* Prints this machine's float32 FMA peak in GFLOP/s, or the rate at which it reads memory in GB/s.
  * Usage: peak fma|memory THREADS
- * Compile with -O2 -march=native -ffp-contract=fast. */
+ * Compile with -O2 -march=native -mprefer-vector-width=512 -ffp-contract=fast. */
 #define _DEFAULT_SOURCE
 #include <pthread.h>
 #include <stdio.h>

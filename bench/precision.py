@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import BUILD, models
+from bench import TENCAST, models
 from bench.checks import relative_error
 from bench.engines import OURS, REFERENCE, open_session
 from bench.models import Array, Case
@@ -29,8 +29,8 @@ def _calibrate(case: Case, scratch: Path) -> Path:
     arrays, profile = scratch / "samples.npz", scratch / f"{case.name}.json"
     stacked = {name: np.concatenate([feeds[name] for feeds in samples]) for name in case.feeds}
     np.savez(arrays, allow_pickle=False, **stacked)
-    command = [BUILD / "bin" / "tencast", "calibrate", case.path, "--inputs", arrays]
-    subprocess.run([*command, "-o", profile], check=True, capture_output=True)
+    flags = [f"--inputs={arrays}", "-o", str(profile)]
+    subprocess.run([TENCAST, "calibrate", case.path, *flags], check=True, capture_output=True)
     return profile
 
 

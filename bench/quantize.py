@@ -1,5 +1,6 @@
 """Quantises models with ONNX Runtime's own tools."""
 
+import logging
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -37,6 +38,7 @@ def quantize_weights(source: Path, bits: int, path: Path) -> None:
     """Writes MatMulNBits, with zero points for 4 bits, and the weights into a file beside it."""
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+    logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.WARNING)
     model = onnx.load(source)
     # The tool takes only initializers, and would leave a last layer that is the embedding's too.
     weights = {tensor.name: tensor for tensor in model.graph.initializer}

@@ -9,6 +9,9 @@ from tokenizers.decoders import DecodeStream
 
 import tencast
 
+# A long prompt goes in pieces, since the model gives logits for each of its tokens.
+PIECE = 64
+
 
 def generate(session: tencast.InferenceSession, prompt: list[int]) -> Iterator[int]:
     """Yields tokens for as long as it is asked."""
@@ -20,8 +23,9 @@ def generate(session: tencast.InferenceSession, prompt: list[int]) -> Iterator[i
         if name.startswith("past")
     }
     outputs = ["logits", *("present." + name.split(".", 1)[1] for name in cache)]
-    tokens, past = prompt, 0
+    waiting, past = prompt, 0
     while True:
+        tokens, waiting = waiting[:PIECE], waiting[PIECE:]
         total = past + len(tokens)
         feeds = {
             "input_ids": np.array([tokens], np.int64),
@@ -32,8 +36,10 @@ def generate(session: tencast.InferenceSession, prompt: list[int]) -> Iterator[i
             outputs, cache | {k: feeds[k] for k in inputs.keys() & feeds}
         )
         cache = dict(zip(cache, present, strict=True))
-        tokens, past = [int(logits[0, -1].argmax())], total
-        yield tokens[0]
+        past = total
+        if not waiting:
+            waiting = [int(logits[0, -1].argmax())]
+            yield waiting[0]
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ import pytest
 import random_graphs
 from bench.bundle_runner import CommandError, Machine, Toolchain
 from embedding_bags import combine_bags, make_bag_model, write_bag
-from onnx_models import assert_same, make_model, random, run_interpreted, run_onnxruntime
+from onnx_models import assert_same, make_model, random, run_onnxruntime
 from random_graphs import oracle
 
 # Other graphs than those that test_random_graphs.py compiles for this CPU.

@@ -1,0 +1,1 @@
+"""Tools for developers. The tests and the benchmark import some."""
