@@ -7,13 +7,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import onnx
-from onnx import numpy_helper
+from onnx import numpy_helper, version_converter
 from onnxruntime import quantization
 
 from bench.samples import Feeds
 
 # For each width of weights, the length of a block: the same as in `--weights`.
 BLOCKS = {8: 64, 4: 32}
+FIRST_PER_CHANNEL_OPSET = 13
 
 
 def quantize_statically(source: Path, samples: Iterable[Feeds], path: Path) -> None:
@@ -21,7 +22,10 @@ def quantize_statically(source: Path, samples: Iterable[Feeds], path: Path) -> N
     remaining = iter(samples)
     with tempfile.TemporaryDirectory() as folder:
         prepared = Path(folder) / "prepared.onnx"
-        quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
+        model = onnx.load(source)
+        if model.opset_import[0].version < FIRST_PER_CHANNEL_OPSET:
+            model = version_converter.convert_version(model, FIRST_PER_CHANNEL_OPSET)
+        quantization.quant_pre_process(model, prepared, skip_symbolic_shape=True)
         reader = SimpleNamespace(get_next=lambda: next(remaining, None))
         unsigned = quantization.QuantType.QUInt8
         quantization.quantize_static(

@@ -66,16 +66,14 @@ Expected<std::vector<Samples>> cutAllSamples(const Signature &signature,
   return inputs;
 }
 
-/// Adds the figures of a probe to those that other samples, or layers of its name, gave.
+/// Adds the figures of a probe to those that other samples gave.
 Error addRange(std::vector<LayerRange> &layers, const std::string &node,
                const HostTensor &figures) {
   LayerRange seen{node, int64_t(loadNumber(figures, 0)), loadNumber(figures, 1),
                   loadNumber(figures, 2)};
   if (!std::isfinite(seen.min) || !std::isfinite(seen.max))
     return makeError("the input of '{0}' is not finite", node);
-  auto known = llvm::find_if(layers, [&](const LayerRange &layer) {
-    return layer.node == node && layer.weights == seen.weights;
-  });
+  auto known = std::ranges::find(layers, node, &LayerRange::node);
   LayerRange &layer = known == layers.end() ? layers.emplace_back(seen) : *known;
   layer.min = std::min(layer.min, seen.min);
   layer.max = std::max(layer.max, seen.max);
@@ -109,6 +107,7 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
   std::optional<driver::Executable> code;
   for (int64_t index = 0; index < found.samples; ++index) {
     std::vector<NamedTensor> sample;
+    sample.reserve(inputs.size());
     for (const Samples &input : inputs)
       sample.push_back(input.get(index));
     // An input whose value decides a shape is compiled in, and so needs code for each sample.

@@ -13,6 +13,9 @@ namespace {
 /// One that is pinned is meant to stay as narrow as it is.
 constexpr int64_t freeGrowthBytes = int64_t(256) << 10;
 
+/// 16-bit floats stay so, but for biases and the like.
+constexpr int64_t maxWidenedBytes = 4 << 10;
+
 int64_t getBytes(Value tensor) { return getTensorType(tensor).getByteSize().getConstantTerm(); }
 
 } // namespace
@@ -39,6 +42,9 @@ void Constants::update(Operation *op) {
       return;
     sourceBytes += getBytes(operand);
     if (auto source = operand.getDefiningOp<MapOp>(); source && source.getPinned())
+      growth = 0;
+    if (isa<mlir::Float16Type, mlir::BFloat16Type>(getElementType(operand)) &&
+        getBytes(operand) > maxWidenedBytes)
       growth = 0;
   }
   // A pinned map is a packed weight, which grows only by its padding.

@@ -7,7 +7,7 @@ namespace tencast::graph {
 namespace {
 
 /// A constant of up to this many bytes, such as a list of zero points, is looked at.
-constexpr int64_t maxScannedBytes = 1 << 16;
+constexpr int64_t maxScannedBytes = 1 << 20;
 /// Keeps the search short in a long chain of integer arithmetic.
 constexpr int maxDepth = 12;
 

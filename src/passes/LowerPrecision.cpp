@@ -9,6 +9,8 @@
 #include "schedule/Algorithm.h"
 #include "support/Wildcards.h"
 
+#include "graph/Weights.h"
+#include "llvm/Support/Endian.h"
 #include "llvm/Support/JSON.h"
 
 namespace tencast::passes {
@@ -24,8 +26,8 @@ struct Layer {
   Operation *op;
   Value weights;
   std::vector<std::string> nodes;
+  std::string name; ///< Its node's. A node's further layers gain "#2" and so on.
 
-  std::string getName() const { return nodes.empty() ? "" : llvm::json::fixUTF8(nodes.back()); }
   int64_t getWeightCount() const {
     return getTensorType(weights).getElementCount().getConstantTerm();
   }
@@ -41,6 +43,27 @@ ReadOp findGather(Operation *op) {
   return read.getPosition()[1] == getIndices(map.getShape()).back() ? read : nullptr;
 }
 
+/// Whether a constant has a value as large as those that mask attention. No embedding has, and a
+/// row's other values would be lost beside it.
+bool holdsMask(Value constant) {
+  constexpr double leastMask = 1e4;
+  std::optional<Blob> bytes = llvm::expectedToOptional(getBytes(constant.getDefiningOp()));
+  auto reaches = [&]<typename Bits>(Bits, const llvm::fltSemantics &semantics) {
+    llvm::APFloat limit(leastMask);
+    bool isRounded = false;
+    limit.convert(semantics, llvm::APFloat::rmTowardZero, &isRounded);
+    Bits largest = 0; // Magnitudes are ordered as their bits are.
+    for (int64_t at = 0; bytes && at < bytes->size; at += sizeof(Bits))
+      largest = std::max<Bits>(
+          largest,
+          llvm::support::endian::read<Bits, llvm::endianness::little>(bytes->data.get() + at) << 1);
+    return largest >> 1 >= limit.bitcastToAPInt().getZExtValue();
+  };
+  auto type = cast<mlir::FloatType>(getElementType(constant));
+  return type.isF32() ? reaches(uint32_t(), type.getFloatSemantics())
+                      : reaches(uint16_t(), type.getFloatSemantics());
+}
+
 class Lowerer {
 public:
   Lowerer(mlir::func::FuncOp function, const Precision &precision)
@@ -48,9 +71,16 @@ public:
 
   Error run() {
     std::vector<Layer> layers;
-    for (Operation *op : getAllOps(function.front()))
-      if (Value weights = findWeights(op))
-        layers.push_back({op, weights, getSourceNodes(op->getLoc())});
+    llvm::StringMap<int64_t> counts;
+    for (Operation *op : getAllOps(function.front())) {
+      Value weights = findWeights(op);
+      if (!weights)
+        continue;
+      Layer &layer = layers.emplace_back(op, weights, getSourceNodes(op->getLoc()));
+      layer.name = layer.nodes.empty() ? "" : llvm::json::fixUTF8(layer.nodes.back());
+      while (int64_t earlier = counts[layer.name]++)
+        layer.name += "#" + std::to_string(earlier + 1);
+    }
     TENCAST_CHECK(checkRanges(layers));
     TENCAST_CHECK(dropFloatLayers(layers));
     if (precision.probe == Precision::None)
@@ -69,14 +99,16 @@ private:
                         [&](Value operand) { return isFixed(operand); });
   }
 
-  /// Whether a tensor, or a scalar, only ever multiplies the data. Such rows are no embeddings, but
-  /// the sines of a rotation or the like.
-  bool isOnlyFactor(Value value) const {
+  /// Whether a tensor, or a scalar, only ever multiplies the data or becomes an integer. Such rows
+  /// are no embeddings, but the sines of a rotation, coordinates or the like.
+  bool needsExactRows(Value value) const {
     return llvm::all_of(value.getUsers(), [&](Operation *user) {
       if (isa<YieldOp>(user) && isa<MapOp>(user->getParentOp()))
-        return isOnlyFactor(user->getParentOp()->getResult(0));
+        return needsExactRows(user->getParentOp()->getResult(0));
       if (isa<ReadOp, ConcatOp, arith::ExtFOp, arith::TruncFOp, arith::NegFOp>(user))
-        return isOnlyFactor(user->getResult(0));
+        return needsExactRows(user->getResult(0));
+      if (isa<arith::FPToSIOp, arith::FPToUIOp>(user))
+        return true;
       return isa<arith::MulFOp>(user) &&
              llvm::none_of(user->getOperands(), [&](Value factor) { return isFixed(factor); });
     });
@@ -88,34 +120,31 @@ private:
       weights = op->getOperand(1);
     else if (auto lookup = dyn_cast<LookupOp>(op))
       weights = lookup.getTable();
-    else if (ReadOp read = findGather(op); read && !isOnlyFactor(op->getResult(0)))
+    else if (ReadOp read = findGather(op); read && !needsExactRows(op->getResult(0)))
       weights = read.getTensor();
     auto isFloat = [](Value tensor) {
       return isa<mlir::Float32Type, mlir::Float16Type, mlir::BFloat16Type>(getElementType(tensor));
     };
+    // What an operator computes for itself, such as a DFT's matrix, has no source.
     bool isLayer = weights && constants.isFixed(weights) && !constants.isFixed(op->getResult(0)) &&
                    getTensorType(weights).getElementCount() != 0 && isFloat(weights) &&
-                   llvm::all_of(getSources(weights), isFloat);
+                   !getSources(weights).empty() && llvm::all_of(getSources(weights), isFloat);
     return isLayer ? weights : nullptr;
   }
 
   const LayerRange *findRange(const Layer &layer) const {
-    auto found = llvm::find_if(precision.ranges, [&, name = layer.getName()](auto &range) {
-      return range.node == name && range.weights == layer.getWeightCount();
-    });
+    auto found = llvm::find_if(precision.ranges,
+                               [&](const LayerRange &range) { return range.node == layer.name; });
     return found == precision.ranges.end() || !isContraction(layer.op) ? nullptr : &*found;
   }
 
   Error checkRanges(ArrayRef<Layer> layers) const {
     constexpr llvm::StringLiteral problem = "the calibration profile is another model's";
     for (const LayerRange &range : precision.ranges) {
-      auto named = llvm::filter_to_vector(
-          layers, [&](const Layer &layer) { return layer.getName() == range.node; });
-      if (!named.empty() &&
-          !llvm::is_contained(llvm::map_range(named, std::mem_fn(&Layer::getWeightCount)),
-                              range.weights))
+      const Layer *named = std::ranges::find(layers, range.node, &Layer::name);
+      if (named != layers.end() && named->getWeightCount() != range.weights)
         return makeError("{0}: there '{1}' has {2} weights, and here {3}", problem, range.node,
-                         range.weights, named.front().getWeightCount());
+                         range.weights, named->getWeightCount());
     }
     if (!precision.ranges.empty() &&
         llvm::none_of(layers, [&](const Layer &layer) { return findRange(layer); }))
@@ -148,7 +177,7 @@ private:
     if (!isContraction(op)) {
       int64_t width = getShape(layer.weights)[1].getConstantTerm();
       auto lookup = dyn_cast<LookupOp>(op);
-      if (!bits ||
+      if (!bits || llvm::any_of(getSources(layer.weights), holdsMask) ||
           getQuantizedRowBytes(width, bits) >= width * getByteWidth(getElementType(layer.weights)))
         return false;
       if (lookup)
@@ -223,7 +252,7 @@ private:
       }));
       results.push_back(builder.concat(figures, 0));
       signature.outputs.push_back(
-          {layer.getName(), ElementType::Float64, Exprs(getShape(results.back()))});
+          {layer.name, ElementType::Float64, Exprs(getShape(results.back()))});
     }
     end->setOperands(results);
     function.setType(

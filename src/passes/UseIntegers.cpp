@@ -21,6 +21,8 @@ namespace {
 
 /// From a product through its bias, a residual and an activation, each quantised in between.
 constexpr int maxRequantizationSteps = 12;
+/// Up to here float32 holds every integer.
+constexpr double maxWholeFloat = 0x1p24;
 
 /// An operand that is `float(codes) * scale`. Positions are over the operand's indices.
 struct Dequantized {
@@ -94,7 +96,7 @@ Operation *moveToIntegers(Operation *contraction) {
   Value weights = contraction->getOperand(1);
   std::optional<Dequantized> lhs = matchDequantized(input, /*perColumn=*/false);
   std::optional<Dequantized> rhs = matchDequantized(weights, /*perColumn=*/true);
-  if (!lhs || !rhs || getLargestSum(contraction, lhs->codes, rhs->codes) >= 0x1p31 ||
+  if (!lhs || !rhs || getLargestSum(contraction, lhs->codes, rhs->codes) > INT32_MAX ||
       !rewrite(contraction, "use-integers"))
     return contraction;
   Builder builder(contraction);
@@ -235,7 +237,8 @@ void loosenRequantization(Value tensor, int depth, llvm::DenseSet<Operation *> &
 }
 
 void moveToFloats(Operation *contraction) {
-  if (getLargestSum(contraction, contraction->getOperand(0), contraction->getOperand(1)) > 0x1p24 ||
+  if (getLargestSum(contraction, contraction->getOperand(0), contraction->getOperand(1)) >
+          maxWholeFloat ||
       !rewrite(contraction, "use-floats"))
     return;
   Builder builder(contraction);

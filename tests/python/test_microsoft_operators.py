@@ -149,6 +149,12 @@ def test_multi_head_attention(mask, has_past):
     check("MultiHeadAttention", inputs, outputs=outputs, **options)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(3, 5), (5, 3)])
+def test_causal_cross_attention(queries, keys):
+    inputs = [noise(seed, BATCH, keys if seed else queries, WIDTH) for seed in range(3)]
+    check("MultiHeadAttention", inputs, num_heads=HEADS, unidirectional=1)
+
+
 def test_cross_attention_on_cached_heads():
     cached = [noise(seed, BATCH, HEADS, 9, SIZE) for seed in (1, 2)]
     inputs = [noise(0, BATCH, 5, WIDTH), *cached, noise(3, 3 * WIDTH)]
@@ -303,6 +309,33 @@ def test_dynamic_quantization():
     )
     x, scale, zero = quantized(0, 2, 5, 20)
     check("MatMulIntegerToFloat", [x, weights, scale, scales, zero, zeros, random(11)], (1, 3, 5))
+
+
+@pytest.mark.parametrize("per_column", [False, True])
+def test_quantized_attention(per_column):
+    scales = np.linspace(1, 2, 3 * WIDTH, dtype="f") / 900 if per_column else np.float32(0.002)
+    inputs = [codes(0, BATCH, 5, 24), codes(1, 24, 3 * WIDTH), noise(2, 3 * WIDTH)]
+    inputs += [np.float32(0.01), scales, ints(5, 3), np.uint8(120), np.full_like(scales, 130, "u1")]
+    check("QAttention", inputs, (1, 2, 4, 7), num_heads=HEADS)
+
+
+def test_quantized_embed_layer_normalization():
+    inputs = [ints([3, 9, 0]), ints([0, 1, 1]), *(codes(n, n, 16) for n in (10, 4, 2))]
+    inputs += [codes(0, 16), codes(1, 16), ints([1, 1, 0])]
+    inputs += [*np.arange(1, 6, dtype="f") / 100, *np.arange(100, 105, dtype="u1")]
+    check("QEmbedLayerNormalization", inputs, outputs=("y", "lengths"))
+
+
+@pytest.mark.parametrize("columns", [(), (32,)])
+def test_dynamic_quantize_lstm(columns):
+    inputs = [noise(0, 6, 3, 10), codes(1, 2, 10, 32), codes(2, 2, 8, 32), noise(3, 2, 64)]
+    scales = [(3 + noise(seed, 2, *columns) / 3) / 1000 for seed in (4, 5)]
+    zeros = np.full((2, *columns), 128, "u1")
+    inputs += [None] * 4 + [scales[0], zeros, scales[1], zeros]
+    options = {"outputs": ("y", "h", "c"), "hidden_size": 8, "direction": "bidirectional"}
+    model, feeds = build("DynamicQuantizeLSTM", inputs, (1, 2), **options)
+    # ONNX Runtime also rounds the input and the state.
+    assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds), 0, 0.02)
 
 
 def test_16_bit_pairs():

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from embedding_bags import combine_bags, make_bag_model, write_bag
-from onnx_models import assert_same, make_model, random, run_compiled, serialize
+from onnx_models import assert_same, make_model, random, run_compiled, run_interpreted, serialize
 
 import tencast
 
@@ -129,6 +129,39 @@ def test_the_sines_of_a_rotation_are_no_embedding():
     assert_same(run(model, feeds, weights="int4"), run_compiled(model, feeds), 0, 0)
 
 
+@pytest.mark.parametrize("masked", [-np.inf, -1e4, -3e38])
+def test_a_mask_is_no_embedding(masked):
+    feeds = {"x": random(2, 64), "i": np.array([5, 60])}
+    mask = np.triu(np.full((64, 64), masked, np.float32), 1) + random(64, 64)
+    model = make_model("m = Gather(mask, i) s = Add(x, m) y = Softmax(s)", feeds, {"mask": mask})
+    assert_same(run(model, feeds, weights="int4"), run_compiled(model, feeds), 0, 0)
+
+
+@pytest.mark.parametrize(
+    "nodes", ["r = Gather(t, i) y = Cast<to=7>(r)", "c = Cast<to=1>(x) y = DFT<onesided=1>(c)"]
+)
+def test_what_has_no_weights_stays_exact(nodes):
+    feeds = {"i": np.array([5, 60]), "x": random(1, 100, 1)}
+    model = make_model(nodes, feeds, {"t": random(64, 64) * 100})
+    for options in ({"weights": "int4"}, {"precision": "bf16"}):
+        assert_same(run(model, feeds, **options), run_compiled(model, feeds), 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "x", "w"),
+    [
+        ("y = Conv<pads=[1,1,1,1]>(x, w)", (1, 64, 28, 28), (64, 64, 3, 3)),
+        ("y = Conv<group=400>(x, w)", (1, 400, 5, 5), (400, 1, 3, 3)),
+        ("y = MatMul(w, x)", (128, 4), (128, 128)),
+    ],
+)
+def test_small_float16_weights_stay_16_bits_wide(nodes, x, w, shell):
+    feeds, weights = {"x": random(*x).astype(np.float16)}, random(*w).astype(np.float16)
+    model = make_model(nodes, feeds, {"w": weights})
+    assert_same(run_compiled(model, feeds), run_interpreted(model, feeds), 2e-3, 1e-3)
+    assert get_weights_size(shell, model) < 1.2 * weights.nbytes
+
+
 def test_bf16_rounds_factors_and_sums_in_float32():
     feeds, w = {"x": random(9, 3000)}, random(3000, 50)
     model = make_model("y = MatMul(x, w)", feeds, {"w": w})
@@ -181,6 +214,15 @@ def test_calibration(shell):
     np.savez(shell.folder / "samples.npz", network.samples[:, None])
     calibrate(shell)
     assert network.profile.read_text() == stacked
+
+
+def test_each_layer_of_a_node_has_its_own_range(shell):
+    feeds, constants = {"x": random(8, 32)}, {"a": random(32, 32) * 9, "b": random(32, 32)}
+    shell.save(make_model('y = Einsum<equation="ij,jk,kl->il">(x, a, b)', feeds, constants))
+    np.savez(shell.folder / "samples.npz", **feeds)
+    calibrate(shell)
+    first, second = json.loads((shell.folder / "profile.json").read_text())["layers"]
+    assert (first["node"], second["node"], first["max"]) == ("y", "y#2", feeds["x"].max())
 
 
 def test_a_profile_of_version_1_opens(shell):

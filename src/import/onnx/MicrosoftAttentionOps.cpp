@@ -63,6 +63,7 @@ public:
       if (index > 0 && past[index - 1]) {
         TENCAST_TRY(operand,
                     node.call("Concat", {past[index - 1], operand}, {{"axis", int64_t(2)}}));
+        pastLength = past[index - 1].getExtent(2);
       }
     }
     return Error::success();
@@ -89,7 +90,10 @@ private:
     Exprs shape = replace(visible.getShape(), 2, isCausal ? queries : visible.getExtent(2));
     return node.map(shape, [&](Point &at) {
       Scalar mask = select(at.read(visible), at.constant(operands[0].type, 0), filler);
-      return isCausal ? select(at.within(at[2] + keys - queries - at[3]), mask, -infinity) : mask;
+      // ONNX Runtime hides nothing from the last query, even where there are more new keys.
+      Expr surplus = maximum(keys - pastLength - queries, 0) * maximum(at[2] + 2 - queries, 0);
+      Expr age = pastLength + at[2] + surplus - at[3];
+      return isCausal ? select(at.within(age), mask, -infinity) : mask;
     });
   }
 
@@ -119,6 +123,7 @@ private:
 
   Node &node;
   Tensors operands;
+  Expr pastLength = 0;
 };
 
 Expected<Tensor> lowerAttention(Node &node) {

@@ -17,8 +17,18 @@ Expected<Tensor> quantize(Node &node, const Tensor &y, size_t first, ElementType
                    {y, node.getInput(first), zeroPoint ? zeroPoint : node.fill({}, type, 0)});
 }
 
+/// Gives the node the outputs of another operator.
+Expected<Tensor> forward(Node &node, StringRef type, ArrayRef<Tensor> operands,
+                         ArrayRef<Node::Setting> settings) {
+  TENCAST_TRY(Tensors outputs,
+              node.call(type, operands, settings, std::max<size_t>(node.getOutputs().size(), 1)));
+  for (auto [index, output] : llvm::enumerate(outputs))
+    node.setOutput(index, output);
+  return outputs.front();
+}
+
 /// `type` on `count` quantised inputs, with the attributes `settings`.
-auto inFloats(StringRef type, size_t count, SmallVector<Node::Setting> settings = {}) {
+auto inFloats(StringRef type, size_t count, const SmallVector<Node::Setting> &settings = {}) {
   return [=](Node &node) -> Expected<Tensor> {
     Tensors operands(count);
     for (auto [index, operand] : llvm::enumerate(operands)) {
@@ -29,7 +39,7 @@ auto inFloats(StringRef type, size_t count, SmallVector<Node::Setting> settings 
   };
 }
 
-auto pooling(StringRef type, SmallVector<Node::Setting> settings = {}) {
+auto pooling(StringRef type, const SmallVector<Node::Setting> &settings = {}) {
   return [=](Node &node) -> Expected<Tensor> {
     TENCAST_TRY(Tensor x, dequantize(node, 0));
     TENCAST_CHECK(checkMinRank(x, 3));
@@ -197,6 +207,58 @@ Expected<Tensor> lowerGatherBlockQuantized(Node &node) {
                    {{"axis", node.getInt("gather_axis", 0)}});
 }
 
+Expected<Tensor> lowerAttention(Node &node) {
+  auto in = [&](size_t index) { return node.getInput(index); };
+  TENCAST_TRY(Tensor x, node.call("DequantizeLinear", {in(0), in(3), in(6)}));
+  TENCAST_TRY(Tensor weights, node.call("DequantizeLinear", {in(1), in(4), in(7)}));
+  return forward(node, "com.microsoft.Attention", {x, weights, in(2), in(5), in(8)},
+                 {{"do_rotary"},
+                  {"mask_filter_value"},
+                  {"num_heads"},
+                  {"past_present_share_buffer"},
+                  {"scale"},
+                  {"unidirectional"}});
+}
+
+Expected<Tensor> lowerEmbedLayerNormalization(Node &node) {
+  // Three tables, then the gain and the shift. Their scales follow the mask, and then zero points.
+  Tensors operands(node.getInputs().take_front(8));
+  for (size_t index = 2; index < 7; ++index) {
+    if (operands[index]) {
+      TENCAST_TRY(operands[index],
+                  node.call("DequantizeLinear", {operands[index], node.getInput(index + 6),
+                                                 node.getInput(index + 11)}));
+    }
+  }
+  return forward(node, "com.microsoft.EmbedLayerNormalization", operands, {{"epsilon"}});
+}
+
+/// The inputs and the state stay floats.
+Expected<Tensor> lowerDynamicQuantizeLstm(Node &node) {
+  Tensors operands(node.getInputs().take_front(8));
+  for (size_t index : {1, 2}) {
+    TENCAST_CHECK(checkRank(operands[index], 3, 3, "a weight"));
+    Tensors terms{node.transpose(operands[index], {0, 2, 1})};
+    for (const Tensor &parameter : node.getInputs().slice(6 + 2 * index, 2)) {
+      TENCAST_CHECK(checkRank(parameter, 0, 2, "a scale or a zero point"));
+      terms.push_back(node.alignTo(parameter, 0, 3));
+    }
+    TENCAST_TRY(operands[index], node.elementwise(terms, terms[1].type, [](ArrayRef<Scalar> x) {
+      Scalar code = x[0].to(ElementType::Int32);
+      Scalar centered = code - x[2].to(ElementType::Int32);
+      return centered.to(x[1].getType()) * x[1];
+    }));
+  }
+  return forward(node, "LSTM", operands,
+                 {{"activation_alpha"},
+                  {"activation_beta"},
+                  {"activations"},
+                  {"clip"},
+                  {"direction"},
+                  {"hidden_size"},
+                  {"input_forget"}});
+}
+
 auto renamed(StringRef type) {
   return [=](Node &node) { return node.call(type, node.getInputs(), {{"axis"}}); };
 }
@@ -208,11 +270,15 @@ Operators getMicrosoftQuantizedOperators() {
   constexpr StringRef binary = "if=?=f=?f|=";
   return {
       {"com.microsoft.DequantizeLinear", "Nf|=", renamed("DequantizeLinear")},
+      {"com.microsoft.DynamicQuantizeLSTM", "fiif?x?f?f?f?fifi", lowerDynamicQuantizeLstm},
       {"com.microsoft.DynamicQuantizeMatMul", "fif|if", lowerDynamicQuantizeMatMul},
       {"com.microsoft.GatherBlockQuantized", "Nxf|=", lowerGatherBlockQuantized},
       {"com.microsoft.MatMulIntegerToFloat", "iif<|=if",
        [](Node &node) { return multiplyToFloat(node, Tensors(node.getInputs())); }},
       {"com.microsoft.MatMulNBits", "fi=|nx=", lowerMatMulNBits},
+      {"com.microsoft.QAttention", "iifff|xiif", lowerAttention},
+      {"com.microsoft.QEmbedLayerNormalization", "xx?iii?iix?fff?ffiii?ii",
+       lowerEmbedLayerNormalization},
       {"com.microsoft.QGemm", "if=ifi|xfi", lowerGemm},
       {"com.microsoft.QLinearAdd", binary, inFloats("Add", 2)},
       {"com.microsoft.QLinearAveragePool", unary,
