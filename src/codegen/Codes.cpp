@@ -20,8 +20,8 @@ using schedule::codesPerRun;
 constexpr int64_t halfBits = 16;
 /// A longer block is summed in parts.
 constexpr int64_t maxBlockLength = 128;
-/// How far ahead each panel is prefetched: the hardware stops at the end of a page.
-constexpr int64_t prefetchDistance = 4096;
+/// Scales and zeros are read too slowly for the hardware to see a stream. In bytes.
+constexpr int64_t scalesAhead = 512;
 
 } // namespace
 
@@ -157,13 +157,28 @@ Value CodeProducts::prepareInputs(const Tile &tile, const Expr &start, const Exp
 
 Values CodeProducts::addBlock(const Tile &tile, const Expr &start, const Expr &runs,
                               const Buffer &inputs, ValueRange totals) {
+  for (size_t vector = 0; tiling.prefetchStreams && vector < tile.vectors.size(); ++vector) {
+    Point point = getPoint(tile, 0, vector, getSummed(start));
+    point.indices.back() += -point.lanes.getIndex();
+    for (Id id : {terms.scale, terms.zero.value_or(terms.scale)}) {
+      while (!formula[id].operands.empty())
+        id = formula[id].operands[0];
+      if (const Formula::Node *load = formula.findLoad(id))
+        e.prefetch(e.getAddress(*load->buffer, load->exprs[0].compose(point.indices)), scalesAhead);
+    }
+  }
   Value negatedSum = prepareInputs(tile, start, runs, inputs);
   Values sums = e.loop(runs, getZeroSums(tile), [&](const Expr &run, ValueRange partial) {
     Values words(tile.vectors.size());
     Values next = partial;
-    prefetchCodes(tile, start + run * codesPerRun);
     for (int64_t index = 0; index < codesPerRun; ++index) {
       Expr step = run * codesPerRun + index;
+      // A burst of prefetches would stall, so the panels take turns.
+      int64_t perWord = 2 * halfBits / terms.bits;
+      for (size_t vector = 0; vector < words.size(); vector += tiling.tileVectors)
+        if (int64_t(vector) * perWord / std::ssize(words) == index % perWord)
+          prefetchStreams(terms.word, getPoint(tile, 0, vector, getSummed(start + step)),
+                          tiling.getPanelWidth() * sizeof(int32_t));
       Values codes;
       for (auto [vector, word] : llvm::enumerate(words))
         codes.push_back(loadCodes(getPoint(tile, 0, vector, getSummed(start + step)), index, word));
@@ -178,18 +193,6 @@ Values CodeProducts::addBlock(const Tile &tile, const Expr &start, const Expr &r
     sum = e.multiplyAdd(formula.evaluate(e, terms.scale, point), sum, totals[vector]);
   }
   return sums;
-}
-
-void CodeProducts::prefetchCodes(const Tile &tile, const Expr &step) {
-  const Formula::Node *load = formula.findLoad(terms.word);
-  int64_t bytes = tiling.getPanelWidth() * terms.bits * codesPerRun / CHAR_BIT;
-  for (size_t vector = 0; load && vector < tile.vectors.size(); vector += tiling.tileVectors) {
-    Point point = getPoint(tile, 0, vector, getSummed(step));
-    point.indices.back() += -point.lanes.getIndex();
-    Value start = e.getAddress(*load->buffer, load->exprs[0].compose(point.indices));
-    for (int64_t line = 0; line < bytes; line += schedule::cacheLineBytes)
-      e.prefetch(start, prefetchDistance + line);
-  }
 }
 
 Value CodeProducts::loadCodes(Point point, int64_t index, Value &word) {

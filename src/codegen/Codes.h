@@ -39,7 +39,6 @@ private:
   Value prepareInputs(const Tile &tile, const Expr &start, const Expr &runs, const Buffer &inputs);
   Values addBlock(const Tile &tile, const Expr &start, const Expr &runs, const Buffer &inputs,
                   ValueRange totals);
-  void prefetchCodes(const Tile &tile, const Expr &step);
   /// The `index`th of a run, as floats. `word` is kept from one to the next.
   Value loadCodes(Formula::Point point, int64_t index, Value &word);
 

@@ -12,6 +12,8 @@ constexpr int64_t maxUnrolledEpilogueCost = 6;
 /// From this cost on it has a long chain of instructions, such as an `exp`. It then takes enough
 /// rows at once for `chainsAtOnce` vectors.
 constexpr int64_t minChainCost = 16;
+/// The hardware follows a stream of loads only within a page of this size.
+constexpr int64_t pageBytes = 4096;
 
 } // namespace
 
@@ -71,6 +73,23 @@ void Products::forColumns(const Exprs &batch, const Expr &index, int64_t width,
   e.when(whole - 1 - index, [&] { emitColumns(index * width, width); });
   if (rest != 0)
     e.when(index - whole, [&] { emitColumns((rest.isConstant() ? whole : index) * width, rest); });
+}
+
+void Products::prefetchStreams(Formula::Id id, Formula::Point point, int64_t bytes) {
+  const Formula::Node *load = formula.findLoad(id);
+  if (!tiling.prefetchStreams || !load || pageBytes % bytes != 0)
+    return;
+  // While one window of pages is read in order, the next is fetched a piece of each page in turn.
+  point.indices.back() += -point.lanes.getIndex();
+  Expr offset = load->exprs[0].compose(point.indices) * graph::getByteWidth(load->buffer->element);
+  Expr piece = e.define(floorDiv(offset, bytes), Expr::unboundedDim);
+  int64_t pages = tiling.prefetchStreams;
+  int64_t perPage = pageBytes / bytes;
+  Expr page = (floorDiv(piece, pages * perPage) + 1) * pages + mod(piece, pages);
+  Value start = e.getAddress({load->buffer->pointer, e.getI8Type()},
+                             page * pageBytes + mod(floorDiv(piece, pages), perPage) * bytes);
+  for (int64_t line = 0; line < bytes; line += schedule::cacheLineBytes)
+    e.prefetch(start, line);
 }
 
 Values Products::getZeroSums(const Tile &tile) {

@@ -36,6 +36,8 @@ protected:
   /// Calls `body` for the `index`th run of `width` columns, with the vectors that exist there.
   void forColumns(const Exprs &batch, const Expr &index, int64_t width,
                   llvm::function_ref<void(const Tile &)> body);
+  /// For a step that reads `bytes` of the packed weights `id` from `point` on.
+  void prefetchStreams(Formula::Id id, Formula::Point point, int64_t bytes);
   /// A zero for each accumulator, row by row.
   Values getZeroSums(const Tile &tile);
   /// Applies the kernel's last map, if it has one, and stores the result.

@@ -208,11 +208,16 @@ private:
     Expr prefetchBytes = getPrefetchBytes(block);
     Value nextWeights = getNextWeights(tile, block, prefetchBytes);
 
+    int64_t group = intrinsic.empty() ? 1 : tiling.depthGroup;
     auto emitStep = [&](const Expr &k, Values &sums) {
       summed.back() = block.starts.back() + k;
       for (int64_t line = 0; nextWeights && line < tiling.prefetchBytes;
            line += schedule::cacheLineBytes)
         e.prefetch(nextWeights, (firstStep + k) * prefetchBytes + line);
+      if (const Formula::Node *load = formula.findLoad(rhs); load && !nextWeights)
+        prefetchStreams(rhs, getPoint(tile, 0, 0, summed),
+                        tiling.getPanelWidth() * group *
+                            graph::getByteWidth(load->buffer->element));
       Values weights;
       for (size_t vector = 0; vector < tile.vectors.size(); ++vector)
         weights.push_back(loadWeights(getPoint(tile, 0, vector, summed), k, int64_t(vector)));
@@ -224,7 +229,6 @@ private:
       addOuterProduct(e, getScalar, weights, sums, intrinsic);
     };
 
-    int64_t group = intrinsic.empty() ? 1 : tiling.depthGroup;
     Expr depth = floorDiv(block.extents.back(), group);
     int64_t unroll = 1;
     if (depth.isConstant() && depth.getConstantTerm() <= maxUnrolledDepth)

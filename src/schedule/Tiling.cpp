@@ -14,7 +14,7 @@ namespace {
 using llvm::divideCeilSigned;
 
 constexpr llvm::StringLiteral attributeName = "tiling";
-constexpr std::array<std::pair<llvm::StringLiteral, int64_t Tiling::*>, 11> fields = {{
+constexpr std::array<std::pair<llvm::StringLiteral, int64_t Tiling::*>, 12> fields = {{
     {"lanes", &Tiling::lanes},
     {"tile_rows", &Tiling::tileRows},
     {"tile_vectors", &Tiling::tileVectors},
@@ -23,6 +23,7 @@ constexpr std::array<std::pair<llvm::StringLiteral, int64_t Tiling::*>, 11> fiel
     {"rows_outermost", &Tiling::rowsOutermost},
     {"block_length", &Tiling::blockLength},
     {"prefetch_bytes", &Tiling::prefetchBytes},
+    {"prefetch_streams", &Tiling::prefetchStreams},
     {"prefetch_result", &Tiling::prefetchResult},
     {"depth_group", &Tiling::depthGroup},
     {"scale_block", &Tiling::scaleBlock},
@@ -42,6 +43,11 @@ constexpr int64_t maxTilesPerDecodedTask = 64;
 
 /// Free rows may be few. Even this many tiles can then prefetch a whole panel between them.
 constexpr int64_t fewestSharers = 2;
+
+/// One core reads memory a quarter faster in this many streams than in one: measured on Ice Lake.
+constexpr int64_t streamsAtOnce = 8;
+constexpr int64_t minStreamedBytes = 256 << 10;
+constexpr int64_t maxCachedBytes = 8 << 20;
 
 /// Each block of keys rescales a panel's results, and its scores take room in L1.
 constexpr int64_t keysPerBlock = 64;
@@ -152,6 +158,13 @@ Tiling chooseTiling(Operation *contraction, const Rhs &rhs, const Target &target
   // The hardware cannot foresee a panel's short runs, which matters once they miss L2.
   tiling.prefetchResult = panels > 1 && batch * rows * columns * elementBytes > cacheBudget;
 
+  // Weights in a loop, and small ones, are likely in cache.
+  int64_t weightBytes = panels * steps * stepBytes;
+  if (rhs.isConstant && (tiles == 1 || !rowCount.isConstant() || isDecoded) &&
+      weightBytes >
+          (contraction->getParentOfType<graph::LoopOp>() ? maxCachedBytes : minStreamedBytes))
+    tiling.prefetchStreams = streamsAtOnce;
+
   if (isDecoded) {
     int64_t runs = maxDecodedBytes / (tiling.getPanelWidth() * elementBytes * codesPerRun);
     tiling.blockLength = balance(divideCeilSigned(steps, codesPerRun), runs) * codesPerRun;
@@ -162,7 +175,6 @@ Tiling chooseTiling(Operation *contraction, const Rhs &rhs, const Target &target
   }
 
   // Small weights stay in L2 while the rows stream past, in the order that they lie in memory.
-  int64_t weightBytes = panels * steps * stepBytes;
   if (rhs.isConstant ? weightBytes * batch <= cacheBudget && rows > columns
                      : weightBytes <= cacheBudget) {
     tiling.rowsOutermost = 1;

@@ -34,6 +34,8 @@ struct Tiling {
   /// If not 0, how far each step of the sum moves the prefetch of the next block of weights. For
   /// a free number of rows, this is the most.
   int64_t prefetchBytes = 0;
+  /// If not 0, a few rows wait for their weights, and prefetch from this many pages at once.
+  int64_t prefetchStreams = 0;
   /// Whether a tile starts by prefetching what its epilogue will read and write.
   int64_t prefetchResult = 0;
 
