@@ -25,11 +25,11 @@
 
 namespace tencast::planted {
 
+// clang-format off: CMakeLists.txt reads each symbol, which must stay in one piece.
 TENCAST_WRAP(MakeKernel, passes::makeKernel,
              "_ZN7tencast6passes10makeKernelEN4llvm8ArrayRefIPN4mlir9OperationEEEb");
 TENCAST_WRAP(ChooseTiling, schedule::chooseTiling,
-             "_ZN7tencast8schedule12chooseTilingEPN4mlir9OperationERKNS0_3RhsERKNS_6TargetERKNS0_"
-             "9EstimatorEl");
+             "_ZN7tencast8schedule12chooseTilingEPN4mlir9OperationERKNS0_3RhsERKNS_6TargetERKNS0_9EstimatorEl");
 TENCAST_WRAP(InlineRead, graph::inlineRead, "_ZN7tencast5graph10inlineReadENS0_6ReadOpE");
 TENCAST_WRAP(EmitTiles, codegen::emitTiles,
              "_ZN7tencast7codegen9emitTilesERNS0_7EmitterERKNS0_6KernelEPN4mlir9OperationE");
@@ -37,6 +37,7 @@ TENCAST_WRAP(Verify, memory::verify,
              "_ZN7tencast6memory6verifyEN4llvm8ArrayRefINS0_7RequestEEERKNS0_4PlanEl");
 TENCAST_WRAP(VerifyModule, llvm::verifyModule,
              "_ZN4llvm12verifyModuleERKNS_6ModuleEPNS_11raw_ostreamEPb");
+// clang-format on
 
 namespace {
 

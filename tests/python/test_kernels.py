@@ -108,8 +108,8 @@ def test_transposed_convolution_by_phases(seed):
 
 def test_winograd_can_be_turned_off(cli, tmp_path):
     """Sums of small whole numbers are exact, unless they go through its fractions."""
-    feeds = {"x": sample(1, 32, 16, 16)}
-    model = make_model("y = Conv<pads = [1, 1, 1, 1]>(x, w)", feeds, {"w": sample(32, 32, 3, 3)})
+    feeds = {"x": sample(1, 64, 32, 32)}
+    model = make_model("y = Conv<pads = [1, 1, 1, 1]>(x, w)", feeds, {"w": sample(64, 64, 3, 3)})
     path = save(model, tmp_path / "model.onnx")
     (exact,) = run_interpreted(model, feeds)
     for winograd in (True, False):
