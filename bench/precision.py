@@ -58,7 +58,7 @@ def report_calibration(folder: Path, track: Track) -> None:
 
 
 def report_bf16(folder: Path, counts: Sequence[int], track: Track) -> None:
-    """ONNX Runtime has no bf16 on x86-64. OpenVINO falls back to float32 on a CPU without it."""
+    """ONNX Runtime has no bf16 on x86-64. OpenVINO emulates it, slowly, on a CPU without it."""
     table = Table(
         f"Milliseconds in bf16, best of {track.rounds} rounds",
         BF16_MODELS,
