@@ -7,7 +7,7 @@ make test         run test-unit, test-lit and test-python; ARGS go to pytest
 make test-models  check published text and speech models against ONNX Runtime
 make bench        check and race real models against ONNX Runtime; try ARGS=--help
 make fuzz         fuzz the importer and the tensor readers for FUZZ_SECONDS (default: 1800)
-make docs         write the table of operators in docs/operators.md
+make docs         write the tables of operators in docs/operators.md
 make lint         check formatting, and run clang-tidy, ruff and mypy
 make format       format the sources
 endef
@@ -82,6 +82,7 @@ lint: build demo-bundle
 	@scripts/setup.sh .venv test lint
 	.venv/bin/python tests/python/voice_example.py build/bin/tencast build/vad
 	.venv/bin/python tests/python/text_example.py build/bin/tencast build/text
+	PYTHONPATH=build/python .venv/bin/python examples/jax/export.py build/reach
 	scripts/lint.sh
 
 format:

@@ -20,6 +20,7 @@ from bench import (
     precision,
     speed,
     text,
+    xla,
 )
 from bench.bundle_runner import Machine, Toolchain
 from bench.engines import ENGINES, OURS, PEERS, REFERENCE, open_session
@@ -30,7 +31,7 @@ from bench.table import Table
 
 PARTS = ("start", "accuracy", "speed", "batch", "crowded", "free", "footprint")
 # These choose their own models, and are left out when others are named.
-OWN_PARTS = ("growth", "calibration", "bf16", "text", "decode")
+OWN_PARTS = ("growth", "calibration", "bf16", "text", "decode", "xla", "passes")
 GRAPH_SIZES = (2_000, 20_000)
 LARGE_BATCH = 16
 
@@ -224,6 +225,10 @@ def main() -> int:
             passed &= text.report_text(arguments.model_dir, scratch / "cache")
         if "decode" in parts:
             decode.report_decode(arguments.model_dir, track)
+        if "xla" in parts:
+            xla.report_race(arguments.threads, track)
+        if "passes" in parts:
+            xla.report_passes(track)
     if not passed:
         print("\nerror: some results are wrong; see the tables", file=sys.stderr)
     return 0 if passed else 1

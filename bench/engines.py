@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -63,6 +64,19 @@ def _open_openvino(openvino: ModuleType, case: Case, threads: int) -> Run:
     return lambda feeds: list(request.infer(feeds, share_inputs=True).values())
 
 
+def _open_jax(compiler: str, jax: ModuleType, case: Case, threads: int) -> Run:
+    """The case names a program, which has its own arguments. XLA counts the CPUs that it may use."""
+    from bench.jax_programs import PROGRAMS
+
+    if threads:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    function, arguments = PROGRAMS[case.name]()
+    compiled, on_device = importlib.import_module(compiler).jit(function), jax.device_put(arguments)
+    if compiler == "jax":
+        return lambda _: jax.tree.leaves(jax.block_until_ready(compiled(*on_device)))
+    return lambda _: jax.tree.leaves(compiled(*arguments))
+
+
 # By the name of the module to import. The first is ours, and the second is the reference.
 ENGINES: dict[str, Callable[[ModuleType, Case, int], Run]] = {
     "tencast": _open_tencast,
@@ -73,6 +87,12 @@ OURS, *PEERS = ENGINES
 REFERENCE = PEERS[0]
 # Our code for any CPU with AVX2, whatever else this one has.
 OURS_AVX2 = f"{OURS} AVX2"
+OURS_JIT, XLA = f"jax on {OURS}", "jax on XLA"
+_OPENERS: dict[str, Callable[[ModuleType, Case, int], Run]] = ENGINES | {
+    OURS_AVX2: _open_tencast_for_avx2,
+    OURS_JIT: partial(_open_jax, OURS),
+    XLA: partial(_open_jax, "jax"),
+}
 
 # A model is run this often in a turn, unless one run takes the whole turn.
 MIN_RUNS = 3
@@ -91,7 +111,7 @@ def _open(engine: str, case: Case, threads: int, cache: Path) -> tuple[float, in
     os.environ["TENCAST_CACHE_DIR"] = str(cache)
     module = importlib.import_module(engine.split()[0])
     peak, start = _get_peak_bytes(), time.perf_counter()
-    _opened.append((ENGINES | {OURS_AVX2: _open_tencast_for_avx2})[engine](module, case, threads))
+    _opened.append(_OPENERS[engine](module, case, threads))
     return time.perf_counter() - start, peak
 
 

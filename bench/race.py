@@ -11,7 +11,7 @@ from pathlib import Path
 from bench import checks
 from bench.engines import open_session
 from bench.flops import PeakMeter
-from bench.models import Case
+from bench.models import Array, Case
 
 TURN_SECONDS = 0.8
 # An engine's threads spin for a while after its turn, and would slow the next one down.
@@ -44,10 +44,11 @@ class Track:
         entrants: Sequence[Entrant],
         average: Callable[[list[float]], float] = statistics.median,
         limit: str = "fma",
+        standard: tuple[list[Array], float] | None = None,
     ) -> Result:
-        """All entrants are held to the first one's case. A wrong result ends the benchmark."""
+        """All entrants are held to `standard`, or the first one's case. A wrong result ends the benchmark."""
         cache, case = self.scratch / "cache", entrants[0].case
-        expected, allowed = checks.get_standard(case, cache)
+        expected, allowed = standard or checks.get_standard(case, cache)
         seconds = [math.inf] * len(entrants)
         peaks = {entrant.threads: 0.0 for entrant in entrants}
         with ExitStack() as stack:

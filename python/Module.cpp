@@ -30,6 +30,9 @@ constexpr NumpyType numpyTypes[] = {
     {NPY_INT8, "int8"},       {NPY_INT16, "int16"},     {NPY_UINT8, "uint8"},
     {NPY_UINT16, "uint16"},   {NPY_UINT32, "uint32"},   {NPY_UINT64, "uint64"}};
 
+/// Marks the arrays that calls give.
+constexpr const char *capsuleName = "tencast.output";
+
 nb::object stealChecked(PyObject *object) {
   if (!object)
     throw nb::python_error();
@@ -66,6 +69,33 @@ public:
 
   std::span<const api::Feed> get() const { return feeds; }
 
+  /// Lets the call write the arrays that an earlier call gave, unless another feed shares one.
+  void donate() {
+    auto getArray = [&](size_t index) {
+      return reinterpret_cast<PyArrayObject *>(owners[2 * index + 1].ptr());
+    };
+    std::vector<void *> roots(feeds.size());
+    for (size_t i = 0; i < feeds.size(); ++i) {
+      PyObject *base = PyArray_BASE(getArray(i));
+      roots[i] = base && PyArray_Check(base) ? static_cast<void *>(base) : getArray(i);
+    }
+    std::ranges::sort(roots);
+    for (size_t i = 0; i < feeds.size(); ++i) {
+      PyArrayObject *array = getArray(i);
+      feeds[i].isDonated = PyCapsule_IsValid(PyArray_BASE(array), capsuleName) &&
+                           PyArray_ISWRITEABLE(array) && PyArray_SIZE(array) > 0 &&
+                           std::ranges::equal_range(roots, static_cast<void *>(array)).size() == 1;
+      if (feeds[i].isDonated)
+        donated.emplace(feeds[i].data, owners[2 * i + 1]);
+    }
+  }
+
+  /// The donated array that holds an output, or null.
+  nb::handle findDonated(const api::Tensor &output) const {
+    auto found = donated.find(output.data.get());
+    return found == donated.end() ? nb::handle() : found->second;
+  }
+
 private:
   void add(nb::handle name, nb::object &value) {
     auto *array = reinterpret_cast<PyArrayObject *>(value.ptr());
@@ -95,6 +125,7 @@ private:
   std::vector<api::Feed> feeds;
   std::vector<nb::object> owners;
   std::forward_list<std::string> otherTypes;
+  std::map<const void *, nb::handle> donated;
 };
 
 /// A new reference.
@@ -107,14 +138,18 @@ PyArray_Descr *getDescriptor(std::string_view name) {
 }
 
 /// Each array takes over its tensor's memory.
-nb::list toArrays(std::vector<api::Tensor> tensors) {
+nb::list toArrays(std::vector<api::Tensor> tensors, const Feeds &feeds) {
   using Owner = std::shared_ptr<char>;
   nb::list arrays;
   for (api::Tensor &tensor : tensors) {
+    if (nb::handle array = feeds.findDonated(tensor)) {
+      arrays.append(array);
+      continue;
+    }
     nb::object array = stealChecked(PyArray_NewFromDescr(
         &PyArray_Type, getDescriptor(tensor.type), static_cast<int>(tensor.shape.size()),
         tensor.shape.data(), nullptr, tensor.data.get(), NPY_ARRAY_CARRAY, nullptr));
-    nb::capsule owner(new Owner(std::move(tensor.data)),
+    nb::capsule owner(new Owner(std::move(tensor.data)), capsuleName,
                       [](void *owner) noexcept { delete static_cast<Owner *>(owner); });
     PyArray_SetBaseObject(reinterpret_cast<PyArrayObject *>(array.ptr()), owner.release().ptr());
     arrays.append(array);
@@ -124,16 +159,18 @@ nb::list toArrays(std::vector<api::Tensor> tensors) {
 
 /// Calls `run` without the GIL. Gives None if the feeds must first be turned into arrays.
 template <typename Run>
-nb::object callWithFeeds(nb::handle object, Run run) {
+nb::object callWithFeeds(nb::handle object, Run run, bool donates = false) {
   Feeds feeds;
   if (!feeds.borrow(object))
     return nb::none();
+  if (donates)
+    feeds.donate();
   std::vector<api::Tensor> outputs;
   {
     nb::gil_scoped_release release;
     outputs = run(feeds.get());
   }
-  return toArrays(std::move(outputs));
+  return toArrays(std::move(outputs), feeds);
 }
 
 nb::list toTuples(const std::vector<api::Port> &ports) {
@@ -170,7 +207,7 @@ void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_
                  const std::map<std::string, std::string> &literals, nb::handle arrays,
                  std::vector<std::string> outputs, std::string entry, bool usesWinograd,
                  std::string precision, std::string weights, const nb::bytes &calibration,
-                 std::vector<std::string> floatNodes) {
+                 std::vector<std::string> floatNodes, decltype(api::Options::aliases) aliases) {
   api::Options options{.dims = std::move(dims),
                        .dimsIfPresent = std::move(dimsIfPresent),
                        .constants = {literals.begin(), literals.end()},
@@ -179,6 +216,7 @@ void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_
                        .weights = std::move(weights),
                        .calibration = {calibration.c_str(), calibration.size()},
                        .floatNodes = std::move(floatNodes),
+                       .aliases = std::move(aliases),
                        .usesWinograd = usesWinograd,
                        .entry = std::move(entry),
                        .threads = threads};
@@ -234,9 +272,21 @@ NB_MODULE(_native, module) {
           [](api::Session &self, nb::handle feeds) {
             return callWithFeeds(feeds, [&](auto borrowed) { return self.run(borrowed); });
           },
-          nb::arg().none());
+          nb::arg().none())
+      .def("run_donating", [](api::Session &self, nb::handle feeds) {
+        return callWithFeeds(
+            feeds, [&](auto borrowed) { return self.run(borrowed); }, /*donates=*/true);
+      });
 
   module.def("operators", &api::listOperators);
+  module.def("ports", [](const nb::bytes &model, bool isPath) {
+    auto [inputs, outputs] = api::listPorts(toLocation(model, isPath));
+    return nb::make_tuple(toTuples(inputs), toTuples(outputs));
+  });
+  if (nb::object python = nb::module_::import_("sys").attr("executable"); !python.is_none()) {
+    nb::bytes path(nb::module_::import_("os").attr("fsencode")(python));
+    api::setPython({path.c_str(), path.size()});
+  }
   module.def("interpret", [](const nb::bytes &model, bool isPath, nb::handle feeds) {
     api::Location location = toLocation(model, isPath);
     return callWithFeeds(feeds, [&](auto borrowed) { return api::interpret(location, borrowed); });

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 def _start(name: str) -> NoReturn:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would keep that.
+    os.environ.setdefault("TENCAST_PYTHON", sys.executable)
     folder = os.path.dirname(os.path.abspath(__file__))
     os.execv(os.path.join(folder, "tencast", "bin", name), [name, *sys.argv[1:]])
 

@@ -1,4 +1,4 @@
-"""Writes the table of operators in docs/operators.md from the importer's own: `make docs`."""
+"""Writes the tables of operators in docs/operators.md from the importers' own: `make docs`."""
 
 import re
 from pathlib import Path
@@ -10,19 +10,22 @@ START = "<!-- `make docs` writes this table from the importer's. -->\n"
 END = "<!-- End of the generated table. -->\n"
 
 
-def format_table() -> str:
-    families = {title: sorted(names) for title, names in list_operators().items() if names}
+def format_table(of_stablehlo: bool) -> str:
+    families = {
+        title: sorted(names) for title, names in list_operators(of_stablehlo).items() if names
+    }
     rows = [f"| {title} | `{'`, `'.join(names)}` |\n" for title, names in families.items()]
     count = sum(map(len, families.values()))
     return f"\n| Family | Operators ({count}) |\n| --- | --- |\n{''.join(rows)}\n"
 
 
 def update(page: str) -> str:
-    pattern = f"{re.escape(START)}.*{re.escape(END)}"
-    updated, count = re.subn(pattern, START + format_table() + END, page, flags=re.DOTALL)
-    if count != 1:
-        raise ValueError(f"{PAGE} must hold these two lines:\n{START}{END}")
-    return updated
+    """The first table is ONNX's, and the second StableHLO's."""
+    parts = re.split(f"{re.escape(START)}.*?{re.escape(END)}", page, flags=re.DOTALL)
+    if len(parts) != 3:
+        raise ValueError(f"{PAGE} must hold these two lines twice:\n{START}{END}")
+    first, second = (START + format_table(of_stablehlo) + END for of_stablehlo in (False, True))
+    return parts[0] + first + parts[1] + second + parts[2]
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ tidy() {
 # C++ is compiled as CMake does it, with the precompiled header. C files and examples stand alone.
 tidy_cpp() { sources "$@" | sed -n '/^examples/d; /\.cpp$/p' | tidy -p build; }
 tidy_alone() {
-  local includes=(-Iruntime -isystem build/demo -isystem build/vad/out -isystem build/text/out)
+  local includes=(-Iruntime -isystem build/demo -isystem build/vad/out -isystem build/text/out -isystem build/reach)
   local status=0
   sources "$@" | sed -n '/\.c$/p' | tidy -- -std=c99 "${includes[@]}" || status=1
   sources "$@" | sed -n '/^examples.*\.cpp$/p' | tidy -- -std=c++17 "${includes[@]}" || status=1

@@ -21,6 +21,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 )
 sys.path.append(str(REPOSITORY))  # for bench and scripts
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["JAX_PLATFORMS"] = "cpu"  # It then looks for no other device.
 
 
 def pytest_addoption(parser):
@@ -91,13 +92,13 @@ def c_compiler():
 def run_c(c_compiler, tmp_path):
     """Compiles a program strictly, beside the bundles in `out`, and gives what it prints."""
 
-    def run(source, *others, language="c99", emulator=()):
+    def run(source, *others, language="c99", emulator=(), arguments=()):
         is_cpp = "++" in language
         path = tmp_path / ("main.cpp" if is_cpp else "main.c")
         path.write_text(source)
         flags = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Iout", f"-std={language}"]
         driver = ["--driver-mode=g++"] if is_cpp else []
         subprocess.check_call([c_compiler, *driver, *flags, path, *others], cwd=tmp_path)
-        return subprocess.check_output([*emulator, "./a.out"], text=True, cwd=tmp_path)
+        return subprocess.check_output([*emulator, "./a.out", *arguments], text=True, cwd=tmp_path)
 
     return run

@@ -50,7 +50,7 @@ public:
 
     addCommand("calibrate", "Record the ranges of a float model's values, for --quantize",
                "model.onnx --inputs samples.npz -o profile.json", tools::calibrate);
-    command->add_option("MODEL", arguments.model, "An ONNX file")->required();
+    command->add_option("MODEL", arguments.model, "An ONNX or StableHLO file")->required();
     addText("--inputs", arguments.inputs, "FILE",
             "An array for each input, with the samples along its first axis")
         ->required();
@@ -154,7 +154,8 @@ private:
     addCommand("compile", "Compile models to an object file, C and C++ headers, and weights",
                "model.onnx -o out --dim seq=1..512", tools::compile);
     api::Files &files = arguments.files;
-    command->add_option("MODEL", arguments.models, "An ONNX file; several get an entry point each");
+    command->add_option("MODEL", arguments.models,
+                        "An ONNX or StableHLO file; several get an entry point each");
     addText("-o", files.folder, "DIR", "The folder for the bundle");
     addText("--name", files.name, "NAME", "Names files and symbols (default: the file's stem)");
     addShapeFlags();
@@ -272,7 +273,9 @@ private:
   }
 
   void addModel() {
-    command->add_option("MODEL", arguments.model, "An ONNX file, or a dump of the compiler's IR")
+    command
+        ->add_option("MODEL", arguments.model,
+                     "An ONNX or StableHLO file, or a dump of the compiler's IR")
         ->required();
     addShapeFlags();
     addAlgorithmFlags();
@@ -308,7 +311,7 @@ private:
   void addModelOrBundle() {
     command
         ->add_option("MODEL_OR_BUNDLE", arguments.model,
-                     "An ONNX file, or a bundle's folder or .json file")
+                     "An ONNX or StableHLO file, or a bundle's folder or .json file")
         ->required();
     addShapeFlags();
     addAlgorithmFlags();

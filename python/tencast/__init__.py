@@ -1,5 +1,7 @@
-"""Tencast compiles ONNX models to native code, and runs them behind ONNX Runtime's interface."""
+"""Tencast compiles ONNX models and JAX functions to native code."""
 
+from tencast._export import export
+from tencast._jit import jit
 from tencast._native import Error
 from tencast._native import version as _version
 from tencast._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
@@ -26,8 +28,10 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "disable_telemetry_events",
+    "export",
     "get_available_providers",
     "get_device",
+    "jit",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]

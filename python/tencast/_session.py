@@ -119,7 +119,7 @@ class InferenceSession:
     """A compiled model. Several threads may call `run` at once.
 
     Args:
-        path_or_bytes: an ONNX file, its content, or a bundle's folder or `.json` file.
+        path_or_bytes: an ONNX or StableHLO file, its content, or a bundle's folder or `.json` file.
         sess_options: gives the threads and the dimensions, unless the arguments below do.
         providers: ignored; the model runs on the CPU.
         provider_options: ignored.
@@ -171,6 +171,7 @@ class InferenceSession:
             "" if weights is None else str(weights),
             _to_profile(quantize),
             _to_names("keep_float", keep_float or None),
+            [],
         )
         self._input_types = {name: dtype for name, dtype, _ in self._native.inputs()}
         self._output_indices = {port[0]: i for i, port in enumerate(self._native.outputs())}

@@ -234,8 +234,12 @@ void writeTensors(const std::string &path, const std::vector<Tensor> &tensors);
 std::string formatTensor(const Tensor &tensor);
 
 const char *getVersion();
-/// Each family of ONNX operators that can be compiled: its title, and their names.
-std::vector<std::pair<std::string, std::vector<std::string>>> listOperators();
+/// Each family of operators that can be compiled: its title, and their names.
+std::vector<std::pair<std::string, std::vector<std::string>>> listOperators(bool ofStableHlo);
+/// A model's inputs and outputs, without compiling it.
+std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model);
+/// The interpreter that converts StableHLO's other forms, unless TENCAST_PYTHON names one.
+void setPython(std::string path);
 
 /// The whole of `tencast-opt`. Unlike the rest, it prints, and may exit.
 int runOpt(int argc, char **argv);

@@ -89,7 +89,7 @@ std::string inspect(const std::string &path, const Options &options, bool asJson
   driver::EntryPoint point{unwrap(model.getSource()), getShapeOptions(options, &model)};
   Expected<bundle::Parts> compiled = driver::compile(
       point, getCompileOptions(bundle::getBundleName(llvm::sys::path::stem(path)), options));
-  if (!compiled.errorIsA<onnx::NeedsFixedDims>()) {
+  if (!compiled.errorIsA<importer::NeedsFixedDims>()) {
     check(model.explain(compiled.takeError()));
     // Only the code can tell the size of the stack.
     unwrap(bundle::emitObject(std::move(compiled->code), compiled->symbols));
@@ -97,7 +97,7 @@ std::string inspect(const std::string &path, const Options &options, bool asJson
   }
 
   std::string reason = llvm::toString(compiled.takeError());
-  onnx::Summary summary = unwrap(model.summarize(point.shapes));
+  importer::Summary summary = unwrap(model.summarize(point.shapes));
   if (asJson)
     return formatJson(bundle::describeModel(summary.signature, summary.operators));
   return bundle::formatModelReport(summary.signature, summary.operators) +

@@ -104,7 +104,7 @@ std::string explain(const std::string &path, const std::string &node, const Opti
 std::string runReproducer(const std::string &path, const Options &options) {
   driver::Model model = openOnlyModel(path, options);
   driver::Source source = unwrap(model.getSource());
-  if (!source.isDump)
+  if (!source.isDump())
     check(makeError("{0}: this is no reproducer: it is not MLIR", path));
   return unwrapFor(model, debug::runReproducer(source, getObservers(options)));
 }
@@ -132,19 +132,21 @@ std::string reduce(const Experiment &experiment, const Reduction &reduction,
       if (llvm::sys::fs::equivalent(path, result))
         check(makeError("the result would replace {0}; give it another name", path));
   driver::Source source = unwrap(model.getSource());
-  if (llvm::StringRef extension = llvm::sys::path::extension(reduction.output);
-      extension == (source.isDump ? ".onnx" : ".mlir"))
-    check(makeError("{0}: the result is {1}, as the model is", reduction.output,
-                    source.isDump ? "MLIR" : "ONNX"));
-  check(checkReplaceable(reduction.output, source.isDump ? ".mlir" : ".onnx"));
   ShapeOptions shapes = getShapeOptions(options, &model);
   if (shapes.precision.isLowered())
     check(makeError("reduce takes no lower precision; give it a dump, in which that is applied"));
+  if (source.format == driver::Source::StableHlo)
+    source = unwrapFor(model, driver::toDump(source, std::exchange(shapes, {})));
+  if (llvm::StringRef extension = llvm::sys::path::extension(reduction.output);
+      extension == (source.isDump() ? ".onnx" : ".mlir"))
+    check(makeError("{0}: the result is {1}, as the model is", reduction.output,
+                    source.isDump() ? "MLIR" : "ONNX"));
+  check(checkReplaceable(reduction.output, source.isDump() ? ".mlir" : ".onnx"));
   bool isMismatch = reduction.script.empty() && !reduction.isCrash;
   std::vector<NamedTensor> inputs = toNamed(experiment.inputs);
   debug::Case::Ptr start =
-      unwrapFor(model, source.isDump ? debug::readIRCase(source, shapes, inputs, isMismatch)
-                                     : debug::readOnnxCase(source, shapes, inputs));
+      unwrapFor(model, source.isDump() ? debug::readIRCase(source, shapes, inputs, isMismatch)
+                                       : debug::readOnnxCase(source, shapes, inputs));
 
   debug::Trial trial{shapes.dims, getSettings(experiment.path, options), getTolerance(experiment)};
   trial.options.progress = nullptr;
@@ -154,7 +156,7 @@ std::string reduce(const Experiment &experiment, const Reduction &reduction,
                                                               : debug::createMismatchOracle(trial);
   return unwrap(
       debug::reduce(std::move(start), *oracle,
-                    {reduction.output, source.isDump, experiment.seconds, getProgress(options)}));
+                    {reduction.output, source.isDump(), experiment.seconds, getProgress(options)}));
 }
 
 std::string profile(const Experiment &experiment, const Profiling &profiling,

@@ -19,26 +19,27 @@ bool hasName(const std::vector<Named> &items, StringRef name) {
   return llvm::any_of(items, [&](const Named &item) { return item.name == name; });
 }
 
-bool hasInput(const onnx::Summary &summary, StringRef name) {
+bool hasInput(const importer::Summary &summary, StringRef name) {
   return hasName(summary.signature.inputs, name) || hasName(summary.overridable, name);
 }
 
-bool hasDim(const onnx::Summary &summary, StringRef name) {
+bool hasDim(const importer::Summary &summary, StringRef name) {
   return hasName(summary.signature.dims, name) ||
          (name.contains(':') && hasInput(summary, name.rsplit(':').first));
 }
 
-bool hasOutput(const onnx::Summary &summary, StringRef name) {
+bool hasOutput(const importer::Summary &summary, StringRef name) {
   return hasName(summary.signature.outputs, name);
 }
 
-void addCommonOptions(std::vector<EntryPoint> &points, llvm::ArrayRef<onnx::Summary> summaries,
+void addCommonOptions(std::vector<EntryPoint> &points, llvm::ArrayRef<importer::Summary> summaries,
                       const Options &common) {
   for (auto [point, summary] : llvm::zip_equal(points, summaries)) {
     // A name that no model declares goes to all: it is a size that they compute, or their error.
     auto applies = [&](auto has, StringRef name) {
-      return has(summary, name) ||
-             llvm::none_of(summaries, [&](const onnx::Summary &other) { return has(other, name); });
+      return has(summary, name) || llvm::none_of(summaries, [&](const importer::Summary &other) {
+               return has(other, name);
+             });
     };
     auto inherit = [&](auto &own, const auto &shared, auto has) {
       for (const auto &setting : shared)
@@ -101,10 +102,11 @@ std::vector<driver::EntryPoint> openEntryPoints(std::vector<EntryPoint> points,
                                                 const Options &common) {
   nameEntryPoints(points);
   std::vector<driver::Model> models;
-  std::vector<onnx::Summary> summaries;
+  std::vector<importer::Summary> summaries;
   for (const EntryPoint &point : points) {
     models.push_back(openModel(point.path, common));
-    summaries.push_back(points.size() > 1 ? unwrap(models.back().summarize({})) : onnx::Summary());
+    summaries.push_back(points.size() > 1 ? unwrap(models.back().summarize({}))
+                                          : importer::Summary());
   }
   addCommonOptions(points, summaries, common);
 

@@ -3,7 +3,6 @@
 #include "debug/Tools.h"
 #include "driver/Model.h"
 #include "driver/Pipeline.h"
-#include "import/onnx/InputTypes.h"
 #include "support/Calibration.h"
 #include "support/Literal.h"
 
@@ -29,7 +28,7 @@ Expected<llvm::SmallVector<int64_t, 6>> fitShape(int64_t count, llvm::ArrayRef<i
   return shape;
 }
 
-Expected<HostTensor> makeConstant(const Constant &constant, const onnx::InputType &declared) {
+Expected<HostTensor> makeConstant(const Constant &constant, const importer::InputType &declared) {
   if (const auto *text = std::get_if<std::string>(&constant)) {
     TENCAST_TRY(HostTensor tensor, parseLiteral(*text, declared.element));
     if (declared.shape && tensor.shape.size() <= 1) {
@@ -51,9 +50,9 @@ Expected<std::map<std::string, HostTensor>> makeConstants(const Options &options
                                                           const driver::Model &model) {
   auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(options.constants));
   TENCAST_TRY(driver::Source source, model.getSource());
-  if (source.isDump)
+  if (source.isDump())
     return makeError("a dump's constants were set when it was imported");
-  TENCAST_TRY(std::vector<onnx::InputType> types, onnx::readInputTypes(source, names));
+  TENCAST_TRY(std::vector<importer::InputType> types, driver::readInputTypes(source, names));
   std::map<std::string, HostTensor> constants;
   for (auto [name, type] : llvm::zip_equal(names, types)) {
     Expected<HostTensor> constant = makeConstant(options.constants.at(name), type);

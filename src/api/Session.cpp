@@ -3,7 +3,9 @@
 
 #include "api/Convert.h"
 #include "bundle/Placeholders.h"
+#include "driver/GenericForm.h"
 #include "import/onnx/Families.h"
+#include "import/stablehlo/Importer.h"
 
 namespace tencast::api {
 namespace {
@@ -40,8 +42,15 @@ Error::~Error() = default;
 
 const char *getVersion() { return TENCAST_VERSION; }
 
-std::vector<std::pair<std::string, std::vector<std::string>>> listOperators() {
-  return onnx::listOperators();
+std::vector<std::pair<std::string, std::vector<std::string>>> listOperators(bool ofStableHlo) {
+  return ofStableHlo ? stablehlo::listOperations() : onnx::listOperators();
+}
+
+void setPython(std::string path) { driver::setPython(std::move(path)); }
+
+std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model) {
+  Signature signature = unwrap(open(model, {}).summarize({})).signature;
+  return {toPorts(signature.inputs), toPorts(signature.outputs)};
 }
 
 Session::Session(Location model, const Options &options) {
@@ -61,6 +70,8 @@ Session::Session(Location model, const Options &options) {
       getObservers(options),
       options.debugger != nullptr,
       options.usesWinograd};
+  for (const auto &[output, input] : options.aliases)
+    settings.aliases.push_back({output, input});
   session = unwrap(opened ? driver::Session::open(std::move(*opened), std::move(settings))
                           : driver::Session::open(model.text, std::move(settings)));
 }

@@ -97,7 +97,7 @@ double getRelativeError(const HostTensor &actual, const HostTensor &exact) {
 Expected<Calibration> calibrate(const driver::EntryPoint &model,
                                 const driver::CompileOptions &options,
                                 std::vector<NamedTensor> arrays, int32_t threads) {
-  TENCAST_TRY(onnx::Summary summary, driver::summarize(model.source, model.shapes));
+  TENCAST_TRY(importer::Summary summary, driver::summarize(model.source, model.shapes));
   TENCAST_TRY(std::vector<Samples> inputs, cutAllSamples(summary.signature, std::move(arrays)));
   Calibration found{.samples = inputs.empty() ? 1 : inputs.front().count};
   ShapeOptions shapes = model.shapes;

@@ -137,7 +137,7 @@ Error makeUnknownError(StringRef node, std::vector<std::string> names) {
 Expected<std::string> explain(const driver::EntryPoint &point, driver::CompileOptions options,
                               StringRef wanted) {
   onnx::NodeNames known;
-  if (!point.source.isDump) {
+  if (point.source.format == driver::Source::Onnx) {
     TENCAST_TRY(known, onnx::readNodeNames(point.source));
   }
   std::string node = wanted.str();

@@ -39,6 +39,8 @@ constexpr auto flags = std::to_array<Flag>({
     {"debug-node", "NODE", "Trace only what concerns this source node", &S::nodes},
     {"mlir-debug-counter", "TAG-count=N", "Skip actions: tencast-rewrite-count=N, or -skip=N",
      &S::counters},
+    {"skip-rewrites", "NAME,...", "Skip the optional rewrites of these names; * matches any text",
+     &S::skippedRewrites},
     {"mlir-generate-reproducer", "FILE", "Write the imported model with its whole pipeline",
      &S::pipelineReproducer},
     {"mlir-pass-pipeline-crash-reproducer", "FILE", "The same, if a pass fails or crashes",

@@ -33,6 +33,7 @@ struct Settings {
   std::vector<std::string> topics;
   std::vector<std::string> nodes;
   std::vector<std::string> counters;
+  std::vector<std::string> skippedRewrites;
 
   std::string pipelineReproducer;
   std::string crashReproducer;

@@ -78,7 +78,7 @@ Error Reproducer::checkGenerated() const {
                    generationProblem.value_or("no pipeline started from a graph"));
 }
 
-Expected<std::string> runReproducer(const onnx::Source &source,
+Expected<std::string> runReproducer(const importer::Source &source,
                                     const driver::Observers &observers) {
   driver::Context context(observers);
   TENCAST_TRY(driver::Dump dump, driver::parseDump(context, source));

@@ -48,6 +48,7 @@ private:
 };
 
 /// Runs the pipeline that a reproducer holds, and returns the IR that it leaves.
-Expected<std::string> runReproducer(const onnx::Source &source, const driver::Observers &observers);
+Expected<std::string> runReproducer(const importer::Source &source,
+                                    const driver::Observers &observers);
 
 } // namespace tencast::debug

@@ -93,7 +93,7 @@ int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range) {
 Expected<Subject> Subject::create(const driver::Source &source, ShapeOptions shapes,
                                   const driver::CompileOptions &options,
                                   std::vector<NamedTensor> given) {
-  TENCAST_TRY(onnx::Summary summary, driver::summarize(source, shapes));
+  TENCAST_TRY(importer::Summary summary, driver::summarize(source, shapes));
   TENCAST_CHECK(completeInputs(summary.signature, given));
   ShapeOptions ranked = shapes;
   for (const NamedTensor &input : given)
@@ -115,20 +115,20 @@ Expected<Subject> Subject::create(const driver::Source &source, ShapeOptions sha
   }
   std::vector<driver::Feed> feeds = getFeeds(given);
   if (driver::Dims axes = driver::findDivergentAxes(signature, feeds, shapes);
-      !axes.empty() && !source.isDump)
+      !axes.empty() && !source.isDump())
     return create(source, driver::separateAxes(shapes, signature, axes), options, given);
   TENCAST_TRY(driver::Binding binding, driver::bindInputs(signature, feeds));
   for (auto [dim, size] : llvm::zip_equal(signature.dims, binding.dims))
-    if (shapes.dims.contains(dim.name) || source.isDump)
+    if (shapes.dims.contains(dim.name) || source.isDump())
       TENCAST_CHECK(driver::checkRange(dim, size));
 
   driver::Context context(options.observers);
   Expected<driver::Module> module = driver::import(context, source, shapes);
   std::vector<std::string> needed;
-  bool needsSizes = module ? !source.isDump && !fitsAssumptions(**module, binding.dims)
-                           : module.errorIsA<onnx::NeedsFixedDims>();
+  bool needsSizes = module ? !source.isDump() && !fitsAssumptions(**module, binding.dims)
+                           : module.errorIsA<importer::NeedsFixedDims>();
   Error error = llvm::handleErrors(
-      module.takeError(), [&](const onnx::NeedsInputValues &need) { needed = need.inputs; });
+      module.takeError(), [&](const importer::NeedsInputValues &need) { needed = need.inputs; });
   if (!needed.empty()) {
     TENCAST_CHECK(std::move(error));
     TENCAST_TRY(shapes, driver::withValues(shapes, needed, feeds));

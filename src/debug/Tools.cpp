@@ -40,9 +40,11 @@ Expected<std::unique_ptr<Tools>> Tools::create(Settings given, char **argv) {
   std::unique_ptr<Tools> tools(new Tools(std::move(given)));
   const Settings &settings = tools->settings;
   tools->reproducer = tools->add(std::make_unique<Reproducer>(settings));
-  TENCAST_TRY(std::unique_ptr<Counter> counter, Counter::create(settings.counters));
+  TENCAST_TRY(std::unique_ptr<Counter> counter,
+              Counter::create(settings.counters, settings.skippedRewrites));
   const Counter &numbers = *counter;
-  if (!settings.counters.empty() || !settings.topics.empty() || settings.hasDebuggerHook)
+  if (!settings.counters.empty() || !settings.skippedRewrites.empty() || !settings.topics.empty() ||
+      settings.hasDebuggerHook)
     tools->add(std::move(counter));
   if (getRerun())
     return tools;

@@ -6,6 +6,7 @@
 
 #include "mlir/Debug/Counter.h"
 #include "mlir/Rewrite/PatternApplicator.h"
+#include "support/Wildcards.h"
 
 namespace tencast::debug {
 
@@ -47,8 +48,10 @@ std::vector<std::string> getNodes(const Action &action) {
 Counter::Counter() = default;
 Counter::~Counter() = default;
 
-Expected<std::unique_ptr<Counter>> Counter::create(ArrayRef<std::string> counters) {
+Expected<std::unique_ptr<Counter>> Counter::create(ArrayRef<std::string> counters,
+                                                   ArrayRef<std::string> skipped) {
   std::unique_ptr<Counter> result(new Counter);
+  result->skipped = skipped.vec();
   for (StringRef text : counters) {
     auto [tag, value] = text.split('=');
     bool isSkip = tag.consume_back("-skip");
@@ -69,7 +72,12 @@ void Counter::startCompilation(StringRef) {
 }
 
 void Counter::handle(const Action &action, llvm::function_ref<void()> run) {
-  rewrites += isa<RewriteAction>(action);
+  const auto *rewrite = dyn_cast<RewriteAction>(&action);
+  if (rewrite && llvm::any_of(skipped, [&](StringRef pattern) {
+        return matchWildcards(pattern, rewrite->getName()).has_value();
+      }))
+    return;
+  rewrites += rewrite != nullptr;
   (*counter)(run, action);
 }
 

@@ -22,10 +22,12 @@ std::string getPatternName(const mlir::tracing::Action &action);
 /// The source nodes of the ops that an action is about.
 std::vector<std::string> getNodes(const mlir::tracing::Action &action);
 
-/// Numbers the optional rewrites from 1, and skips what `--mlir-debug-counter` says.
+/// Numbers the optional rewrites from 1, and skips what `--mlir-debug-counter` and
+/// `--skip-rewrites` say.
 class Counter : public driver::Observer {
 public:
-  static Expected<std::unique_ptr<Counter>> create(llvm::ArrayRef<std::string> counters = {});
+  static Expected<std::unique_ptr<Counter>> create(llvm::ArrayRef<std::string> counters = {},
+                                                   llvm::ArrayRef<std::string> skipped = {});
   ~Counter() override;
 
   void startCompilation(llvm::StringRef) override;
@@ -45,6 +47,7 @@ private:
   std::map<std::string, Limits> limits; ///< By tag.
   std::unique_ptr<mlir::tracing::DebugCounter> counter;
   int64_t rewrites = 0;
+  std::vector<std::string> skipped;
 };
 
 /// `--debug-only`. It comes after `counter` among the observers.

@@ -73,7 +73,7 @@ Error applyDims(FuncOp function, const std::map<std::string, Interval> &wanted) 
 
 } // namespace
 
-Expected<Dump> parseDump(Context &context, const onnx::Source &source) {
+Expected<Dump> parseDump(Context &context, const importer::Source &source) {
   StringRef text = source.buffer->getBuffer();
   text.consume_front(byteOrderMark);
   if (size_t count = text.count("// -----// IR Dump "); count > 1)
@@ -94,7 +94,7 @@ Expected<Dump> parseDump(Context &context, const onnx::Source &source) {
   return dump;
 }
 
-Expected<Module> loadDump(Context &context, const onnx::Source &source,
+Expected<Module> loadDump(Context &context, const importer::Source &source,
                           const ShapeOptions &shapes) {
   if (!shapes.shapes.empty() || !shapes.constants.empty() || !shapes.outputs.empty())
     return makeError("a dump's shapes, constants and outputs were set when it was imported");
@@ -111,7 +111,8 @@ Expected<Module> loadDump(Context &context, const onnx::Source &source,
   return std::move(dump.module);
 }
 
-Expected<onnx::Summary> summarizeDump(const onnx::Source &source, const ShapeOptions &shapes) {
+Expected<importer::Summary> summarizeDump(const importer::Source &source,
+                                          const ShapeOptions &shapes) {
   Context context;
   TENCAST_TRY(Module module, loadDump(context, source, shapes));
   llvm::SetVector<StringRef> files;
@@ -119,8 +120,8 @@ Expected<onnx::Summary> summarizeDump(const onnx::Source &source, const ShapeOpt
     if (std::optional<StringRef> file = weight.getFile())
       files.insert(*file);
   });
-  return onnx::Summary{.signature = getSignature(*module),
-                       .externalFiles = {files.begin(), files.end()}};
+  return importer::Summary{.signature = getSignature(*module),
+                           .externalFiles = {files.begin(), files.end()}};
 }
 
 Signature getSignature(mlir::ModuleOp module) {

@@ -3,10 +3,10 @@
 
 #include "driver/Context.h"
 #include "driver/Source.h"
+#include "support/Files.h"
 
 namespace tencast::driver {
 
-constexpr llvm::StringLiteral byteOrderMark = "\xEF\xBB\xBF";
 /// The group of resources in which MLIR's reproducers keep their pipeline.
 constexpr llvm::StringLiteral reproducerResource = "mlir_reproducer";
 
@@ -16,11 +16,13 @@ struct Dump {
 };
 
 /// Takes any IR that verifies.
-Expected<Dump> parseDump(Context &context, const onnx::Source &source);
+Expected<Dump> parseDump(Context &context, const importer::Source &source);
 
 /// Takes only a whole model. Of `shapes`, a dump can still follow the ranges of dimensions.
-Expected<Module> loadDump(Context &context, const onnx::Source &source, const ShapeOptions &shapes);
-Expected<onnx::Summary> summarizeDump(const onnx::Source &source, const ShapeOptions &shapes);
+Expected<Module> loadDump(Context &context, const importer::Source &source,
+                          const ShapeOptions &shapes);
+Expected<importer::Summary> summarizeDump(const importer::Source &source,
+                                          const ShapeOptions &shapes);
 
 /// Of a whole model, at any stage.
 Signature getSignature(mlir::ModuleOp module);

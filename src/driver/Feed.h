@@ -13,6 +13,8 @@ struct Feed {
   std::string_view type; ///< NumPy's name, which may be of a type that no model takes.
   std::span<const int64_t> shape;
   const void *data = nullptr;
+  /// Whether the call may write the data, and give it back as an output. No other feed overlaps it.
+  bool isDonated = false;
 };
 
 } // namespace tencast::driver

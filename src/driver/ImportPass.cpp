@@ -1,9 +1,8 @@
 // The pass `import-onnx`.
 #include "driver/ImportPass.h"
 
+#include "driver/Model.h"
 #include "graph/Pass.h"
-#include "import/onnx/Importer.h"
-#include "support/Files.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -15,7 +14,7 @@ class ImportPass : public graph::Pass<ImportPass, mlir::ModuleOp> {
 public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ImportPass)
   static constexpr llvm::StringLiteral name = "import-onnx";
-  static constexpr llvm::StringLiteral summary = "Replace the module by an ONNX model";
+  static constexpr llvm::StringLiteral summary = "Replace the module by a model";
 
   ImportPass() = default;
   ImportPass(const ImportPass &other) : Pass(other) {}
@@ -52,8 +51,9 @@ private:
       auto [input, extents] = shape.rsplit('=');
       TENCAST_TRY(options.shapes[input.str()], parseSizes(extents, "x"));
     }
-    TENCAST_TRY(auto buffer, mapFile(file));
-    TENCAST_TRY(auto module, onnx::importModel(getContext(), {std::move(buffer), file}, options));
+    TENCAST_TRY(Model model, Model::open(file));
+    TENCAST_TRY(Source source, model.getSource());
+    TENCAST_TRY(auto module, importModel(getContext(), source, options));
     getOperation().getRegion().takeBody(module->getRegion());
     return Error::success();
   }

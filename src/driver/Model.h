@@ -16,18 +16,22 @@ public:
 
   /// The content as it is now.
   Expected<Source> getSource() const;
-  Expected<onnx::Summary> summarize(const ShapeOptions &shapes) const;
+  Expected<importer::Summary> summarize(const ShapeOptions &shapes) const;
   /// Of the content as it is now, and that of the external files.
-  Expected<std::string> getDigest(const onnx::Summary &summary, const ThreadPool &threads) const;
+  Expected<std::string> getDigest(const importer::Summary &summary,
+                                  const ThreadPool &threads) const;
 
   /// Makes an error start with the model's path, if it has one.
   Error explain(Error error) const;
 
 private:
+  /// Finds the format, and converts StableHLO that is not in the generic form.
+  Error identify(llvm::StringRef content, bool acceptsDump, bool isNamedMlir = false);
+
   std::optional<File> file;
   std::string absolutePath;
-  bool isDump = false;
-  std::shared_ptr<llvm::MemoryBuffer> bytes;
+  Source::Format format = Source::Onnx;
+  std::shared_ptr<llvm::MemoryBuffer> bytes; ///< If there are any, they stand for the file.
 };
 
 } // namespace tencast::driver

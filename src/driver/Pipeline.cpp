@@ -109,7 +109,7 @@ public:
       TENCAST_CHECK(explain(point, import(point)));
     TENCAST_TRY(std::vector<int64_t> states, bundle::assignSlots(signatures, aliases));
     for (auto [point, module, signature] : llvm::zip(points, modules, signatures))
-      if (point.source.isDump)
+      if (point.source.isDump())
         TENCAST_CHECK(explain(point, checkResumable(*module, signature, points.size(), options)));
     addEntries();
 
@@ -154,11 +154,11 @@ private:
   }
 
   Error import(const EntryPoint &point) {
-    TENCAST_TRY(onnx::Summary summary, summarize(point.source, point.shapes));
+    TENCAST_TRY(importer::Summary summary, summarize(point.source, point.shapes));
     TENCAST_TRY(modules.emplace_back(), driver::import(context, point.source, point.shapes));
     operators.push_back(std::move(summary.operators));
     signatures.push_back(getSignature(*modules.back()));
-    if (point.source.isDump)
+    if (point.source.isDump())
       takeAliases(signatures.back(), aliases);
     mlir::func::FuncOp main = getMain(*modules.back());
     works.push_back(main ? estimateWork(main) : 0);
@@ -301,7 +301,7 @@ Expected<bundle::Parts> compile(Context &context, ArrayRef<EntryPoint> points,
 Error checkImport(const Source &source, const ShapeOptions &shapes) {
   Context context;
   return llvm::handleErrors(import(context, source, shapes).takeError(),
-                            [](const onnx::NeedsFixedDims &) {});
+                            [](const importer::NeedsFixedDims &) {});
 }
 
 Expected<std::vector<HostTensor>> interpret(const Source &source, const ShapeOptions &shapes,

@@ -3,6 +3,7 @@
 
 #include "driver/Pipeline.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include <random>
 
 namespace tencast::driver {
@@ -14,7 +15,7 @@ enum Narrowing : uint8_t { GiveRanks, SeparateAxes, BeCareful, NarrowDims, FixVa
 /// The inputs whose values an import asked for. Consumes such an error, and returns any other.
 Error takeNeededInputs(Error error, std::vector<std::string> &names) {
   return llvm::handleErrors(std::move(error),
-                            [&](const onnx::NeedsInputValues &need) { names = need.inputs; });
+                            [&](const importer::NeedsInputValues &need) { names = need.inputs; });
 }
 
 } // namespace
@@ -81,7 +82,7 @@ Error Session::openModel() {
   }
   TENCAST_TRY(modelDigest, model->getDigest(summary, threads));
   TENCAST_TRY(Source source, model->getSource());
-  if (!source.isDump) {
+  if (source.format == Source::Onnx) {
     TENCAST_TRY(metadata, onnx::readMetadata(source));
   }
 
@@ -104,7 +105,7 @@ Error Session::prepare(Variant &variant) {
   }
   return model->explain(llvm::handleErrors(
       takeNeededInputs(compiled.takeError(), variant.neededInputs),
-      [&](std::unique_ptr<onnx::NeedsFixedDims> need) {
+      [&](std::unique_ptr<importer::NeedsFixedDims> need) {
         variant.neededDims = need->dims;
         return variant.signature.dims.empty() ? Error(std::move(need)) : Error(Error::success());
       }));
@@ -118,7 +119,10 @@ Error Session::checkModelUnchanged() const {
 }
 
 Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions &shapes) {
-  std::string key = Cache::getKey(modelDigest, shapes, options.usesWinograd);
+  std::string subject = modelDigest;
+  for (const bundle::Alias &alias : options.aliases)
+    subject += " alias " + llvm::toHex(alias.output) + " " + llvm::toHex(alias.input);
+  std::string key = Cache::getKey(subject, shapes, options.usesWinograd);
   if (std::optional<bundle::Loaded> loaded = cache.load(key, threads)) {
     ++cacheHits;
     return std::make_shared<Executable>(std::move(*loaded));
@@ -128,7 +132,8 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions 
   for (Observer *observer : options.observers)
     observer->startCompilation(key);
   Expected<bundle::Parts> compilation =
-      compile(EntryPoint{source, shapes}, {.usesWinograd = options.usesWinograd,
+      compile(EntryPoint{source, shapes}, {.aliases = options.aliases,
+                                           .usesWinograd = options.usesWinograd,
                                            .progress = options.progress,
                                            .observers = options.observers});
   Expected<Pages> constants = Pages::allocate(compilation ? compilation->symbols.constantsSize : 0);
@@ -248,7 +253,7 @@ Session::Outputs Session::runNarrower(Variant &variant, const Dims &key,
     TENCAST_CHECK(model->explain(checkModelUnchanged()));
     auto narrower = std::make_shared<Variant>();
     TENCAST_TRY(narrower->shapes, narrow());
-    TENCAST_TRY(onnx::Summary narrowed, model->summarize(narrower->shapes));
+    TENCAST_TRY(importer::Summary narrowed, model->summarize(narrower->shapes));
     narrower->signature = std::move(narrowed.signature);
     TENCAST_CHECK(prepare(*narrower));
     return narrower;
@@ -291,7 +296,7 @@ namespace {
 
 Expected<std::vector<HostTensor>> interpret(const Model &model, const ShapeOptions &shapes,
                                             llvm::ArrayRef<Feed> feeds) {
-  TENCAST_TRY(onnx::Summary summary, model.summarize(shapes));
+  TENCAST_TRY(importer::Summary summary, model.summarize(shapes));
   TENCAST_TRY(Binding binding, bindInputs(summary.signature, feeds));
   std::vector<HostTensor> inputs;
   for (const Feed *feed : binding.inputs)

@@ -8,6 +8,7 @@
 #include "driver/Observer.h"
 #include "import/onnx/Metadata.h"
 
+#include "bundle/Slots.h"
 #include <atomic>
 
 namespace tencast::driver {
@@ -23,6 +24,8 @@ struct SessionOptions {
   Observers observers;
   bool acceptsDump = false;
   bool usesWinograd = true;
+  /// For a model: the outputs that may take the memory of a donated input.
+  std::vector<bundle::Alias> aliases;
 };
 
 /// A model is compiled once for all sizes. Only what this code cannot take gets a variant of its
@@ -35,14 +38,14 @@ public:
   static Expected<std::unique_ptr<Session>> open(llvm::StringRef path, SessionOptions options);
   static Expected<std::unique_ptr<Session>> open(Model model, SessionOptions options);
 
-  /// Gives every output, newly allocated. Thread-safe.
+  /// Gives every output, newly allocated unless it is in a donated feed. Thread-safe.
   Expected<std::vector<HostTensor>> run(llvm::ArrayRef<Feed> feeds);
 
   const Signature &getSignature() const { return declared.signature; }
   /// Empty for a bundle.
   const onnx::Metadata &getMetadata() const { return metadata; }
   /// Empty for a bundle.
-  const onnx::Summary &getSummary() const { return summary; }
+  const importer::Summary &getSummary() const { return summary; }
   int32_t getThreadCount() const { return threads.getSize(); }
   int64_t getCompilationCount() const { return compilations; }
   int64_t getCacheHitCount() const { return cacheHits; }
@@ -88,7 +91,7 @@ private:
   onnx::Metadata metadata;
 
   std::optional<Model> model; ///< Absent if there will be nothing more to compile.
-  onnx::Summary summary;
+  importer::Summary summary;
   std::string modelDigest;
   Cache cache;
 

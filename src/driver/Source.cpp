@@ -3,6 +3,8 @@
 
 #include "driver/Dump.h"
 #include "driver/ImportPass.h"
+#include "import/onnx/InputTypes.h"
+#include "import/stablehlo/Importer.h"
 #include "passes/LowerPrecision.h"
 
 namespace tencast::driver {
@@ -15,12 +17,36 @@ bool looksLikeIR(llvm::StringRef bytes) {
                       [&](llvm::StringRef start) { return bytes.starts_with(start); });
 }
 
-Expected<onnx::Summary> summarize(const Source &source, const ShapeOptions &shapes) {
-  return source.isDump ? summarizeDump(source, shapes) : onnx::summarize(source, shapes);
+Expected<importer::Summary> summarize(const Source &source, const ShapeOptions &shapes) {
+  auto read = source.isDump()                 ? summarizeDump
+              : source.format == Source::Onnx ? onnx::summarize
+                                              : stablehlo::summarize;
+  return read(source, shapes);
+}
+
+Expected<std::vector<importer::InputType>> readInputTypes(const Source &source,
+                                                          ArrayRef<std::string> names) {
+  return (source.format == Source::Onnx ? onnx::readInputTypes : stablehlo::readInputTypes)(source,
+                                                                                            names);
+}
+
+Expected<Module> importModel(mlir::MLIRContext &context, const Source &source,
+                             const ShapeOptions &shapes) {
+  return (source.format == Source::Onnx ? onnx::importModel
+                                        : stablehlo::importModel)(context, source, shapes);
+}
+
+Expected<Source> toDump(const Source &source, const ShapeOptions &shapes) {
+  Context context;
+  TENCAST_TRY(Module module, importModel(context, source, shapes));
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module->print(stream, mlir::OpPrintingFlags().enableDebugInfo());
+  return Source{{llvm::MemoryBuffer::getMemBufferCopy(text), source.path}, Source::Dump};
 }
 
 Expected<Module> import(Context &context, const Source &source, const ShapeOptions &shapes) {
-  if (source.isDump)
+  if (source.isDump())
     return loadDump(context, source, shapes);
   Module module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
   std::unique_ptr<mlir::Pass> replay = createImportPass(source.path, shapes);
@@ -28,7 +54,7 @@ Expected<Module> import(Context &context, const Source &source, const ShapeOptio
     for (Observer *observer : context.observers)
       observer->foreseeStep(replay.get(), *module);
   TENCAST_CHECK(runStep(context.observers, replay->getArgument(), Outcome::BadInput, [&] {
-    if (Error error = onnx::importModel(context, source, shapes).moveInto(module))
+    if (Error error = importModel(context, source, shapes).moveInto(module))
       return error;
     return passes::lowerPrecision(module->lookupSymbol<mlir::func::FuncOp>("main"),
                                   shapes.precision);

@@ -1,20 +1,30 @@
-// What a compilation starts from: an ONNX model, or a dump of our own IR.
+// What a compilation starts from: an ONNX model, a StableHLO program, or a dump of our own IR.
 #pragma once
 
-#include "import/onnx/Importer.h"
+#include "import/Source.h"
 
 namespace tencast::driver {
 
 class Context;
 
-struct Source : onnx::Source {
-  bool isDump = false;
+struct Source : importer::Source {
+  enum Format : uint8_t { Onnx, StableHlo, Dump } format = Onnx;
+
+  bool isDump() const { return format == Dump; }
 };
 
 /// Whether a file starts as MLIR does. No ONNX model starts so.
 bool looksLikeIR(llvm::StringRef bytes);
 
-Expected<onnx::Summary> summarize(const Source &source, const ShapeOptions &shapes);
+Expected<importer::Summary> summarize(const Source &source, const ShapeOptions &shapes);
+/// Unlike `summarize`, it works on a model that would not import as it stands. Not for a dump.
+Expected<std::vector<importer::InputType>> readInputTypes(const Source &source,
+                                                          llvm::ArrayRef<std::string> names);
+/// The importer alone. Not for a dump.
+Expected<mlir::OwningOpRef<mlir::ModuleOp>>
+importModel(mlir::MLIRContext &context, const Source &source, const ShapeOptions &shapes);
+/// The imported graph, printed.
+Expected<Source> toDump(const Source &source, const ShapeOptions &shapes);
 /// A module with the function `@main`, unless it is a dump from after `bufferize`.
 Expected<mlir::OwningOpRef<mlir::ModuleOp>> import(Context &context, const Source &source,
                                                    const ShapeOptions &shapes);

@@ -34,8 +34,15 @@ void forEachRun(const Placeholder &port, const HostTensor &tensor,
 Expected<States> States::create(const bundle::Loaded &loaded, const Binding &binding,
                                 llvm::MutableArrayRef<void *> placeholders) {
   States states;
+  for (auto [input, feed] : llvm::zip(loaded.getEntry().signature.inputs, binding.inputs)) {
+    if (!feed->isDonated || !loaded.symbols.placeholders[input.slot].isState ||
+        !input.capacity.empty())
+      continue;
+    placeholders[input.slot] = const_cast<void *>(feed->data);
+    states.donated[input.slot] = borrow(*feed);
+  }
   for (auto [slot, symbol] : llvm::enumerate(loaded.symbols.placeholders)) {
-    if (!symbol.isState)
+    if (!symbol.isState || states.donated.contains(int64_t(slot)))
       continue;
     TENCAST_TRY(HostTensor array,
                 HostTensor::allocate(ElementType::UInt8, symbol.size.getConstantTerm()));
@@ -56,6 +63,8 @@ Expected<States> States::create(const bundle::Loaded &loaded, const Binding &bin
 }
 
 void States::read(const Placeholder &output, HostTensor &tensor) const {
+  if (auto array = donated.find(output.slot); array != donated.end())
+    tensor.data = array->second.data;
   if (auto array = arrays.find(output.slot); array != arrays.end())
     forEachRun(output, tensor, [&](int64_t dense, int64_t offset, int64_t bytes) {
       std::copy_n(array->second.data.get() + offset, bytes, tensor.data.get() + dense);

@@ -17,7 +17,8 @@ public:
   void read(const Placeholder &output, HostTensor &tensor) const;
 
 private:
-  std::map<int64_t, HostTensor> arrays; ///< By slot.
+  std::map<int64_t, HostTensor> arrays;  ///< By slot.
+  std::map<int64_t, HostTensor> donated; ///< The feeds that serve as arrays themselves.
 };
 
 } // namespace tencast::driver

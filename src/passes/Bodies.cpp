@@ -130,6 +130,9 @@ Value fold(Operation *op, Body &body) {
       .Case([&](arith::MulFOp) { return dropNeutral(op, [](Value v) { return isFloat(v, 1); }); })
       .Case(
           [&](arith::AddFOp) { return dropNeutral(op, [](Value v) { return isFloat(v, -0.0); }); })
+      .Case([&](arith::MaximumFOp) {
+        return dropNeutral(op, [](Value v) { return isFloat(v, -HUGE_VAL); });
+      })
       .Case([](arith::SubFOp sub) { return isFloat(sub.getRhs(), 0) ? sub.getLhs() : Value(); })
       .Case([&](arith::AddIOp sum) {
         auto difference = sum.getLhs().getDefiningOp<arith::SubIOp>();

@@ -30,7 +30,7 @@ constexpr llvm::StringLiteral formatName = "tencast-calibration";
 constexpr int64_t formatVersion = 1;
 
 Expected<std::vector<LayerRange>> parseCalibration(llvm::StringRef text) {
-  text.consume_front("\xef\xbb\xbf");
+  text.consume_front(byteOrderMark);
   TENCAST_TRY(json::Value root, json::parse(text));
   const json::Object *profile = root.getAsObject();
   if (!profile || profile->getString("format") != formatName)

@@ -11,6 +11,8 @@
 
 namespace tencast {
 
+constexpr llvm::StringLiteral byteOrderMark = "\xEF\xBB\xBF";
+
 /// An open regular file. It stays readable if its path is removed.
 class File {
 public:

@@ -25,7 +25,7 @@ void touch(const HostTensor &tensor) {
   }
 }
 
-Error readModel(const onnx::Source &source) {
+Error readModel(const importer::Source &source) {
   TENCAST_CHECK(onnx::readMetadata(source).takeError());
   llvm::consumeError(onnx::summarize(source, {}).takeError());
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
@@ -36,7 +36,7 @@ Error readModel(const onnx::Source &source) {
 }
 
 Error read(uint8_t choice, llvm::StringRef bytes) {
-  onnx::Source source{
+  importer::Source source{
       llvm::MemoryBuffer::getMemBuffer(bytes, "", /*RequiresNullTerminator=*/false)};
   switch (choice % readerCount) {
   case OnnxModel:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -85,6 +86,15 @@ def test_both_programs_generate_the_same_text(tencast_tool, tmp_path):
     for model in (["lm.onnx", "--weights=int8"], ["out"]):
         arguments = [*model, "tokenizer.json", " ".join(map(str, prompt)), "--count=12"]
         assert text_example.run_script(*arguments, cwd=tmp_path).split() == expected
+
+
+def test_the_exported_gradient(repository, run_c, tmp_path):
+    example = repository / "examples" / "jax"
+    subprocess.check_call([sys.executable, example / "export.py", tmp_path / "out"])
+    source = (example / "main.cpp").read_text()
+    printed = run_c(source, "out/reach.o", language="c++11", arguments=["1.2", "0.6"]).split()
+    directions = np.cumsum([float(angle) for angle in printed[1:3]])
+    assert [np.cos(directions).sum(), np.sin(directions).sum()] == pytest.approx([1.2, 0.6], 1e-3)
 
 
 PROJECT = """

@@ -104,7 +104,7 @@ bool IRCase::verifies(mlir::ModuleOp candidate) const {
   return isValid;
 }
 
-Case::Result readIRCase(const onnx::Source &source, const ShapeOptions &shapes,
+Case::Result readIRCase(const importer::Source &source, const ShapeOptions &shapes,
                         std::vector<NamedTensor> given, bool needsWeights) {
   auto setting = std::make_shared<IRCase::Setting>();
   TENCAST_TRY(driver::Dump dump, driver::parseDump(setting->context, source));
@@ -117,7 +117,7 @@ Case::Result readIRCase(const onnx::Source &source, const ShapeOptions &shapes,
                        "importer, reduce the model that it names");
     return std::make_shared<CodeCase>(setting, std::move(dump.module), std::move(given));
   }
-  TENCAST_TRY(Subject subject, Subject::create({source, /*isDump=*/true}, shapes, {}, given));
+  TENCAST_TRY(Subject subject, Subject::create({source, driver::Source::Dump}, shapes, {}, given));
   TENCAST_TRY(driver::Module module, driver::loadDump(setting->context, source, shapes));
   return makeGraphCase(setting, std::move(module), subject.inputs);
 }

@@ -1,7 +1,8 @@
 // Makes ONNX models smaller.
 #include "debug/reduce/Cases.h"
 #include "debug/reduce/OnnxGraph.h"
-#include "import/onnx/Tensor.h"
+#include "import/Tensor.h"
+#include "import/onnx/DataTypes.h"
 #include "support/Samples.h"
 
 namespace tencast::debug {
@@ -348,7 +349,7 @@ private:
 
 } // namespace
 
-Case::Result readOnnxCase(const onnx::Source &source, const ShapeOptions &shapes,
+Case::Result readOnnxCase(const importer::Source &source, const ShapeOptions &shapes,
                           std::vector<NamedTensor> given) {
   TENCAST_TRY(OnnxGraph graph, OnnxGraph::read(source, shapes, std::move(given)));
   return std::make_shared<OnnxCase>(std::move(graph));

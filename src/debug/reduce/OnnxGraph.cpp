@@ -326,7 +326,7 @@ proto::TypeProto Edge::getType() const {
   return exact;
 }
 
-Expected<OnnxGraph> OnnxGraph::read(const onnx::Source &source, const ShapeOptions &shapes,
+Expected<OnnxGraph> OnnxGraph::read(const importer::Source &source, const ShapeOptions &shapes,
                                     std::vector<NamedTensor> given) {
   TENCAST_TRY(onnx::Model model, onnx::Model::parse(source, /*keepsAnnotations=*/true));
   OnnxGraph graph;

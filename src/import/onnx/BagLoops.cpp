@@ -1,7 +1,7 @@
 // Recognises loops over bags: first by their nodes, and then by the values that those name.
 #include "import/onnx/Bags.h"
 
-#include "import/onnx/NarrowTypes.h"
+#include "import/NarrowTypes.h"
 #include "import/onnx/NodeOrder.h"
 
 #include "tencast.h"

@@ -1,5 +1,5 @@
 // DequantizePacked: GGUF's formats, in which a block of bytes holds scales and a run of codes.
-#include "import/onnx/Bits.h"
+#include "import/Bits.h"
 #include "import/onnx/PackingOps.h"
 
 namespace tencast::onnx {

@@ -1,5 +1,5 @@
 // If. A condition that is known leaves only the branch that is taken.
-#include "import/onnx/Blockers.h"
+#include "import/Blockers.h"
 #include "import/onnx/FlowNode.h"
 #include "tencast.h"
 

@@ -1,7 +1,7 @@
 // The inputs and outputs that a model declares, with the user's shape options applied.
 #pragma once
 
-#include "import/onnx/Blockers.h"
+#include "import/Blockers.h"
 #include "import/onnx/Model.h"
 
 namespace tencast::onnx {

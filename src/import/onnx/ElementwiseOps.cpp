@@ -1,6 +1,6 @@
 // Operators that work on each element alone: arithmetic, logic, activations and casts.
-#include "import/onnx/Bits.h"
-#include "import/onnx/NarrowTypes.h"
+#include "import/Bits.h"
+#include "import/NarrowTypes.h"
 #include "import/onnx/Node.h"
 
 #include "tencast.h"

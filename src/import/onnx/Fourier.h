@@ -1,7 +1,8 @@
 // The discrete Fourier transform, as a few small matrix products.
 #pragma once
 
-#include "import/onnx/Emitter.h"
+#include "import/Emitter.h"
+#include "import/onnx/Importer.h"
 
 namespace tencast::onnx {
 

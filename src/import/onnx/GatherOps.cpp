@@ -1,5 +1,5 @@
 // Operators whose indices are data.
-#include "import/onnx/NarrowTypes.h"
+#include "import/NarrowTypes.h"
 #include "import/onnx/Ordering.h"
 
 #include "tencast.h"

@@ -1,8 +1,8 @@
 // Walks a model's graph, with its functions inlined, and lowers each node.
 #pragma once
 
-#include "import/onnx/Blockers.h"
-#include "import/onnx/Context.h"
+#include "import/Blockers.h"
+#include "import/Context.h"
 #include "import/onnx/Model.h"
 
 namespace tencast::onnx {

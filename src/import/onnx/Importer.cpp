@@ -2,7 +2,7 @@
 #include "import/onnx/Importer.h"
 
 #include "graph/Lookups.h"
-#include "graph/Maps.h"
+#include "import/Function.h"
 #include "import/onnx/Bags.h"
 #include "import/onnx/Declarations.h"
 #include "import/onnx/GraphImporter.h"
@@ -12,15 +12,6 @@ namespace tencast::onnx {
 namespace {
 
 using Module = mlir::OwningOpRef<mlir::ModuleOp>;
-
-/// Erases the shape arithmetic that nothing reads as data, and repeats of a requirement.
-void eraseUnneeded(mlir::Block &body) {
-  llvm::DenseSet<std::pair<mlir::Block *, mlir::Attribute>> required;
-  for (auto require : graph::getAllOps<graph::RequireOp>(body))
-    if (!required.insert({require->getBlock(), require.getConditionsAttr()}).second)
-      require.erase();
-  graph::eraseDeadOps(body);
-}
 
 /// Declared shapes are often stale, but a caller relies on the declared type.
 Error checkDeclaredType(const proto::ValueInfoProto &declared, const Tensor &output) {
@@ -42,53 +33,25 @@ Expected<Module> buildModule(mlir::MLIRContext &context, const Model &model,
   Blockers blockers;
   TENCAST_TRY(Signature signature, declareInputs(graph, options, blockers));
 
-  context.loadDialect<graph::GraphDialect>();
-  graph::Builder builder(mlir::UnknownLoc::get(&context), &context);
-  Module module = mlir::ModuleOp::create(builder.getLoc());
-  builder.setInsertionPointToEnd(module->getBody());
-  auto function = mlir::func::FuncOp::create(builder, "main", builder.getFunctionType({}, {}));
-  mlir::Block *body = function.addEntryBlock();
-  builder.setInsertionPointToEnd(body);
-
-  llvm::StringMap<Tensor> inputs;
-  for (const Placeholder &input : signature.inputs) {
-    Type type = graph::TensorType::get(input.shape, graph::getScalarType(&context, input.type));
-    mlir::Location location = mlir::NameLoc::get(builder.getStringAttr(input.name));
-    inputs[input.name] = {body->addArgument(type, location), input.type};
-  }
-
-  for (const auto &[name, value] : options.constants) {
-    builder.setLoc(mlir::NameLoc::get(builder.getStringAttr(name)));
-    auto type = graph::TensorType::get(Exprs(value.shape.begin(), value.shape.end()),
-                                       graph::getScalarType(&context, value.type));
-    inputs[name] = {builder.constant(type, {value.data, value.getByteSize()}, name), value.type};
-  }
-
-  Context shared(builder, signature, options);
+  Function function(context, signature, options);
   auto names = llvm::map_to_vector(declarations,
                                    [](const auto *output) { return StringRef(output->name()); });
-  Tensors outputs = importGraph(model, shared, inputs, names, blockers);
+  Tensors outputs = importGraph(model, function.context, function.inputs, names, blockers);
   if (computedDims)
-    *computedDims = shared.computed.getNames();
-  Values results;
+    *computedDims = function.context.computed.getNames();
   for (auto [declared, output] : llvm::zip_equal(llvm::make_pointee_range(declarations), outputs)) {
     if (!output)
       continue;
     if (Error error = checkDeclaredType(declared, output))
       blockers.add("output '" + declared.name() + "'", std::move(error));
-    results.push_back(output.value);
-    signature.outputs.push_back({declared.name(), output.type, Exprs(output.getShape())});
+    function.addOutput(declared.name(), output);
   }
   TENCAST_CHECK(blockers.getError());
 
-  mlir::func::ReturnOp::create(builder, function.getLoc(), results);
-  function.setType(builder.getFunctionType(body->getArgumentTypes(), ValueRange(results)));
-  graph::setSignature(function, signature);
-  if (!body->getOps<graph::LookupOp>().empty())
-    function->setAttr(graph::baggedInputsAttribute,
-                      builder.getStrArrayAttr(findBaggedInputs(graph)));
-  eraseUnneeded(*body);
-  return module;
+  if (!function.op.getOps<graph::LookupOp>().empty())
+    function.op->setAttr(graph::baggedInputsAttribute,
+                         function.builder.getStrArrayAttr(findBaggedInputs(graph)));
+  return function.finish();
 }
 
 Expected<Signature> inferSignature(const Model &model, const ShapeOptions &options) {

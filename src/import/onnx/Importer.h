@@ -1,61 +1,14 @@
 // Reading ONNX models into the graph dialect.
 #pragma once
 
-#include "support/Signature.h"
-
-#include "llvm/Support/MemoryBuffer.h"
-
-#include <set>
-
-namespace mlir {
-class MLIRContext;
-class ModuleOp;
-template <typename OpTy>
-class OwningOpRef;
-} // namespace mlir
+#include "import/Source.h"
 
 namespace tencast::onnx {
 
-/// The bytes of a model, mapped or in memory. Weights are read from them in place.
-struct Source {
-  std::shared_ptr<llvm::MemoryBuffer> buffer;
-  std::string path; ///< Empty for bytes in memory, which can then have no external data.
-};
-
-/// What a model says of itself, before any operator is looked at.
-struct Summary {
-  /// As declared, with `options` applied. An output's undeclared extent is named OUTPUT:AXIS.
-  Signature signature;
-  std::map<std::string, int64_t> operators;
-  /// The inputs that declare no rank. Their shapes in `signature` are empty, and stand for nothing.
-  std::vector<std::string> unranked;
-  /// The inputs that have an initializer, and so need no feed.
-  std::vector<Placeholder> overridable;
-  std::vector<std::string> externalFiles; ///< The paths of its external data, each once.
-};
+using namespace importer;
 
 /// Fast: it touches no weight.
 Expected<Summary> summarize(const Source &source, const ShapeOptions &options);
-
-/// The failure of an import that could succeed if the free dimensions were fixed.
-class NeedsFixedDims : public llvm::ErrorInfo<NeedsFixedDims, llvm::StringError> {
-public:
-  explicit NeedsFixedDims(const llvm::Twine &message, std::set<std::string> dims = {})
-      : ErrorInfo(message, llvm::inconvertibleErrorCode()), dims(std::move(dims)) {}
-  static inline char ID = 0; // NOLINT(readability-identifier-naming): LLVM looks for this name.
-
-  std::set<std::string> dims; ///< Those to fix first. Empty if it may be any.
-};
-
-/// The same, if the values of some small inputs were.
-class NeedsInputValues : public llvm::ErrorInfo<NeedsInputValues, NeedsFixedDims> {
-public:
-  NeedsInputValues(const llvm::Twine &message, std::vector<std::string> inputs)
-      : ErrorInfo(message), inputs(std::move(inputs)) {}
-  static inline char ID = 0; // NOLINT(readability-identifier-naming): LLVM looks for this name.
-
-  std::vector<std::string> inputs;
-};
 
 /// Gives a module with the function `@main`, whose signature `graph::getSignature` reads.
 Expected<mlir::OwningOpRef<mlir::ModuleOp>>

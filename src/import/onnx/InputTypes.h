@@ -5,12 +5,6 @@
 
 namespace tencast::onnx {
 
-struct InputType {
-  ElementType element;
-  /// Absent if even the rank is not declared. A free extent is negative.
-  std::optional<llvm::SmallVector<int64_t>> shape;
-};
-
 /// One for each name. Unlike `summarize`, it works on a model that would not import as it stands.
 Expected<std::vector<InputType>> readInputTypes(const Source &source,
                                                 llvm::ArrayRef<std::string> names);

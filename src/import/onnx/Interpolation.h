@@ -1,7 +1,8 @@
 // What Resize, GridSample and DeformConv share: the weight of an element at some distance.
 #pragma once
 
-#include "import/onnx/Scalar.h"
+#include "import/Scalar.h"
+#include "import/onnx/Importer.h"
 
 namespace tencast::onnx {
 

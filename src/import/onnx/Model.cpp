@@ -1,7 +1,7 @@
 // Parses a model file, and finds the bytes of its tensors.
 #include "import/onnx/Model.h"
 
-#include "import/onnx/Bits.h"
+#include "import/Bits.h"
 #include "import/onnx/Wire.h"
 #include "import/onnx/tencast_onnx.pb.h"
 

@@ -1,8 +1,7 @@
 // A parsed model, whose weights stay where they lie.
 #pragma once
 
-#include "import/onnx/Importer.h"
-#include "import/onnx/Tensor.h"
+#include "import/onnx/DataTypes.h"
 
 #include <memory>
 

@@ -1,7 +1,7 @@
 // One node of a model, as an operator's lowering sees it, and the tables of operators.
 #pragma once
 
-#include "import/onnx/Emitter.h"
+#include "import/Emitter.h"
 #include "import/onnx/Model.h"
 
 #include "llvm/ADT/MapVector.h"

@@ -1,7 +1,7 @@
 // Joins the families' tables, and checks a node against its operator's row.
+#include "import/NarrowTypes.h"
 #include "import/onnx/Families.h"
 #include "import/onnx/FlowNode.h"
-#include "import/onnx/NarrowTypes.h"
 
 #include "import/onnx/tencast_onnx.pb.h"
 #include <deque>

@@ -1,7 +1,7 @@
 // Pack and Unpack: small codes are the digits of groups, and groups are fields of bits in words.
 #include "import/onnx/PackingOps.h"
 
-#include "import/onnx/Bits.h"
+#include "import/Bits.h"
 
 #include <numeric>
 

@@ -1,8 +1,9 @@
 // The check for indices that may not count from the end.
 #pragma once
 
-#include "import/onnx/Emitter.h"
+#include "import/Emitter.h"
 
+#include "import/onnx/Importer.h"
 #include "tencast.h"
 
 namespace tencast::onnx {

@@ -1,5 +1,5 @@
 // Linear quantisation, and the products of quantised tensors, which accumulate in 32 bits.
-#include "import/onnx/NarrowTypes.h"
+#include "import/NarrowTypes.h"
 #include "import/onnx/PackingOps.h"
 #include "import/onnx/Window.h"
 

@@ -1,7 +1,7 @@
 // Operators that draw random numbers. A number depends on nothing but the node's key and the
 // element's offset, so elements can be computed in any order, or twice.
-#include "import/onnx/Bits.h"
-#include "import/onnx/NarrowTypes.h"
+#include "import/Bits.h"
+#include "import/NarrowTypes.h"
 #include "import/onnx/Node.h"
 
 #include <numbers>

@@ -1,7 +1,7 @@
 // Resize and Upsample. Each axis is resampled on its own, through small tables of positions and
 // weights that depend on nothing but extents.
+#include "import/NarrowTypes.h"
 #include "import/onnx/Interpolation.h"
-#include "import/onnx/NarrowTypes.h"
 #include "import/onnx/Node.h"
 
 namespace tencast::onnx {

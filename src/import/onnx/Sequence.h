@@ -2,7 +2,8 @@
 // where only a run can tell their length or an index.
 #pragma once
 
-#include "import/onnx/Emitter.h"
+#include "import/Emitter.h"
+#include "import/onnx/Importer.h"
 
 namespace tencast::onnx {
 

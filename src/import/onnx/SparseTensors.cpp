@@ -1,7 +1,7 @@
 // Writes a sparse tensor's values into zeros.
 #include "import/onnx/SparseTensors.h"
 
-#include "import/onnx/KnownValues.h"
+#include "import/KnownValues.h"
 #include "import/onnx/tencast_onnx.pb.h"
 #include "interpreter/Interpreter.h"
 

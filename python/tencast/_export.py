@@ -1,0 +1,101 @@
+"""`tencast.export`."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tencast import _native
+from tencast._native import Error
+from tencast._tracing import Names, Numbers, import_jax, pair_donations, print_module
+
+# The options that are not called as their flags are, in line with `InferenceSession`.
+FLAGS = {"dims": "dim", "shapes": "shape", "constants": "const", "outputs": "output"}
+
+
+def _find_command() -> Path:
+    package = Path(_native.__file__).parent
+    installed = package / "bin" / "tencast"
+    return installed if installed.exists() else package.parents[1] / "bin" / "tencast"
+
+
+def _format_value(flag: str, value: Any) -> str:
+    if flag == "const":
+        return str(value.tolist() if hasattr(value, "tolist") else value).lower()
+    separator = {"dim": "..", "shape": "x"}.get(flag, ",")
+    return separator.join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _format_option(option: str, value: Any) -> Iterator[str]:
+    flag = FLAGS.get(option, option.replace("_", "-"))
+    if option in ("winograd", "memory_reuse"):
+        flag, value = f"no-{flag}", not value
+    if isinstance(value, Mapping):
+        yield from (f"--{flag}={key}={_format_value(flag, one)}" for key, one in value.items())
+    elif isinstance(value, list | tuple) and flag not in ("cpu", "emit"):
+        yield from (f"--{flag}={one}" for one in value)
+    elif value is not None and value is not False:
+        yield f"--{flag}" if value is True else f"--{flag}={_format_value(flag, value)}"
+
+
+def _get_module(jax: Any, traced: Any, args: tuple[Any, ...], lowered: Any) -> str:
+    shapes = (leaf.shape for leaf in jax.tree.leaves(lowered.args_info))
+    if not any(jax.export.is_symbolic_dim(extent) for shape in shapes for extent in shape):
+        return print_module(lowered.compiler_ir("stablehlo"))
+    # Only `jax.export` works the dimensions out from the inputs, and checks them.
+    from jax.interpreters import mlir
+
+    text = jax.export.export(traced, platforms=["cpu"])(*args).mlir_module()
+    with mlir.make_ir_context():
+        return print_module(mlir.ir.Module.parse(text))
+
+
+def export(
+    fn: Callable[..., Any],
+    /,
+    *example_args: Any,
+    name: str | None = None,
+    output_dir: str | os.PathLike[str] = ".",
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    **options: Any,
+) -> list[Path]:
+    """Compiles a JAX function into a bundle, and returns the paths of its files.
+
+    Args:
+        fn: the function. Donated arguments become state.
+        example_args: arrays, or `jax.ShapeDtypeStruct`s, whose extents may be symbolic.
+        name: of the bundle; by default, the function's.
+        output_dir: the folder, which is made if need be.
+        options: the flags of `tencast compile`, as in `cpu="x86-64-v3"`, `embed_weights=True` or
+            `dims={"batch": (1, 8)}`.
+    """
+    jax = import_jax()
+    traced = jax.jit(
+        fn,
+        static_argnums=static_argnums,
+        static_argnames=static_argnames,
+        donate_argnums=donate_argnums,
+        donate_argnames=donate_argnames,
+        keep_unused=True,
+    )
+    lowered = traced.trace(*example_args).lower(lowering_platforms=("cpu",))
+    program = _get_module(jax, traced, example_args, lowered).encode()
+    flags = [flag for option in options.items() for flag in _format_option(*option)]
+    flags += [f"--alias={output}={input}" for output, input in pair_donations(program, lowered)]
+    name = name or getattr(fn, "__name__", "function").strip("<>")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "function.mlir"
+        path.write_bytes(program)
+        flags += [f"--name={name}", "-o", os.fspath(output_dir)]
+        result = subprocess.run([_find_command(), "compile", path, *flags], capture_output=True)
+    if result.returncode != 0:
+        message = os.fsdecode(result.stderr).strip().removeprefix("error: ")
+        raise Error(
+            message.replace(f"{path}: ", "") or f"the compiler ended with {result.returncode}"
+        )
+    return [Path(os.fsdecode(line)) for line in result.stdout.splitlines()]

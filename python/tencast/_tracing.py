@@ -1,0 +1,91 @@
+"""Gets StableHLO from JAX, which is imported only when a function is traced."""
+
+import importlib
+import itertools
+import os
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tencast import _native
+from tencast._arrays import Array
+from tencast._native import Error
+
+# A larger constant goes to the compiler as an array, since text is slow to write and to read.
+MAX_PRINTED_ELEMENTS = 1024
+ELIDED = re.compile(r"dense_resource<__elided__>")
+
+Numbers = int | Sequence[int] | None
+Names = str | Iterable[str] | None
+
+
+def import_jax() -> Any:
+    try:
+        return importlib.import_module("jax")
+    except ImportError:
+        raise Error("this needs JAX: pip install 'tencast[jax]'") from None
+
+
+def print_module(module: Any, limit: int | None = None) -> str:
+    options = {"print_generic_op_form": True, "enable_debug_info": True}
+    return str(module.operation.get_asm(large_elements_limit=limit, **options))
+
+
+def _find_large_constants(operation: Any) -> Iterable[Array]:
+    """In the order in which they are printed."""
+    if operation.name == "stablehlo.constant":
+        value = operation.attributes["value"]
+        if not value.is_splat and len(value) > MAX_PRINTED_ELEMENTS:
+            yield np.asarray(value)
+    for region in operation.regions:
+        for block in region:
+            for inner in block:
+                yield from _find_large_constants(inner.operation)
+
+
+def split_constants(module: Any) -> tuple[bytes, dict[str, Array]]:
+    """The text, and by name the constants that it leaves out."""
+    text = print_module(module, MAX_PRINTED_ELEMENTS)
+    if not (count := len(ELIDED.findall(text))):
+        return text.encode(), {}
+    try:
+        arrays = list(_find_large_constants(module.operation))
+    except (BufferError, TypeError, ValueError):  # NumPy has no type for bfloat16 and the like.
+        arrays = []
+    if len(arrays) != count or any(array.dtype.kind not in "biuf" for array in arrays):
+        return print_module(module).encode(), {}
+    names = [f"__constant{index}" for index in range(count)]
+    remaining = iter(names)
+    text = ELIDED.sub(lambda _: f"dense_resource<{next(remaining)}>", text)
+    return text.encode(), dict(zip(names, arrays, strict=True))
+
+
+def pair_donations(program: bytes, lowered: Any) -> list[tuple[str, str]]:
+    """Gives each donated input an output of its type and shape, if there is one, as (output, input).
+
+    Those whose paths end alike come first, and then those that stand first.
+    """
+    leaves = import_jax().tree.leaves
+    arguments, results = leaves(lowered.args_info), leaves(lowered.out_info)
+    if not any(argument.donated for argument in arguments):
+        return []
+    inputs, outputs = ([port[0] for port in ports] for ports in _native.ports(program, False))
+
+    def count_shared(*names: str) -> int:
+        return len(os.path.commonprefix([name.split(".")[::-1] for name in names]))
+
+    candidates = [
+        (output, input)
+        for (input, argument), (output, result) in itertools.product(
+            zip(inputs, arguments, strict=True), zip(outputs, results, strict=True)
+        )
+        if argument.donated and (argument.shape, argument.dtype) == (result.shape, result.dtype)
+    ]
+    pairs, taken = [], set[str]()
+    for pair in sorted(candidates, key=lambda names: -count_shared(*names)):
+        if taken.isdisjoint(pair):
+            pairs.append(pair)
+            taken.update(pair)
+    return pairs

@@ -1,0 +1,293 @@
+// The operations whose places come from the data: dynamic slices, gather and scatter.
+#include "import/stablehlo/Scalars.h"
+
+namespace tencast::stablehlo {
+namespace {
+
+using enum ElementType;
+
+Scalar toIndex(const Scalar &number) {
+  return (number.getType() == UInt64 ? min(number, 0x1p62) : number).to(Int64);
+}
+
+/// The start of a slice: an expression if it is known, or else a scalar tensor.
+struct Start {
+  std::optional<Expr> known; ///< Clamped.
+  Tensor value;
+  Expr last; ///< The highest that keeps the slice inside.
+};
+
+Expected<SmallVector<Start>> getStarts(Node &node, ArrayRef<Tensor> indices, ArrayRef<Expr> sizes) {
+  Tensor x = node.inputs[0];
+  TENCAST_CHECK(expect(indices.size() == sizes.size() && std::ssize(sizes) == x.getRank(),
+                       "a start for each axis"));
+  SmallVector<Start> starts;
+  for (auto [index, size, extent] : llvm::zip_equal(indices, sizes, x.getShape())) {
+    TENCAST_CHECK(expect(index.getRank() == 0 && !isFloat(index.type), "a start is one integer"));
+    TENCAST_CHECK(node.require({size, extent - size}, "the slice is larger than the operand"));
+    std::optional<Expr> known = extent == size ? 0 : node.getKnownValues().find(index, 0);
+    if (known)
+      known = minimum(maximum(*known, 0), extent - size);
+    starts.push_back({known, index, extent - size});
+  }
+  return starts;
+}
+
+Expected<Tensor> lowerDynamicSlice(Node &node) {
+  Ints given = readInts(node.op, "slice_sizes");
+  Exprs sizes(given.begin(), given.end());
+  TENCAST_TRY(auto starts, getStarts(node, ArrayRef(node.inputs).drop_front(), sizes));
+  return node.map(sizes, [&](Point &at) {
+    Exprs source = at.getPosition();
+    Scalars dynamic;
+    for (auto [index, start] : llvm::zip_equal(source, starts)) {
+      index += start.known.value_or(Expr::operand(std::ssize(dynamic), start.last + 1));
+      if (!start.known)
+        dynamic.push_back(toIndex(at.read(start.value)));
+    }
+    return at.readAt(node.inputs[0], source, dynamic);
+  });
+}
+
+Expected<Tensor> lowerDynamicUpdateSlice(Node &node) {
+  Tensor x = node.inputs[0];
+  Tensor update = node.inputs[1];
+  TENCAST_CHECK(expect(x.type == update.type, "the operands' types"));
+  TENCAST_TRY(auto starts, getStarts(node, ArrayRef(node.inputs).drop_front(2), update.getShape()));
+  if (update.getElementCount() == 0)
+    return x;
+  return node.map(x.getShape(), [&](Point &at) {
+    Exprs source = at.getPosition();
+    Exprs guards;
+    Scalars dynamic;
+    Scalar isNew = at.constant(Bool, 1);
+    for (auto [index, start, size] : llvm::zip_equal(source, starts, update.getShape())) {
+      if (start.known) {
+        index += -*start.known;
+        llvm::append_range(guards, graph::getBoundsGuards(index, size));
+        continue;
+      }
+      Scalar first = max(toIndex(at.read(start.value)), 0);
+      first = min(first, at.index(start.last));
+      Scalar offset = at.index(index) - first;
+      isNew = isNew & (offset >= 0);
+      isNew = isNew & (offset < at.index(size));
+      index = Expr::operand(std::ssize(dynamic), size);
+      dynamic.push_back(offset);
+    }
+    Scalar fresh = at.readAt(update, source, dynamic, guards);
+    isNew = isNew & at.within(guards);
+    return select(isNew, fresh, at.read(x));
+  });
+}
+
+/// What gather and scatter share. The result, or the updates, have a slice for each place of a
+/// batch.
+struct Indexing {
+  static Expected<Indexing> read(Node &node, const Tensor &operand, Tensor indices,
+                                 StringRef attribute, const std::array<StringRef, 5> &fields) {
+    auto get = [&](size_t field) { return readField(node.op, attribute, fields[field]); };
+    Indexing all{get(0), get(1), get(2), get(3), get(4)};
+    Ints vector = readField(node.op, attribute, "index_vector_dim");
+    int64_t axis = vector.empty() ? 0 : vector[0];
+    if (axis == indices.getRank())
+      indices = node.reshape(indices, join({indices.getShape(), Expr(1)}));
+    TENCAST_CHECK(expectAxes({axis, all.indicesBatch}, indices.getRank()));
+    TENCAST_CHECK(expectAxes({all.collapsed, all.operandBatch}, operand.getRank()));
+    TENCAST_CHECK(expectAxes({all.indexed, all.operandBatch}, operand.getRank()));
+    all.sliced = getOtherAxes({all.collapsed, all.operandBatch}, operand.getRank());
+    int64_t rank = indices.getRank() - 1 + std::ssize(all.sliced);
+    TENCAST_CHECK(expectAxes({all.window}, rank));
+    TENCAST_CHECK(expect(!isFloat(indices.type) &&
+                             indices.getExtent(axis) == std::ssize(all.indexed) &&
+                             all.window.size() == all.sliced.size() &&
+                             all.operandBatch.size() == all.indicesBatch.size(),
+                         "the dimension numbers fit the operands"));
+    for (auto [own, other] : llvm::zip_equal(all.operandBatch, all.indicesBatch)) {
+      TENCAST_CHECK(node.requireEqual(operand.getExtent(own), indices.getExtent(other),
+                                      "the batches differ"));
+      other -= other > axis;
+    }
+    Ints order = getOtherAxes({axis}, indices.getRank());
+    order.push_back(axis);
+    all.indices = node.transpose(indices, order);
+    all.batch = getOtherAxes({all.window}, rank);
+    return all;
+  }
+
+  ArrayRef<Expr> getBatchShape() const { return indices.getShape().drop_back(); }
+
+  /// Where in the operand an element lies, but for the starts that the indices give.
+  Exprs locate(ArrayRef<Expr> place, ArrayRef<Expr> offsets) const {
+    Exprs position(collapsed.size() + operandBatch.size() + sliced.size());
+    for (auto [axis, offset] : llvm::zip_equal(sliced, offsets))
+      position[axis] = offset;
+    for (auto [axis, other] : llvm::zip_equal(operandBatch, indicesBatch))
+      position[axis] = place[other];
+    return position;
+  }
+
+  Scalar readStart(Point &at, ArrayRef<Expr> place, size_t component) const {
+    return toIndex(at.read(indices, join({place, Expr(int64_t(component))})));
+  }
+
+  Ints window;    ///< The axes of the result that run along a slice.
+  Ints collapsed; ///< The operand's, along which a slice has one element and no axis.
+  Ints operandBatch;
+  Ints indicesBatch;
+  Ints indexed;   ///< The operand's axis for each component of an index.
+  Ints sliced;    ///< The operand's axis for each of `window`.
+  Ints batch;     ///< The other axes of the result.
+  Tensor indices; ///< [batch..., component]
+};
+
+Expected<Tensor> lowerGather(Node &node) {
+  Tensor x = node.inputs[0];
+  TENCAST_TRY(Indexing how,
+              Indexing::read(node, x, node.inputs[1], "dimension_numbers",
+                             {"offset_dims", "collapsed_slice_dims", "operand_batching_dims",
+                              "start_indices_batching_dims", "start_index_map"}));
+  Ints given = readInts(node.op, "slice_sizes");
+  Exprs sizes(given.begin(), given.end());
+  if (node.inputs.size() > 2) {
+    TENCAST_TRY(sizes, node.getSizes(node.inputs[2], x.getRank()));
+  }
+  TENCAST_CHECK(expect(std::ssize(sizes) == x.getRank(), "a size for each axis"));
+  for (auto [size, extent] : llvm::zip_equal(sizes, x.getShape()))
+    TENCAST_CHECK(node.require({size, extent - size}, "a slice is larger than the operand"));
+  for (int64_t axis : how.collapsed)
+    sizes[axis] = 1;
+
+  Ints order = llvm::to_vector(llvm::concat<int64_t>(how.batch, how.window));
+  Exprs shape = graph::permute(join({how.getBatchShape(), graph::permute(sizes, how.sliced)}),
+                               graph::invertPermutation(order));
+  TENCAST_CHECK(checkShape(shape));
+  if (x.getElementCount() == 0)
+    return node.fill(shape, x.type, 0);
+  // With symbolic shapes, JAX writes a plain slice as a gather.
+  std::optional<Exprs> known =
+      product(how.getBatchShape()) == 1 ? node.getKnownValues().find(how.indices) : std::nullopt;
+  return node.map(shape, [&](Point &at) {
+    Exprs place = graph::permute(at.getPosition(), how.batch);
+    Exprs source = how.locate(place, graph::permute(at.getPosition(), how.window));
+    Scalars starts;
+    for (auto [component, axis] : llvm::enumerate(how.indexed)) {
+      Expr last = x.getExtent(axis) - sizes[axis];
+      source[axis] += known ? minimum(maximum((*known)[component], 0), last)
+                            : Expr::operand(std::ssize(starts), last + 1);
+      if (!known)
+        starts.push_back(how.readStart(at, place, component));
+    }
+    return at.readAt(x, source, starts);
+  });
+}
+
+/// Several tensors that one region updates together, a row at a time.
+Expected<Tensors> scatterTogether(Node &node, ArrayRef<Tensor> bases, const Tensor &rows,
+                                  ArrayRef<Tensor> updates) {
+  return node.loop(
+      rows.getExtent(0), {}, bases,
+      [&](const Expr &step, ArrayRef<Tensor> old) -> Expected<Iteration> {
+        Iteration next;
+        for (auto [index, base] : llvm::enumerate(old)) {
+          Tensor row = node.map({1, base.getExtent(1)}, [&](Point &at) {
+            Scalars arguments;
+            for (const Tensor &tensor : old)
+              arguments.push_back(at.gather(tensor, at.getPosition(), 0, at.read(rows, step)));
+            for (const Tensor &tensor : updates)
+              arguments.push_back(at.read(tensor, {step, at[1]}));
+            return evaluate(at, node.op->getRegion(0), arguments)[index];
+          });
+          Value updated = node.getBuilder().scatter(
+              base.value, node.sliceAxis(rows, 0, step, 1).value, row.value,
+              [](graph::Body &, ValueRange, ValueRange fresh) { return Values(fresh); });
+          next.carried.push_back({updated, base.type});
+        }
+        return next;
+      });
+}
+
+/// As in XLA, a slice that is partly outside is dropped whole.
+Expected<Tensors> lowerScatter(Node &node) {
+  size_t count = node.inputs.size() / 2;
+  Tensors bases(ArrayRef(node.inputs).take_front(count));
+  Tensors updates(ArrayRef(node.inputs).take_back(count));
+  TENCAST_CHECK(expect(node.inputs.size() % 2 == 1, "updates for each input"));
+  TENCAST_CHECK(conformAll(node, bases));
+  TENCAST_CHECK(conformAll(node, updates));
+  Exprs shape(bases[0].getShape());
+  TENCAST_TRY(Indexing how,
+              Indexing::read(node, bases[0], node.inputs[count], "scatter_dimension_numbers",
+                             {"update_window_dims", "inserted_window_dims", "input_batching_dims",
+                              "scatter_indices_batching_dims", "scatter_dims_to_operand_dims"}));
+  Ints order = llvm::to_vector(llvm::concat<int64_t>(how.batch, how.window));
+  TENCAST_CHECK(expect(updates[0].getRank() == std::ssize(order), "the rank of the updates"));
+  Exprs window = graph::permute(updates[0].getShape(), how.window);
+  Exprs sizes(shape.size(), 1);
+  for (auto [axis, size] : llvm::zip_equal(how.sliced, window)) {
+    TENCAST_CHECK(node.require(shape[axis] - size, "an update is larger than the input"));
+    sizes[axis] = size;
+  }
+
+  // The last axes that each slice covers whole make a row.
+  size_t whole = 0;
+  for (int64_t axis = std::ssize(shape) - 1;
+       whole < window.size() && how.sliced.end()[-1 - int64_t(whole)] == axis &&
+       sizes[axis] == shape[axis] && !llvm::is_contained(how.indexed, axis);
+       --axis)
+    ++whole;
+  Exprs outer(ArrayRef(shape).drop_back(whole));
+  Expr width = product(ArrayRef(shape).take_back(whole));
+  Exprs places = join({how.getBatchShape(), ArrayRef(window).drop_back(whole)});
+  Tensor rows = node.map(places, [&](Point &at) {
+    ArrayRef<Expr> place = ArrayRef(at.getPosition()).take_front(how.batch.size());
+    Exprs offsets(ArrayRef(at.getPosition()).drop_front(place.size()));
+    offsets.append(whole, 0);
+    Exprs strides = getDenseStrides(outer);
+    Scalar row =
+        at.index(getOffset(ArrayRef(how.locate(place, offsets)).drop_back(whole), strides));
+    Scalar isInside = at.constant(Bool, 1);
+    for (auto [component, axis] : llvm::enumerate(how.indexed)) {
+      Scalar start = how.readStart(at, place, component);
+      isInside = isInside & (start >= 0);
+      isInside = isInside & (start <= at.index(shape[axis] - sizes[axis]));
+      row = row + start * at.index(strides[axis]);
+    }
+    return select(isInside, row, -1);
+  });
+  rows = node.reshape(rows, product(places));
+
+  for (auto [index, base, update] : llvm::enumerate(bases, updates)) {
+    TENCAST_TRY(update, node.conform(node.transpose(update, order),
+                                     join({how.getBatchShape(), window}), "the updates"));
+    update = node.cast(node.reshape(update, {product(places), width}), node.getResultType(index));
+    base = node.cast(node.reshape(base, {product(outer), width}), update.type);
+  }
+  SmallVector<ElementType> types = getTypes(bases);
+  mlir::Region &region = node.op->getRegion(0);
+  TENCAST_CHECK(
+      checkScalarRegion(region, llvm::to_vector(llvm::concat<ElementType>(types, types)), types));
+  if (count > 1) {
+    TENCAST_TRY(bases, scatterTogether(node, bases, rows, updates));
+  } else {
+    bases[0].value = node.getBuilder().scatter(bases[0].value, rows.value, updates[0].value,
+                                               fromRegion(region, bases));
+  }
+  for (Tensor &base : bases)
+    base = node.reshape(base, shape);
+  return bases;
+}
+
+} // namespace
+
+Operators getIndexingOperators() {
+  return {
+      {"dynamic_gather", 3, single(lowerGather)},
+      {"dynamic_slice", atLeast(1), single(lowerDynamicSlice)},
+      {"dynamic_update_slice", atLeast(2), single(lowerDynamicUpdateSlice)},
+      {"gather", 2, single(lowerGather)},
+      {"scatter", atLeast(3), lowerScatter, 1},
+  };
+}
+
+} // namespace tencast::stablehlo

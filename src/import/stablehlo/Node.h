@@ -1,0 +1,100 @@
+// One operation of a program while it is lowered, and the tables of operations.
+#pragma once
+
+#include "import/Emitter.h"
+#include "import/Function.h"
+#include "import/stablehlo/Program.h"
+
+#include <functional>
+
+namespace tencast::stablehlo {
+
+/// Lowers blocks, and knows the tensors behind the program's values.
+class Scope {
+public:
+  explicit Scope(Function &function) : function(function), context(function.context) {}
+
+  /// Gives what the block returns. Tuples are flattened. An op in `skipped` is not lowered, and
+  /// stands for its first operand.
+  Expected<Tensors> run(mlir::Block &block, ArrayRef<Tensor> arguments,
+                        ArrayRef<Operation *> skipped = {});
+  /// The values must have been lowered.
+  Tensors lookUp(ValueRange sources) const;
+
+  Function &function;
+  Context &context;
+
+private:
+  Error lower(Operation *op);
+  Error bind(ValueRange sources, ArrayRef<Tensor> tensors);
+  StringRef getName(Operation *op);
+
+  llvm::DenseMap<Value, Tensors> values;
+  llvm::DenseMap<Operation *, StringRef> names;
+  llvm::StringMap<int64_t> nameCounts;
+};
+
+class Node : public Emitter {
+public:
+  Node(Scope &scope, Operation *op, StringRef name)
+      : Emitter(scope.context, getKind(op), name), scope(scope), op(op),
+        inputs(scope.lookUp(op->getOperands())) {}
+
+  /// A list with a number for each of `count` axes. Without `fallback`, it must be there.
+  Expected<Ints> getList(StringRef name, int64_t count, std::optional<int64_t> fallback = {}) const;
+  Expected<int64_t> getAxis(StringRef name, int64_t rank) const;
+  ElementType getResultType(size_t index = 0) const;
+  /// The declared shape of the first result, in which a free extent is negative.
+  Exprs getResultShape() const;
+  /// The `count` elements of an integer operand. Those that only a run can tell become dimensions.
+  Expected<Exprs> getSizes(const Tensor &operand, int64_t count);
+
+  Scope &scope;
+  Operation *op;
+  Tensors inputs;
+};
+
+/// The error for an op that breaks a constraint of the specification, unless that `holds`.
+Error expect(bool holds, const llvm::Twine &constraint);
+/// Expects the lists to name axes of that rank, and none twice.
+Error expectAxes(std::initializer_list<ArrayRef<int64_t>> lists, int64_t rank);
+/// The axes that none of the lists names.
+Ints getOtherAxes(std::initializer_list<ArrayRef<int64_t>> lists, int64_t rank);
+
+struct Operator {
+  StringRef kind;
+  /// How many tensors it takes. A negative number is minus the fewest, less one.
+  int64_t operands;
+  std::function<Expected<Tensors>(Node &)> lower;
+  unsigned regions = 0;
+};
+using Operators = std::vector<Operator>;
+
+/// For `Operator::operands`.
+constexpr int64_t atLeast(int64_t count) { return -count - 1; }
+
+/// For an operation with one result.
+template <typename Lower>
+auto single(Lower lower) {
+  return [lower](Node &node) -> Expected<Tensors> {
+    Expected<Tensor> result = lower(node);
+    TENCAST_CHECK(result.takeError());
+    return Tensors{*result};
+  };
+}
+
+Operators getControlOperators();
+Operators getElementwiseOperators();
+Operators getIndexingOperators();
+Operators getLinearAlgebraOperators();
+Operators getNormalizationOperators();
+Operators getProductOperators();
+Operators getRandomOperators();
+Operators getReductionOperators();
+Operators getShapeOperators();
+Operators getSortOperators();
+
+/// Lists every operation and every type in the function that cannot be compiled.
+Error checkSupported(mlir::func::FuncOp function);
+
+} // namespace tencast::stablehlo

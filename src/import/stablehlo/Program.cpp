@@ -1,0 +1,258 @@
+// Parses the generic form, inlines calls, and reads attributes.
+#include "import/stablehlo/Program.h"
+
+#include "support/Files.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace tencast::stablehlo {
+namespace {
+
+using mlir::func::FuncOp;
+
+/// Also ends the inlining of a function that calls itself.
+constexpr int64_t maxInlinedOps = 1'000'000;
+constexpr int64_t maxNesting = 64;
+
+mlir::FlatSymbolRefAttr findCallee(Operation *op) {
+  StringRef name = op->getName().getStringRef();
+  if (name != "func.call" && name != "stablehlo.composite")
+    return nullptr;
+  return dyn_cast_or_null<mlir::FlatSymbolRefAttr>(
+      findAttribute(op, name == "func.call" ? "callee" : "decomposition"));
+}
+
+int64_t getNesting(Operation *op) { return op ? 1 + getNesting(op->getParentOp()) : 0; }
+
+int64_t limit(int64_t number) {
+  return std::clamp(number, -Expr::unboundedDim, Expr::unboundedDim);
+}
+
+} // namespace
+
+Expected<Program> Program::parse(const Source &source) {
+  Program program;
+  program.context = std::make_unique<mlir::MLIRContext>(mlir::MLIRContext::Threading::DISABLED);
+  mlir::MLIRContext &context = *program.context;
+  context.allowUnregisteredDialects();
+  context.loadDialect<mlir::func::FuncDialect>();
+  context.printOpOnDiagnostic(false);
+  std::string problem;
+  mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic &diagnostic) {
+    auto place = dyn_cast<mlir::FileLineColLoc>(diagnostic.getLocation());
+    if (problem.empty())
+      problem = (place ? "line " + std::to_string(place.getLine()) + ": " : "") + diagnostic.str();
+  });
+  StringRef text = source.buffer->getBuffer();
+  text.consume_front(byteOrderMark);
+  // The lexer reads one byte past the end.
+  program.module = mlir::parseSourceString<mlir::ModuleOp>(text.str(), &context, source.path);
+  if (!program.module)
+    return makeError("this is not StableHLO in MLIR's generic form: {0}", problem);
+
+  auto functions = llvm::filter_to_vector(program.module->getOps<FuncOp>(),
+                                          [](FuncOp function) { return function.isPublic(); });
+  program.main =
+      functions.size() == 1 ? functions[0] : program.module->lookupSymbol<FuncOp>("main");
+  if (!program.main || !program.main.getBody().hasOneBlock() ||
+      !isa<mlir::func::ReturnOp>(program.main.front().back()))
+    return makeError("the program has no function @main");
+  TENCAST_CHECK(program.inlineCalls());
+  return program;
+}
+
+Error Program::inlineCalls() {
+  mlir::SymbolTable symbols(*module);
+  SmallVector<Operation *> calls;
+  int64_t count = 0;
+  auto survey = [&](Operation *root) {
+    root->walk([&](Operation *op) {
+      ++count;
+      if (findCallee(op))
+        calls.push_back(op);
+    });
+  };
+  survey(main);
+  while (!calls.empty()) {
+    Operation *call = calls.pop_back_val();
+    auto callee = symbols.lookup<FuncOp>(findCallee(call).getValue());
+    if (!callee || callee == main || !callee.getBody().hasOneBlock() || call->getNumRegions() > 0 ||
+        callee.front().getArgumentTypes() != call->getOperandTypes() ||
+        callee.front().back().getOperandTypes() != call->getResultTypes())
+      return makeError("{0}: @{1} cannot be called so", getSourceLine(call),
+                       findCallee(call).getValue());
+    if (count > maxInlinedOps || getNesting(call) > maxNesting)
+      return makeError("the program is past the limit of {0} operations or of {1} nested regions "
+                       "when its calls are inlined; does @{2} call itself?",
+                       maxInlinedOps, maxNesting, callee.getName());
+    mlir::IRMapping copies;
+    for (auto [index, operand] : llvm::enumerate(call->getOperands())) {
+      copies.map(callee.getArgument(index), operand);
+      // With symbolic shapes, JAX leaves the arguments' names on the function that it wraps.
+      if (callee.getName() == "_wrapped_jax_export_main" && isa<mlir::BlockArgument>(operand))
+        operand.setLoc(callee.getArgument(index).getLoc());
+      if (auto name = callee.getArgAttrOfType<mlir::StringAttr>(index, "jax.global_constant");
+          name && call->getParentOp() == main)
+        namedSizes.try_emplace(operand, name);
+    }
+    mlir::OpBuilder builder(call);
+    for (Operation &op : llvm::drop_end(callee.front())) {
+      Operation *copy = builder.clone(op, copies);
+      // What JAX's library traced for itself has no line.
+      if (auto named = dyn_cast<mlir::NameLoc>(op.getLoc());
+          !op.getLoc()->findInstanceOf<mlir::FileLineColRange>())
+        copy->setLoc(named ? mlir::NameLoc::get(named.getName(), call->getLoc()) : call->getLoc());
+      survey(copy);
+    }
+    for (auto [result, value] :
+         llvm::zip(call->getResults(), callee.front().back().getOperands())) {
+      namedSizes.erase(result);
+      result.replaceAllUsesWith(copies.lookup(value));
+    }
+    call->erase();
+  }
+  return Error::success();
+}
+
+std::string getKind(Operation *op) {
+  StringRef name = op->getName().getStringRef();
+  name.consume_front("stablehlo.");
+  if (name != "custom_call")
+    return name.str();
+  auto target = dyn_cast_or_null<mlir::StringAttr>(findAttribute(op, "call_target_name"));
+  name = target ? target.getValue() : "";
+  if (name.consume_front("lapack_s") || name.consume_front("lapack_d"))
+    return ("@lapack_" + name).str();
+  return ("@" + name).str();
+}
+
+std::string getSourceLine(Operation *op) {
+  auto place = op->getLoc()->findInstanceOf<mlir::FileLineColRange>();
+  if (!place)
+    return "an unknown line";
+  StringRef file = place.getFilename();
+  return llvm::formatv("{0}{1}{2}", file, file.empty() ? "line " : ":", place.getStartLine());
+}
+
+mlir::Attribute findAttribute(Operation *op, StringRef name) {
+  auto properties = dyn_cast_or_null<mlir::DictionaryAttr>(op->getPropertiesAsAttribute());
+  mlir::Attribute found = properties ? properties.get(name) : nullptr;
+  for (StringRef holder : {"backend_config", "mhlo.backend_config", "mhlo.attributes"})
+    if (auto more = dyn_cast_or_null<mlir::DictionaryAttr>(
+            name == holder                              ? nullptr
+            : properties && properties.contains(holder) ? properties.get(holder)
+                                                        : op->getDiscardableAttr(holder)))
+      found = found ? found : more.get(name);
+  return found ? found : op->getDiscardableAttr(name);
+}
+
+Ints readInts(Operation *op, StringRef name) {
+  Ints numbers;
+  auto add = [&](const llvm::APInt &number) {
+    numbers.push_back(limit(number.getBitWidth() == 1 ? int64_t(number.getBoolValue())
+                                                      : number.sextOrTrunc(64).getSExtValue()));
+  };
+  if (mlir::Attribute attribute = findAttribute(op, name))
+    llvm::TypeSwitch<mlir::Attribute>(attribute)
+        .Case([&](mlir::IntegerAttr one) { add(one.getValue()); })
+        .Case<mlir::DenseI64ArrayAttr, mlir::DenseBoolArrayAttr>([&](auto list) {
+          llvm::append_range(numbers, llvm::map_range(list.asArrayRef(), limit));
+        })
+        .Case([&](mlir::DenseIntElementsAttr list) {
+          if (list.size() <= 2 * maxNesting)
+            llvm::for_each(list, add);
+        });
+  return numbers;
+}
+
+int64_t readInt(Operation *op, StringRef name, int64_t fallback) {
+  Ints numbers = readInts(op, name);
+  return numbers.empty() ? fallback : numbers.front();
+}
+
+StringRef readText(Operation *op, StringRef name) {
+  auto opaque = dyn_cast_or_null<mlir::OpaqueAttr>(findAttribute(op, name));
+  return opaque ? opaque.getAttrData() : "";
+}
+
+StringRef readEnum(Operation *op, StringRef name) {
+  StringRef text = readText(op, name).rtrim("> ");
+  return text.substr(text.find_last_of("< ") + 1);
+}
+
+Ints readField(Operation *op, StringRef name, StringRef field) {
+  StringRef text = readText(op, name);
+  Ints numbers;
+  // No field's name is the end of another's.
+  text = text.split(field).second.ltrim(" =");
+  text = text.consume_front("[") ? text.split(']').first : text.take_while(llvm::isDigit);
+  for (StringRef item : llvm::split(text, ','))
+    if (int64_t number = 0; !item.trim().empty())
+      numbers.push_back(item.trim().getAsInteger(10, number) ? -1 : limit(number));
+  return numbers;
+}
+
+std::optional<double> findSplat(Value value) {
+  Operation *op = value.getDefiningOp();
+  while ((is(op, "broadcast_in_dim") || is(op, "reshape")) && op->getNumOperands() == 1)
+    op = op->getOperand(0).getDefiningOp();
+  auto splat = is(op, "constant")
+                   ? dyn_cast_or_null<mlir::SplatElementsAttr>(findAttribute(op, "value"))
+                   : nullptr;
+  if (!splat || !splat.getElementType().isIntOrFloat())
+    return std::nullopt;
+  if (isa<mlir::FloatType>(splat.getElementType()))
+    return mlir::FloatAttr::getValueAsDouble(splat.getSplatValue<llvm::APFloat>());
+  Type type = splat.getElementType();
+  return splat.getSplatValue<llvm::APInt>().roundToDouble(!type.isUnsignedInteger() &&
+                                                          !type.isInteger(1));
+}
+
+SmallVector<Type> getLeaves(mlir::TypeRange types) {
+  SmallVector<Type> leaves;
+  for (Type type : types) {
+    if (auto tuple = dyn_cast<mlir::TupleType>(type))
+      tuple.getFlattenedTypes(leaves);
+    else
+      leaves.push_back(type);
+  }
+  return leaves;
+}
+
+Expected<ElementType> readElementType(Type tensor) {
+  using enum ElementType;
+  auto ranked = dyn_cast<mlir::RankedTensorType>(tensor);
+  Type element = ranked ? ranked.getElementType() : tensor;
+  std::optional<ElementType> found;
+  if (auto integer = dyn_cast<mlir::IntegerType>(element))
+    found = integer.getWidth() == 1 ? Bool
+                                    : parseElementType((integer.isUnsigned() ? "uint" : "int") +
+                                                       std::to_string(integer.getWidth()));
+  else
+    found = llvm::TypeSwitch<Type, std::optional<ElementType>>(element)
+                .Case([](mlir::Float16Type) { return Float16; })
+                .Case([](mlir::BFloat16Type) { return BFloat16; })
+                .Case([](mlir::Float32Type) { return Float32; })
+                .Case([](mlir::Float64Type) { return Float64; })
+                .Case([](mlir::Float8E4M3FNType) { return Float8E4M3FN; })
+                .Case([](mlir::Float8E4M3FNUZType) { return Float8E4M3FNUZ; })
+                .Case([](mlir::Float8E5M2Type) { return Float8E5M2; })
+                .Case([](mlir::Float8E5M2FNUZType) { return Float8E5M2FNUZ; })
+                .Case([](mlir::Float8E8M0FNUType) { return Float8E8M0; })
+                .Case([](mlir::Float6E2M3FNType) { return Float6E2M3; })
+                .Case([](mlir::Float6E3M2FNType) { return Float6E3M2; })
+                .Case([](mlir::Float4E2M1FNType) { return Float4E2M1; })
+                .Default(std::nullopt);
+  if (!found || !ranked)
+    return makeError("the type {0} is not supported", element);
+  Exprs shape;
+  for (int64_t extent : ranked.getShape())
+    shape.push_back(mlir::ShapedType::isDynamic(extent) ? 1 : extent);
+  TENCAST_CHECK(checkShape(shape));
+  return *found;
+}
+
+} // namespace tencast::stablehlo

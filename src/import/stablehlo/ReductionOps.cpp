@@ -1,0 +1,297 @@
+// Reductions, over axes and over windows. A region that is known to be associative and commutative
+// may go in any order; any other goes in order, from its initial value.
+#include "import/stablehlo/Scalars.h"
+#include "import/stablehlo/Window.h"
+
+#include "llvm/ADT/StringSwitch.h"
+
+namespace tencast::stablehlo {
+namespace {
+
+using enum ElementType;
+
+/// `select_and_scatter` compares up to this many taps in one map.
+constexpr int64_t maxUnrolledTaps = 32;
+
+/// A region as text: each op's kind, its direction if it compares, and its operands' numbers.
+std::string spell(mlir::Region &region) {
+  llvm::DenseMap<Value, size_t> numbers;
+  for (Value argument : region.getArguments())
+    numbers.try_emplace(argument, numbers.size() + 1);
+  std::string text;
+  for (Operation &op : region.front()) {
+    text += is(&op, "compare") ? readEnum(&op, "comparison_direction").str() : getKind(&op);
+    if (readEnum(&op, "compare_type") == "TOTALORDER")
+      text += "!";
+    for (Value operand : op.getOperands())
+      text += " " + std::to_string(numbers.lookup(operand));
+    text += ";";
+    for (Value result : op.getResults())
+      numbers.try_emplace(result, numbers.size() + 1);
+  }
+  return text;
+}
+
+/// A region of one op that the graph may reorder.
+struct Monoid {
+  static std::optional<Monoid> find(mlir::Region &region, ElementType type) {
+    std::string text = spell(region);
+    StringRef kind = text;
+    if (!kind.consume_back(" 1 2;return 3;") && !kind.consume_back(" 2 1;return 3;"))
+      return std::nullopt;
+    bool isBool = type == Bool;
+    return llvm::StringSwitch<std::optional<Monoid>>(kind)
+        .Case("add", Monoid{isBool ? Reduction::Max : Reduction::Sum, type})
+        .Case("multiply", Monoid{Reduction::Product, type})
+        .Case("maximum", Monoid{Reduction::Max, type})
+        .Case("minimum", Monoid{Reduction::Min, type})
+        .Case("or", isBool ? std::optional(Monoid{Reduction::Max, type}) : std::nullopt)
+        .Case("and", isBool ? std::optional(Monoid{Reduction::Min, type}) : std::nullopt)
+        .Default(std::nullopt);
+  }
+
+  bool isNeutral(Value initial) const {
+    bool isMax = reduction == Reduction::Max;
+    double neutral = reduction == Reduction::Sum       ? 0
+                     : reduction == Reduction::Product ? 1
+                     : isFloat(type) ? (isMax ? -infinity : infinity)
+                                     : double(isMax ? getLimits(type).min : getLimits(type).max);
+    // A double cannot tell the ends of 64 bits from their neighbours.
+    return findSplat(initial) == neutral && (isFloat(type) || std::abs(neutral) < 0x1p53);
+  }
+
+  Reduction reduction;
+  ElementType type;
+};
+
+class Reducer {
+public:
+  explicit Reducer(Node &node)
+      : node(node), region(node.op->getRegion(0)), count(node.inputs.size() / 2),
+        inputs(ArrayRef(node.inputs).take_front(count)),
+        initial(ArrayRef(node.inputs).take_back(count)) {}
+
+  Expected<Tensors> lowerReduce() {
+    TENCAST_CHECK(prepare());
+    Ints axes = readInts(node.op, "dimensions");
+    TENCAST_CHECK(expectAxes({axes}, inputs[0].getRank()));
+    llvm::sort(axes);
+    return reduce(axes);
+  }
+
+  Expected<Tensors> lowerReduceWindow() {
+    TENCAST_CHECK(prepare());
+    Exprs extents(inputs[0].getShape());
+    TENCAST_TRY(Ints given, node.getList("window_dimensions", std::ssize(extents)));
+    TENCAST_CHECK(expect(llvm::all_of(given, [](int64_t size) { return size > 0; }),
+                         "a window is not empty"));
+    TENCAST_TRY(Window window, readWindow(node, extents, Exprs(given.begin(), given.end()),
+                                          "base_dilations", "window_dilations"));
+    if (std::optional<Tensors> totals = accumulate(window))
+      return *totals;
+
+    Exprs shape;
+    Ints taps;
+    for (const WindowAxis &axis : window) {
+      shape.push_back(axis.getOutputs());
+      if (axis.size != 1) {
+        taps.push_back(std::ssize(shape));
+        shape.push_back(axis.size);
+      }
+    }
+    TENCAST_CHECK(checkShape(shape));
+    auto padded = llvm::map_to_vector(window, std::mem_fn(&WindowAxis::input));
+    for (auto [input, first] : llvm::zip_equal(inputs, initial)) {
+      Tensor x = monoid ? node.widen(input) : input;
+      input = node.map(shape, [&](Point &at) {
+        ArrayRef<Expr> rest = at.getPosition();
+        Exprs position;
+        for (const WindowAxis &axis : window) {
+          Expr output = rest.consume_front();
+          position.push_back(axis.locate(output, axis.size != 1 ? rest.consume_front() : 0));
+        }
+        return readPadded(
+            at, x, padded, position,
+            monoid ? at.constant(x.type, node.getIdentity(monoid->reduction, monoid->type, x.type))
+                   : at.read(first));
+      });
+    }
+    return reduce(taps);
+  }
+
+private:
+  Error prepare() {
+    TENCAST_CHECK(expect(node.inputs.size() == 2 * count && node.op->getNumOperands() == 2 * count,
+                         "an initial value for each input"));
+    TENCAST_CHECK(conformAll(node, inputs));
+    for (auto [index, input, first] : llvm::enumerate(inputs, initial)) {
+      TENCAST_CHECK(expect(first.getRank() == 0, "an initial value is a scalar"));
+      input = node.cast(input, node.getResultType(index));
+      first = node.cast(first, input.type);
+    }
+    SmallVector<ElementType> types = getTypes(inputs);
+    TENCAST_CHECK(
+        checkScalarRegion(region, llvm::to_vector(llvm::concat<ElementType>(types, types)), types));
+    monoid = count == 1 ? Monoid::find(region, types[0]) : std::nullopt;
+    return Error::success();
+  }
+
+  /// Of a monoid: combines the initial value with a result.
+  Tensor finish(Tensor total) {
+    total = node.cast(total, monoid->type);
+    if (monoid->isNeutral(node.op->getOperand(1)))
+      return total;
+    return node.map(total.getShape(), [&](Point &at) {
+      return evaluate(at, region, {at.read(initial[0]), at.read(total)})[0];
+    });
+  }
+
+  /// JAX's `argmax` is not commutative where there are several NaNs.
+  std::optional<Reduction> findArgExtremum(ArrayRef<int64_t> axes) const {
+    std::string text = spell(region);
+    StringRef direction = text;
+    Operation *indices = count == 2 ? node.op->getOperand(1).getDefiningOp() : nullptr;
+    if (!direction.consume_back(" 1 3;NE 1 1;or 5 6;EQ 1 3;LT 2 4;and 8 9;or 7 10;select 7 1 "
+                                "3;select 11 2 4;return 12 13;") ||
+        !is(indices, "iota") || axes != ArrayRef(readInt(indices, "iota_dimension")) ||
+        !provablyLess(0, inputs[0].getExtent(axes[0])) || findSplat(node.op->getOperand(3)) != 0 ||
+        (direction != "GT" && direction != "LT"))
+      return std::nullopt;
+    Monoid extremum{direction == "GT" ? Reduction::Max : Reduction::Min, inputs[0].type};
+    return extremum.isNeutral(node.op->getOperand(2)) ? std::optional(extremum.reduction)
+                                                      : std::nullopt;
+  }
+
+  Expected<Tensors> reduce(ArrayRef<int64_t> axes) {
+    if (monoid)
+      return Tensors{finish(node.squeeze(node.reduce(inputs[0], axes, monoid->reduction), axes))};
+    if (std::optional<Reduction> extremum = findArgExtremum(axes)) {
+      auto [best, place] = node.reduceWithIndex(inputs[0], inputs[1], axes, *extremum, false);
+      return Tensors{node.squeeze(node.cast(best, inputs[0].type), axes),
+                     node.squeeze(place, axes)};
+    }
+    Ints order = getOtherAxes({axes}, inputs[0].getRank());
+    Exprs kept = graph::permute(inputs[0].getShape(), order);
+    Expr length = product(graph::permute(inputs[0].getShape(), axes));
+    order.insert(order.begin(), axes.begin(), axes.end());
+    for (auto [input, first] : llvm::zip_equal(inputs, initial)) {
+      Tensor lines = node.reshape(node.transpose(input, order), join({length, kept}));
+      TENCAST_TRY(input, node.concat({node.broadcast(first, join({Expr(1), kept})), lines}, 0));
+    }
+    Tensors totals =
+        toTensors(node.getBuilder().scan(getValues(inputs), 0, fromRegion(region, inputs)), inputs);
+    for (Tensor &total : totals)
+      total = node.reshape(node.sliceAxis(total, 0, length, 1), kept);
+    return totals;
+  }
+
+  /// JAX writes a running total as a window as long as its axis.
+  std::optional<Tensors> accumulate(const Window &window) {
+    auto isIdle = [](const WindowAxis &axis) {
+      return axis.size == 1 && axis.input.low == 0 && axis.input.high == 0;
+    };
+    auto isDense = [](const WindowAxis &axis) {
+      return axis.stride == 1 && axis.dilation == 1 && axis.input.dilation == 1;
+    };
+    const WindowAxis *along = llvm::find_if_not(window, isIdle);
+    if (llvm::count_if(window, isIdle) + 1 != std::ssize(window) ||
+        !llvm::all_of(window, isDense) || along->size != along->input.extent ||
+        along->input.low + along->input.high != along->size - 1 ||
+        along->input.low * along->input.high != 0 || (!monoid && !startsAtMinusInfinity()))
+      return std::nullopt;
+    int64_t axis = along - window.begin();
+    auto orient = [&](const Tensor &x) {
+      return along->input.high == 0 ? x : node.reverse(x, axis);
+    };
+    Tensors lines = llvm::map_to_vector<4>(inputs, orient);
+    Tensors totals =
+        toTensors(node.getBuilder().scan(getValues(lines), axis, fromRegion(region, lines)), lines);
+    return Tensors{monoid ? finish(orient(totals[0])) : orient(totals[0])};
+  }
+
+  /// As `cumlogsumexp` does. The specification has a window's initial value be neutral.
+  bool startsAtMinusInfinity() const {
+    return count == 1 && findSplat(node.op->getOperand(1)) == -infinity;
+  }
+
+  Node &node;
+  mlir::Region &region;
+  size_t count;
+  Tensors inputs;
+  Tensors initial;
+  std::optional<Monoid> monoid;
+};
+
+Expected<Tensor> lowerSelectAndScatter(Node &node) {
+  Tensor x = node.inputs[0];
+  ElementType type = node.getResultType();
+  mlir::Region &selects = node.op->getRegion(0);
+  TENCAST_CHECK(checkScalarRegion(selects, {x.type, x.type}, Bool));
+  TENCAST_CHECK(checkScalarRegion(node.op->getRegion(1), {type, type}, type));
+  TENCAST_TRY(Ints given, node.getList("window_dimensions", x.getRank()));
+  Exprs sizes(given.begin(), given.end());
+  TENCAST_CHECK(checkShape(sizes));
+  TENCAST_CHECK(expect(node.inputs[2].getRank() == 0 && product(sizes) != 0,
+                       "a scalar initial value, and a window"));
+  TENCAST_TRY(Window window, readWindow(node, x.getShape(), sizes, "", ""));
+  Exprs outputs = llvm::map_to_vector<4>(window, std::mem_fn(&WindowAxis::getOutputs));
+  TENCAST_TRY(Tensor source, node.conform(node.cast(node.inputs[1], type), outputs, "the source"));
+
+  // A candidate is an element and its offset, which is negative in the padding.
+  auto readTap = [&](Point &at, ArrayRef<Expr> output, const Expr &tap) {
+    Exprs position = delinearize(tap, sizes);
+    for (auto [index, axis, place] : llvm::zip_equal(position, window, output))
+      index = axis.locate(place, index) - axis.input.low;
+    Exprs guards = graph::getBoundsGuards(position, x.getShape());
+    Scalar element = at.read(x, position, guards);
+    Scalar offset = at.index(getOffset(position, getDenseStrides(x.getShape())));
+    return Scalars{element, select(at.within(guards), offset, -1)};
+  };
+  auto choose = [&](Point &at, ArrayRef<Scalar> held, ArrayRef<Scalar> next) {
+    Scalar keeps = evaluate(at, selects, {held[0], next[0]})[0];
+    keeps = keeps & (held[1] >= 0);
+    keeps = keeps | (next[1] < 0);
+    return Scalars{select(keeps, held[0], next[0]), select(keeps, held[1], next[1])};
+  };
+  int64_t taps = product(sizes).getConstantTerm();
+  Tensor chosen;
+  if (taps <= maxUnrolledTaps) {
+    chosen = node.map(outputs, [&](Point &at) {
+      Scalars held = readTap(at, at.getPosition(), 0);
+      for (int64_t tap = 1; tap < taps; ++tap)
+        held = choose(at, held, readTap(at, at.getPosition(), tap));
+      return held[1];
+    });
+  } else {
+    Tensors all;
+    for (size_t part : {0, 1})
+      all.push_back(node.map(join({Expr(taps), outputs}), [&](Point &at) {
+        return readTap(at, ArrayRef(at.getPosition()).drop_front(), at[0])[part];
+      }));
+    Values held = node.getBuilder().scan(
+        getValues(all), 0, [&](graph::Body &body, ValueRange lhs, ValueRange rhs) {
+          Point at(body);
+          return getValues(choose(at, toScalars(body, lhs, all), toScalars(body, rhs, all)));
+        });
+    chosen = node.sliceAxis({held[1], Int64}, 0, taps - 1, 1);
+  }
+  Tensor base = node.broadcast(node.cast(node.inputs[2], type), x.getElementCount());
+  Expr count = product(outputs);
+  Value spread = node.getBuilder().scatter(base.value, node.reshape(chosen, count).value,
+                                           node.reshape(source, count).value,
+                                           fromRegion(node.op->getRegion(1), base));
+  return node.reshape({spread, type}, x.getShape());
+}
+
+} // namespace
+
+Operators getReductionOperators() {
+  return {
+      {"reduce", atLeast(2), [](Node &node) { return Reducer(node).lowerReduce(); }, 1},
+      {"reduce_window", atLeast(2), [](Node &node) { return Reducer(node).lowerReduceWindow(); },
+       1},
+      {"select_and_scatter", 3, single(lowerSelectAndScatter), 2},
+  };
+}
+
+} // namespace tencast::stablehlo

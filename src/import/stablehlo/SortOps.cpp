@@ -1,0 +1,82 @@
+// Sorting, which is always stable.
+#include "import/stablehlo/Scalars.h"
+
+namespace tencast::stablehlo {
+namespace {
+
+using Precedes = llvm::function_ref<Scalar(Point &, ArrayRef<Scalar>, ArrayRef<Scalar>)>;
+
+/// The first `count` along the last axis, and then where they were.
+Tensors sortLines(Node &node, Tensors inputs, const Expr &count, Precedes precedes) {
+  inputs.push_back(node.map(inputs[0].getShape(), [](Point &at) {
+    return at.index(at.getPosition().back(), ElementType::Int32);
+  }));
+  auto compare = [&](graph::Body &body, ValueRange lhs, ValueRange rhs) {
+    Point at(body);
+    Scalars first = toScalars(body, lhs, inputs);
+    Scalars second = toScalars(body, rhs, inputs);
+    Scalar isEarlier = first.pop_back_val() < second.pop_back_val();
+    Scalar isBefore = precedes(at, first, second);
+    Scalar isAfter = precedes(at, second, first);
+    return Values{select(isBefore == isAfter, isEarlier, isBefore).getValue()};
+  };
+  return toTensors(node.getBuilder().sort(getValues(inputs), count, compare), inputs);
+}
+
+Expected<Tensors> lowerSort(Node &node) {
+  TENCAST_CHECK(conformAll(node, node.inputs));
+  int64_t rank = node.inputs[0].getRank();
+  int64_t axis = readInt(node.op, "dimension", -1);
+  axis += axis < 0 ? rank : 0;
+  TENCAST_CHECK(expectAxes({axis}, rank));
+  Ints order = getOtherAxes({axis}, rank);
+  order.push_back(axis);
+  SmallVector<ElementType> pairs;
+  for (Tensor &input : node.inputs) {
+    input = node.transpose(input, order);
+    pairs.append(2, input.type);
+  }
+  mlir::Region &region = node.op->getRegion(0);
+  TENCAST_CHECK(checkScalarRegion(region, pairs, ElementType::Bool));
+  Tensors sorted = sortLines(node, node.inputs, node.inputs[0].getShape().back(),
+                             [&](Point &at, ArrayRef<Scalar> lhs, ArrayRef<Scalar> rhs) {
+                               Scalars arguments;
+                               for (auto [first, second] : llvm::zip_equal(lhs, rhs))
+                                 arguments.append({first, second});
+                               return evaluate(at, region, arguments)[0];
+                             });
+  sorted.pop_back();
+  for (Tensor &result : sorted)
+    result = node.transpose(result, graph::invertPermutation(order));
+  return sorted;
+}
+
+Expected<Tensors> lowerTopK(Node &node) {
+  Tensor x = node.inputs[0];
+  Exprs count{readInt(node.op, "k", -1)};
+  if (node.inputs.size() > 1) {
+    TENCAST_TRY(count, node.getSizes(node.inputs[1], 1));
+  }
+  TENCAST_CHECK(expect(x.getRank() > 0, "the operand has an axis"));
+  TENCAST_CHECK(
+      node.require({count[0], x.getShape().back() - count[0]}, "'k' is more than there is"));
+  return sortLines(node, {x}, count[0], [&](Point &, ArrayRef<Scalar> lhs, ArrayRef<Scalar> rhs) {
+    if (!isFloat(x.type))
+      return lhs[0] > rhs[0];
+    Scalar key = getOrderKey(lhs[0]);
+    return key > getOrderKey(rhs[0]);
+  });
+}
+
+} // namespace
+
+Operators getSortOperators() {
+  return {
+      {"sort", atLeast(1), lowerSort, 1},
+      {"chlo.top_k", 1, lowerTopK},
+      {"@mhlo.topk", 1, lowerTopK},
+      {"@stablehlo.dynamic_top_k", 2, lowerTopK},
+  };
+}
+
+} // namespace tencast::stablehlo

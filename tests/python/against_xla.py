@@ -1,0 +1,38 @@
+"""Runs a JAX function under `tencast.jit` and under `jax.jit`."""
+
+import jax
+import numpy as np
+from hypothesis import HealthCheck, Phase, settings
+
+import tencast
+
+# Each example is a compilation on both sides.
+properties = settings(
+    max_examples=25,
+    phases=[Phase.generate],
+    deadline=None,
+    derandomize=True,
+    suppress_health_check=list(HealthCheck),
+)
+
+
+def noise(*shape, dtype=np.float32, seed=0):
+    generator = np.random.default_rng([seed, *shape])
+    if jax.numpy.issubdtype(dtype, np.floating):
+        return np.asarray(generator.standard_normal(shape)).astype(dtype)
+    return np.asarray(generator.integers(-9, 10, shape)).astype(dtype)
+
+
+def assert_close(actual, expected, tolerance=1e-5, floor=None):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        if jax.numpy.issubdtype(ours.dtype, np.floating):
+            wide = (np.asarray(x, np.float64) for x in (ours, theirs))
+            np.testing.assert_allclose(*wide, tolerance, tolerance if floor is None else floor)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+def check(function, *arguments, **tolerances):
+    assert_close(tencast.jit(function)(*arguments), jax.jit(function)(*arguments), **tolerances)
