@@ -47,7 +47,7 @@ def train(jit):
     for start in list(range(0, 1408, 32)) * 6:
         state = compiled(state, images[start : start + 32], labels[start : start + 32])
     logits = jit(network.apply, static_argnums=2)(state[0], images[1408:], False)
-    return np.mean(logits.argmax(1) == labels[1408:])
+    return float(np.mean(logits.argmax(1) == labels[1408:]))
 
 
 def test_a_flax_network_learns_digits():

@@ -108,9 +108,11 @@ def test_all_that_is_refused_is_listed_with_its_line():
     assert f"@lapack_syevd_ffi at {__file__}:{line + 2}: this custom call" in str(refusal.value)
 
 
-def test_a_transformer_block_uses_the_attention_kernel(tmp_path):
+@pytest.mark.parametrize("is_einsum", [False, True])
+def test_a_transformer_block_uses_the_attention_kernel(is_einsum, tmp_path):
     def attend(q, k, v):
-        return jax.nn.softmax(q @ k.mT / 4) @ v
+        weights = jax.nn.softmax(q @ k.mT / 4)
+        return jnp.einsum("hqk,hkd->qhd", weights, v) if is_einsum else weights @ v
 
     operands = [noise(2, 40, 16, seed=seed) for seed in range(3)]
     check(attend, *operands)

@@ -9,6 +9,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from jax import lax
 
+import tencast
+
 DTYPES = st.sampled_from([np.float32, np.int32, np.int8, np.bool_])
 
 
@@ -115,15 +117,19 @@ def test_reductions(data, dtype):
     axes = tuple(shuffle(data, range(x.ndim))[: data.draw(st.integers(0, 3))])
     last = x.ndim - 1
 
-    def reduce(x, first):
+    def reduce(x):
         results = [f(x, axis=axes) for f in (jnp.sum, jnp.max, jnp.min, jnp.any, jnp.all)]
         results += [jnp.argmax(x, 0), jnp.argmin(x, last)]
-        results.append(lax.reduce(jnp.stack([x, x[::-1]]), first, lax.max, (0,)))
         whole = x.astype(np.int32)
         results.append(lax.reduce(whole, np.int32(0), lax.bitwise_xor, axes))
         return results, jnp.cumsum(x, 0), lax.cummax(whole, last, reverse=True)
 
-    check(reduce, x, dtype(1), tolerance=1e-4)
+    check(reduce, x, tolerance=1e-4)
+
+
+def test_an_initial_value_counts_once():
+    reduce = tencast.jit(lambda x, first: lax.reduce(x, first, lax.add, (0,)))
+    assert reduce(np.arange(100), 7) == 4957
 
 
 def test_reductions_with_nan():

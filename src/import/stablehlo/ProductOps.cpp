@@ -50,6 +50,14 @@ Tensor swapLastAxes(Node &node, const Tensor &x) {
   return node.transpose(x, order);
 }
 
+/// Whether the result is at once transposed so, as after many einsums and the gradient of a weight.
+bool wantsRowsLast(Operation *product, const Factor &lhs) {
+  Operation *user = product->hasOneUse() ? *product->user_begin() : nullptr;
+  Ints order = is(user, "transpose") ? readInts(user, "permutation") : Ints();
+  return !order.empty() && !lhs.getFree().empty() &&
+         order.back() == std::ssize(lhs.batch) + std::ssize(lhs.getFree()) - 1;
+}
+
 Expected<Tensor> multiply(Node &node, const Factor &lhs, const Factor &rhs) {
   for (const Factor &factor : {lhs, rhs})
     TENCAST_CHECK(expectAxes({factor.batch, factor.summed}, factor.tensor.getRank()));
@@ -82,8 +90,9 @@ Expected<Tensor> multiply(Node &node, const Factor &lhs, const Factor &rhs) {
       return first * at.read(b, join({position.drop_back(3), position.take_back(2)}));
     });
     y = depth == 1 ? terms : node.reduce(terms, terms.getRank() - 1, Reduction::Sum);
-  } else if (isConstant(lhs) != isConstant(rhs) ? isConstant(lhs)
-                                                : provablyLess(columns, minTiledColumns)) {
+  } else if (isConstant(lhs) != isConstant(rhs)
+                 ? isConstant(lhs)
+                 : provablyLess(columns, minTiledColumns) || wantsRowsLast(node.op, lhs)) {
     y = swapLastAxes(node, {node.getBuilder().dot(b.value, swapLastAxes(node, a).value), a.type});
   } else {
     // Rows that keep their own axes can be read in place from any layout.
