@@ -65,7 +65,7 @@ def _open_openvino(openvino: ModuleType, case: Case, threads: int) -> Run:
 
 
 def _open_jax(compiler: str, jax: ModuleType, case: Case, threads: int) -> Run:
-    """The case names a program, which has its own arguments. XLA counts the CPUs that it may use."""
+    """The case names a program, with its own arguments. XLA counts the CPUs that it may use."""
     from bench.jax_programs import PROGRAMS
 
     if threads:

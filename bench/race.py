@@ -46,7 +46,7 @@ class Track:
         limit: str = "fma",
         standard: tuple[list[Array], float] | None = None,
     ) -> Result:
-        """All entrants are held to `standard`, or the first one's case. A wrong result ends the benchmark."""
+        """All are held to `standard`, or to the first one's case. A wrong result ends the run."""
         cache, case = self.scratch / "cache", entrants[0].case
         expected, allowed = standard or checks.get_standard(case, cache)
         seconds = [math.inf] * len(entrants)

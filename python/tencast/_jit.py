@@ -111,7 +111,7 @@ class _Jitted:
     def __get__(self, instance: object, owner: type | None = None) -> Function:
         return self if instance is None else functools.partial(self, instance)
 
-    def _split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Hashable]:
+    def _split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """The dynamic arguments, and what tells the static ones from others."""
         places = {place + len(args) if place < 0 else place for place in self._places}
         given: list[tuple[int | str, Any]] = [*enumerate(args), *sorted(kwargs.items())]
@@ -129,7 +129,7 @@ class _Jitted:
         if self._places or self._keywords:
             dynamic, statics = self._split(args, kwargs)
         leaves, tree = self._flatten(dynamic)
-        types: list[Hashable] = [tree, statics, self._jax.enable_x64.value]
+        types: list[Any] = [tree, statics, self._jax.enable_x64.value]
         for leaf in leaves:
             if type(leaf) is np.ndarray:
                 types.append((leaf.shape, leaf.dtype, False))

@@ -2,7 +2,6 @@
 
 import importlib
 import itertools
-import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -63,7 +62,7 @@ def split_constants(module: Any) -> tuple[bytes, dict[str, Array]]:
 
 
 def pair_donations(program: bytes, lowered: Any) -> list[tuple[str, str]]:
-    """Gives each donated input an output of its type and shape, if there is one, as (output, input).
+    """Gives each donated input an output of its type and shape, if it can, as (output, input).
 
     Those whose paths end alike come first, and then those that stand first.
     """
@@ -74,7 +73,8 @@ def pair_donations(program: bytes, lowered: Any) -> list[tuple[str, str]]:
     inputs, outputs = ([port[0] for port in ports] for ports in _native.ports(program, False))
 
     def count_shared(*names: str) -> int:
-        return len(os.path.commonprefix([name.split(".")[::-1] for name in names]))
+        parts = zip(*(reversed(name.split(".")) for name in names), strict=False)
+        return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], parts)))
 
     candidates = [
         (output, input)

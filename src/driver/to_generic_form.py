@@ -14,4 +14,4 @@ if __name__ == "__main__":
         else:
             module = mlir.ir.Module.parse(given)
         text = module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True)
-    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.write(str(text).encode())
