@@ -92,6 +92,15 @@ def two_over_pi(count: int) -> list[Real]:
     return digits
 
 
+def half_pi(count: int) -> list[Real]:
+    rest, pieces = mp.pi / 2, []
+    for _ in range(count - 1):
+        fraction, exponent = mp.frexp(rest)
+        pieces.append(mp.ldexp(mp.floor(fraction * 2**33), exponent - 33))
+        rest -= pieces[-1]
+    return [*pieces, rest]
+
+
 def main() -> None:
     print("// The constants of the inlined math functions, written by scripts/fit_math.py.")
     print("// Polynomials list their lowest power first.")
@@ -161,6 +170,9 @@ def main() -> None:
     )
     odd_ratio("tanh", mp.tanh, 9.0, 5, 4)
     odd_ratio("erf", mp.erf, 3.875, 6, 5)
+    print("\n/// Positive pieces whose sum is pi / 2. All but the last have 33 bits.")
+    emit("halfPi32", half_pi(2))
+    emit("halfPi64", half_pi(4))
     print("\n/// The digits of 2 / pi in base 2^26, each of either sign.")
     emit("twoOverPi", two_over_pi(45))
     print("\n} // namespace tencast::codegen::coefficients")

@@ -21,7 +21,6 @@ namespace {
 
 using namespace mlir;
 
-using Unary = Number (*)(Number);
 using Binary = Number (*)(Number, Number);
 
 Unary findUnary(StringRef name) {

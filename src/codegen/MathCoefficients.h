@@ -109,6 +109,11 @@ inline constexpr double erfNumerator32[] = {1.12837915,    0.188769918,    0.052
 inline constexpr double erfDenominator32[] = {
     1, 0.500625813, 0.113468451, 0.0148483339, 0.00115127714, 3.84981004e-05};
 
+/// Positive pieces whose sum is pi / 2. All but the last have 33 bits.
+inline constexpr double halfPi32[] = {1.5707963267341256, 6.0771005065061922e-11};
+inline constexpr double halfPi64[] = {1.5707963267341256, 6.077100506303966e-11,
+                                      2.0222662487111665e-21, 8.4784276603688996e-32};
+
 /// The digits of 2 / pi in base 2^26, each of either sign.
 inline constexpr double twoOverPi[] = {
     42722830,  -18553791, 21659402,  -11021835, 13858563,  28715354,  -28372764, 4324945,

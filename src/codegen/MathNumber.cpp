@@ -6,6 +6,8 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace tencast::codegen::formulas {
 namespace {
@@ -37,10 +39,42 @@ Type getFloatType(Builder &builder, unsigned width) {
 }
 
 Value anyLane(Number condition) {
-  if (!isa<VectorType>(condition.value.getType()))
+  if (condition.isScalar())
     return condition.value;
   return vector::ReductionOp::create(*condition.emitter, vector::CombiningKind::OR,
                                      condition.value);
+}
+
+Number emitIf(Emitter &emitter, Value condition, Type type, function_ref<Number()> whenTrue,
+              function_ref<Number()> whenFalse) {
+  auto choice = scf::IfOp::create(emitter, type, condition, /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(emitter);
+  emitter.setInsertionPointToStart(choice.thenBlock());
+  scf::YieldOp::create(emitter, whenTrue().value);
+  emitter.setInsertionPointToStart(choice.elseBlock());
+  scf::YieldOp::create(emitter, whenFalse().value);
+  return {&emitter, choice.getResult(0)};
+}
+
+/// The module's function that applies `formula` to numbers like `x`.
+LLVM::LLVMFuncOp getColdFunction(Number x, StringRef stem, Unary formula) {
+  Type type = x.value.getType();
+  std::string name =
+      llvm::formatv("{0}.{1}xf{2}", stem,
+                    x.isScalar() ? 0 : cast<VectorType>(type).getNumElements(), x.getWidth());
+  auto module = x.emitter->getBlock()->getParent()->getParentOfType<ModuleOp>();
+  if (auto known = module.lookupSymbol<LLVM::LLVMFuncOp>(name))
+    return known;
+  auto outside = OpBuilder::atBlockBegin(module.getBody());
+  auto function =
+      LLVM::LLVMFuncOp::create(outside, x.emitter->getLoc(), name,
+                               LLVM::LLVMFunctionType::get(type, type), LLVM::Linkage::Internal);
+  function.setPassthroughAttr(outside.getStrArrayAttr({"cold"}));
+  Block *entry = function.addEntryBlock(outside);
+  Emitter inside(*entry, function.getLoc(), x.emitter->hasRounding, x.emitter->floatBits);
+  inside.setInsertionPointToEnd(entry);
+  LLVM::ReturnOp::create(inside, formula({&inside, entry->getArgument(0)}).value);
+  return function;
 }
 
 } // namespace
@@ -165,6 +199,23 @@ unsigned getFractionBits(Number x) {
 
 Number highHalf(Number x) {
   return fromBits(toBits(x) & -(int64_t(1) << ((getFractionBits(x) / 2) + 1)));
+}
+
+Number branch(Number condition, Number x, Unary whenTrue, Unary whenFalse) {
+  return emitIf(
+      *x.emitter, condition.apply<LLVM::FreezeOp>().value, x.value.getType(),
+      [&] { return whenTrue(x); }, [&] { return whenFalse(x); });
+}
+
+Number unlessRare(Number usual, Number isRare, Number x, StringRef name, Unary rare) {
+  Emitter &emitter = *x.emitter;
+  // The unused lanes of a tail may be poison, on which nothing may branch.
+  isRare = isRare.apply<LLVM::FreezeOp>();
+  auto mend = [&] {
+    auto call = LLVM::CallOp::create(emitter, getColdFunction(x, name, rare), x.value);
+    return select(isRare, Number{&emitter, call.getResult()}, usual);
+  };
+  return emitIf(emitter, anyLane(isRare), x.value.getType(), mend, [&] { return usual; });
 }
 
 State repeatWhile(const State &initial, function_ref<Number(const State &)> condition,

@@ -35,6 +35,7 @@ struct Number {
   mlir::Value value;
 
   mlir::Type getElementType() const { return mlir::getElementTypeOrSelf(value); }
+  bool isScalar() const { return value.getType() == getElementType(); }
   bool isFloat() const { return llvm::isa<mlir::FloatType>(getElementType()); }
   unsigned getWidth() const { return getElementType().getIntOrFloatBitWidth(); }
   /// The type with as many lanes of `element`.
@@ -114,6 +115,14 @@ unsigned getFractionBits(Number x);
 /// `x` with the low half of its significand cleared. The product of two of these is exact, and so
 /// is that of one and a low half.
 Number highHalf(Number x);
+
+using Unary = Number (*)(Number);
+
+/// `condition ? whenTrue(x) : whenFalse(x)` for a scalar, which computes only one of the two.
+Number branch(Number condition, Number x, Unary whenTrue, Unary whenFalse);
+/// `isRare ? rare(x) : usual`. `rare` is emitted once for each type, as a function called `name`,
+/// and runs only if a lane needs it.
+Number unlessRare(Number usual, Number isRare, Number x, llvm::StringRef name, Unary rare);
 
 /// Applies `step` to the state until `condition` holds in no lane.
 using State = llvm::SmallVector<Number, 3>;

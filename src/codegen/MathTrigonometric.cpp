@@ -16,6 +16,13 @@ constexpr int digitBits = 26;
 /// Enough digits for every f32, and for an f64 below 2^80, however near a multiple of pi / 2.
 constexpr size_t windowDigits = 8;
 
+/// Below this, the quadrant's products with the first pieces of `halfPi` are exact.
+constexpr double leastLarge = 0x1p20;
+/// Below this, an argument needs no reduction.
+constexpr double leastModerate = 0.78;
+/// An integer that is added to this shows in the low bits of the sum.
+constexpr double integerShift = 0x1.8p52;
+
 /// The digits of 2 / pi that matter to `x`, an f64, which is scaled down to match them. The others
 /// would only add whole turns.
 llvm::SmallVector<Number> selectDigits(Number &x, size_t largestSkip) {
@@ -39,8 +46,19 @@ struct Angle {
   Number r;
 };
 
+/// Takes the nearest multiple of pi / 2 away, piece by piece.
+Angle reduceModerate(Number x) {
+  Number r = toFloat(x, 64);
+  Number shifted = mulAdd(r, 2 / pi, integerShift);
+  Number quadrant = shifted - integerShift;
+  // The pieces are positive, which keeps the sign of a zero.
+  for (double piece : byPrecision<Table>(x, halfPi32, halfPi64))
+    r = mulAdd(quadrant, -piece, r);
+  return {resize(toBits(shifted), x.getWidth()), toFloat(r, x.getWidth())};
+}
+
 /// Multiplies by 2 / pi in exact pieces, and sheds whole quadrants after each.
-Angle reduce(Number x) {
+Angle reduceLarge(Number x) {
   bool isDouble = x.getWidth() == 64;
   Number wide = toFloat(x, 64);
   llvm::SmallVector<Number> digits = selectDigits(wide, isDouble ? 32 : 0);
@@ -49,8 +67,7 @@ Angle reduce(Number x) {
     pieces.push_back(wide - pieces.front());
 
   Number fraction = Operand(0).like(wide);
-  // An integer that is added to this shows in the low bits of the sum.
-  Number quadrant = Operand(0x1.8p52).like(wide);
+  Number quadrant = Operand(integerShift).like(wide);
   for (auto [place, digit] : llvm::enumerate(digits)) {
     for (Number piece : pieces) {
       Number term = piece * (digit * std::ldexp(1.0, -digitBits * static_cast<int>(place + 1)));
@@ -60,9 +77,7 @@ Angle reduce(Number x) {
       quadrant = quadrant + whole;
     }
   }
-  // Small arguments pass as they are, which keeps denormals and the sign of zero.
-  Number r = select(abs(x) < 0.78, x, toFloat(fraction * (pi / 2), x.getWidth()));
-  return {resize(toBits(quadrant), x.getWidth()), r};
+  return {resize(toBits(quadrant), x.getWidth()), toFloat(fraction * (pi / 2), x.getWidth())};
 }
 
 /// x + x^3 P(x^2), for a function that has the sign of x.
@@ -78,29 +93,47 @@ Number cosNearZero(Number r) {
   return mulAdd(z, polynomial(z, byPrecision<Table>(r, cos32, cos64)), 1);
 }
 
-Number sinOf(Number quadrant, Number r) {
-  Number value = select((quadrant & 1) == 0, sinNearZero(r), cosNearZero(r));
-  return select((quadrant & 2) == 0, value, -value);
+Number tanNearZero(Number r) { return sinNearZero(r) / cosNearZero(r); }
+
+Number sinOf(Angle angle) {
+  Number value = select((angle.quadrant & 1) == 0, sinNearZero(angle.r), cosNearZero(angle.r));
+  return select((angle.quadrant & 2) == 0, value, -value);
+}
+
+Number cosOf(Angle angle) { return sinOf({angle.quadrant + 1, angle.r}); }
+
+Number tanOf(Angle angle) {
+  Number sine = sinNearZero(angle.r);
+  Number cosine = cosNearZero(angle.r);
+  Number isEven = (angle.quadrant & 1) == 0;
+  return select(isEven, sine, -cosine) / select(isEven, cosine, sine);
+}
+
+/// Each way to reduce serves its own range, so a result never depends on the other lanes.
+template <Number (*Finish)(Angle)>
+Number reduceAnd(Number x, llvm::StringRef name) {
+  return unlessRare(Finish(reduceModerate(x)), abs(x) >= leastLarge, x, name,
+                    [](Number large) { return Finish(reduceLarge(large)); });
+}
+
+/// A scalar is often a link in a chain, and the reduction is most of its latency. Skipping that
+/// where it would change nothing gives the same bits.
+Number skipIfSmall(Number x, Unary nearZero, Unary anywhere) {
+  return x.isScalar() ? branch(abs(x) < leastModerate, x, nearZero, anywhere) : anywhere(x);
 }
 
 } // namespace
 
 Number sin(Number x) {
-  auto [quadrant, r] = reduce(x);
-  return sinOf(quadrant, r);
+  return skipIfSmall(x, sinNearZero, [](Number any) { return reduceAnd<sinOf>(any, "large_sin"); });
 }
 
 Number cos(Number x) {
-  auto [quadrant, r] = reduce(x);
-  return sinOf(quadrant + 1, r);
+  return skipIfSmall(x, cosNearZero, [](Number any) { return reduceAnd<cosOf>(any, "large_cos"); });
 }
 
 Number tan(Number x) {
-  auto [quadrant, r] = reduce(x);
-  Number sine = sinNearZero(r);
-  Number cosine = cosNearZero(r);
-  Number isEven = (quadrant & 1) == 0;
-  return select(isEven, sine, -cosine) / select(isEven, cosine, sine);
+  return skipIfSmall(x, tanNearZero, [](Number any) { return reduceAnd<tanOf>(any, "large_tan"); });
 }
 
 Number atan(Number x) {

@@ -48,3 +48,16 @@ llvm.func @interleaved(%x: vector<8xf32>, %y: vector<8xf32>, %p: !llvm.ptr) {
   llvm.store %c, %p : vector<8xf32>, !llvm.ptr
   llvm.return
 }
+
+// The reduction of a large angle is emitted once, and only a scalar skips that of a small one.
+// CHECK-LABEL: llvm.func @sines
+// CHECK-COUNT-2: llvm.call @large_sin.8xf32
+// CHECK: scf.if
+// CHECK: scf.if
+// CHECK: llvm.call @large_sin.0xf32
+llvm.func @sines(%x: vector<8xf32>, %y: f32) {
+  %a = math.sin %x : vector<8xf32>
+  %b = math.sin %a : vector<8xf32>
+  %c = math.sin %y : f32
+  llvm.return
+}

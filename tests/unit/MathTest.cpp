@@ -229,6 +229,34 @@ INSTANTIATE_TEST_SUITE_P(, MathAccuracy, testing::ValuesIn(functions), [](const 
   return StringRef(info.param.op).split('.').second.str();
 });
 
+/// The floats on each side of multiples of pi / 2, up to and past where the reduction changes.
+template <typename Real>
+void checkNearQuarterTurns(const Function &function, const std::string &type, double bound) {
+  std::vector<Real> x;
+  for (int turns = 1; turns < 700'000; turns += 1 + (turns / 20'000)) {
+    auto near = Real(turns * std::numbers::pi_v<Wide> / 2);
+    x.insert(x.end(), {near, -std::nextafter(near, Real(0))});
+  }
+  x.resize(llvm::alignTo(x.size(), testLanes));
+  for (const Target &target : getRunnableTargets()) {
+    Compiled code(getCase(function, type).writeLoop("f", testLanes), target);
+    std::vector<Real> results(x.size());
+    code.get<Loop>("f")(x.data(), x.data(), results.data(), x.size());
+    for (auto [input, result] : llvm::zip(x, results))
+      ASSERT_LE(measureError(result, function.unary(input)), bound)
+          << std::hexfloat << function.op << " on " << target.cpu << " of " << input;
+  }
+}
+
+TEST(Math, ReducesAnglesNearQuarterTurns) {
+  for (const Function &function : functions) {
+    if (!llvm::is_contained<StringRef>({"math.sin", "math.cos", "math.tan"}, function.op))
+      continue;
+    checkNearQuarterTurns<float>(function, "f32", function.f32Bound);
+    checkNearQuarterTurns<double>(function, "f64", function.f64Bound);
+  }
+}
+
 TEST(Math, SaturatesExactly) {
   std::vector<float> x(100'000);
   for (size_t i = 0; i < x.size(); ++i)
