@@ -55,6 +55,8 @@ std::optional<Exprs> getOneToOnePosition(MapOp map, Value tensor) {
 
 /// Whether each aligned vector along the last axis of `shape` has consecutive offsets.
 bool keepsVectorsWhole(const Expr &offset, ArrayRef<Expr> shape, int64_t lanes) {
+  if (shape.empty())
+    return true;
   Exprs indices = getIndices(shape);
   int64_t laneId = std::ssize(shape);
   if (divideExactly(shape.back(), lanes))
