@@ -1,6 +1,7 @@
 // Optimises a module lightly, compiles it, and checks what the object needs.
 #include "backend/Backend.h"
 
+#include "backend/Flatten.h"
 #include "backend/Isolation.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -179,6 +180,7 @@ Error optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   llvm::ModulePassManager passes;
   TENCAST_CHECK(builder.parsePassPipeline(passes, pipeline));
   passes.run(module, modules);
+  TENCAST_CHECK(flattenCallers(module, builder, functions));
   if (machine.getTargetTriple().isX86())
     llvm::for_each(module, fenceDivisions);
   return Error::success();

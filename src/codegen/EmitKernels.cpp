@@ -82,19 +82,23 @@ public:
     schedule::Estimator likely(program::getLikelySizes(entry));
     DimValues slots = getDimSlots(entry);
     Zeros zeros(module);
+    SmallLoops small = SmallLoops::find(entry);
     llvm::StringMap<EmittedKernel> kernels;
     for (auto op : llvm::make_early_inc_range(module.getOps<program::KernelOp>())) {
       Type int32 = mlir::IntegerType::get(&getContext(), 32);
       auto function = declareFunction(op, op.getSymName(), nullptr,
                                       {LLVM::LLVMPointerType::get(&getContext()), int32, int32});
       Emitter e(function, zeros);
-      Kernel kernel{*op.getBody(), *target, likely};
+      Kernel kernel{*op.getBody(), *target, likely, small.inlined.contains(op.getSymName())};
       loadArguments(e, op, slots, kernel);
       kernels[op.getSymName()] = {function, emitTask(e, kernel)};
       LLVM::ReturnOp::create(e, ValueRange());
       op.erase();
     }
-    emitEntry(entry, {std::move(kernels), announcesCalls}, zeros);
+    // A tool watches the same kernels, each in a call of its own.
+    if (announcesCalls)
+      small = SmallLoops();
+    emitEntry(entry, {std::move(kernels), announcesCalls, std::move(small)}, zeros);
     entry.erase();
   }
 };

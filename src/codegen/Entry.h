@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/Emitter.h"
-#include "program/Program.h"
+#include "codegen/SmallLoops.h"
 
 namespace tencast::codegen {
 
@@ -21,6 +21,7 @@ struct Callees {
   llvm::StringMap<EmittedKernel> kernels;
   /// Whether the slot before the data holds the position of the call, as an `int32_t`.
   bool announcesCalls = false;
+  SmallLoops small;
 };
 
 /// Emits `NAME_run`.

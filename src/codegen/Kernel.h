@@ -11,6 +11,7 @@ struct Kernel {
   mlir::Block &body; ///< Operations of the graph dialect.
   const Target &target;
   const schedule::Estimator &likely;
+  bool isInlined = false; ///< In a small loop.
   /// For the body's arguments, and for what it yields.
   llvm::DenseMap<Value, Buffer> buffers = llvm::DenseMap<Value, Buffer>();
   Value task; ///< Which task this call of the function is, as an i64.

@@ -49,7 +49,9 @@ public:
     findStages();
     shareCostlyMaps();
     normalizeAxes();
-    plan = schedule::chooseLoops(nest, kernel.target, kernel.likely);
+    plan = kernel.isInlined && schedule::prefersScalars(nest)
+               ? schedule::chooseScalarLoops(nest)
+               : schedule::chooseLoops(nest, kernel.target, kernel.likely);
     note({kernel.body.getParentOp()},
          "loops over [{0}], {1} elements at a time along axis {2}, in tasks of {3} rows",
          llvm::iterator_range(nest.extents), plan.width, plan.vectorAxis, plan.taskRows);

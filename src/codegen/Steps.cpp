@@ -1,6 +1,7 @@
 // Emits the steps of an entry point.
 //
 //     NAME_steps_N:   runs a few steps, or a few such functions, up to the first failure
+//     NAME_loop_N:    runs a small loop, with all its steps and its tiny kernels inlined
 //     NAME_dispatch:  hands a kernel's tasks to the hook, or runs them itself
 #include "codegen/Steps.h"
 
@@ -84,16 +85,29 @@ private:
                                 maxStepsPerFunction))](CallEmitter &e) { return call(e, part); });
       return emitFunction(calls);
     }
+    return emitFunction("steps", [&](CallEmitter &e) { return emitInOrder(e, steps); });
+  }
+
+  LLVM::LLVMFuncOp emitFunction(StringRef kind, const Step &body) {
     auto function =
-        declareFunction(entry, entry.getSymName() + "_steps_" + llvm::Twine(functionCount++),
+        declareFunction(entry, entry.getSymName() + "_" + kind + "_" + llvm::Twine(functionCount++),
                         builder.getI32Type(), {pointer, pointer});
     CallEmitter e(function, zeros);
     e.bindDims(slots, e.getArgument(1), /*fixed=*/false);
+    LLVM::ReturnOp::create(e, body(e));
+    return function;
+  }
+
+  static Value emitInOrder(CallEmitter &e, ArrayRef<Step> steps) {
     Value failure = e.int32(0);
     for (const Step &step : steps)
       failure = e.then(failure, [&] { return step(e); });
-    LLVM::ReturnOp::create(e, failure);
-    return function;
+    return failure;
+  }
+
+  Value emitBlock(CallEmitter &e, mlir::Block &block) {
+    return smallLoopRoots ? emitInOrder(e, getSteps(block))
+                          : call(e, emitFunction(getSteps(block)));
   }
 
   /// `void dispatch(call, kernel, data, int64_t count)`
@@ -135,6 +149,8 @@ private:
 
   Value getPointer(CallEmitter &e, Value buffer) {
     Operation *op = buffer.getDefiningOp();
+    if (Value known = smallLoopRoots ? smallLoopRoots->lookup(op) : nullptr)
+      return known;
     if (auto placeholder = dyn_cast<program::PlaceholderOp>(op))
       return e.loadPointer(e.getField(Field::Placeholders), int64_t(placeholder.getIndex()));
     if (auto constant = dyn_cast<program::ConstantOp>(op))
@@ -218,7 +234,30 @@ private:
     return failUnless(e, loadOnly(e, op.getCondition()), firstChecks.at(op));
   }
 
+  void storeArguments(CallEmitter &e, program::CallOp op, Value data) {
+    int64_t slot = 0;
+    for (Value buffer : op.getOperands())
+      LLVM::StoreOp::create(e, getPointer(e, buffer), e.getSlot(data, slot++));
+    LLVM::StoreOp::create(e, e.getArgument(1), e.getSlot(data, slot));
+  }
+
+  /// The array of pointers is the call's own, so it vanishes once the back end has inlined.
+  void emitInlinedCall(CallEmitter &e, program::CallOp op, const EmittedKernel &kernel) {
+    Value data = e.allocate(e.getI64Type(), op.getNumOperands() + 1).pointer;
+    storeArguments(e, op, data);
+    e.loop(kernel.tasks, [&](const Expr &task) {
+      Value index = e.op<arith::TruncIOp>(e.getI32Type(), e.materialize(task));
+      LLVM::CallOp::create(e, kernel.function, ValueRange{data, index, e.int32(0)})
+          .setAlwaysInline(true);
+    });
+  }
+
   Value emitStep(CallEmitter &e, program::CallOp op) {
+    const EmittedKernel &kernel = callees.kernels.at(op.getKernel());
+    if (smallLoopRoots && callees.small.inlined.contains(op.getKernel())) {
+      emitInlinedCall(e, op, kernel);
+      return e.int32(0);
+    }
     // One array serves all the calls of a function.
     Operation *function = e.getArgument(0).getParentBlock()->getParentOp();
     auto &[array, size] = arguments[function];
@@ -231,11 +270,7 @@ private:
       LLVM::StoreOp::create(e, e.int32(callPositions.at(op)), array);
       data = e.getSlot(array, 1);
     }
-    int64_t slot = 0;
-    for (Value buffer : op.getOperands())
-      LLVM::StoreOp::create(e, getPointer(e, buffer), e.getSlot(data, slot++));
-    LLVM::StoreOp::create(e, e.getArgument(1), e.getSlot(data, slot));
-    const EmittedKernel &kernel = callees.kernels.at(op.getKernel());
+    storeArguments(e, op, data);
     LLVM::CallOp::create(e, dispatch,
                          ValueRange{e.getArgument(0), e.op<LLVM::AddressOfOp>(kernel.function),
                                     data, e.materialize(kernel.tasks)});
@@ -282,14 +317,50 @@ private:
   Value emitStep(CallEmitter &e, program::IfOp op) {
     Value condition = loadOnly(e, op.getCondition());
     auto runSide = [&](mlir::Region &side, Value isTaken, Value otherwise) {
-      return e.when(isTaken, otherwise,
-                    [&] { return Values{call(e, emitFunction(getSteps(side.front())))}; })[0];
+      return e.when(isTaken, otherwise, [&] { return Values{emitBlock(e, side.front())}; })[0];
     };
     Value failure = runSide(op.getThenRegion(), condition, e.int32(0));
     return runSide(op.getElseRegion(), e.negate(condition), failure);
   }
 
   Value emitStep(CallEmitter &e, program::LoopOp op) {
+    auto small = callees.small.loops.find(op);
+    if (small == callees.small.loops.end())
+      return emitLoop(e, op);
+    LLVM::LLVMFuncOp function = emitFunction(
+        "loop", [&](CallEmitter &inner) { return emitSmallLoop(inner, op, small->second); });
+    // No store to a buffer then stands between the counter and those who load it.
+    function.setArgAttr(1, LLVM::LLVMDialect::getNoAliasAttrName(), builder.getUnitAttr());
+    return call(e, function);
+  }
+
+  /// A local buffer that outlives the loop is copied to the stack before it, and back after it.
+  Value emitSmallLoop(CallEmitter &e, program::LoopOp op, const SmallLoop &small) {
+    struct Copy {
+      Value home, local, bytes;
+    };
+    SmallVector<Copy> copies;
+    llvm::DenseMap<Operation *, Value> roots;
+    for (Operation *root : small.roots) {
+      Value home = roots[root] = getPointer(e, root->getResult(0));
+      if (!small.locals.contains(root))
+        continue;
+      Expr bytes = program::getBufferType(root->getResult(0)).getTensor().getByteSize();
+      roots[root] = e.allocate(e.getI8Type(), bytes.getConstantTerm()).pointer;
+      if (!op->isAncestor(root))
+        copies.push_back({home, roots[root], e.materialize(bytes)});
+    }
+    for (const Copy &copy : copies)
+      LLVM::MemcpyOp::create(e, copy.local, copy.home, copy.bytes, /*isVolatile=*/false);
+    smallLoopRoots = std::move(roots);
+    Value failure = emitLoop(e, op);
+    smallLoopRoots.reset();
+    for (const Copy &copy : copies)
+      LLVM::MemcpyOp::create(e, copy.home, copy.local, copy.bytes, /*isVolatile=*/false);
+    return failure;
+  }
+
+  Value emitLoop(CallEmitter &e, program::LoopOp op) {
     Value limit = e.materialize(op.getLimit()[0]);
     Value one = e.materialize(1);
     for (const Expr &count : op.getCount())
@@ -304,8 +375,7 @@ private:
       Value failure = define(e, op.getCounter()[0], state[0]);
       for (const Expr &count : op.getCount())
         failure = e.then(failure, [&] { return define(e, count, next); });
-      return Values{
-          next, e.then(failure, [&] { return call(e, emitFunction(getSteps(*op.getBody()))); })};
+      return Values{next, e.then(failure, [&] { return emitBlock(e, *op.getBody()); })};
     })[1];
   }
 
@@ -325,6 +395,8 @@ private:
   llvm::DenseMap<Operation *, int64_t> callPositions;
   /// For each function: the array in which kernels get their pointers, and its size.
   llvm::DenseMap<Operation *, std::pair<Value, unsigned>> arguments;
+  /// While a small loop is emitted: where the memory of its buffers starts.
+  std::optional<llvm::DenseMap<Operation *, Value>> smallLoopRoots;
   LLVM::LLVMFuncOp dispatch;
   int64_t functionCount = 0;
 };

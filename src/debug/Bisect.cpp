@@ -113,6 +113,9 @@ private:
                     describe(*kernels.divergence, "diverges from the interpreter")};
     if (kernels.dependsOnThreads)
       return Report{blame("emit-kernels", "the outputs depend on the number of threads")};
+    if (kernels.hasLoops && kernels.runError.empty() &&
+        judge.compare(kernels.outputs, expected).agrees())
+      return Report{blame("emit-kernels", "each kernel is right until it is inlined into a loop")};
 
     return Report{blame("bufferize", "the graph and each kernel are right, so it, or "
                                      "'order-kernels', connects them wrongly")};

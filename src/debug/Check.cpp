@@ -93,6 +93,12 @@ Expected<Verdict> check(const Subject &subject, const Expectation &expectation) 
   Comparison own = judge.compare(kernels.outputs);
   if (subject.isGraph)
     reportOutputs(own, "the interpreter's, on the model as it was read", blamePass, verdict);
+  if (kernels.hasLoops && own.agrees()) {
+    TENCAST_TRY(Tensors unwatched, subject.run({}));
+    if (Comparison plain = judge.compare(unwatched); !plain.agrees())
+      reportOutputs(plain, "those above, once small loops have their kernels inlined",
+                    "--skip-rewrites flatten-loop should cure it\n", verdict);
+  }
   if (!expectation.outputs.empty())
     reportOutputs(judge.compare(kernels.outputs, expected), "those expected",
                   subject.isGraph && own.agrees()

@@ -113,6 +113,7 @@ Expected<KernelReport> checkKernels(const Subject &subject, Tolerance tolerance,
   driver::Executable code(std::move(loaded));
   Expected<Tensors> outputs = subject.run(code, model.hook);
   KernelReport &report = findings.report;
+  watching.module->walk([&](program::LoopOp) { report.hasLoops = true; });
   report.runError = llvm::toString(std::move(outputs).moveInto(report.outputs));
   if (!findings.problem.empty())
     return llvm::createStringError(findings.problem);

@@ -21,6 +21,8 @@ struct KernelReport {
   Tensors outputs;
   std::string runError;          ///< If the compiled model ended with a failed check.
   bool dependsOnThreads = false; ///< Whether a second run, on several threads, gave other bits.
+  /// If so, the code that a user gets may differ: it inlines the kernels of small loops.
+  bool hasLoops = false;
 };
 
 /// Compiles as usual, so the kernels, their weights and their memory are those that a user gets.

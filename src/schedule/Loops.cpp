@@ -16,6 +16,9 @@ using llvm::divideCeilSigned;
 constexpr int64_t lightBodyCost = 12;
 /// A float32 sum of this many equal terms is off by about 1e-5.
 constexpr int64_t maxRunSteps = 1024;
+/// Up to here, a core runs the scalar instructions side by side about as fast as one vector's.
+constexpr int64_t maxScalarPoints = 4;
+constexpr int64_t maxScalarCost = 48;
 
 /// The instructions for one vector of points along `axis`. Unless an access is contiguous or the
 /// same for all lanes, it is done lane by lane.
@@ -98,6 +101,17 @@ LoopSchedule chooseLoops(const LoopNest &nest, const Target &target, const Estim
   schedule.taskRows = std::max<int64_t>(taskVectors / vectors, 1);
   chooseRuns(schedule, nest, likely);
   return schedule;
+}
+
+bool prefersScalars(const LoopNest &nest) {
+  Expr points = product(nest.extents);
+  return points.isConstant() && points != 0 && points.getConstantTerm() <= maxScalarPoints &&
+         points.getConstantTerm() * nest.cost <= maxScalarCost;
+}
+
+LoopSchedule chooseScalarLoops(const LoopNest &nest) {
+  return {.vectorAxis = std::ssize(nest.extents) - 1,
+          .taskRows = product(nest.extents).getConstantTerm()};
 }
 
 } // namespace tencast::schedule

@@ -35,4 +35,10 @@ struct LoopSchedule {
 /// The nest has at least one axis.
 LoopSchedule chooseLoops(const LoopNest &nest, const Target &target, const Estimator &likely);
 
+/// For a nest whose operands and results may stay in registers. In a vector, each of a few elements
+/// would wait for the slowest, and be moved in and out.
+bool prefersScalars(const LoopNest &nest);
+/// One task, an element at a time. The extents are constants.
+LoopSchedule chooseScalarLoops(const LoopNest &nest);
+
 } // namespace tencast::schedule

@@ -1,6 +1,7 @@
 // Faults for the debugging tools to find. TENCAST_FAULT names one, and TENCAST_FAULT_NODE keeps it
 // to the ops of one source node.
 #include "Variables.h"
+#include "backend/Flatten.h"
 #include "codegen/Kernel.h"
 #include "debug/Text.h"
 #include "graph/Contraction.h"
@@ -10,6 +11,7 @@
 #include "schedule/Tiling.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/Verifier.h"
 
@@ -37,6 +39,8 @@ TENCAST_WRAP(Verify, memory::verify,
              "_ZN7tencast6memory6verifyEN4llvm8ArrayRefINS0_7RequestEEERKNS0_4PlanEl");
 TENCAST_WRAP(VerifyModule, llvm::verifyModule,
              "_ZN4llvm12verifyModuleERKNS_6ModuleEPNS_11raw_ostreamEPb");
+TENCAST_WRAP(FlattenCallers, backend::flattenCallers,
+             "_ZN7tencast7backend14flattenCallersERN4llvm6ModuleERNS1_11PassBuilderERNS1_15AnalysisManagerINS1_8FunctionEJEEE");
 // clang-format on
 
 namespace {
@@ -124,6 +128,17 @@ bool wrapVerifyModule(const llvm::Module &module, llvm::raw_ostream *stream, boo
   if (isPlanted("llvm-crash") && llvm::any_of(module, isProduct))
     crash();
   return realVerifyModule(module, stream, isBroken);
+}
+
+Error wrapFlattenCallers(llvm::Module &module, llvm::PassBuilder &builder,
+                         llvm::FunctionAnalysisManager &analyses) {
+  TENCAST_CHECK(realFlattenCallers(module, builder, analyses));
+  for (llvm::Function &function : module)
+    if (isPlanted("wrong-loop") && function.getName().contains("_loop_"))
+      for (llvm::Instruction &sum : llvm::instructions(function))
+        if (sum.getOpcode() == llvm::Instruction::FAdd)
+          sum.setOperand(1, sum.getOperand(0));
+  return Error::success();
 }
 
 } // namespace tencast::planted

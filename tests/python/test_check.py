@@ -164,6 +164,21 @@ def test_loops_and_sizes_that_the_run_computes(shell):
     assert "the outputs agree" in shell("check", "model.onnx", "--input", "in.npz").stdout
 
 
+def test_a_fault_that_only_inlined_kernels_have_is_found(shell):
+    shell.save(
+        parse("""g (float[3] x, float[9, 3] steps) => (float[3] y) {
+            y = Scan(x, steps) <num_scan_inputs = 1, body = b (float[3] s, float[3] u) => (t) {
+                t = Add(s, u) }> }""")
+    )
+    shell("check", "model.onnx")
+    planted = shell.planting("wrong-loop")
+    assert "kernels inlined" in planted("check", "model.onnx", status=1).stdout
+    planted("check", "model.onnx", "--skip-rewrites", "flatten-loop")
+    text = planted("bisect", "model.onnx", status=1).stdout
+    assert "the pass at fault: 'emit-kernels'" in text
+    assert "'flatten-loop' in the pass 'emit-kernels'" in text
+
+
 def test_a_program_has_its_kernels_checked(shell):
     planted = shell.planting("wrong-kernel", "l3/bias")
     flags = ("--mlir-print-ir-after=bufferize", "--mlir-print-ir-tree-dir=dumps")

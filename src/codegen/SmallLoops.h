@@ -1,0 +1,29 @@
+// Finds the loops whose kernels do so little that calling them, and passing their results through
+// memory, would take longer than the work. Each becomes one function with its kernels inlined.
+#pragma once
+
+#include "program/Program.h"
+
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringSet.h"
+
+namespace tencast::codegen {
+
+struct SmallLoop {
+  /// The ops that give memory to the buffers that the loop uses.
+  llvm::SetVector<Operation *> roots;
+  /// Those that lie on the stack while the loop runs, from where LLVM takes them into registers.
+  llvm::SetVector<Operation *> locals;
+};
+
+struct SmallLoops {
+  /// Needs the kernels that `entry` calls, before they are emitted.
+  static SmallLoops find(program::EntryOp entry);
+
+  /// None lies in another.
+  llvm::DenseMap<Operation *, SmallLoop> loops;
+  /// The kernels that those loops inline. They call any other as usual.
+  llvm::StringSet<> inlined;
+};
+
+} // namespace tencast::codegen
