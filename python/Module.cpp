@@ -44,6 +44,17 @@ nb::object toStr(std::string_view text) {
   return stealChecked(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
 }
 
+/// Whether `array` alone shows a call's output. NumPy has each view of a view refer to the array
+/// beneath both.
+bool isSoleView(PyArrayObject *array) {
+  PyObject *base = PyArray_BASE(array);
+  if (!base || !PyArray_Check(base) || Py_REFCNT(base) != 1)
+    return false;
+  auto *output = reinterpret_cast<PyArrayObject *>(base);
+  return PyCapsule_IsValid(PyArray_BASE(output), capsuleName) && PyArray_ISWRITEABLE(array) &&
+         PyArray_SIZE(array) > 0 && PyArray_DATA(array) == PyArray_DATA(output);
+}
+
 /// The entries of a dictionary of arrays, kept alive and in place while the GIL is released.
 class Feeds {
 public:
@@ -69,24 +80,19 @@ public:
 
   std::span<const api::Feed> get() const { return feeds; }
 
-  /// Lets the call write the arrays that an earlier call gave, unless another feed shares one.
+  /// Lets the call write the arrays that an earlier donating call gave, unless one is fed twice or
+  /// has a view.
   void donate() {
-    auto getArray = [&](size_t index) {
-      return reinterpret_cast<PyArrayObject *>(owners[2 * index + 1].ptr());
-    };
-    std::vector<void *> roots(feeds.size());
-    for (size_t i = 0; i < feeds.size(); ++i) {
-      PyObject *base = PyArray_BASE(getArray(i));
-      roots[i] = base && PyArray_Check(base) ? static_cast<void *>(base) : getArray(i);
-    }
-    std::ranges::sort(roots);
-    for (size_t i = 0; i < feeds.size(); ++i) {
-      PyArrayObject *array = getArray(i);
-      feeds[i].isDonated = PyCapsule_IsValid(PyArray_BASE(array), capsuleName) &&
-                           PyArray_ISWRITEABLE(array) && PyArray_SIZE(array) > 0 &&
-                           std::ranges::equal_range(roots, static_cast<void *>(array)).size() == 1;
+    std::vector<std::pair<const void *, size_t>> candidates;
+    for (size_t i = 0; i < feeds.size(); ++i)
+      if (isSoleView(reinterpret_cast<PyArrayObject *>(owners[2 * i + 1].ptr())))
+        candidates.emplace_back(feeds[i].data, i);
+    std::ranges::sort(candidates);
+    for (auto [data, i] : candidates) {
+      auto getData = &decltype(candidates)::value_type::first;
+      feeds[i].isDonated = std::ranges::equal_range(candidates, data, {}, getData).size() == 1;
       if (feeds[i].isDonated)
-        donated.emplace(feeds[i].data, owners[2 * i + 1]);
+        donated.emplace(data, owners[2 * i + 1]);
     }
   }
 
@@ -137,8 +143,9 @@ PyArray_Descr *getDescriptor(std::string_view name) {
   return reinterpret_cast<PyArray_Descr *>(dtype.release().ptr());
 }
 
-/// Each array takes over its tensor's memory.
-nb::list toArrays(std::vector<api::Tensor> tensors, const Feeds &feeds) {
+/// Each array takes over its tensor's memory. Those that may be donated are views, for
+/// `isSoleView`.
+nb::list toArrays(std::vector<api::Tensor> tensors, const Feeds &feeds, bool mayBeDonated) {
   using Owner = std::shared_ptr<char>;
   nb::list arrays;
   for (api::Tensor &tensor : tensors) {
@@ -151,8 +158,9 @@ nb::list toArrays(std::vector<api::Tensor> tensors, const Feeds &feeds) {
         tensor.shape.data(), nullptr, tensor.data.get(), NPY_ARRAY_CARRAY, nullptr));
     nb::capsule owner(new Owner(std::move(tensor.data)), capsuleName,
                       [](void *owner) noexcept { delete static_cast<Owner *>(owner); });
-    PyArray_SetBaseObject(reinterpret_cast<PyArrayObject *>(array.ptr()), owner.release().ptr());
-    arrays.append(array);
+    auto *output = reinterpret_cast<PyArrayObject *>(array.ptr());
+    PyArray_SetBaseObject(output, owner.release().ptr());
+    arrays.append(mayBeDonated ? stealChecked(PyArray_View(output, nullptr, nullptr)) : array);
   }
   return arrays;
 }
@@ -170,7 +178,7 @@ nb::object callWithFeeds(nb::handle object, Run run, bool donates = false) {
     nb::gil_scoped_release release;
     outputs = run(feeds.get());
   }
-  return toArrays(std::move(outputs), feeds);
+  return toArrays(std::move(outputs), feeds, donates);
 }
 
 nb::list toTuples(const std::vector<api::Port> &ports) {

@@ -1,5 +1,6 @@
 """`tencast.export`."""
 
+import itertools
 import os
 import subprocess
 import tempfile
@@ -9,7 +10,7 @@ from typing import Any
 
 from tencast import _native
 from tencast._native import Error
-from tencast._tracing import Names, Numbers, import_jax, pair_donations, print_module
+from tencast._tracing import Names, Numbers, import_jax, lower, pair_donations, print_module
 
 # The options that are not called as their flags are, in line with `InferenceSession`.
 FLAGS = {"dims": "dim", "shapes": "shape", "constants": "const", "outputs": "output"}
@@ -52,6 +53,25 @@ def _get_module(jax: Any, traced: Any, args: tuple[Any, ...], lowered: Any) -> s
         return print_module(mlir.ir.Module.parse(text))
 
 
+def _bound_extents(program: bytes, lowered: Any, dims: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds the ranges of extents such as `2*batch`, which are dimensions of their own to us."""
+    jax, inputs = import_jax(), _native.ports(program, False)[0]
+    bounded = dict(dims)
+    ours = {extent for _, _, shape in inputs for extent in shape}
+    for (_, _, shape), leaf in zip(inputs, jax.tree.leaves(lowered.args_info), strict=True):
+        for dim, extent in zip(shape, leaf.shape, strict=False):  # A key has one more axis.
+            names = extent._get_vars() if jax.export.is_symbolic_dim(extent) else set()
+            if not names or dim in names or not names <= dims.keys():
+                continue
+            ends = (map(int, _format_value("dim", dims[name]).split("..")) for name in names)
+            corners = (dict(zip(names, end, strict=True)) for end in itertools.product(*ends))
+            sizes = [max(int(extent._evaluate(corner)), 0) for corner in corners]
+            bounded.setdefault(str(dim), (min(sizes), max(sizes)))
+            for name in names - ours:
+                bounded.pop(name, None)
+    return bounded
+
+
 def export(
     fn: Callable[..., Any],
     /,
@@ -67,7 +87,8 @@ def export(
     """Compiles a JAX function into a bundle, and returns the paths of its files.
 
     Args:
-        fn: the function. Donated arguments become state.
+        fn: the function. Donated arguments become state. If it is jitted, its own static and
+            donated arguments are the default.
         example_args: arrays, or `jax.ShapeDtypeStruct`s, whose extents may be symbolic.
         name: of the bundle; by default, the function's.
         output_dir: the folder, which is made if need be.
@@ -75,16 +96,21 @@ def export(
             `dims={"batch": (1, 8)}`.
     """
     jax = import_jax()
-    traced = jax.jit(
-        fn,
-        static_argnums=static_argnums,
-        static_argnames=static_argnames,
-        donate_argnums=donate_argnums,
-        donate_argnames=donate_argnames,
-        keep_unused=True,
-    )
-    lowered = traced.trace(*example_args).lower(lowering_platforms=("cpu",))
+    roles = {
+        "static_argnums": static_argnums,
+        "static_argnames": static_argnames,
+        "donate_argnums": donate_argnums,
+        "donate_argnames": donate_argnames,
+    }
+    own = getattr(getattr(fn, "_traced", fn), "_jit_info", None)
+    for pair in ("static_argnums", "static_argnames"), ("donate_argnums", "donate_argnames"):
+        if own and all(roles[role] is None for role in pair):
+            roles |= {role: getattr(own, role) for role in pair}
+    traced = jax.jit(fn, keep_unused=True, **roles)
+    lowered = lower(traced, example_args, {})
     program = _get_module(jax, traced, example_args, lowered).encode()
+    if isinstance(options.get("dims"), Mapping):
+        options["dims"] = _bound_extents(program, lowered, options["dims"])
     flags = [flag for option in options.items() for flag in _format_option(*option)]
     flags += [f"--alias={output}={input}" for output, input in pair_donations(program, lowered)]
     name = name or getattr(fn, "__name__", "function").strip("<>")

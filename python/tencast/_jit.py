@@ -1,9 +1,12 @@
 """`tencast.jit`."""
 
+import contextlib
 import functools
 import inspect
+import operator
+import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, overload
 
 import numpy as np
@@ -11,11 +14,19 @@ import numpy as np
 from tencast import _native
 from tencast._arrays import Array, get_dtype
 from tencast._native import Error
-from tencast._tracing import Names, Numbers, import_jax, pair_donations, split_constants
+from tencast._tracing import Names, Numbers, import_jax, lower, pair_donations, split_constants
 
 Function = Callable[..., Any]
 
 _PYTHON_NUMBERS = (bool, int, float)
+
+
+def _count_references(leaves: list[Any], indices: list[int]) -> int:
+    return max(map(sys.getrefcount, map(leaves.__getitem__, indices)))
+
+
+# Of an object that only its pytree and the list of leaves hold.
+_FEWEST_REFERENCES = _count_references([object()] * 2, [0])
 
 
 class _Program:
@@ -25,15 +36,16 @@ class _Program:
         self._jax = import_jax()
         results, self._tree = self._jax.tree.flatten(lowered.out_info)
         self.session = None
-        if not results:
+        if not results and "stablehlo.custom_call" not in lowered.as_text():  # No effects either.
             return
         text, constants = split_constants(lowered.compiler_ir("stablehlo"))
         aliases = pair_donations(text, lowered)
         self.session = _native.Session(
             text, False, threads, {}, {}, {}, constants, [], "", True, "", "", b"", [], aliases
         )
-        self._run = self.session.run_donating if aliases else self.session.run
         self._inputs = [(name, get_dtype(dtype)) for name, dtype, _ in self.session.inputs()]
+        donated = {name for _, name in aliases}
+        self._donated = [index for index, (name, _) in enumerate(self._inputs) if name in donated]
         # Keys, and the gradients of integers, have types of JAX's own.
         self._own_types = [
             (index, result.dtype)
@@ -50,16 +62,36 @@ class _Program:
             leaf = self._jax.random.key_data(leaf)
         return np.asarray(leaf, dtype)
 
+    def _reclaim_from_jax(self, leaves: list[Any]) -> None:
+        """JAX reads NumPy's memory in place, and after its call has returned. Waits for it, and
+        replaces each donated array that is still the memory of one of JAX's with a copy."""
+        indices = [
+            index
+            for index in self._donated
+            if type(leaves[index]) is np.ndarray and leaves[index].base is not None
+        ]
+        if not indices or not (arrays := self._jax.live_arrays("cpu")):
+            return
+        addresses = set[int]()
+        for array in arrays:
+            with contextlib.suppress(RuntimeError, ValueError):  # Failed, or on several devices.
+                addresses.add(array.block_until_ready().unsafe_buffer_pointer())
+        for index in indices:
+            if leaves[index].ctypes.data in addresses:
+                leaves[index] = leaves[index].copy()
+
     def __call__(self, leaves: list[Any]) -> Any:
         if self.session is None:
             return self._tree.unflatten([])
+        if self._donated and _count_references(leaves, self._donated) > _FEWEST_REFERENCES:
+            self._reclaim_from_jax(leaves)
         feeds = {
             name: leaf
             if type(leaf) is np.ndarray and leaf.dtype is dtype
             else self._to_array(leaf, dtype)
             for (name, dtype), leaf in zip(self._inputs, leaves, strict=True)
         }
-        outputs = self._run(feeds)
+        outputs = self.session.run_donating(feeds)
         assert outputs is not None
         for index, dtype in self._own_types:
             outputs[index] = (
@@ -72,41 +104,44 @@ class _Program:
 
 def _find_statics(function: Function, numbers: Numbers, names: Names) -> tuple[set[int], set[str]]:
     """As in JAX, where only one of the two is given, the signature tells the other."""
-    places = {numbers} if isinstance(numbers, int) else set(numbers or ())
+    listed = () if numbers is None else numbers if isinstance(numbers, Iterable) else [numbers]
+    places = set(map(operator.index, listed))
     keywords = {names} if isinstance(names, str) else set(names or ())
     if (numbers is None) != (names is None):
-        for place, parameter in enumerate(inspect.signature(function).parameters.values()):
-            is_named = place in places or parameter.name in keywords
-            if is_named and parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
-                places.add(place)
-                keywords.add(parameter.name)
+        with contextlib.suppress(TypeError, ValueError):  # A built-in may have no signature.
+            for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+                is_named = place in places or parameter.name in keywords
+                if is_named and parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+                    places.add(place)
+                    keywords.add(parameter.name)
     return places, keywords
 
 
 class _Jitted:
-    def __init__(
-        self,
-        function: Function,
-        threads: int,
-        static_argnums: Numbers,
-        static_argnames: Names,
-        **donations: Any,
-    ) -> None:
+    def __init__(self, function: Function, threads: int, options: dict[str, Any]) -> None:
         functools.update_wrapper(self, function)
         self._jax, self._threads = import_jax(), threads
-        if static_argnames is not None and not isinstance(static_argnames, str):
-            static_argnames = tuple(static_argnames)
-        self._traced = self._jax.jit(
-            function,
-            static_argnums=static_argnums,
-            static_argnames=static_argnames,
-            keep_unused=True,
-            **donations,
+        self._arguments = function, threads, options
+        self._traced = self._jax.jit(function, keep_unused=True, **options)
+        self.eval_shape = self._traced.eval_shape
+        self._places, self._keywords = _find_statics(
+            function, options["static_argnums"], options["static_argnames"]
         )
-        self._places, self._keywords = _find_statics(function, static_argnums, static_argnames)
         self._flatten = self._jax.tree_util.default_registry.flatten
+        # JAX has no public names for these, on which its own `jit` rests.
+        self._get_settings = self._jax._src.config.trace_context
+        self._is_outermost = self._jax._src.core.trace_state_clean
+        self._is_disabled = self._jax._src.config.disable_jit
         self._programs: dict[Hashable, _Program] = {}
         self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Jitted, self._arguments
+
+    def clear_cache(self) -> None:
+        """The next call traces the function again."""
+        self._traced.clear_cache()
+        self._programs.clear()
 
     def __get__(self, instance: object, owner: type | None = None) -> Function:
         return self if instance is None else functools.partial(self, instance)
@@ -124,30 +159,31 @@ class _Jitted:
         positional = tuple(value for place, value in enumerate(args) if place not in places)
         return (positional, {k: v for k, v in kwargs.items() if k not in static}), statics
 
+    def _describe(self, leaf: Any) -> Hashable:
+        if type(leaf) in _PYTHON_NUMBERS:
+            return type(leaf).__name__
+        kind = self._jax.typeof(leaf)
+        return kind.shape, kind.dtype, kind.weak_type
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._is_outermost() or self._is_disabled.value:
+            return self._traced(*args, **kwargs)  # It becomes part of the function around it.
         dynamic, statics = (args, kwargs), None
         if self._places or self._keywords:
             dynamic, statics = self._split(args, kwargs)
         leaves, tree = self._flatten(dynamic)
-        types: list[Any] = [tree, statics, self._jax.enable_x64.value]
-        for leaf in leaves:
-            if type(leaf) is np.ndarray:
-                types.append((leaf.shape, leaf.dtype, False))
-            elif type(leaf) in _PYTHON_NUMBERS:
-                types.append(type(leaf))
-            elif isinstance(leaf, self._jax.core.Tracer):
-                return self._traced(*args, **kwargs)  # It becomes part of the function around it.
-            else:
-                kind = self._jax.typeof(leaf)
-                types.append((kind.shape, kind.dtype, kind.weak_type))
+        types: list[Any] = [tree, statics, self._get_settings()]
+        types += [
+            (leaf.shape, leaf.dtype, False) if type(leaf) is np.ndarray else self._describe(leaf)
+            for leaf in leaves
+        ]
         key = tuple(types)
         program = self._programs.get(key)
         if program is None:
             with self._lock:
-                if key not in self._programs:
-                    lowered = self._traced.trace(*args, **kwargs).lower(lowering_platforms=("cpu",))
-                    self._programs[key] = _Program(lowered, self._threads)
-            program = self._programs[key]
+                if (program := self._programs.get(key)) is None:
+                    program = _Program(lower(self._traced, args, kwargs), self._threads)
+                    self._programs[key] = program
         return program(leaves)
 
 
@@ -191,12 +227,12 @@ def jit(
     """
     if not isinstance(threads, int) or threads < 0:
         raise Error(f"the number of threads is {threads!r}; give 1 or more, or 0 for all")
-    wrap = functools.partial(
-        _Jitted,
-        threads=threads,
-        static_argnums=static_argnums,
-        static_argnames=static_argnames,
-        donate_argnums=donate_argnums,
-        donate_argnames=donate_argnames,
-    )
+    given = {
+        "static_argnums": static_argnums,
+        "static_argnames": static_argnames,
+        "donate_argnums": donate_argnums,
+        "donate_argnames": donate_argnames,
+    }
+    options = {k: tuple(v) if isinstance(v, Iterator) else v for k, v in given.items()}
+    wrap = functools.partial(_Jitted, threads=threads, options=options)
     return wrap if fun is None else wrap(fun)

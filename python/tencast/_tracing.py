@@ -1,9 +1,9 @@
 """Gets StableHLO from JAX, which is imported only when a function is traced."""
 
 import importlib
-import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,15 @@ def import_jax() -> Any:
         return importlib.import_module("jax")
     except ImportError:
         raise Error("this needs JAX: pip install 'tencast[jax]'") from None
+
+
+def lower(traced: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Lowers what `jax.jit` has wrapped for the CPU."""
+    jax, staged = import_jax(), traced.trace(*args, **kwargs)
+    reached = [*jax.tree.leaves((args, kwargs)), *staged.jaxpr.consts]
+    if any(isinstance(value, jax.Ref) for value in reached):
+        raise Error("a jax.Ref from outside the function is not supported; donate an array instead")
+    return staged.lower(lowering_platforms=("cpu",))
 
 
 def print_module(module: Any, limit: int | None = None) -> str:
@@ -71,21 +80,19 @@ def pair_donations(program: bytes, lowered: Any) -> list[tuple[str, str]]:
     if not any(argument.donated for argument in arguments):
         return []
     inputs, outputs = ([port[0] for port in ports] for ports in _native.ports(program, False))
+    donors = {name: leaf for name, leaf in zip(inputs, arguments, strict=True) if leaf.donated}
+    takers = dict(zip(outputs, results, strict=True))
 
-    def count_shared(*names: str) -> int:
-        parts = zip(*(reversed(name.split(".")) for name in names), strict=False)
-        return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], parts)))
+    def describe(name: str, leaf: Any, shared: int) -> Hashable:
+        return leaf.shape, leaf.dtype, *name.split(".")[::-1][:shared]
 
-    candidates = [
-        (output, input)
-        for (input, argument), (output, result) in itertools.product(
-            zip(inputs, arguments, strict=True), zip(outputs, results, strict=True)
-        )
-        if argument.donated and (argument.shape, argument.dtype) == (result.shape, result.dtype)
-    ]
-    pairs, taken = [], set[str]()
-    for pair in sorted(candidates, key=lambda names: -count_shared(*names)):
-        if taken.isdisjoint(pair):
-            pairs.append(pair)
-            taken.update(pair)
+    pairs = []
+    for shared in range(max(name.count(".") for name in donors) + 1, -1, -1):
+        waiting = defaultdict[Hashable, deque[str]](deque)
+        for name, leaf in takers.items():
+            waiting[describe(name, leaf, shared)].append(name)
+        for name, leaf in list(donors.items()):
+            if alike := waiting[describe(name, leaf, shared)]:
+                pairs.append((alike[0], name))
+                del takers[alike.popleft()], donors[name]
     return pairs

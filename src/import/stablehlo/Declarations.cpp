@@ -1,6 +1,8 @@
 // Names a program's arguments, results and dimensions.
 #include "import/stablehlo/Declarations.h"
 
+#include "import/stablehlo/SizeArithmetic.h"
+
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
@@ -9,8 +11,6 @@ namespace tencast::stablehlo {
 namespace {
 
 using Ranges = std::map<std::string, Interval>;
-/// An argument and one of its axes.
-using Axis = std::pair<Value, int64_t>;
 
 class Namer {
 public:
@@ -19,6 +19,8 @@ public:
     SmallVector<StringRef> parts;
     llvm::SplitString(path, parts, "[]'\"\\.");
     std::string name = parts.empty() ? fallback.str() : llvm::join(parts, ".");
+    // These mean something in a flag.
+    std::ranges::replace_if(name, [](char c) { return c == '=' || c == '*'; }, '_');
     std::vector<std::string> names(getLeaves(type).size(), name);
     for (auto [index, leaf] : llvm::enumerate(names)) {
       if (isa<mlir::TupleType>(type))
@@ -33,32 +35,23 @@ private:
   llvm::StringSet<> taken;
 };
 
-std::optional<Axis> findMeasuredAxis(Value size) {
-  Operation *op = size.getDefiningOp();
-  while (is(op, "convert") && op->getNumOperands() == 1)
-    op = op->getOperand(0).getDefiningOp();
-  if (!is(op, "get_dimension_size") || op->getNumOperands() != 1)
-    return std::nullopt;
-  return Axis(op->getOperand(0), readInt(op, "dimension"));
-}
-
-/// JAX measures each of its dimensions on one axis, and asserts that the others are equal.
+/// JAX works each of its dimensions out from one axis, and asserts what the other axes are.
 llvm::DenseMap<Axis, StringRef> findDimNames(const Program &program) {
   llvm::DenseMap<Axis, StringRef> names;
-  for (auto [size, name] : program.getNamedSizes())
+  auto add = [&](Value size, StringRef name) {
     if (std::optional<Axis> axis = findMeasuredAxis(size))
-      names[*axis] = names.contains(*axis) ? std::min(names[*axis], name) : name;
-  for (Operation &op : program.getMain().front()) {
-    Operation *test = is(&op, "@shape_assertion") && op.getNumOperands() > 0
-                          ? op.getOperand(0).getDefiningOp()
-                          : nullptr;
-    if (!is(test, "compare") || test->getNumOperands() != 2 ||
-        readEnum(test, "comparison_direction") != "EQ")
-      continue;
-    std::optional<Axis> other = findMeasuredAxis(test->getOperand(0));
-    std::optional<Axis> first = findMeasuredAxis(test->getOperand(1));
-    if (other && first && names.contains(*first))
-      names.try_emplace(*other, names.lookup(*first));
+      names[*axis] = std::min(names.lookup_or(*axis, name), name);
+  };
+  for (auto [size, name] : program.getNamedSizes()) {
+    add(size, name);
+    for (Operation &op : program.getMain().front()) {
+      Operation *test = is(&op, "@shape_assertion") && op.getNumOperands() > 0
+                            ? op.getOperand(0).getDefiningOp()
+                            : nullptr;
+      if (is(test, "compare") && test->getNumOperands() == 2 &&
+          readEnum(test, "comparison_direction") == "EQ" && isSameSize(test->getOperand(1), size))
+        add(test->getOperand(0), name);
+    }
   }
   return names;
 }

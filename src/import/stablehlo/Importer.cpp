@@ -17,13 +17,45 @@ Expected<Program> parseSupported(const Source &source) {
   return program;
 }
 
+/// Whether the character after `before` is.
+bool isEscaped(StringRef before) { return (before.size() - before.rtrim('\\').size()) % 2 == 1; }
+
+/// Leaves out comments and strings, which may hold any text.
+std::string keepCode(StringRef text) {
+  std::string code;
+  while (!text.empty()) {
+    StringRef piece = text.take_front(text.find_first_of("\"/"));
+    code += piece;
+    text = text.drop_front(piece.size());
+    if (text.starts_with("//")) {
+      text = text.substr(text.find('\n'));
+    } else if (text.consume_front("\"")) {
+      StringRef rest = text;
+      while (!(text = text.substr(text.find('"'))).empty() &&
+             isEscaped(rest.drop_back(text.size())))
+        text = text.drop_front();
+      StringRef string = rest.drop_back(text.size());
+      text = text.substr(1);
+      // The name of an operation in the generic form is code.
+      code += '"';
+      code += text.starts_with("(%") || text.starts_with("()") ? string : "";
+    } else {
+      text = text.substr(1);
+    }
+  }
+  return code;
+}
+
 } // namespace
 
 Form findForm(StringRef bytes) {
+  bool isBytecode = bytes.starts_with("ML\xefR");
+  std::string code = isBytecode ? "" : keepCode(bytes);
+  bytes = isBytecode ? bytes : code;
   auto hasAny = [&](std::initializer_list<StringRef> marks) {
     return llvm::any_of(marks, [&](StringRef mark) { return bytes.contains(mark); });
   };
-  if (bytes.starts_with("ML\xefR"))
+  if (isBytecode)
     return hasAny({"vhlo", "stablehlo"}) && !bytes.contains("!graph.") ? Form::Foreign : Form::None;
   if (hasAny({"!graph.tensor", "!program.buffer", "llvm.func", "mlir_reproducer"}) ||
       !bytes.contains("tensor<"))

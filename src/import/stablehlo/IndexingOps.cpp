@@ -155,8 +155,9 @@ Expected<Tensor> lowerGather(Node &node) {
   TENCAST_CHECK(expect(std::ssize(sizes) == x.getRank(), "a size for each axis"));
   for (auto [size, extent] : llvm::zip_equal(sizes, x.getShape()))
     TENCAST_CHECK(node.require({size, extent - size}, "a slice is larger than the operand"));
-  for (int64_t axis : how.collapsed)
-    sizes[axis] = 1;
+  for (int64_t axis : llvm::concat<int64_t>(how.collapsed, how.operandBatch))
+    TENCAST_CHECK(expect(!provablyLess(1, std::exchange(sizes[axis], 1)),
+                         "a slice has one element along a collapsed axis or a batch"));
 
   Ints order = llvm::to_vector(llvm::concat<int64_t>(how.batch, how.window));
   Exprs shape = graph::permute(join({how.getBatchShape(), graph::permute(sizes, how.sliced)}),
@@ -260,7 +261,8 @@ Expected<Tensors> lowerScatter(Node &node) {
   for (auto [index, base, update] : llvm::enumerate(bases, updates)) {
     TENCAST_TRY(update, node.conform(node.transpose(update, order),
                                      join({how.getBatchShape(), window}), "the updates"));
-    update = node.cast(node.reshape(update, {product(places), width}), node.getResultType(index));
+    TENCAST_CHECK(expect(update.type == base.type, "the updates have the input's type"));
+    TENCAST_TRY(update, promote(node, node.reshape(update, {product(places), width}), index));
     base = node.cast(node.reshape(base, {product(outer), width}), update.type);
   }
   SmallVector<ElementType> types = getTypes(bases);

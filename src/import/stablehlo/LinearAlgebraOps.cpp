@@ -167,8 +167,8 @@ Expected<Tensor> lowerTriangularSolve(Node &node) {
 Expected<Tensor> lowerTrsm(Node &node) {
   auto has = [&](StringRef name, char letter) { return readInt(node.op, name) == letter; };
   // Older releases of JAX also pass a factor, which is 1.
-  TENCAST_CHECK(expect(node.op->getNumOperands() < 3 || findSplat(node.op->getOperand(2)) == 1,
-                       "alpha is 1"));
+  TENCAST_CHECK(
+      expect(node.inputs.size() < 3 || findSplat(node.op->getOperand(2)) == 1, "alpha is 1"));
   return solve(node, {has("side", 'L'), has("uplo", 'L'), !has("trans_x", 'N'), has("diag", 'U')});
 }
 

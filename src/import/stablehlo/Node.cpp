@@ -2,6 +2,7 @@
 #include "import/stablehlo/Node.h"
 
 #include "import/Blockers.h"
+#include "import/stablehlo/Attributes.h"
 #include "import/stablehlo/Importer.h"
 
 namespace tencast::stablehlo {
@@ -48,6 +49,7 @@ Error checkSupported(Operation *op) {
   if (!findOperator(op))
     return makeError("this {0} is not supported",
                      getKind(op).starts_with('@') ? "custom call" : "operation");
+  TENCAST_CHECK(checkAttributes(op));
   for (mlir::Region &region : op->getRegions()) {
     TENCAST_CHECK(
         expect(region.hasOneBlock() && !region.front().empty(), "a region has one block"));
@@ -77,11 +79,14 @@ Error checkSupported(mlir::func::FuncOp function) {
   function.getBody().walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
     Error error = checkSupported(op);
     if (!error)
-      return mlir::WalkResult::advance();
+      return;
     std::string problem = toString(std::move(error));
-    if (!findOperator(op) || seen.emplace(getSourceLine(op), problem).second)
+    // A return has only the types of what came before.
+    bool isEcho = op == &op->getBlock()->back() && StringRef(problem).starts_with("the type");
+    if (isEcho && !seen.empty())
+      return;
+    if (seen.emplace(getSourceLine(op), problem).second || !findOperator(op))
       blockers.add(describe(op), llvm::createStringError(problem));
-    return mlir::WalkResult::skip();
   });
   return blockers.getError();
 }
@@ -128,7 +133,9 @@ Error Scope::lower(Operation *op) {
   int64_t count = std::ssize(node.inputs);
   TENCAST_CHECK(expect(row.operands < 0 ? count >= atLeast(row.operands) : count == row.operands,
                        "the number of operands"));
-  TENCAST_CHECK(expect(op->getNumRegions() >= row.regions, "the number of regions"));
+  TENCAST_CHECK(
+      expect(op->getNumRegions() == row.regions || (row.kind == "case" && op->getNumRegions() > 0),
+             "the number of regions"));
   // All but these few give something, and may ask for its type.
   TENCAST_CHECK(expect(row.operands == atLeast(0) || !getLeaves(op->getResultTypes()).empty(),
                        "the number of results"));
@@ -175,6 +182,11 @@ StringRef Scope::getName(Operation *op) {
   while (int64_t earlier = nameCounts[unique]++)
     unique += "." + std::to_string(earlier);
   return name = nameCounts.find(unique)->first();
+}
+
+ValueRange getOwnOperands(Operation *op) {
+  size_t shapes = readInts(op, "indices_of_shape_operands").size();
+  return op->getOperands().drop_back(std::min<size_t>(shapes, op->getNumOperands()));
 }
 
 Expected<Ints> Node::getList(StringRef name, int64_t count, std::optional<int64_t> fallback) const {

@@ -34,11 +34,14 @@ private:
   llvm::StringMap<int64_t> nameCounts;
 };
 
+/// All but those that tell a custom call the shapes of its results, which follow from the others.
+ValueRange getOwnOperands(Operation *op);
+
 class Node : public Emitter {
 public:
   Node(Scope &scope, Operation *op, StringRef name)
       : Emitter(scope.context, getKind(op), name), scope(scope), op(op),
-        inputs(scope.lookUp(op->getOperands())) {}
+        inputs(scope.lookUp(getOwnOperands(op))) {}
 
   /// A list with a number for each of `count` axes. Without `fallback`, it must be there.
   Expected<Ints> getList(StringRef name, int64_t count, std::optional<int64_t> fallback = {}) const;

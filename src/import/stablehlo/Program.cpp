@@ -4,6 +4,7 @@
 #include "support/Files.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -17,12 +18,50 @@ using mlir::func::FuncOp;
 constexpr int64_t maxInlinedOps = 1'000'000;
 constexpr int64_t maxNesting = 64;
 
+constexpr StringRef compositeName = "stablehlo.composite";
+
+/// Of a composite, or of a custom call that has yet to be given its function as a region.
 mlir::FlatSymbolRefAttr findCallee(Operation *op) {
   StringRef name = op->getName().getStringRef();
-  if (name != "func.call" && name != "stablehlo.composite")
-    return nullptr;
-  return dyn_cast_or_null<mlir::FlatSymbolRefAttr>(
-      findAttribute(op, name == "func.call" ? "callee" : "decomposition"));
+  if (name == compositeName)
+    return dyn_cast_or_null<mlir::FlatSymbolRefAttr>(findAttribute(op, "decomposition"));
+  auto list = name == "stablehlo.custom_call" && op->getNumRegions() == 0
+                  ? dyn_cast_or_null<mlir::ArrayAttr>(findAttribute(op, "called_computations"))
+                  : nullptr;
+  return list && list.size() == 1 ? dyn_cast<mlir::FlatSymbolRefAttr>(list[0]) : nullptr;
+}
+
+/// Puts an op with the same operands and results in the place of `op`.
+Operation *replaceOp(Operation *op, mlir::OperationState &state) {
+  state.addOperands(op->getOperands());
+  state.addTypes(op->getResultTypes());
+  Operation *other = mlir::OpBuilder(op).create(state);
+  op->replaceAllUsesWith(other);
+  op->erase();
+  return other;
+}
+
+/// MLIR takes an unknown op with one region for a table of symbols, so its verifier would not find
+/// the function that a call inside it names.
+void turnCallsIntoComposites(mlir::ModuleOp module) {
+  module.walk([](mlir::func::CallOp call) {
+    if (!call.getCalleeAttr() || call->getNumRegions() > 0)
+      return;
+    mlir::OperationState state(call.getLoc(), compositeName);
+    state.addAttribute("decomposition", call.getCalleeAttr());
+    replaceOp(call, state);
+  });
+}
+
+Operation *attachAsRegion(Operation *call, FuncOp callee) {
+  mlir::OperationState state(call->getLoc(), call->getName());
+  state.addAttributes(call->getAttrs());
+  if (auto properties = dyn_cast_or_null<mlir::DictionaryAttr>(call->getPropertiesAsAttribute()))
+    for (mlir::NamedAttribute property : properties)
+      state.attributes.set(property.getName(), property.getValue());
+  mlir::IRMapping copies;
+  callee.getBody().cloneInto(state.addRegion(), copies);
+  return replaceOp(call, state);
 }
 
 int64_t getNesting(Operation *op) { return op ? 1 + getNesting(op->getParentOp()) : 0; }
@@ -49,8 +88,11 @@ Expected<Program> Program::parse(const Source &source) {
   StringRef text = source.buffer->getBuffer();
   text.consume_front(byteOrderMark);
   // The lexer reads one byte past the end.
-  program.module = mlir::parseSourceString<mlir::ModuleOp>(text.str(), &context, source.path);
-  if (!program.module)
+  program.module = mlir::parseSourceString<mlir::ModuleOp>(
+      text.str(), mlir::ParserConfig(&context, /*verifyAfterParse=*/false), source.path);
+  if (program.module)
+    turnCallsIntoComposites(*program.module);
+  if (!program.module || failed(mlir::verify(*program.module)))
     return makeError("this is not StableHLO in MLIR's generic form: {0}", problem);
 
   auto functions = llvm::filter_to_vector(program.module->getOps<FuncOp>(),
@@ -79,15 +121,23 @@ Error Program::inlineCalls() {
   while (!calls.empty()) {
     Operation *call = calls.pop_back_val();
     auto callee = symbols.lookup<FuncOp>(findCallee(call).getValue());
-    if (!callee || callee == main || !callee.getBody().hasOneBlock() || call->getNumRegions() > 0 ||
-        callee.front().getArgumentTypes() != call->getOperandTypes() ||
-        callee.front().back().getOperandTypes() != call->getResultTypes())
-      return makeError("{0}: @{1} cannot be called so", getSourceLine(call),
+    if (!callee || !callee.getBody().hasOneBlock())
+      return makeError("{0}: the program has no function @{1} of one block", getSourceLine(call),
                        findCallee(call).getValue());
-    if (count > maxInlinedOps || getNesting(call) > maxNesting)
+    if (callee == main || count > maxInlinedOps || getNesting(call) > maxNesting)
       return makeError("the program is past the limit of {0} operations or of {1} nested regions "
                        "when its calls are inlined; does @{2} call itself?",
                        maxInlinedOps, maxNesting, callee.getName());
+    if (!is(call, "composite")) {
+      survey(attachAsRegion(call, callee));
+      continue;
+    }
+    Operation &last = callee.front().back();
+    if (call->getNumRegions() > 0 || !(is(&last, "func.return") || is(&last, "return")) ||
+        callee.front().getArgumentTypes() != call->getOperandTypes() ||
+        last.getOperandTypes() != call->getResultTypes())
+      return makeError("{0}: @{1} takes or returns other types than this call", getSourceLine(call),
+                       callee.getName());
     mlir::IRMapping copies;
     for (auto [index, operand] : llvm::enumerate(call->getOperands())) {
       copies.map(callee.getArgument(index), operand);
@@ -95,7 +145,7 @@ Error Program::inlineCalls() {
       if (callee.getName() == "_wrapped_jax_export_main" && isa<mlir::BlockArgument>(operand))
         operand.setLoc(callee.getArgument(index).getLoc());
       if (auto name = callee.getArgAttrOfType<mlir::StringAttr>(index, "jax.global_constant");
-          name && call->getParentOp() == main)
+          name && !name.empty() && call->getParentOp() == main)
         namedSizes.try_emplace(operand, name);
     }
     mlir::OpBuilder builder(call);
@@ -107,8 +157,7 @@ Error Program::inlineCalls() {
         copy->setLoc(named ? mlir::NameLoc::get(named.getName(), call->getLoc()) : call->getLoc());
       survey(copy);
     }
-    for (auto [result, value] :
-         llvm::zip(call->getResults(), callee.front().back().getOperands())) {
+    for (auto [result, value] : llvm::zip(call->getResults(), last.getOperands())) {
       namedSizes.erase(result);
       result.replaceAllUsesWith(copies.lookup(value));
     }
@@ -187,7 +236,7 @@ Ints readField(Operation *op, StringRef name, StringRef field) {
   StringRef text = readText(op, name);
   Ints numbers;
   // No field's name is the end of another's.
-  text = text.split(field).second.ltrim(" =");
+  text = text.split(field).second.ltrim("= \t\r\n");
   text = text.consume_front("[") ? text.split(']').first : text.take_while(llvm::isDigit);
   for (StringRef item : llvm::split(text, ','))
     if (int64_t number = 0; !item.trim().empty())

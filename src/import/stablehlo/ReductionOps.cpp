@@ -12,6 +12,10 @@ using enum ElementType;
 
 /// `select_and_scatter` compares up to this many taps in one map.
 constexpr int64_t maxUnrolledTaps = 32;
+/// A longer running total goes in float64. Its error grows with its length, and XLA's does not.
+constexpr int64_t maxFloat32Total = 1024;
+/// The operands of a dynamic window: its sizes, its strides, two dilations and its padding.
+constexpr size_t windowOperands = 5;
 
 /// A region as text: each op's kind, its direction if it compares, and its operands' numbers.
 std::string spell(mlir::Region &region) {
@@ -66,10 +70,11 @@ struct Monoid {
 
 class Reducer {
 public:
-  explicit Reducer(Node &node)
-      : node(node), region(node.op->getRegion(0)), count(node.inputs.size() / 2),
+  explicit Reducer(Node &node, size_t listCount = 0)
+      : node(node), region(node.op->getRegion(0)), count((node.inputs.size() - listCount) / 2),
         inputs(ArrayRef(node.inputs).take_front(count)),
-        initial(ArrayRef(node.inputs).take_back(count)) {}
+        initial(ArrayRef(node.inputs).slice(count, count)),
+        lists(ArrayRef(node.inputs).take_back(listCount)) {}
 
   Expected<Tensors> lowerReduce() {
     TENCAST_CHECK(prepare());
@@ -81,12 +86,9 @@ public:
 
   Expected<Tensors> lowerReduceWindow() {
     TENCAST_CHECK(prepare());
-    Exprs extents(inputs[0].getShape());
-    TENCAST_TRY(Ints given, node.getList("window_dimensions", std::ssize(extents)));
-    TENCAST_CHECK(expect(llvm::all_of(given, [](int64_t size) { return size > 0; }),
-                         "a window is not empty"));
-    TENCAST_TRY(Window window, readWindow(node, extents, Exprs(given.begin(), given.end()),
-                                          "base_dilations", "window_dilations"));
+    TENCAST_TRY(Window window, lists.empty() ? readStaticWindow() : readDynamicWindow());
+    for (const WindowAxis &axis : window)
+      TENCAST_CHECK(node.require(axis.size - 1, "the window is empty"));
     if (std::optional<Tensors> totals = accumulate(window))
       return *totals;
 
@@ -120,14 +122,41 @@ public:
   }
 
 private:
+  Expected<Window> readStaticWindow() {
+    TENCAST_TRY(Ints given, node.getList("window_dimensions", inputs[0].getRank()));
+    return readWindow(node, inputs[0].getShape(), Exprs(given.begin(), given.end()),
+                      "base_dilations", "window_dilations");
+  }
+
+  Expected<Window> readDynamicWindow() {
+    int64_t rank = inputs[0].getRank();
+    TENCAST_TRY(Exprs sizes, node.getSizes(lists[0], rank));
+    TENCAST_TRY(Window window, readWindow(node, inputs[0].getShape(), sizes, "", "", lists[4]));
+    TENCAST_TRY(Exprs strides, node.getSizes(lists[1], rank));
+    TENCAST_TRY(Exprs inputSteps, node.getSizes(lists[2], rank));
+    TENCAST_TRY(Exprs windowSteps, node.getSizes(lists[3], rank));
+    for (auto [axis, stride, inputStep, windowStep] :
+         llvm::zip_equal(window, strides, inputSteps, windowSteps)) {
+      TENCAST_CHECK(node.require({stride - 1, inputStep - 1, windowStep - 1},
+                                 "a stride or a dilation is not positive"));
+      if (!stride.isConstant() || !windowStep.isConstant())
+        return needsFixedDims("a window's strides and dilations must be known");
+      axis.stride = stride.getConstantTerm();
+      axis.dilation = windowStep.getConstantTerm();
+      axis.input.dilation = inputStep;
+    }
+    return window;
+  }
+
   Error prepare() {
-    TENCAST_CHECK(expect(node.inputs.size() == 2 * count && node.op->getNumOperands() == 2 * count,
+    TENCAST_CHECK(expect(node.inputs.size() == 2 * count + lists.size() &&
+                             getOwnOperands(node.op).size() == node.inputs.size(),
                          "an initial value for each input"));
     TENCAST_CHECK(conformAll(node, inputs));
     for (auto [index, input, first] : llvm::enumerate(inputs, initial)) {
       TENCAST_CHECK(expect(first.getRank() == 0, "an initial value is a scalar"));
-      input = node.cast(input, node.getResultType(index));
-      first = node.cast(first, input.type);
+      TENCAST_TRY(input, promote(node, input, index));
+      TENCAST_TRY(first, promote(node, first, index));
     }
     SmallVector<ElementType> types = getTypes(inputs);
     TENCAST_CHECK(
@@ -203,10 +232,13 @@ private:
     auto orient = [&](const Tensor &x) {
       return along->input.high == 0 ? x : node.reverse(x, axis);
     };
-    Tensors lines = llvm::map_to_vector<4>(inputs, orient);
-    Tensors totals =
-        toTensors(node.getBuilder().scan(getValues(lines), axis, fromRegion(region, lines)), lines);
-    return Tensors{monoid ? finish(orient(totals[0])) : orient(totals[0])};
+    ElementType type = inputs[0].type;
+    bool isLongSum = isFloat(type) && monoid && monoid->reduction == Reduction::Sum &&
+                     !provablyLess(along->size, maxFloat32Total + 1);
+    Tensor lines = node.cast(orient(inputs[0]), isLongSum ? Float64 : getComputeType(type));
+    Value scanned = node.getBuilder().scan(lines.value, axis, fromRegion(region, lines))[0];
+    Tensor totals = orient({scanned, lines.type});
+    return Tensors{monoid ? finish(totals) : node.cast(totals, type)};
   }
 
   /// As `cumlogsumexp` does. The specification has a window's initial value be neutral.
@@ -219,6 +251,7 @@ private:
   size_t count;
   Tensors inputs;
   Tensors initial;
+  Tensors lists; ///< That describe a dynamic window.
   std::optional<Monoid> monoid;
 };
 
@@ -290,6 +323,8 @@ Operators getReductionOperators() {
       {"reduce", atLeast(2), [](Node &node) { return Reducer(node).lowerReduce(); }, 1},
       {"reduce_window", atLeast(2), [](Node &node) { return Reducer(node).lowerReduceWindow(); },
        1},
+      {"@stablehlo.dynamic_reduce_window", atLeast(2 + windowOperands),
+       [](Node &node) { return Reducer(node, windowOperands).lowerReduceWindow(); }, 1},
       {"select_and_scatter", 3, single(lowerSelectAndScatter), 2},
   };
 }

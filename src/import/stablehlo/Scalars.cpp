@@ -3,6 +3,7 @@
 
 #include "import/Bits.h"
 #include "import/NarrowTypes.h"
+#include "import/stablehlo/SizeArithmetic.h"
 #include "import/stablehlo/Special.h"
 
 #include "llvm/ADT/StringSwitch.h"
@@ -61,6 +62,14 @@ Scalar compare(const Call &x) {
   if (direction == "EQ" || direction == "NE")
     return direction == "EQ" ? a == b : a != b;
   return direction.ends_with("T") ? a < b : a <= b;
+}
+
+/// A float saturates at the ends of any integer type.
+Scalar convertType(const Call &x) {
+  if (!isFloat(x.stored) || isFloat(x.result) || !isNarrow(x.result))
+    return x[0];
+  Interval limits = getLimits(x.result);
+  return clamp(x[0].to(Int32), double(limits.min), double(limits.max));
 }
 
 Scalar divide(const Call &x) {
@@ -168,13 +177,14 @@ constexpr auto rows = std::to_array<Row>({
     {"ceil", "f", apply<math::CeilOp>},
     {"clamp", "n==", [](const Call &x) { return clamp(x[1], x[0], x[2]); }},
     {"compare", "n=", compare},
-    {"convert", "r", [](const Call &x) { return x[0]; }},
+    {"convert", "r", convertType},
     {"cosine", "f", apply<math::CosOp>},
     {"count_leading_zeros", "i", countLeadingZeros},
     {"divide", "n=", divide},
     {"exponential", "f", apply<math::ExpOp>},
     {"exponential_minus_one", "f", apply<math::ExpM1Op>},
     {"floor", "f", apply<math::FloorOp>},
+    {"imag", "f", [](const Call &x) { return x[0].constant(0); }},
     {"is_finite", "f", [](const Call &x) { return abs(x[0]) < infinity; }},
     {"log", "f", apply<math::LogOp>},
     {"log_plus_one", "f", apply<math::Log1pOp>},
@@ -187,6 +197,7 @@ constexpr auto rows = std::to_array<Row>({
     {"or", "i=", [](const Call &x) { return x[0] | x[1]; }},
     {"popcnt", "i", [](const Call &x) { return x.getUnsigned(0).apply<math::CtPopOp>(); }},
     {"power", "n=", raise},
+    {"real", "f", [](const Call &x) { return x[0]; }},
     {"reduce_precision", "f", reducePrecision},
     {"remainder", "n=", takeRemainder},
     {"round_nearest_afz", "f", apply<math::RoundOp>},
@@ -265,21 +276,29 @@ Error checkOperands(const Row &row, Operation *op) {
     TENCAST_CHECK(expect(fits, "the operands' types"));
     last = type;
   }
+  ElementType result = getType(op->getResult(0));
   if (row.kind == "bitcast_convert")
-    return expect(getInfo(last).bits == getInfo(getType(op->getResult(0))).bits,
-                  "scalars keep their bits");
-  return expect(row.kind != "compare" || llvm::is_contained({"EQ", "NE", "LT", "LE", "GT", "GE"},
-                                                            readEnum(op, "comparison_direction")),
-                "a comparison has a direction");
+    return expect(getInfo(last).bits == getInfo(result).bits, "scalars keep their bits");
+  StringRef order = readEnum(op, "compare_type");
+  TENCAST_CHECK(expect(order.empty() || order == "NOTYPE" ||
+                           (isFloat(last) ? !order.ends_with("SIGNED")
+                                          : order == (isSigned(last) ? "SIGNED" : "UNSIGNED")),
+                       "'compare_type' fits the operands"));
+  bool isTest = row.kind == "compare" || row.kind.contains("is_");
+  return expect(row.kind == "convert" || result == (isTest ? Bool : last), "the result's type");
 }
 
-Scalar compute(Point &at, const Row &row, Operation *op, Scalars x) {
+Scalar compute(Point &at, const Row &row, Operation *op, Scalars x, ElementType result) {
   ElementType stored = x.back().getType();
   if (!row.operands.contains('r'))
     for (Scalar &operand : x)
       operand = isFloat(stored) ? operand.to(getComputeType(stored)) : decode(operand);
-  ElementType result = getType(op->getResult(0));
   return row.compute({at, op, x, result, stored}).to(result);
+}
+
+/// Whether it would give something else on wider floats, beyond rounding.
+bool dependsOnFormat(const Row &row) {
+  return llvm::is_contained({"bitcast_convert", "chlo.next_after", "convert"}, row.kind);
 }
 
 mlir::DenseElementsAttr findScalarConstant(Value value) {
@@ -306,19 +325,20 @@ Scalar readScalarConstant(Point &at, Value value) {
 
 Expected<Tensor> lowerElementwise(Node &node, const Row &row) {
   TENCAST_CHECK(checkOperands(row, node.op));
-  // `select` and `clamp` repeat scalars.
-  Exprs shape;
-  for (Tensor &input : node.inputs) {
-    if (shape.empty()) {
-      shape = Exprs(input.getShape());
-    } else if (input.getRank() > 0) {
+  // The other operands of `select` and `clamp` may be scalars.
+  bool mayRepeat = node.inputs.size() == 3;
+  Exprs shape(node.inputs[mayRepeat].getShape());
+  for (auto [index, input] : llvm::enumerate(node.inputs)) {
+    if (!mayRepeat || input.getRank() > 0 || (index == 2 && row.kind == "select")) {
       TENCAST_TRY(input, node.conform(input, shape, "an operand"));
     }
   }
+  if (std::optional<Expr> known = findFlooredDivision(node))
+    return node.map(shape, [&](Point &at) { return at.index(*known, node.getResultType()); });
   return node.map(shape, [&](Point &at) {
-    return compute(at, row, node.op, llvm::map_to_vector<4>(node.inputs, [&](const Tensor &x) {
-                     return at.read(x);
-                   }));
+    auto read = [&](const Tensor &x) { return at.read(x); };
+    return compute(at, row, node.op, llvm::map_to_vector<4>(node.inputs, read),
+                   node.getResultType());
   });
 }
 
@@ -366,15 +386,24 @@ Scalars evaluate(Point &at, mlir::Region &region, ArrayRef<Scalar> arguments) {
   llvm::DenseMap<Value, Scalar> values;
   for (auto [argument, scalar] : llvm::zip_equal(region.getArguments(), arguments))
     values.try_emplace(argument, scalar);
-  auto getOperands = [&](Operation &op) {
+  auto widen = [&](ElementType type) {
+    return type == getType(region.getArgument(0)) ? arguments[0].getType() : type;
+  };
+  auto getOperands = [&](Operation &op, bool areWide) {
     return llvm::map_to_vector<4>(op.getOperands(), [&](Value operand) {
-      return values.contains(operand) ? values.at(operand) : readScalarConstant(at, operand);
+      Scalar x = values.contains(operand) ? values.at(operand) : readScalarConstant(at, operand);
+      return x.to(areWide ? widen(getType(operand)) : getType(operand));
     });
   };
-  for (Operation &op : llvm::drop_end(region.front()))
-    if (const Row *row = findRow(&op))
-      values.try_emplace(op.getResult(0), compute(at, *row, &op, getOperands(op)));
-  return getOperands(region.front().back());
+  for (Operation &op : llvm::drop_end(region.front())) {
+    if (const Row *row = findRow(&op)) {
+      bool isWide = !dependsOnFormat(*row);
+      ElementType result = getType(op.getResult(0));
+      values.try_emplace(op.getResult(0), compute(at, *row, &op, getOperands(op, isWide),
+                                                  isWide ? widen(result) : result));
+    }
+  }
+  return getOperands(region.front().back(), /*areWide=*/true);
 }
 
 Combine fromRegion(mlir::Region &region, ArrayRef<Tensor> inputs) {
@@ -412,6 +441,15 @@ Error conformAll(Node &node, llvm::MutableArrayRef<Tensor> tensors) {
     TENCAST_TRY(tensor, node.conform(tensor, tensors.front().getShape(), "an operand"));
   }
   return Error::success();
+}
+
+Expected<Tensor> promote(Node &node, const Tensor &input, size_t result) {
+  ElementType type = node.getResultType(result);
+  TENCAST_CHECK(expect(isFloat(input.type) == isFloat(type) &&
+                           (input.type == Bool) == (type == Bool) &&
+                           getInfo(input.type).bits <= getInfo(type).bits,
+                       "a result has its input's type, or a wider one of that kind"));
+  return node.cast(input, type);
 }
 
 ElementType getUnsignedType(int64_t bits) {

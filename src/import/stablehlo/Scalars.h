@@ -10,7 +10,8 @@ using Scalars = SmallVector<Scalar, 4>;
 /// Fails unless the region takes and gives scalars of these types, through elementwise operations.
 Error checkScalarRegion(mlir::Region &region, ArrayRef<ElementType> arguments,
                         ArrayRef<ElementType> results);
-/// The region must have passed that check.
+/// The region must have passed that check. If the arguments are wider floats than it declares, all
+/// its values of that type are as wide.
 Scalars evaluate(Point &at, mlir::Region &region, ArrayRef<Scalar> arguments);
 
 using Combine = std::function<Values(graph::Body &, ValueRange, ValueRange)>;
@@ -37,6 +38,9 @@ Tensors toTensors(ValueRange results, ArrayRef<Tensor> inputs);
 
 /// Gives them all the first one's shape, which they must have.
 Error conformAll(Node &node, llvm::MutableArrayRef<Tensor> tensors);
+
+/// Casts an input to the type of a result, which may only be a wider one of its kind.
+Expected<Tensor> promote(Node &node, const Tensor &input, size_t result);
 
 ElementType getUnsignedType(int64_t bits);
 

@@ -208,6 +208,16 @@ Expected<Tensor> lowerGetDimensionSize(Node &node) {
   });
 }
 
+Expected<Tensor> lowerSetDimensionSize(Node &node) {
+  Tensor x = node.inputs[0];
+  TENCAST_TRY(int64_t axis, node.getAxis("dimension", x.getRank()));
+  TENCAST_CHECK(expect(node.inputs[1].getRank() == 0 && !isFloat(node.inputs[1].type),
+                       "a size is one integer"));
+  Expr size = node.defineSize(node.inputs[1], "size", x.getExtent(axis));
+  TENCAST_CHECK(node.require({size, x.getExtent(axis) - size}, "the size is past the extent"));
+  return node.sliceAxis(x, axis, 0, size);
+}
+
 Expected<Tensors> lowerGetTupleElement(Node &node) {
   auto tuple = node.op->getNumOperands() == 1
                    ? dyn_cast<mlir::TupleType>(node.op->getOperand(0).getType())
@@ -245,6 +255,7 @@ Operators getShapeOperators() {
       {"replica_id", 0, single(getFirstId)},
       {"reshape", 1, single(lowerReshape)},
       {"reverse", 1, single(lowerReverse)},
+      {"set_dimension_size", 2, single(lowerSetDimensionSize)},
       {"slice", 1, single(lowerSlice)},
       {"transpose", 1, single(lowerTranspose)},
       {"tuple", atLeast(0), passOn},

@@ -23,32 +23,53 @@ Tensors sortLines(Node &node, Tensors inputs, const Expr &count, Precedes preced
   return toTensors(node.getBuilder().sort(getValues(inputs), count, compare), inputs);
 }
 
-Expected<Tensors> lowerSort(Node &node) {
-  TENCAST_CHECK(conformAll(node, node.inputs));
-  int64_t rank = node.inputs[0].getRank();
-  int64_t axis = readInt(node.op, "dimension", -1);
-  axis += axis < 0 ? rank : 0;
-  TENCAST_CHECK(expectAxes({axis}, rank));
-  Ints order = getOtherAxes({axis}, rank);
+/// The first `count` along an axis, in the order of the operation's region.
+Expected<Tensors> sortByRegion(Node &node, Tensors inputs, int64_t axis, const Expr &count) {
+  TENCAST_CHECK(conformAll(node, inputs));
+  Ints order = getOtherAxes({axis}, inputs[0].getRank());
   order.push_back(axis);
   SmallVector<ElementType> pairs;
-  for (Tensor &input : node.inputs) {
+  for (Tensor &input : inputs) {
     input = node.transpose(input, order);
     pairs.append(2, input.type);
   }
   mlir::Region &region = node.op->getRegion(0);
   TENCAST_CHECK(checkScalarRegion(region, pairs, ElementType::Bool));
-  Tensors sorted = sortLines(node, node.inputs, node.inputs[0].getShape().back(),
-                             [&](Point &at, ArrayRef<Scalar> lhs, ArrayRef<Scalar> rhs) {
-                               Scalars arguments;
-                               for (auto [first, second] : llvm::zip_equal(lhs, rhs))
-                                 arguments.append({first, second});
-                               return evaluate(at, region, arguments)[0];
-                             });
+  Tensors sorted =
+      sortLines(node, inputs, count, [&](Point &at, ArrayRef<Scalar> lhs, ArrayRef<Scalar> rhs) {
+        Scalars arguments;
+        for (auto [first, second] : llvm::zip_equal(lhs, rhs))
+          arguments.append({first, second});
+        return evaluate(at, region, arguments)[0];
+      });
   sorted.pop_back();
   for (Tensor &result : sorted)
     result = node.transpose(result, graph::invertPermutation(order));
   return sorted;
+}
+
+Expected<Tensors> lowerSort(Node &node) {
+  int64_t rank = node.inputs[0].getRank();
+  int64_t axis = readInt(node.op, "dimension", -1);
+  axis += axis < 0 ? rank : 0;
+  TENCAST_CHECK(expectAxes({axis}, rank));
+  return sortByRegion(node, node.inputs, axis, node.inputs[0].getExtent(axis));
+}
+
+/// It is exact, as XLA's is on the CPU. The operands are the inputs, their initial values, and
+/// perhaps `k`.
+Expected<Tensors> lowerApproximateTopK(Node &node) {
+  TENCAST_TRY(int64_t axis, node.getAxis("reduction_dim", node.inputs[0].getRank()));
+  // A result that is not aggregated is longer than `k`.
+  Exprs declared = node.getResultShape();
+  Exprs count{axis < std::ssize(declared) ? declared[axis] : -1};
+  if (node.inputs.size() % 2 == 1) {
+    TENCAST_TRY(count, node.getSizes(node.inputs.back(), 1));
+  }
+  TENCAST_CHECK(node.require({count[0], node.inputs[0].getExtent(axis) - count[0]},
+                             "'k' is not known, or is more than there is"));
+  return sortByRegion(node, Tensors(ArrayRef(node.inputs).take_front(node.inputs.size() / 2)), axis,
+                      count[0]);
 }
 
 Expected<Tensors> lowerTopK(Node &node) {
@@ -61,6 +82,8 @@ Expected<Tensors> lowerTopK(Node &node) {
   TENCAST_CHECK(
       node.require({count[0], x.getShape().back() - count[0]}, "'k' is more than there is"));
   return sortLines(node, {x}, count[0], [&](Point &, ArrayRef<Scalar> lhs, ArrayRef<Scalar> rhs) {
+    if (!readInt(node.op, "largest", 1))
+      std::swap(lhs, rhs);
     if (!isFloat(x.type))
       return lhs[0] > rhs[0];
     Scalar key = getOrderKey(lhs[0]);
@@ -74,6 +97,8 @@ Operators getSortOperators() {
   return {
       {"sort", atLeast(1), lowerSort, 1},
       {"chlo.top_k", 1, lowerTopK},
+      {"@ApproxTopK", atLeast(2), lowerApproximateTopK, 1},
+      {"@stablehlo.dynamic_approx_top_k", atLeast(3), lowerApproximateTopK, 1},
       {"@mhlo.topk", 1, lowerTopK},
       {"@stablehlo.dynamic_top_k", 2, lowerTopK},
   };
