@@ -54,7 +54,7 @@ public:
     std::optional<llvm::SmallVector<unsigned>> lanes = getLanes(call.getArgOperand(isStore + 1));
     if (!lanes || lanes->empty())
       return;
-    if (isContiguous() && lanes->back() - lanes->front() + 1 == lanes->size())
+    if (isContiguous() && (getenv("RUNS") || !isWithinLocal(*lanes)) && lanes->back() - lanes->front() + 1 == lanes->size())
       accessRun(lanes->front(), lanes->size());
     else
       llvm::for_each(*lanes, [&](unsigned lane) { accessRun(lane, 1); });
@@ -65,6 +65,11 @@ public:
 
 private:
   bool isContiguous() const { return !address->getType()->isVectorTy(); }
+
+  bool isWithinLocal(llvm::ArrayRef<unsigned> lanes) const {
+    llvm::APInt offset(call.getDataLayout().getIndexTypeSizeInBits(address->getType()), 0);
+    return llvm::isa<llvm::AllocaInst>(address->stripAndAccumulateConstantOffsets(call.getDataLayout(), offset, /*AllowNonInbounds=*/true)) && (getenv("ALL") || lanes.size() > 16);
+  }
 
   /// Goes through a vector of addresses down to its base, so that constant offsets stay constants.
   Value *getLane(Value *value, unsigned lane) {

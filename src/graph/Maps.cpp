@@ -3,6 +3,7 @@
 
 #include "graph/Builder.h"
 #include "graph/Control.h"
+#include "support/IndexSpace.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -72,6 +73,12 @@ ReadOp getViewRead(Operation *op) {
     return nullptr;
   auto read = map.getYielded().getDefiningOp<ReadOp>();
   return read && isUnconditional(read) ? read : nullptr;
+}
+
+bool isReshape(MapOp map) {
+  ReadOp read = getViewRead(map);
+  return read && map.getType().getElementCount() == read.getTensor().getType().getElementCount() &&
+         getDenseOffset(read) == tencast::getDenseOffset(map.getShape());
 }
 
 int64_t getCost(Operation *op) {

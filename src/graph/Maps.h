@@ -23,6 +23,8 @@ inline bool isUnconditional(ReadOp read) {
 
 /// A view only rearranges a tensor: its body is one unconditional read, which this returns.
 ReadOp getViewRead(Operation *op);
+/// Whether the map is a view of all of a tensor's elements, in their order.
+bool isReshape(MapOp map);
 
 inline bool isWidening(Operation *op) {
   return llvm::isa_and_present<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>(op);

@@ -152,8 +152,20 @@ private:
     for (Value operand : op->getOperands())
       if (auto map = operand.getDefiningOp<MapOp>();
           map && operand.hasOneUse() && !map.getPinned() && !leaders.contains(map) &&
-          mayShareKernel(map, op) && rewrite(op, "read-in-place"))
+          mayShareKernel(map, op) && !keepsScatterFromBase(map, op) && rewrite(op, "read-in-place"))
         join(op, map);
+  }
+
+  /// A scatter can write into its base only if that is a buffer, which its kernel reads for nothing
+  /// else. In a loop, that saves a copy of the whole for each few elements that change.
+  static bool keepsScatterFromBase(MapOp map, Operation *op) {
+    auto scatter = dyn_cast<ScatterOp>(op);
+    if (!scatter || !op->getParentOfType<LoopOp>())
+      return false;
+    Value base = scatter.getBase();
+    if (auto view = base.getDefiningOp<MapOp>(); view && isReshape(view))
+      base = getViewRead(view).getTensor();
+    return map.getResult() == scatter.getBase() ? isReshape(map) : !getReadsOf(map, base).empty();
   }
 
   /// A bag's start and end both come from its offsets, often cast and joined with a last one. All

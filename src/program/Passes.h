@@ -27,7 +27,8 @@ std::unique_ptr<mlir::Pass> createBufferizePass(llvm::StringRef name);
 std::unique_ptr<mlir::Pass> createOrderKernelsPass();
 
 /// `work-in-place`: on a program's module, lets a call write over an activation that it is the last
-/// to need, and computes a state's next value in the state's own array where that is safe.
+/// to need, and computes the next value of a state, or of what a loop carries, in its own memory
+/// where that is safe.
 ///
 ///     %b = activation; call @relu in %a out %b   =>   %b = view %a[0]; call @relu in %a out %b
 std::unique_ptr<mlir::Pass> createWorkInPlacePass();

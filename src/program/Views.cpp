@@ -18,11 +18,7 @@ graph::ReadOp getOnlyRead(mlir::Block &body) {
 
 bool isReshape(mlir::Block &body) {
   graph::ReadOp read = getOnlyRead(body);
-  if (!read)
-    return false;
-  graph::TensorType result = read->getParentOfType<graph::MapOp>().getType();
-  return result.getElementCount() == read.getTensor().getType().getElementCount() &&
-         graph::getDenseOffset(read) == getDenseOffset(result.getShape());
+  return read && graph::isReshape(read->getParentOfType<graph::MapOp>());
 }
 
 std::optional<Window> findWindow(mlir::Block &body, BufferType base) {

@@ -84,6 +84,7 @@ public:
           if (!rewrite(call, "work-in-place"))
             continue;
           spans[root].second = spans.at(output).second;
+          // The call writes all of `output`, so its views come later.
           replace(output, root, call);
           break;
         }
@@ -91,7 +92,81 @@ public:
     }
   }
 
+  /// Computes a carried tensor's next value where it is carried, if the move there is needless.
+  void removeLoopMoves() {
+    for (LoopOp loop : getAll<LoopOp>(entry)) {
+      mlir::Block &body = *loop.getBody();
+      auto move = body.empty() ? nullptr : dyn_cast<MoveOp>(body.back());
+      if (!move || !move.getDims().empty())
+        continue;
+      for (unsigned index = move.getSources().size(); index-- > 0;) {
+        Value source = move.getSources()[index];
+        Value target = move.getTargets()[index];
+        auto next = dyn_cast<ActivationOp>(getRoot(source));
+        if (!next || next->getBlock() != &body || !isWhole(source) ||
+            !mayReplaceCarried(next, target, move) || !rewrite(move, "carry-in-place"))
+          continue;
+        move->eraseOperand(move.getSources().size() + index);
+        move->eraseOperand(index);
+        replace(next, target, next);
+      }
+      if (move->getNumOperands() == 0)
+        move.erase();
+    }
+  }
+
+  /// A reshape that works in place has nothing to do.
+  void removeIdleReshapes() {
+    for (CallOp call : getAll<CallOp>(entry))
+      if (isReshape(*getKernel(call).getBody()) && call->getNumOperands() == 2 &&
+          isWhole(call.getOperand(0)) && isWhole(call.getOperand(1)) &&
+          getRoot(call.getOperand(0)) == getRoot(call.getOperand(1)))
+        call.erase();
+  }
+
 private:
+  /// Whether the buffer is all of its root's memory, in order.
+  static bool isWhole(Value buffer) {
+    Value root = getRoot(buffer)->getResult(0);
+    return isDense(getBufferType(buffer)) && isDense(getBufferType(root)) &&
+           getOffsetInRoot(buffer) == 0 && getBytes(buffer) == getBytes(root);
+  }
+
+  /// Whether an iteration has done with `carried` by the time that it first writes `next`.
+  bool mayReplaceCarried(ActivationOp next, Value carried, MoveOp move) const {
+    Operation *root = getRoot(carried);
+    auto isOld = [&](Value buffer) { return getRoot(buffer) == root; };
+    auto array = dyn_cast<PlaceholderOp>(root);
+    if ((array && array.getState()) || !isWhole(carried) || getBytes(carried) != getBytes(next) ||
+        llvm::count_if(move.getOperands(), isOld) != 1)
+      return false;
+    Operation *writer = getSteps(next).front();
+    if (writer == move)
+      return false;
+    auto usesOld = [&](Operation &step) {
+      return step
+          .walk([&](Operation *op) {
+            return isStep(op) && llvm::any_of(op->getOperands(), isOld)
+                       ? mlir::WalkResult::interrupt()
+                       : mlir::WalkResult::advance();
+          })
+          .wasInterrupted();
+    };
+    if (std::any_of(std::next(writer->getIterator()), move->getIterator(), usesOld))
+      return false;
+    if (!usesOld(*writer))
+      return true;
+    auto call = dyn_cast<CallOp>(writer);
+    if (!call || llvm::count_if(call.getOperands(), isOld) != 1)
+      return false;
+    auto argument = llvm::find_if(call.getInputs(), isOld);
+    auto result = llvm::find(call.getOutputs(), next.getResult());
+    return argument != call.getInputs().end() && result != call.getOutputs().end() &&
+           isWhole(*argument) &&
+           mayOverwrite(getKernel(call), argument - call.getInputs().begin(),
+                        result - call.getOutputs().begin());
+  }
+
   static Expr getBytes(Value buffer) { return getBufferType(buffer).getTensor().getByteSize(); }
   KernelOp getKernel(CallOp call) const { return kernels.lookup<KernelOp>(call.getKernel()); }
 
@@ -115,9 +190,9 @@ private:
                         result - call.getOutputs().begin());
   }
 
-  /// The call writes all of `output`, so its views come later.
-  static void replace(ActivationOp output, ActivationOp root, CallOp call) {
-    mlir::OpBuilder builder(call);
+  /// No view of `output` may stand before `place`.
+  static void replace(ActivationOp output, Value root, Operation *place) {
+    mlir::OpBuilder builder(place);
     output.replaceAllUsesWith(
         ViewOp::create(builder, output.getLoc(), output.getType(), root, ArrayRef<Expr>(0))
             .getResult());
@@ -141,6 +216,8 @@ public:
       Reuser reuser(getOperation(), entry);
       reuser.removeStateCopies();
       reuser.overwriteInputs();
+      reuser.removeLoopMoves();
+      reuser.removeIdleReshapes();
       for (CallOp call : getAll<CallOp>(entry))
         called.insert(call.getKernel());
     }

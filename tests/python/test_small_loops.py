@@ -1,12 +1,13 @@
-"""Loops whose kernels are inlined agree with XLA, and with the same kernels called one by one."""
+"""Loops whose kernels are inlined, or that update what they carry in place, agree with XLA."""
 
+import json
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from against_xla import assert_close, noise
+from against_xla import assert_close, check, noise
 from bench import jax_programs
 from jax import lax
 
@@ -156,3 +157,52 @@ def test_a_donated_argument_is_carried():
 
     x, y = noise(3), noise(3, seed=1)
     assert_close(tencast.jit(advance, donate_argnums=0)(x.copy(), y), jax.jit(advance)(x, y))
+
+
+def read_later(i, a):
+    new = a.at[i].set(a[i - 1] + 1)
+    return new.at[0].add(a[i])
+
+
+def update_rows(i, a):
+    rows = a.reshape(-1, 5)
+    return rows.at[i].set(rows[i - 1] - rows[i, ::-1]).at[i + 1, 2].mul(2).reshape(-1)
+
+
+@pytest.mark.parametrize("size", [50, 5000])
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda i, a: a.at[i].set(a[i - 1] / 2 + a[i]),
+        lambda i, a: a.at[jnp.stack([i, i + 1])].set(a[jnp.stack([i + 1, i])]),
+        lambda i, a: a.at[a[i].astype(int) % 7].add(1),
+        lambda i, a: lax.dynamic_update_slice(a, lax.dynamic_slice(a, (i,), (3,)), (i + 1,)),
+        lambda i, a: a[::-1] + a * i,
+        lambda i, a: a - a[0] / 2,
+        lambda i, a: jnp.concatenate([a[1:], a[:1] + 1]),
+        lambda i, a: jax.nn.softmax(a) + a,
+        lambda i, a: lax.cond(i % 2 == 0, lambda: a.at[i].set(a[0]), lambda: a[::-1]),
+        lambda i, a: lax.fori_loop(0, i, lambda j, b: b.at[j].add(a[j + 1]), a),
+        read_later,
+        update_rows,
+    ],
+)
+def test_a_carried_array_is_overwritten_only_when_it_is_done_with(update, size):
+    check(lambda a: lax.fori_loop(1, 6, update, a), noise(size), tolerance=1e-4)
+
+
+def test_carried_arrays_that_read_each_other():
+    def step(i, s):
+        a, b, c, _ = s
+        total = a + b
+        return total, a * b, c.at[i].set(a[i]), total
+
+    check(lambda *s: lax.fori_loop(0, 3, step, s), *(noise(99, seed=n) for n in range(4)))
+
+
+def test_an_update_of_one_element_needs_no_second_array(tmp_path):
+    def smooth(x):
+        return lax.fori_loop(1, len(x), lambda i, a: a.at[i].add(a[i - 1] / 2), x)
+
+    tencast.export(smooth, noise(10_000), output_dir=tmp_path)
+    assert json.loads((tmp_path / "smooth.json").read_text())["memory"]["activations"] < 1000
