@@ -1,5 +1,6 @@
-// An entry is one file, renamed into place whole: a prologue, the symbol table, the linked library
-// and the weights. The prologue has the table's digest, and the table has those of the rest.
+// An entry is one file, renamed into place whole: the weights, the symbol table, the linked library
+// and a trailer. The trailer has the table's digest, and the table has those of the rest. The
+// weights come first so that they can be written while the code is still being generated.
 #include "driver/Cache.h"
 
 #include "support/Digest.h"
@@ -25,7 +26,7 @@ constexpr StringRef entrySuffix = ".tencast";
 
 using Digits = std::array<char, digestLength>;
 
-struct Prologue {
+struct Trailer {
   uint64_t version = 1;
   /// Of the key and the table, so an entry under another's name is not taken for it.
   Digits seal{};
@@ -125,23 +126,26 @@ Expected<bundle::Loaded> readEntry(StringRef path, StringRef key, const ThreadPo
       (status.st_uid != geteuid() && status.st_uid != 0))
     return makeError("another user's entry");
 
-  Prologue prologue;
-  TENCAST_CHECK(file.read(0, sizeof(prologue), reinterpret_cast<char *>(&prologue)));
-  uint64_t codeSize = llvm::SaturatingAdd(prologue.tableSize, prologue.librarySize);
-  if (prologue.version != Prologue().version || std::cmp_greater(codeSize, status.st_size))
-    return makeError("a damaged prologue");
+  Trailer trailer;
+  int64_t end = status.st_size - int64_t(sizeof(trailer));
+  if (end < 0)
+    return makeError("no trailer");
+  TENCAST_CHECK(file.read(end, sizeof(trailer), reinterpret_cast<char *>(&trailer)));
+  uint64_t codeSize = llvm::SaturatingAdd(trailer.tableSize, trailer.librarySize);
+  if (trailer.version != Trailer().version || std::cmp_greater(codeSize, end))
+    return makeError("a damaged trailer");
   std::string code(codeSize, '\0');
-  TENCAST_CHECK(file.read(sizeof(prologue), codeSize, code.data()));
-  StringRef table = StringRef(code).take_front(prologue.tableSize);
-  StringRef library = StringRef(code).drop_front(prologue.tableSize);
-  if (getSeal(key, table) != prologue.seal)
+  TENCAST_CHECK(file.read(end - int64_t(codeSize), codeSize, code.data()));
+  StringRef table = StringRef(code).take_front(trailer.tableSize);
+  StringRef library = StringRef(code).drop_front(trailer.tableSize);
+  if (getSeal(key, table) != trailer.seal)
     return makeError("a damaged table");
 
   TENCAST_TRY(bundle::Manifest manifest, bundle::parseManifest(table));
   int64_t size = manifest.symbols.constantsSize;
   TENCAST_TRY(Pages constants, Pages::allocate(size));
   TENCAST_TRY(std::string weightsDigest,
-              readAndDigest(file, sizeof(prologue) + codeSize, size, constants.getData(), threads));
+              readAndDigest(file, 0, size, constants.getData(), threads));
   if (getDigest(library) != manifest.objectDigest || weightsDigest != manifest.weightsDigest)
     return makeError("damaged code or weights");
   return bundle::Loaded::create(std::move(manifest.symbols), library, std::move(constants));
@@ -198,24 +202,35 @@ std::optional<bundle::Loaded> Cache::load(StringRef key, const ThreadPool &threa
   return loaded;
 }
 
-void Cache::store(StringRef key, const bundle::Loaded &loaded, StringRef library,
-                  const ThreadPool &threads) const {
+Cache::Draft Cache::storeWeights(StringRef key, StringRef weights,
+                                 const ThreadPool &threads) const {
   if (folder.empty() || fs::create_directories(folder, /*IgnoreExisting=*/true, fs::owner_all))
-    return;
-  StringRef weights(loaded.constants.getData(), loaded.symbols.constantsSize);
-  std::string table =
-      bundle::formatManifest({loaded.symbols, getDigest(library), getDigest(weights, threads)});
-  Prologue prologue{
-      .seal = getSeal(key, table), .tableSize = table.size(), .librarySize = library.size()};
-  int64_t size = sizeof(prologue) + table.size() + library.size() + weights.size();
-  if (size > capacity)
-    return trim(capacity);
+    return {};
+  if (std::ssize(weights) > capacity) {
+    trim(capacity);
+    return {};
+  }
+  trim(capacity - std::ssize(weights));
+  std::optional<StagedFile> file = llvm::expectedToOptional(StagedFile::create(getPath(key)));
+  if (!file || llvm::errorToBool(file->append(weights)))
+    return {};
+  return {std::make_unique<StagedFile>(std::move(*file)), getDigest(weights, threads)};
+}
 
-  trim(capacity - size);
-  StringRef head(reinterpret_cast<const char *>(&prologue), sizeof(prologue));
-  llvm::consumeError(writeFile(getPath(key), {head, table, library, weights}));
-  touch(getPath(key));
-  trim(capacity); // Other processes may have written meanwhile.
+void Cache::store(StringRef key, Draft draft, const bundle::SymbolTable &symbols,
+                  StringRef library) const {
+  if (!draft.file)
+    return;
+  std::string table = bundle::formatManifest({symbols, getDigest(library), draft.weightsDigest});
+  Trailer trailer{
+      .seal = getSeal(key, table), .tableSize = table.size(), .librarySize = library.size()};
+  std::string rest =
+      (table + library + StringRef(reinterpret_cast<const char *>(&trailer), sizeof(trailer)))
+          .str();
+  if (symbols.constantsSize + std::ssize(rest) <= capacity &&
+      !llvm::errorToBool(draft.file->append(rest)) && !llvm::errorToBool(draft.file->commit()))
+    touch(getPath(key));
+  trim(capacity);
 }
 
 void Cache::trim(int64_t size) const {

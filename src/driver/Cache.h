@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bundle/Bundle.h"
+#include "support/Files.h"
 
 namespace tencast::driver {
 
@@ -16,9 +17,16 @@ public:
 
   /// Every byte is verified before any is used.
   std::optional<bundle::Loaded> load(llvm::StringRef key, const ThreadPool &threads) const;
-  /// `library` is the linked code of `loaded`.
-  void store(llvm::StringRef key, const bundle::Loaded &loaded, llvm::StringRef library,
-             const ThreadPool &threads) const;
+
+  /// An entry that holds only its weights so far. Nothing is left of it unless it is stored.
+  struct Draft {
+    std::unique_ptr<StagedFile> file; ///< Null if there will be no entry.
+    std::string weightsDigest;
+  };
+  Draft storeWeights(llvm::StringRef key, llvm::StringRef weights, const ThreadPool &threads) const;
+  /// `library` is the linked code.
+  void store(llvm::StringRef key, Draft draft, const bundle::SymbolTable &symbols,
+             llvm::StringRef library) const;
 
 private:
   std::string getPath(llvm::StringRef key) const;

@@ -18,6 +18,7 @@
 #include "program/Passes.h"
 #include "program/ShareConstants.h"
 #include "schedule/Estimator.h"
+#include "support/SideTask.h"
 
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/ScopeExit.h"
@@ -240,18 +241,29 @@ private:
     TENCAST_TRY(WeightsWriter writer, WeightsWriter::create(getEntry(weights)));
 
     announce("generating code");
+    backend::Object weightsObject;
+    SideTask weightsCompiler;
     if (writer.needsCode()) {
       // The weights' bits must not depend on whether this machine has FMA, or on its vectors.
       Target host = Target::getHost().getBaseline();
-      backend::Object object;
-      TENCAST_CHECK(generate(weights, host, [&](mlir::ModuleOp lowered) {
-        return backend::emitObject(lowered, host).moveInto(object);
+      TENCAST_CHECK(generate(weights, host, [&](mlir::ModuleOp lowered) -> Error {
+        TENCAST_TRY(backend::Module own, backend::Module::create(host));
+        TENCAST_CHECK(own.add(lowered, host));
+        // Observers follow one step at a time.
+        return weightsCompiler.start(context.observers.empty(),
+                                     [&weightsObject, own = std::move(own)]() mutable {
+                                       return std::move(own).emit().moveInto(weightsObject);
+                                     });
       }));
-      TENCAST_CHECK(writer.loadCode(object.bytes));
     }
+    TENCAST_CHECK(generate(model, entry.target, [&](mlir::ModuleOp lowered) {
+      return code.add(lowered, entry.target);
+    }));
+    TENCAST_CHECK(weightsCompiler.wait());
+    if (writer.needsCode())
+      TENCAST_CHECK(writer.loadCode(weightsObject.bytes));
     writers.push_back(std::move(writer));
-    return generate(model, entry.target,
-                    [&](mlir::ModuleOp lowered) { return code.add(lowered, entry.target); });
+    return Error::success();
   }
 
   /// Lowers a program to the LLVM dialect, and hands it to `compile`.

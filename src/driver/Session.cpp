@@ -2,6 +2,7 @@
 #include "driver/Session.h"
 
 #include "driver/Pipeline.h"
+#include "support/SideTask.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include <random>
@@ -138,11 +139,10 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions 
                                            .observers = options.observers});
   Expected<Pages> constants = Pages::allocate(compilation ? compilation->symbols.constantsSize : 0);
   Error failure = llvm::joinErrors(compilation.takeError(), constants.takeError());
-  if (!failure) {
-    if (options.progress)
-      options.progress("writing weights");
-    failure = compilation->writeConstants(constants->getData());
-  }
+  Cache::Draft draft;
+  backend::Object object;
+  if (!failure)
+    failure = finish(*compilation, *constants, key, draft).moveInto(object);
   // Code from other bytes than were hashed must be neither run nor stored. A change is also the
   // likely cause of any failure.
   if (Error changed = checkModelUnchanged()) {
@@ -152,14 +152,30 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions 
   TENCAST_CHECK(std::move(failure));
   ++compilations;
 
-  if (options.progress)
-    options.progress("generating code");
-  TENCAST_TRY(auto object, bundle::emitObject(std::move(compilation->code), compilation->symbols));
   TENCAST_TRY(std::string library, backend::linkSharedLibrary(object.bytes));
   TENCAST_TRY(auto loaded, bundle::Loaded::create(std::move(compilation->symbols), library,
                                                   std::move(*constants)));
-  cache.store(key, loaded, library, threads);
+  cache.store(key, std::move(draft), loaded.symbols, library);
   return std::make_shared<Executable>(std::move(loaded));
+}
+
+Expected<backend::Object> Session::finish(bundle::Parts &parts, const Pages &constants,
+                                          llvm::StringRef key, Cache::Draft &draft) {
+  llvm::StringRef weights(constants.getData(), parts.symbols.constantsSize);
+  if (options.progress)
+    options.progress("writing weights");
+  SideTask writer;
+  // Observers follow one step at a time.
+  TENCAST_CHECK(writer.start(options.observers.empty(), [&]() -> Error {
+    TENCAST_CHECK(parts.writeConstants(constants.getData()));
+    draft = cache.storeWeights(key, weights, threads);
+    return Error::success();
+  }));
+  if (options.progress)
+    options.progress("generating code");
+  TENCAST_TRY(backend::Object object, bundle::emitObject(std::move(parts.code), parts.symbols));
+  TENCAST_CHECK(writer.wait());
+  return object;
 }
 
 Session::Outputs Session::run(llvm::ArrayRef<Feed> feeds) {

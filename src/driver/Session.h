@@ -69,6 +69,9 @@ private:
   Error openModel();
   void adoptDimsIfPresent(const Signature &available);
   Expected<std::shared_ptr<Executable>> loadOrCompile(const ShapeOptions &shapes);
+  /// Computes the weights and starts their cache entry, while LLVM generates the code.
+  Expected<backend::Object> finish(bundle::Parts &parts, const Pages &constants,
+                                   llvm::StringRef key, Cache::Draft &draft);
   Error checkModelUnchanged() const;
   /// `variant` has its shapes, and the signature that the model declares with them.
   Error prepare(Variant &variant);

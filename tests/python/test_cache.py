@@ -55,8 +55,9 @@ def test_damage_anywhere_is_repaired(cache_dir):
     use(network)
     (entry,) = cache_dir.iterdir()
     good = entry.read_bytes()
-    # The prologue's fields, the table, the library and the weights.
-    places = [0, 8, 47, 48, 100, good.index(b"\x7fELF") + 600, len(good) - 1]
+    # The weights, the table, the library and the trailer's fields.
+    library = good.index(b"\x7fELF")
+    places = [0, library - 100, library + 600, *(len(good) - back for back in (56, 48, 9, 8, 1))]
     flipped = [good[:at] + bytes([good[at] ^ 0x40]) + good[at + 1 :] for at in places]
     for damaged in [*flipped, b"", good[:-1], bytes(len(good))]:
         entry.write_bytes(damaged)
