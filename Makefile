@@ -58,7 +58,7 @@ test-lit: build test-tools
 	.venv/bin/lit --succinct --verbose tests/lit
 
 test-python: build test-tools
-	.venv/bin/pytest -q --numprocesses=auto --maxprocesses=8 $(ARGS)
+	.venv/bin/pytest -q --numprocesses=auto --maxprocesses=8 --dist=loadgroup $(ARGS)
 
 # PyTorch gets an environment of its own, so that no test can come to depend on it.
 bench: build

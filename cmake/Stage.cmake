@@ -31,11 +31,16 @@ function(tencast_stage folder)
 endfunction()
 
 # tencast_embed(TARGET SOURCE FILE...): makes SOURCE from SOURCE.in, in which @embedded_NAME@ stands
-# for the text of the FILE called NAME.
+# for the text of the FILE called NAME. An ONNX file becomes the escapes of a string literal.
 function(tencast_embed target source)
   foreach(path IN LISTS ARGN)
     cmake_path(GET path FILENAME name)
-    file(READ ${path} embedded_${name})
+    if(name MATCHES "[.]onnx$")
+      file(READ ${path} digits HEX)
+      string(REGEX REPLACE ".." "\\\\x\\0" embedded_${name} "${digits}")
+    else()
+      file(READ ${path} embedded_${name})
+    endif()
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   endforeach()
   configure_file(${source}.in ${PROJECT_BINARY_DIR}/generated/${source} @ONLY)

@@ -16,7 +16,11 @@ foreach(source IN LISTS sources)
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tencast/mlgo ${package}/mlgo SYMBOLIC)
+# For `tencast mlgo`.
+file(WRITE ${PROJECT_BINARY_DIR}/python/interpreter.txt "${Python_EXECUTABLE}\n")
 
 install(TARGETS tencast_python DESTINATION tencast)
 install(FILES ${sources} DESTINATION tencast)
+install(DIRECTORY tencast/mlgo DESTINATION tencast PATTERN __pycache__ EXCLUDE)
 install(FILES _tencast_commands.py DESTINATION .)

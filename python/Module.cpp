@@ -215,7 +215,8 @@ void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_
                  const std::map<std::string, std::string> &literals, nb::handle arrays,
                  std::vector<std::string> outputs, std::string entry, bool usesWinograd,
                  std::string precision, std::string weights, const nb::bytes &calibration,
-                 std::vector<std::string> floatNodes, decltype(api::Options::aliases) aliases) {
+                 std::vector<std::string> floatNodes, decltype(api::Options::aliases) aliases,
+                 std::string regalloc, const nb::bytes &policy) {
   api::Options options{.dims = std::move(dims),
                        .dimsIfPresent = std::move(dimsIfPresent),
                        .constants = {literals.begin(), literals.end()},
@@ -226,6 +227,8 @@ void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_
                        .floatNodes = std::move(floatNodes),
                        .aliases = std::move(aliases),
                        .usesWinograd = usesWinograd,
+                       .regalloc = std::move(regalloc),
+                       .policy = {policy.c_str(), policy.size()},
                        .entry = std::move(entry),
                        .threads = threads};
   Feeds feeds;

@@ -43,6 +43,10 @@ CXX=$(command -v clang++-22 || echo c++) PATH=$PWD/venv/bin:$PATH \
   cmake -G Ninja -S "$repository/examples/cmake" -B example >/dev/null
 cmake --build example >/dev/null
 example/read_digit <"$repository/examples/demo/digit.txt" >/dev/null
+# The plugin and the policies come with it, and need none of the extra's packages.
+flags=$(venv/bin/tencast mlgo flags --arch "$(uname -m | tr _ -)")
+# shellcheck disable=SC2086
+$(command -v clang-22 || echo clang) -O2 $flags -Ibundle -c "$repository/examples/demo/main.c"
 echo 'module {}' | venv/bin/tencast-opt | grep module >/dev/null
 # The commands of a wheel are Python scripts, and its library has no symbols but those it exports.
 $(command -v lldb-22 || echo lldb) --batch --no-lldbinit \

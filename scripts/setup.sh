@@ -21,6 +21,8 @@ declare -A debian_packages=(
   [bench]=""
   [models]="pocketsphinx-testdata"
   [fuzz]="libclang-rt-22-dev llvm-22"
+  [mlgo]="cmake make dpkg-dev clang-22 lld-22 llvm-22 qemu-user libstdc++-12-dev-arm64-cross
+          unicode-data python3-six"
 )
 
 fail() {

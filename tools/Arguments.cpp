@@ -134,6 +134,8 @@ api::Options getOptions(const Arguments &arguments, Progress &progress) {
   options.weights = arguments.weights;
   options.reusesMemory = !arguments.keepsActivations;
   options.usesWinograd = !arguments.avoidsWinograd;
+  options.regalloc = arguments.regalloc;
+  options.policy = arguments.policy;
   options.entry = arguments.entry;
   options.threads = arguments.threads;
   options.debugger = arguments.debugger;

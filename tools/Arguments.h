@@ -30,6 +30,9 @@ struct Arguments {
   std::string triple;
   std::string precision;
   std::string weights;
+  std::string regalloc;
+  std::string policy;
+  std::string flagsTool;
   std::string entry;
   ShapeFlags common;
   /// For `compile`: each `--entry`, with the flags that follow it.
@@ -42,6 +45,7 @@ struct Arguments {
   std::string page;
   api::Files files;
   api::Reduction reduction;
+  api::PolicyExport policyExport;
   const api::Debugger *debugger = nullptr;
   double tolerance = 0;
   double seconds = 0;

@@ -1,7 +1,8 @@
 # The commands: thin fronts over libtencast.so.
 find_package(CLI11 REQUIRED)
 
-add_library(tencast_main OBJECT tencast.cpp Arguments.cpp Commands.cpp DebugCommands.cpp Progress.cpp)
+add_library(tencast_main OBJECT tencast.cpp Arguments.cpp Commands.cpp DebugCommands.cpp Mlgo.cpp
+  Progress.cpp)
 add_library(tencast_opt_main OBJECT tencast-opt.cpp)
 target_link_libraries(tencast_main PRIVATE CLI11::CLI11)
 foreach(main tencast_main tencast_opt_main)
@@ -22,6 +23,7 @@ function(tencast_link_commands suffix library folder)
                  ${folder}/share/lldb/tencast_lldb.py COPYONLY)
 endfunction()
 tencast_link_commands("" tencast_library ${PROJECT_BINARY_DIR})
+add_dependencies(tencast tencast_advisor tencast_plugin)
 
 install(TARGETS tencast tencast-opt DESTINATION tencast/bin)
 install(FILES tencast_lldb.py DESTINATION tencast/share/lldb)

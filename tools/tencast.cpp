@@ -1,5 +1,6 @@
 // The `tencast` command: its flags, its help and its exit statuses.
 #include "Commands.h"
+#include "Mlgo.h"
 #include "api/Api.h"
 
 #include <CLI/App.hpp>
@@ -85,15 +86,17 @@ public:
         ->required();
 
     addDebugCommands();
+    addMlgoCommands();
   }
 
   int run(int argc, char **argv) {
     try {
+      tools::startPythonStep(argc, argv);
       app.parse(getWords(argc, argv));
       if (!action)
         throw tools::UsageError(
             "give a command: compile, run, bench, calibrate, profile, inspect, plan, "
-            "explain, check, bisect or reduce");
+            "explain, check, bisect, reduce or mlgo");
       if (!entryNames.empty())
         groupByEntry(*app.get_subcommand("compile"));
       startDebugger(argv);
@@ -217,6 +220,32 @@ private:
     command->add_flag("--mismatch")->description("The same difference from the interpreter");
   }
 
+  void addMlgoCommands() {
+    parent = app.add_subcommand("mlgo", "Train a register allocation policy, and give it to clang");
+    api::PolicyExport &request = arguments.policyExport;
+    auto addPlaceFlags = [&] {
+      addText("-o", request.folder, "DIR", "Where the plugin's folder goes (default: the cache)");
+      addText("--cpu", request.cpu, "CPU", "The CPU that the compiler runs on (default: native)");
+    };
+    addCommand("export",
+               "Compile a policy into a plugin for clang, llc and lld, and print its path",
+               "policy.onnx -o plugins", tools::exportPolicy);
+    addText("POLICY", request.policy, "FILE", "What `tencast mlgo train` wrote")->required();
+    addPlaceFlags();
+
+    addCommand("flags", "Export a policy, and print the flags that make clang use it",
+               "--arch aarch64", tools::getPolicyFlags);
+    addText("--arch", request.architecture, "ARCH", "That of the code to compile")
+        ->required()
+        ->check(CLI::IsMember({"x86-64", "aarch64"}));
+    addText("--policy", request.policy, "FILE", "The policy (default: the shipped one)");
+    addText("--for", arguments.flagsTool, "TOOL",
+            "clang, to compile and to link with lld (the default); compile, for clang with another "
+            "linker; llc; or lld")
+        ->check(CLI::IsMember({"clang", "compile", "llc", "lld"}).description(""));
+    addPlaceFlags();
+  }
+
   /// Moves each shape flag that follows an `--entry` to it.
   void groupByEntry(const CLI::App &compile) {
     using tools::ShapeFlags;
@@ -244,8 +273,9 @@ private:
   template <typename Result>
   void addCommand(const std::string &name, const char *summary, const char *example,
                   Result (*run)(const Arguments &)) {
-    command = app.add_subcommand(name, summary);
-    command->footer("Example:\n  tencast " + name + " " + example);
+    command = parent->add_subcommand(name, summary);
+    std::string words = parent == &app ? name : parent->get_name() + " " + name;
+    command->footer("Example:\n  tencast " + words + " " + example);
     command->callback([this, run] {
       action = [run](const Arguments &given) { return api::Verdict{run(given)}; };
     });
@@ -327,6 +357,10 @@ private:
     addText("--precision", arguments.precision, "TYPE", "bf16 rounds factors, and sums in float32")
         ->check(CLI::IsMember({"float32", "bf16"}));
     addFloatNodeFlag();
+    addText("--regalloc", arguments.regalloc, "KIND",
+            "Who evicts from registers: LLVM, a policy, or the better one for each kernel")
+        ->check(CLI::IsMember({"default", "learned", "best"}));
+    addText("--policy", arguments.policy, "FILE", "A policy in place of the shipped one");
   }
 
   void addFloatNodeFlag() {
@@ -381,6 +415,7 @@ private:
   void addJsonFlag() { command->add_flag("--json", arguments.json, "Print JSON"); }
 
   CLI::App app{"Tencast compiles ONNX models to native code.", "tencast"};
+  CLI::App *parent = &app; ///< Of the commands that are being added.
   CLI::App *command = nullptr;
   Arguments arguments;
   std::vector<std::string> entryNames;

@@ -9,17 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tencast import _native
+from tencast._command import find_command
 from tencast._native import Error
 from tencast._tracing import Names, Numbers, import_jax, lower, pair_donations, print_module
 
 # The options that are not called as their flags are, in line with `InferenceSession`.
 FLAGS = {"dims": "dim", "shapes": "shape", "constants": "const", "outputs": "output"}
-
-
-def _find_command() -> Path:
-    package = Path(_native.__file__).parent
-    installed = package / "bin" / "tencast"
-    return installed if installed.exists() else package.parents[1] / "bin" / "tencast"
 
 
 def _format_value(flag: str, value: Any) -> str:
@@ -118,7 +113,7 @@ def export(
         path = Path(folder) / "function.mlir"
         path.write_bytes(program)
         flags += [f"--name={name}", "-o", os.fspath(output_dir)]
-        result = subprocess.run([_find_command(), "compile", path, *flags], capture_output=True)
+        result = subprocess.run([find_command(), "compile", path, *flags], capture_output=True)
     if result.returncode != 0:
         message = os.fsdecode(result.stderr).strip().removeprefix("error: ")
         raise Error(

@@ -41,7 +41,23 @@ class _Program:
         text, constants = split_constants(lowered.compiler_ir("stablehlo"))
         aliases = pair_donations(text, lowered)
         self.session = _native.Session(
-            text, False, threads, {}, {}, {}, constants, [], "", True, "", "", b"", [], aliases
+            text,
+            False,
+            threads,
+            {},
+            {},
+            {},
+            constants,
+            [],
+            "",
+            True,
+            "",
+            "",
+            b"",
+            [],
+            aliases,
+            "",
+            b"",
         )
         self._inputs = [(name, get_dtype(dtype)) for name, dtype, _ in self.session.inputs()]
         donated = {name for _, name in aliases}

@@ -26,6 +26,8 @@ class Session:
         calibration: bytes,
         float_nodes: list[str],
         aliases: list[tuple[str, str]],
+        regalloc: str,
+        policy: bytes,
         /,
     ) -> None: ...
     def inputs(self) -> list[_Port]: ...

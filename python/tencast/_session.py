@@ -107,11 +107,11 @@ def _to_names(what: str, names: object) -> list[str]:
     return list(names)
 
 
-def _to_profile(path: object) -> bytes:
+def _to_path(argument: str, what: str, path: object) -> bytes:
     if path is None:
         return b""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise Error(f"quantize must be the path of a calibration profile, not {path!r}")
+        raise Error(f"{argument} must be the path of {what}, not {path!r}")
     return locate(path)[0]
 
 
@@ -133,6 +133,8 @@ class InferenceSession:
         weights: "int8" or "int4" quantises weights and embedding tables alone.
         quantize: the path of a profile from `tencast calibrate`. Its layers multiply in int8.
         keep_float: nodes that the last three leave as they are. A `*` matches any text.
+        regalloc: "default", "learned" or "best": who chooses what to evict from registers.
+        policy: the path of a policy from `tencast mlgo train`, in place of the shipped one.
     """
 
     def __init__(
@@ -152,6 +154,8 @@ class InferenceSession:
         weights: str | None = None,
         quantize: str | os.PathLike[str] | None = None,
         keep_float: Sequence[str] | None = None,
+        regalloc: str | None = None,
+        policy: str | os.PathLike[str] | None = None,
     ) -> None:
         self._options = sess_options or SessionOptions()
         if not isinstance(self._options, SessionOptions):
@@ -169,9 +173,11 @@ class InferenceSession:
             bool(winograd),
             "" if precision is None else str(precision),
             "" if weights is None else str(weights),
-            _to_profile(quantize),
+            _to_path("quantize", "a calibration profile", quantize),
             _to_names("keep_float", keep_float or None),
             [],
+            "" if regalloc is None else str(regalloc),
+            _to_path("policy", "a register allocation policy", policy),
         )
         self._input_types = {name: dtype for name, dtype, _ in self._native.inputs()}
         self._output_indices = {port[0]: i for i, port in enumerate(self._native.outputs())}

@@ -71,7 +71,7 @@ ARCHITECTURES = {
     ),
 }
 # The modules of a family of vector kernels, which its architecture's vector units share.
-MODULES_PER_FAMILY = 6
+MODULES_PER_FAMILY = 9
 
 
 @dataclass(frozen=True)

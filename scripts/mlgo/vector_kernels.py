@@ -4,6 +4,7 @@ A family is a function that writes one kernel with about `live` vectors alive in
 What a kernel computes only has to be as hard to allocate as the real thing.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
@@ -334,11 +335,152 @@ def hash_rounds(k: Kernel, live: int) -> None:
     k.store([word for row in state for word in row])
 
 
+def complex_tile(k: Kernel, live: int) -> None:
+    """A register tile of complex sums."""
+    width = k.random.randint(1, 3)
+    sums = [_split(k.zeros(2 * width), 2) for _ in range(max(2, round(live / 2 / width) - 1))]
+    with k:
+        for _ in range(k.random.randint(1, 2)):
+            factors = _split(k.load(2 * width), 2)
+            for row in sums:
+                p, q = k.broadcast(2)
+                for (real, imaginary), (r, s) in zip(row, factors, strict=True):
+                    k.set(real, f"{real} + {p} * {r} - {q} * {s}")
+                    k.set(imaginary, f"{imaginary} + {p} * {s} + {q} * {r}")
+    k.store([part for row in sums for total in row for part in total])
+
+
+def lattice(k: Kernel, live: int) -> None:
+    """A lattice filter, over channels that share coefficients."""
+    channels = k.random.randint(1, 4)
+    reflections = k.load(max(2, (live - 2) // (1 + channels)), "b")
+    states = [k.zeros(len(reflections)) for _ in range(channels)]
+    with k:
+        for channel in states * k.random.randint(1, 3):
+            forward = backward = k.load(1)[0]
+            for reflection, state in zip(reflections, channel, strict=True):
+                delayed = k.let(state)
+                k.set(state, backward)
+                backward = k.let(f"{delayed} + {reflection} * {forward}")
+                forward = k.let(f"{forward} + {reflection} * {delayed}")
+            k.store([forward, backward])
+
+
+def sorting(k: Kernel, live: int) -> None:
+    """Rounds of a sorting network, over new values and some that it keeps."""
+    kept = k.load(k.random.randint(0, live * 2 // 3))
+    with k:
+        values = [*kept, *k.load(live - len(kept))]
+        for _ in range(k.random.randint(2, 4)):
+            span = k.random.choice([1, 2, 4, 8])
+            for low in (index for index in range(live - span) if not index & span):
+                pair = f"({values[low]}, {values[low + span]})"
+                values[low], values[low + span] = k.let(f"min{pair}"), k.let(f"max{pair}")
+        k.store(values[len(kept) :])
+        k.shift(kept, values[: len(kept)])
+
+
+def sparse_layer(k: Kernel, live: int) -> None:
+    """A stream of inputs, each added to a few sums, by weights that are used again."""
+    weights = k.load(max(2, round(live * k.random.uniform(0.2, 0.9))), "b")
+    count, fan = max(2, live - len(weights) - 1), k.random.randint(2, 6)
+    carried = k.zeros(count * (k.random.random() < 0.3))
+    with k:
+        sums = carried or k.load(count)
+        for _ in range(k.random.randint(2 * live, 5 * live) // fan):
+            (x,) = k.load(1)
+            for total in k.random.sample(sums, min(count, k.random.randint(1, 2 * fan - 1))):
+                k.set(total, f"{total} + {x} * {k.random.choice(weights)}")
+        k.store([] if carried else sums)
+    k.store(carried)
+
+
+def dataflow(k: Kernel, live: int) -> None:
+    """Random arithmetic, on a random mix of invariants, carried values and temporaries."""
+    first, second = sorted(k.random.randint(0, live - 3) for _ in range(2))
+    invariants, carried = k.load(first, "b"), k.load(second - first)
+    forms = k.random.sample(["{} * {} + {}", "{} * {} - {}", "{} + {}", "{} - {}", "{} * {}"], 3)
+    # Some values are used far more often than others.
+    odds = [k.random.random() ** 2 for _ in range(live)]
+    with k:
+        temporaries = k.load(live - second)
+        values = [*invariants, *carried, *temporaries]
+        for target in [*carried, *temporaries] * k.random.randint(1, 3):
+            k.set(
+                target, k.random.choice(forms).format(target, *k.random.choices(values, odds, k=2))
+            )
+        k.store([k.dot(invariants, k.random.choices(values, k=first))] if invariants else [])
+        k.store(temporaries)
+    k.store(carried)
+
+
+def polynomials(k: Kernel, live: int) -> None:
+    """A rational function by Horner's rule, of several inputs side by side."""
+    together = k.random.randint(2, max(2, live // 4))
+    degree = max(2, (live - 3 * together) // 2)
+    top, bottom = _split(k.load(2 * degree, "b"), degree)
+    with k:
+        for _ in range(k.random.randint(1, 2)):
+            rows = [(x, k.let(top[0]), k.let(bottom[0])) for x in k.load(together)]
+            for above, below in zip(top[1:], bottom[1:], strict=True):
+                for x, p, q in rows:
+                    k.set(p, f"{p} * {x} + {above}")
+                    k.set(q, f"{q} * {x} + {below}")
+            k.store([f"{x} * {p} / {q}" for x, p, q in rows])
+
+
+def rotations(k: Kernel, live: int) -> None:
+    """Waves of plane rotations, on rows that stay in registers."""
+    width = k.random.randint(2, 5)
+    rows = _split(k.load(width * max(2, round((live - 3) / width))), width)
+    with k:
+        for upper, lower in [*itertools.pairwise(rows)] * k.random.randint(1, 2):
+            cos, sin = k.broadcast(2)
+            for x, y in zip(upper, lower, strict=True):
+                rotated = k.let(f"{cos} * {x} + {sin} * {y}")
+                k.set(y, f"{cos} * {y} - {sin} * {x}")
+                k.set(x, rotated)
+    k.store([value for row in rows for value in row])
+
+
+def triangular(k: Kernel, live: int) -> None:
+    """Forward substitution for several right sides, with the factor in registers."""
+    sides = k.random.randint(1, 4)
+    order = max(n for n in range(2, live) if n == 2 or n * (n + 1) // 2 + n * sides <= live + n)
+    factor = [k.load(row + 1, "b") for row in range(order)]
+    with k:
+        for _ in range(k.random.randint(1, 3)):
+            solved: list[list[str]] = []
+            for row in factor:
+                rests = k.load(sides)
+                for entry, known in zip(row, solved, strict=False):
+                    for rest, x in zip(rests, known, strict=True):
+                        k.set(rest, f"{rest} - {entry} * {x}")
+                solved.append([k.let(f"{rest} * {row[-1]}") for rest in rests])
+                k.store(solved[-1])
+
+
+def distances(k: Kernel, live: int) -> None:
+    """A register tile of the squared distances between two sets of points."""
+    held = k.random.randint(2, max(3, math.isqrt(live)))
+    sums = _split(k.zeros(held * max(2, round((live - 2) / held) - 1)), held)
+    with k:
+        for _ in range(k.random.randint(1, 3)):
+            points = k.load(held)
+            for row in sums:
+                (other,) = k.broadcast(1)
+                for total, point in zip(row, points, strict=True):
+                    apart = k.let(f"{point} - {other}")
+                    k.set(total, f"{total} + {apart} * {apart}")
+    k.store([total for row in sums for total in row])
+
+
 FAMILIES: dict[str, Callable[[Kernel, int], None]] = {
     family.__name__.replace("_", "-"): family
     for family in (
         *(matmul_by_rows, matmul_by_columns, convolution, depthwise, fir, biquads, stencil),
-        *(winograd, dct, fft, epilogue, small_matrices, bodies, hash_rounds),
+        *(winograd, dct, fft, epilogue, small_matrices, bodies, hash_rounds, complex_tile),
+        *(lattice, sorting, sparse_layer, dataflow, polynomials, rotations, triangular, distances),
     )
 }
 

@@ -108,7 +108,10 @@ struct Options {
   std::vector<std::pair<std::string, std::string>> aliases; ///< Outputs and inputs.
   bool reusesMemory = true;
   bool usesWinograd = true;
-  std::string entry; ///< Which entry point of a bundle to run.
+  std::string
+      regalloc;       ///< `default`, `learned` or `best`. Empty is `learned` if there is a policy.
+  std::string policy; ///< Its path; empty is the shipped one.
+  std::string entry;  ///< Which entry point of a bundle to run.
   int64_t threads = 0;
   /// Told each stage as it starts. It must not throw.
   std::function<void(std::string_view stage)> progress;
@@ -217,6 +220,15 @@ std::string profile(const Experiment &experiment, const Profiling &profiling,
 /// inputs.
 std::string calibrate(const Experiment &experiment, const std::string &output,
                       const Options &options);
+
+struct PolicyExport {
+  std::string policy;       ///< Its path; empty is the shipped one.
+  std::string architecture; ///< Empty takes any.
+  std::string cpu;          ///< That the compiler will run on.
+  std::string folder;       ///< Empty is the cache.
+};
+/// Writes a folder that is named by its content, and returns the path of the plugin in it.
+std::string exportPolicy(const PolicyExport &request);
 
 /// The path of LLDB's commands and formatters.
 std::string getLldbScript();

@@ -3,6 +3,7 @@
 
 #include "api/Api.h"
 #include "support/HostTensor.h"
+#include "support/RegisterAllocation.h"
 #include "support/Signature.h"
 
 namespace tencast::driver {
@@ -40,6 +41,7 @@ constexpr std::string_view rawByte = "void8";
 
 driver::Model openModel(llvm::StringRef path, const Options &options);
 std::vector<driver::Observer *> getObservers(const Options &options);
+RegisterAllocation getAllocation(const Options &options);
 driver::CompileOptions getCompileOptions(const std::string &name, const Options &options);
 
 /// `model` gives the constants their types, and may be null if there are none.

@@ -107,6 +107,24 @@ driver::Observers getObservers(const Options &options) {
   return options.debugger ? options.debugger->tools->getObservers() : driver::Observers();
 }
 
+RegisterAllocation getAllocation(const Options &options) {
+  const std::string &kind = options.regalloc;
+  if (!llvm::is_contained<llvm::StringRef>({"", "default", "learned", "best"}, kind))
+    check(makeError("regalloc cannot be '{0}'; give default, learned or best", kind));
+  if (kind == "default" && !options.policy.empty())
+    throw Error("the default register allocation takes no policy");
+  if (kind == "default" || (kind.empty() && options.policy.empty()))
+    return {};
+  RegisterAllocation allocation{kind == "best" ? RegisterAllocation::Best
+                                               : RegisterAllocation::Learned};
+  if (!options.policy.empty()) {
+    allocation.policy = unwrap(mapFile(options.policy))->getBuffer();
+    if (allocation.policy.empty())
+      check(makeError("{0}: the policy's file is empty", options.policy));
+  }
+  return allocation;
+}
+
 driver::CompileOptions getCompileOptions(const std::string &name, const Options &options) {
   std::vector<bundle::Alias> aliases;
   aliases.reserve(options.aliases.size());
@@ -118,7 +136,9 @@ driver::CompileOptions getCompileOptions(const std::string &name, const Options 
           options.reusesMemory,
           options.usesWinograd,
           getProgress(options),
-          getObservers(options)};
+          getObservers(options),
+          /*weightsWatcher=*/nullptr,
+          getAllocation(options)};
 }
 
 void checkBundleOptions(llvm::StringRef path, const Options &options) {
@@ -126,6 +146,8 @@ void checkBundleOptions(llvm::StringRef path, const Options &options) {
     check(makeError("{0}: a bundle's memory was laid out when it was compiled", path));
   if (!options.usesWinograd)
     check(makeError("{0}: a bundle's algorithms were chosen when it was compiled", path));
+  if (!options.regalloc.empty() || !options.policy.empty())
+    check(makeError("{0}: a bundle's registers were allocated when it was compiled", path));
   if (unwrap(getPrecision(options)).isLowered() || !options.floatNodes.empty())
     check(makeError("{0}: a bundle's precision was set when it was compiled", path));
   if (!options.constants.empty() || !options.outputs.empty())

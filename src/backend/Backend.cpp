@@ -1,19 +1,18 @@
 // Optimises a module lightly, compiles it, and checks what the object needs.
 #include "backend/Backend.h"
 
+#include "backend/Allocation.h"
 #include "backend/Flatten.h"
 #include "backend/Isolation.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Instructions.h"
-#include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/Verifier.h"
 #include "llvm/Linker/Linker.h"
@@ -186,18 +185,6 @@ Error optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   return Error::success();
 }
 
-Expected<std::string> generateCode(llvm::Module &module, llvm::TargetMachine &machine,
-                                   llvm::CodeGenFileType kind) {
-  llvm::SmallString<0> bytes;
-  llvm::raw_svector_ostream stream(bytes);
-  llvm::legacy::PassManager passes;
-  passes.add(new llvm::TargetLibraryInfoWrapperPass(machine.getTargetTriple()));
-  if (machine.addPassesToEmitFile(passes, stream, nullptr, kind))
-    return makeError("LLVM cannot write objects for '{0}'", machine.getTargetTriple().str());
-  passes.run(module);
-  return std::string(bytes);
-}
-
 bool mayUse(llvm::StringRef symbol, const llvm::Triple &triple) {
   if (llvm::is_contained({"memcpy", "memmove", "memset", "_GLOBAL_OFFSET_TABLE_"}, symbol))
     return true;
@@ -237,6 +224,8 @@ struct Module::State {
   llvm::LLVMContext context;
   std::unique_ptr<llvm::TargetMachine> machine;
   std::unique_ptr<llvm::Module> module;
+  std::shared_ptr<const regalloc::Policy> policy;
+  bool keepsBest = false;
 };
 
 Module::Module(std::unique_ptr<State> state) : state(std::move(state)) {}
@@ -268,6 +257,11 @@ Error Module::add(mlir::ModuleOp source, const Target &target) {
 
 llvm::Module &Module::get() { return *state->module; }
 
+void Module::setPolicy(std::shared_ptr<const regalloc::Policy> policy, bool keepsBest) {
+  state->policy = std::move(policy);
+  state->keepsBest = keepsBest;
+}
+
 void Module::wrapEmission(Wrapper around) { wrapper = std::move(around); }
 
 Expected<Object> Module::emit(Listings listings) && {
@@ -284,16 +278,19 @@ Expected<Object> Module::emit(Listings listings) && {
     TENCAST_CHECK(optimize(module, *own->machine));
     if (listings.llvm)
       llvm::raw_string_ostream(object.llvm) << module;
+    const regalloc::Policy *policy = own->policy.get();
+    if (policy)
+      TENCAST_CHECK(markLearned(module, *own->machine, *policy, own->keepsBest));
     if (listings.assembly) {
       // Generating code changes the module.
       TENCAST_TRY(object.assembly, generateCode(*llvm::CloneModule(module), *own->machine,
-                                                llvm::CodeGenFileType::AssemblyFile));
+                                                llvm::CodeGenFileType::AssemblyFile, policy));
     }
     // Makes LLVM report the size of every frame.
     for (llvm::Function &function : module.getFunctionDefs())
       function.addFnAttr("warn-stack-size", "0");
     TENCAST_TRY(object.bytes,
-                generateCode(module, *own->machine, llvm::CodeGenFileType::ObjectFile));
+                generateCode(module, *own->machine, llvm::CodeGenFileType::ObjectFile, policy));
     if (!own->report.errors.empty())
       return makeError("LLVM failed: {0}", own->report.errors);
     object.stackSize = StackBound(module, own->report).compute();

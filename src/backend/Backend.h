@@ -18,6 +18,10 @@ class ModuleOp;
 class Pass;
 } // namespace mlir
 
+namespace tencast::regalloc {
+struct Policy;
+} // namespace tencast::regalloc
+
 namespace tencast::backend {
 
 /// Adds the dialects and translations that the functions below need.
@@ -58,6 +62,8 @@ public:
   Error add(mlir::ModuleOp source, const Target &target);
   /// Functions that are added here directly run on any CPU: see `Target::getBaseline`.
   llvm::Module &get();
+  /// Lets a policy choose evictions: always, or with `keepsBest` only where it scores better.
+  void setPolicy(std::shared_ptr<const regalloc::Policy> policy, bool keepsBest);
   using Wrapper = std::function<Error(llvm::function_ref<Error()> work)>;
   /// Makes `emit` do its work through `wrapper`.
   void wrapEmission(Wrapper wrapper);

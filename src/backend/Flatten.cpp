@@ -54,7 +54,8 @@ public:
     std::optional<llvm::SmallVector<unsigned>> lanes = getLanes(call.getArgOperand(isStore + 1));
     if (!lanes || lanes->empty())
       return;
-    if (isContiguous() && (getenv("RUNS") || !isWithinLocal(*lanes)) && lanes->back() - lanes->front() + 1 == lanes->size())
+    if (isContiguous() && (getenv("RUNS") || !isWithinLocal(*lanes)) &&
+        lanes->back() - lanes->front() + 1 == lanes->size())
       accessRun(lanes->front(), lanes->size());
     else
       llvm::for_each(*lanes, [&](unsigned lane) { accessRun(lane, 1); });
@@ -68,7 +69,9 @@ private:
 
   bool isWithinLocal(llvm::ArrayRef<unsigned> lanes) const {
     llvm::APInt offset(call.getDataLayout().getIndexTypeSizeInBits(address->getType()), 0);
-    return llvm::isa<llvm::AllocaInst>(address->stripAndAccumulateConstantOffsets(call.getDataLayout(), offset, /*AllowNonInbounds=*/true)) && (getenv("ALL") || lanes.size() > 16);
+    return llvm::isa<llvm::AllocaInst>(address->stripAndAccumulateConstantOffsets(
+               call.getDataLayout(), offset, /*AllowNonInbounds=*/true)) &&
+           (getenv("ALL") || lanes.size() > 16);
   }
 
   /// Goes through a vector of addresses down to its base, so that constant offsets stay constants.

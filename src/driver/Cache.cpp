@@ -80,16 +80,6 @@ StringRef getVariable(const char *name) {
   return value ? value : "";
 }
 
-std::string getFolder() {
-  llvm::SmallString<256> folder(getVariable("TENCAST_CACHE_DIR"));
-  if (!folder.empty())
-    return fs::make_absolute(folder) ? "" : std::string(folder);
-  // The XDG specification says to ignore a relative path.
-  if (StringRef base = getVariable("XDG_CACHE_HOME"); base.starts_with("/"))
-    return joinPath(base, "tencast");
-  return llvm::sys::path::home_directory(folder) ? joinPath(folder, ".cache/tencast") : "";
-}
-
 Expected<int64_t> getCapacity() {
   StringRef text = getVariable("TENCAST_CACHE_SIZE");
   if (text.empty())
@@ -152,6 +142,16 @@ Expected<bundle::Loaded> readEntry(StringRef path, StringRef key, const ThreadPo
 }
 
 } // namespace
+
+std::string Cache::getFolder() {
+  llvm::SmallString<256> folder(getVariable("TENCAST_CACHE_DIR"));
+  if (!folder.empty())
+    return fs::make_absolute(folder) ? "" : std::string(folder);
+  // The XDG specification says to ignore a relative path.
+  if (StringRef base = getVariable("XDG_CACHE_HOME"); base.starts_with("/"))
+    return joinPath(base, "tencast");
+  return llvm::sys::path::home_directory(folder) ? joinPath(folder, ".cache/tencast") : "";
+}
 
 Expected<Cache> Cache::fromEnvironment() {
   Cache cache;

@@ -8,6 +8,8 @@ namespace tencast::driver {
 
 class Cache {
 public:
+  /// Empty if there is none.
+  static std::string getFolder();
   /// Reads TENCAST_CACHE_DIR and TENCAST_CACHE_SIZE. Fails only if the size is not one.
   static Expected<Cache> fromEnvironment();
 

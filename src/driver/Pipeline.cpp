@@ -7,6 +7,7 @@
 #include "driver/Context.h"
 #include "driver/Dump.h"
 #include "driver/ImportPass.h"
+#include "driver/Policies.h"
 #include "driver/Resume.h"
 #include "driver/Symbols.h"
 #include "driver/Weights.h"
@@ -115,6 +116,11 @@ public:
     addEntries();
 
     TENCAST_TRY(backend::Module code, backend::Module::create(options.targets.back()));
+    if (options.allocation.kind != RegisterAllocation::Default) {
+      auto policy = loadPolicy(options.allocation.policy, options.targets.back());
+      TENCAST_CHECK(withContext("cannot use the policy", policy.takeError()));
+      code.setPolicy(std::move(*policy), options.allocation.kind == RegisterAllocation::Best);
+    }
     SymbolCollector collector(symbols);
     // The entry point that works hardest chooses how the weights that it shares are packed.
     auto order = llvm::to_vector(llvm::seq(points.size()));

@@ -6,6 +6,7 @@
 #include "driver/Observer.h"
 #include "driver/Source.h"
 #include "support/HostTensor.h"
+#include "support/RegisterAllocation.h"
 
 #include <functional>
 
@@ -33,6 +34,7 @@ struct CompileOptions {
   /// If set, the code announces its calls, as `emit-kernels` describes, and this runs those that
   /// compute the weights. It must outlive the parts.
   const ThreadPool *weightsWatcher = nullptr;
+  RegisterAllocation allocation;
 };
 
 /// Thread-safe. Dimensions that are left free stay symbolic.

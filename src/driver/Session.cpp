@@ -123,6 +123,8 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions 
   std::string subject = modelDigest;
   for (const bundle::Alias &alias : options.aliases)
     subject += " alias " + llvm::toHex(alias.output) + " " + llvm::toHex(alias.input);
+  subject +=
+      " regalloc " + std::to_string(options.allocation.kind) + getDigest(options.allocation.policy);
   std::string key = Cache::getKey(subject, shapes, options.usesWinograd);
   if (std::optional<bundle::Loaded> loaded = cache.load(key, threads)) {
     ++cacheHits;
@@ -136,7 +138,8 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions 
       compile(EntryPoint{source, shapes}, {.aliases = options.aliases,
                                            .usesWinograd = options.usesWinograd,
                                            .progress = options.progress,
-                                           .observers = options.observers});
+                                           .observers = options.observers,
+                                           .allocation = options.allocation});
   Expected<Pages> constants = Pages::allocate(compilation ? compilation->symbols.constantsSize : 0);
   Error failure = llvm::joinErrors(compilation.takeError(), constants.takeError());
   Cache::Draft draft;

@@ -1,14 +1,15 @@
 // A model or a bundle, ready to run on any inputs that it takes.
 #pragma once
 
+#include "bundle/Slots.h"
 #include "driver/Cache.h"
 #include "driver/Executable.h"
 #include "driver/Model.h"
 #include "driver/Narrowing.h"
 #include "driver/Observer.h"
 #include "import/onnx/Metadata.h"
+#include "support/RegisterAllocation.h"
 
-#include "bundle/Slots.h"
 #include <atomic>
 
 namespace tencast::driver {
@@ -26,6 +27,7 @@ struct SessionOptions {
   bool usesWinograd = true;
   /// For a model: the outputs that may take the memory of a donated input.
   std::vector<bundle::Alias> aliases;
+  RegisterAllocation allocation;
 };
 
 /// A model is compiled once for all sizes. Only what this code cannot take gets a variant of its

@@ -101,7 +101,7 @@ class Cluster:
         self,
         function: Callable[..., R],
         arguments: Sequence[tuple[Any, ...]],
-        on_done: Callable[[], None] | None = None,
+        on_done: Callable[[], object] | None = None,
     ) -> list[R]:
         """`[function(*each) for each in arguments]`, with `on_done` called as each one finishes.
 

@@ -12,9 +12,10 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tencast._command import find_command
 from tencast.mlgo import _corpus
 from tencast.mlgo._builds import DATABASE, Build, Filters
-from tencast.mlgo._common import MlgoError, find_tencast, find_tool
+from tencast.mlgo._common import MlgoError, find_tool
 
 # A corpus grows in a folder with this prefix, inside its own, until it is whole.
 _STAGING = ".extracting-"
@@ -100,7 +101,7 @@ def _run_tool(command: Sequence[str], model: str) -> None:
 def _compile_model(model: tuple[str, ...], scratch: Path) -> _corpus.Contents:
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder = Path(name)
-        _run_tool([find_tencast(), "compile", *model, "--emit", "llvm", "-o", name], model[0])
+        _run_tool([str(find_command()), "compile", *model, "--emit", "llvm", "-o", name], model[0])
         listing = next(folder.glob("*.ll"))
         target = _corpus.read_json(listing.with_suffix(".json"))["target"]
         # Tencast has optimised this already, and each function names its own CPU and features.

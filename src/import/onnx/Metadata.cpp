@@ -20,4 +20,17 @@ Expected<Metadata> readMetadata(const Source &source) {
   return metadata;
 }
 
+Expected<std::string> readInitializer(const Source &source, StringRef name) {
+  TENCAST_TRY(Model model, Model::parse(source));
+  graph::WeightStore store;
+  for (const proto::TensorProto &tensor : model.getProto().graph().initializer()) {
+    if (tensor.name() != name)
+      continue;
+    TENCAST_TRY(Model::Located located, model.locate(tensor, /*size=*/0, store));
+    if (located.bytes.data)
+      return std::string(located.bytes.data.get(), located.bytes.size);
+  }
+  return makeError("the model has no initializer '{0}' with raw data", name);
+}
+
 } // namespace tencast::onnx

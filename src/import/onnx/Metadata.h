@@ -16,5 +16,7 @@ struct Metadata {
 };
 
 Expected<Metadata> readMetadata(const Source &source);
+/// The bytes of an initializer that holds them raw.
+Expected<std::string> readInitializer(const Source &source, llvm::StringRef name);
 
 } // namespace tencast::onnx

@@ -1,0 +1,1 @@
+"""Trains register allocation policies. Only the command `tencast mlgo` is public."""

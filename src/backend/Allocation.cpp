@@ -1,0 +1,93 @@
+// Adds the advisor to code generation, and compares its allocations with the default's.
+#include "backend/Allocation.h"
+
+#include "regalloc/Advisor.h"
+#include "regalloc/Score.h"
+
+#include "llvm/Analysis/TargetLibraryInfo.h"
+#include "llvm/CodeGen/MachineFunction.h"
+#include "llvm/CodeGen/TargetPassConfig.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/Utils/Cloning.h"
+
+namespace tencast::backend {
+namespace {
+
+constexpr llvm::StringLiteral learnedMark = "tencast-learned-allocation";
+
+using Scores = llvm::StringMap<regalloc::Score>;
+
+/// LLVM offers its `TargetPassConfig` only to callbacks that are global, but adds it as a pass too.
+class ScoringPassManager : public llvm::legacy::PassManager {
+public:
+  /// With no `scores`, it is an ordinary one.
+  explicit ScoringPassManager(Scores *scores) : scores(scores) {}
+
+  void add(llvm::Pass *pass) override {
+    if (scores && pass->getPassID() == &llvm::TargetPassConfig::ID)
+      regalloc::addScoring(*static_cast<llvm::TargetPassConfig *>(pass),
+                           [this](const llvm::MachineFunction &function, regalloc::Score score) {
+                             (*scores)[function.getName()] = score;
+                           });
+    PassManager::add(pass);
+  }
+
+private:
+  Scores *scores;
+};
+
+Expected<std::string> run(llvm::Module &module, llvm::TargetMachine &machine,
+                          llvm::CodeGenFileType kind, const regalloc::Policy *policy,
+                          Scores *scores) {
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  ScoringPassManager passes(scores);
+  passes.add(new llvm::TargetLibraryInfoWrapperPass(machine.getTargetTriple()));
+  auto isMarked = [](const llvm::Function &function) {
+    return function.hasFnAttribute(learnedMark);
+  };
+  if (policy)
+    regalloc::addAdvisor(passes, regalloc::createGreedyChooser(*policy, isMarked));
+  if (machine.addPassesToEmitFile(passes, stream, nullptr, kind))
+    return makeError("LLVM cannot write objects for '{0}'", machine.getTargetTriple().str());
+  passes.run(module);
+  return std::string(bytes);
+}
+
+} // namespace
+
+Error markLearned(llvm::Module &module, llvm::TargetMachine &machine,
+                  const regalloc::Policy &policy, bool keepsBest) {
+  for (llvm::Function &function : module.getFunctionDefs())
+    function.addFnAttr(learnedMark);
+  if (!keepsBest)
+    return Error::success();
+
+  Scores byDefault;
+  Scores learned;
+  TENCAST_CHECK(
+      run(*llvm::CloneModule(module), machine, llvm::CodeGenFileType::Null, nullptr, &byDefault)
+          .takeError());
+  llvm::ValueToValueMapTy copies;
+  std::unique_ptr<llvm::Module> spilling =
+      llvm::CloneModule(module, copies, [&](const llvm::GlobalValue *value) {
+        return !llvm::isa<llvm::Function>(value) || byDefault.lookup(value->getName()).spills > 0;
+      });
+  TENCAST_CHECK(
+      run(*spilling, machine, llvm::CodeGenFileType::Null, &policy, &learned).takeError());
+  for (llvm::Function &function : module.getFunctionDefs()) {
+    auto found = learned.find(function.getName());
+    if (found == learned.end() || found->second.total >= byDefault[function.getName()].total)
+      function.removeFnAttr(learnedMark);
+  }
+  return Error::success();
+}
+
+Expected<std::string> generateCode(llvm::Module &module, llvm::TargetMachine &machine,
+                                   llvm::CodeGenFileType kind, const regalloc::Policy *policy) {
+  return run(module, machine, kind, policy, nullptr);
+}
+
+} // namespace tencast::backend
