@@ -177,6 +177,20 @@ def test_symbolic_dimensions_become_ours(tmp_path):
         session.run(None, feeds | {"twice": noise(3)})
 
 
+def test_windows_and_counts_of_symbolic_size(tmp_path):
+    def f(x):
+        rows = x.shape[0]
+        sums = jax.lax.reduce_window(x, 0.0, jax.lax.add, (rows, 2), (1, 1), "VALID")
+        return sums, *jax.lax.top_k(x.T, rows), *jax.lax.approx_min_k(x, rows, 0)
+
+    example = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 3"), "f")
+    tencast.export(f, example, output_dir=tmp_path, dims={"rows": (1, 9)})
+    session = tencast.InferenceSession(tmp_path)
+    for rows in (1, 7):
+        x = noise(rows, 3)
+        assert_close(tuple(session.run(None, {"x": x})), f(x))
+
+
 def test_rewrites_can_be_skipped_by_name(tmp_path):
     counts = []
     for skipped in (None, "inline,fuse-*"):

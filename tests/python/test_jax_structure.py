@@ -171,6 +171,15 @@ def test_sort(data, dtype):
 
 
 @properties
+@given(st.data(), st.sampled_from([lax.approx_max_k, lax.approx_min_k]))
+def test_approximate_top_k(data, top):
+    x = noise(*draw_shape(data, longest=12))
+    axis = data.draw(st.integers(0, x.ndim - 1))
+    k = data.draw(st.integers(1, x.shape[axis]))
+    check(lambda x: tuple(top(x, k, axis)), x)
+
+
+@properties
 @given(st.data(), st.sampled_from([np.float32, np.int8]), st.sampled_from([0, 1, 2]))
 def test_dot_general(data, dtype, constant):
     batch, summed, *free = (draw_shape(data, 0, 2, longest) for longest in (3, 12, 9, 9))

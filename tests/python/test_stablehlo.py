@@ -100,6 +100,25 @@ def test_tuples_if_and_map():
         assert_close(session.run(None, {"arg0.0": flag, "arg0.1": x}), [x if flag else x * x])
 
 
+def test_the_parts_of_a_real_number():
+    text = """func.func @main(%x: X) -> (X, X) {
+      %r = stablehlo.real %x : X
+      %i = stablehlo.imag %x : X
+      return %r, %i : X, X }""".replace("X", "tensor<3xf32>")
+    assert_close(run(text, noise(3)), [noise(3), np.zeros(3, "f")])
+
+
+def test_a_size_that_is_set_at_run_time():
+    text = """func.func @main(%x: tensor<5xf32>, %n: tensor<i32>) -> Y {
+      %y = stablehlo.set_dimension_size %x, %n, dim = 0 : (tensor<5xf32>, tensor<i32>) -> Y
+      return %y : Y }""".replace("Y", "tensor<?xf32, #stablehlo.bounds<5>>")
+    x = noise(5)
+    for size in (0, 2, 5):
+        assert_close(run(text, x, np.array(size, np.int32)), [x[:size]])
+    with pytest.raises(tencast.Error, match="past its bound of 5"):
+        run(text, x, np.array(6, np.int32))
+
+
 def test_batch_normalization():
     def normalize(x, scale, offset):
         return (x - x.mean(0)) / jnp.sqrt(x.var(0) + 0.25) * scale + offset
