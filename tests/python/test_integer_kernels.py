@@ -129,7 +129,9 @@ def test_the_weights_program_may_run_in_any_order(shell):
     model = make_model(nodes + "y = Identity(t4)", feeds, constants)
     assert_same(run_compiled(model, feeds), run_interpreted(model, feeds), 0, 0.1)
     shell.save(model)
-    dump = shell("compile", "model.onnx", "-o", "out", "--mlir-print-ir-after=plan-memory").stderr
+    # These layers are reordered only where they become integer kernels.
+    flags = "--cpu=cascadelake", "--mlir-print-ir-after=plan-memory"
+    dump = shell("compile", "model.onnx", "-o", "out", *flags).stderr
     order = [int(n) for n in re.findall(r"program.placeholder (\d+) = ", dump)]
     assert order != sorted(order)
 

@@ -238,6 +238,7 @@ def test_the_best_so_far_survives_an_interruption(shell, stop):
         'grep -qa l0/bias "$1" || exit; grep -qa l2/bias "$1" || { touch stuck; exec sleep 600; }'
     )
     command = [shell.tools / "tencast", *REDUCE, "--test", script, "--timeout=600"]
+    command = ["env", "--default-signal=INT", *command]  # A background job starts by ignoring it.
     with subprocess.Popen(
         command, cwd=shell.folder, env=shell.environment, stderr=subprocess.PIPE, text=True
     ) as process:
