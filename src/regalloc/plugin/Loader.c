@@ -7,35 +7,35 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { NEEDED_VERSION = 22 };
+enum { neededVersion = 22 };
 
 static void refuse(const char *reason, const char *detail) {
   (void)fprintf(stderr,
                 "error: Tencast's register allocation plugin needs clang, llc or lld of LLVM %d, "
                 "and %s%s\n",
-                NEEDED_VERSION, reason, detail);
+                neededVersion, reason, detail);
   _exit(1);
 }
 
-static void check_version(void) {
-  void (*get_version)(unsigned *, unsigned *, unsigned *);
+static void checkVersion(void) {
+  void (*getVersion)(unsigned *, unsigned *, unsigned *);
   unsigned major = 0;
   char text[16];
-  *(void **)&get_version = dlsym(RTLD_DEFAULT, "LLVMGetVersion");
-  if (!get_version)
+  *(void **)&getVersion = dlsym(RTLD_DEFAULT, "LLVMGetVersion");
+  if (!getVersion)
     refuse("this one is older than 16, or hides LLVM from plugins", "");
-  get_version(&major, NULL, NULL);
+  getVersion(&major, NULL, NULL);
   (void)snprintf(text, sizeof(text), "%u", major);
-  if (major != NEEDED_VERSION)
+  if (major != neededVersion)
     refuse("this one is of LLVM ", text);
 }
 
-__attribute__((constructor)) static void load_advisor(void) {
+__attribute__((constructor)) static void loadAdvisor(void) {
   static const char marker = 0;
   char path[PATH_MAX];
   const char *slash;
   Dl_info self;
-  check_version();
+  checkVersion();
   if (!dladdr(&marker, &self))
     refuse("cannot find its own folder", "");
   slash = strrchr(self.dli_fname, '/');
