@@ -55,7 +55,7 @@ Order getDepthFirstOrder(ArrayRef<Step> steps) {
 /// Steps are known by their positions in the order that the search starts from.
 class Search {
 public:
-  Search(ArrayRef<Step> steps, ArrayRef<Buffer> buffers, Order order)
+  Search(ArrayRef<Step> steps, ArrayRef<OrderedBuffer> buffers, Order order)
       : steps(steps), buffers(buffers), order(std::move(order)), positions(steps.size()),
         users(buffers.size()) {
     for (auto [position, index] : llvm::enumerate(this->order)) {
@@ -67,7 +67,7 @@ public:
       }
       start.peak = std::max(start.peak, bytes); // No order does better.
     }
-    for (const Buffer &buffer : buffers)
+    for (const OrderedBuffer &buffer : buffers)
       start.live += buffer.isLiveBefore ? buffer.size : 0;
     State state = start;
     for (size_t position = 0; position < steps.size(); ++position)
@@ -156,7 +156,7 @@ private:
   }
 
   ArrayRef<Step> steps;
-  ArrayRef<Buffer> buffers;
+  ArrayRef<OrderedBuffer> buffers;
   Order order;
   std::vector<size_t> positions;          ///< Of each step.
   std::vector<std::vector<size_t>> users; ///< The positions that use each buffer, in order.
@@ -166,7 +166,7 @@ private:
 
 } // namespace
 
-Order findBetterOrder(ArrayRef<Step> steps, ArrayRef<Buffer> buffers) {
+Order findBetterOrder(ArrayRef<Step> steps, ArrayRef<OrderedBuffer> buffers) {
   Order given(steps.size());
   std::iota(given.begin(), given.end(), 0);
   Search asGiven(steps, buffers, std::move(given));

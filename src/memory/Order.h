@@ -14,7 +14,7 @@ struct Step {
 };
 
 /// It is live from the first step that uses it to the last.
-struct Buffer {
+struct OrderedBuffer {
   int64_t size = 0;
   bool isLiveBefore = false;
   bool isLiveAfter = false;
@@ -22,6 +22,7 @@ struct Buffer {
 
 /// The steps' indices, in an order whose peak is lower than that of the given one. Empty if none
 /// was found. The work is linear in the number of steps.
-std::vector<size_t> findBetterOrder(llvm::ArrayRef<Step> steps, llvm::ArrayRef<Buffer> buffers);
+std::vector<size_t> findBetterOrder(llvm::ArrayRef<Step> steps,
+                                    llvm::ArrayRef<OrderedBuffer> buffers);
 
 } // namespace tencast::memory

@@ -110,7 +110,7 @@ private:
   const schedule::Estimator &likely;
   std::vector<memory::Step> steps;
   std::vector<Operation *> stepOps;
-  std::vector<memory::Buffer> buffers;
+  std::vector<memory::OrderedBuffer> buffers;
   llvm::DenseMap<Operation *, size_t> bufferIndices;
   llvm::DenseMap<Operation *, Uses> uses;
   llvm::DenseMap<uint64_t, Uses> stateUses; ///< By slot.

@@ -13,7 +13,7 @@ namespace {
 /// Each step writes the buffer of its own index, and reads those of the steps that it follows.
 struct Graph {
   std::vector<Step> steps;
-  std::vector<Buffer> buffers;
+  std::vector<OrderedBuffer> buffers;
 
   size_t add(int64_t size, llvm::ArrayRef<size_t> inputs = {}) {
     Step step{llvm::to_vector<4>(inputs), llvm::to_vector<4>(inputs)};
