@@ -55,8 +55,9 @@ def test_local_instance(monkeypatch, tmp_path, capfd, closed_address):
         with pytest.raises(MlgoError, match=r"^no-such-tool of LLVM") as error:
             cluster.map(find_tool, [("no-such-tool",)])
         assert error.type is MlgoError
-        with pytest.raises(ZeroDivisionError):
-            cluster.map(divmod, [(1, 1), (1, 0)])
+        for _ in range(50):  # Other calls end at about the time of the error.
+            with pytest.raises(ZeroDivisionError):
+                cluster.map(divmod, [(1, 1), (1, 0), (1, 1)])
 
         processes = set(driver.children(recursive=True)) - others
         listeners = set().union(*map(get_listeners, [driver, *processes])) - other_listeners

@@ -106,6 +106,8 @@ class Cluster:
         """`[function(*each) for each in arguments]`, with `on_done` called as each one finishes.
 
         Workers must be able to import `function`. A call that loses its worker is made again.
+        After an error, the few calls in flight run on until the cluster is left: `ray.cancel` can
+        abort this process if its task ends at that moment.
         """
         import ray
 
@@ -127,9 +129,6 @@ class Cluster:
             raise  # It is also of the cause's type, and has the worker's traceback.
         except ray.exceptions.RayError as error:
             raise MlgoError(f"Ray could not finish a task: {error}") from None
-        finally:
-            for task in running:
-                ray.cancel(task)
         return [results[index] for index in range(len(arguments))]
 
 
