@@ -27,6 +27,7 @@ void append(StringRef path, json::Object header, StringRef data = "") {
 
 } // namespace
 
+// NOLINTNEXTLINE(bugprone-random-generator-seed): each function seeds it, so that runs repeat.
 Recorder::Recorder(Recording recording, StringRef architecture, ArrayRef<Policy> policies)
     : recording(std::move(recording)) {
   append(this->recording.log, json::Object{{"architecture", architecture},
