@@ -44,7 +44,9 @@ function(tencast_embed target source)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   endforeach()
   configure_file(${source}.in ${PROJECT_BINARY_DIR}/generated/${source} @ONLY)
-  target_sources(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated/${source})
+  set(generated ${PROJECT_BINARY_DIR}/generated/${source})
+  target_sources(${target} PRIVATE ${generated})
+  set_source_files_properties(${generated} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
 # tencast_dialect(FOLDER NAME): generates the dialect's C++ from src/FOLDER/NAME.td.

@@ -4,6 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind REQUIRED CONFIG)
 
+set(CMAKE_UNITY_BUILD OFF) # nanobind's own sources are not ours to keep apart.
 set(package ${PROJECT_BINARY_DIR}/python/tencast)
 nanobind_add_module(tencast_python NB_DOMAIN tencast NB_SUPPRESS_WARNINGS NOMINSIZE Module.cpp)
 target_link_libraries(tencast_python PRIVATE tencast_library Python::NumPy)

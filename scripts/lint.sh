@@ -2,7 +2,8 @@
 # Runs every linter, and fails if any of them complains. `make lint` prepares what they need.
 #
 # Usage: scripts/lint.sh [--fix | PATH...]
-# --fix only formats. With paths, clang-tidy, which is the slow one, reads only the files there.
+# --fix only formats. With paths, clang-tidy, which is the slow one, reads only the batches of the
+# files there.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 PATH=$PWD/.venv/bin:$PATH
@@ -26,8 +27,17 @@ tidy() {
     sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 
+# Replaces each file's name with that of the batch in which CMake compiles it, if there is one.
+to_batches() {
+  local batches file
+  mapfile -t batches < <(sed -n 's|^ *"file": "\(.*/Unity/.*\)",\?$|\1|p' build/compile_commands.json)
+  while read -r file; do
+    grep -lF "/$file\"" "${batches[@]}" /dev/null || echo "$file"
+  done | sort -u
+}
+
 # C++ is compiled as CMake does it, with the precompiled header. C files and examples stand alone.
-tidy_cpp() { sources "$@" | sed -n '/^examples/d; /\.cpp$/p' | tidy -p build; }
+tidy_cpp() { sources "$@" | sed -n '/^examples/d; /\.cpp$/p' | to_batches | tidy -p build; }
 tidy_alone() {
   local includes=(-Iruntime -isystem build/demo -isystem build/vad/out -isystem build/text/out -isystem build/reach)
   local status=0

@@ -16,7 +16,7 @@ constexpr int64_t freeGrowthBytes = int64_t(256) << 10;
 /// 16-bit floats stay so, but for biases and the like.
 constexpr int64_t maxWidenedBytes = 4 << 10;
 
-int64_t getBytes(Value tensor) { return getTensorType(tensor).getByteSize().getConstantTerm(); }
+int64_t countBytes(Value tensor) { return getTensorType(tensor).getByteSize().getConstantTerm(); }
 
 } // namespace
 
@@ -40,11 +40,11 @@ void Constants::update(Operation *op) {
   for (Value operand : getTensorOperands(op)) {
     if (!contains(operand))
       return;
-    sourceBytes += getBytes(operand);
+    sourceBytes += countBytes(operand);
     if (auto source = operand.getDefiningOp<MapOp>(); source && source.getPinned())
       growth = 0;
     if (isa<mlir::Float16Type, mlir::BFloat16Type>(getElementType(operand)) &&
-        getBytes(operand) > maxWidenedBytes)
+        countBytes(operand) > maxWidenedBytes)
       growth = 0;
   }
   // A pinned map is a packed weight, which grows only by its padding.
@@ -52,9 +52,9 @@ void Constants::update(Operation *op) {
   bool mayGrow = isa<ConstantOp, WeightOp, KernelOp, ConcatOp>(op) || (map && map.getPinned());
   auto shrinksIt = [&](Operation *user) {
     return isa<ReduceOp>(user) && !usesDimensions(user) &&
-           getBytes(user->getResult(0)) <= sourceBytes;
+           countBytes(user->getResult(0)) <= sourceBytes;
   };
-  if (mayGrow || getBytes(op->getResult(0)) <= sourceBytes + growth ||
+  if (mayGrow || countBytes(op->getResult(0)) <= sourceBytes + growth ||
       (!op->use_empty() && llvm::all_of(op->getUsers(), shrinksIt)))
     tensors.insert_range(op->getResults());
 }

@@ -53,9 +53,9 @@ Order getDepthFirstOrder(ArrayRef<Step> steps) {
 }
 
 /// Steps are known by their positions in the order that the search starts from.
-class Search {
+class OrderSearch {
 public:
-  Search(ArrayRef<Step> steps, ArrayRef<OrderedBuffer> buffers, Order order)
+  OrderSearch(ArrayRef<Step> steps, ArrayRef<OrderedBuffer> buffers, Order order)
       : steps(steps), buffers(buffers), order(std::move(order)), positions(steps.size()),
         users(buffers.size()) {
     for (auto [position, index] : llvm::enumerate(this->order)) {
@@ -169,8 +169,8 @@ private:
 Order findBetterOrder(ArrayRef<Step> steps, ArrayRef<OrderedBuffer> buffers) {
   Order given(steps.size());
   std::iota(given.begin(), given.end(), 0);
-  Search asGiven(steps, buffers, std::move(given));
-  Search depthFirst(steps, buffers, getDepthFirstOrder(steps));
+  OrderSearch asGiven(steps, buffers, std::move(given));
+  OrderSearch depthFirst(steps, buffers, getDepthFirstOrder(steps));
   if (depthFirst.getPeak() >= asGiven.getPeak())
     return asGiven.improve();
   Order better = depthFirst.improve();

@@ -174,9 +174,9 @@ Problem makeProblem(llvm::ArrayRef<Request> requests, int64_t alignment) {
 
 /// Buffers with a higher priority are placed first; ties go to the earlier one.
 using Priority = std::pair<double, double>;
-using Order = Priority (*)(const Buffer &);
+using Ranking = Priority (*)(const Buffer &);
 
-constexpr std::array<Order, 5> orders = {
+constexpr std::array<Ranking, 5> orders = {
     [](const Buffer &buffer) { return Priority(buffer.size, 0); },
     [](const Buffer &buffer) { return Priority(buffer.pressure, buffer.size); },
     [](const Buffer &buffer) { return Priority(buffer.pressure, buffer.getLength()); },
@@ -189,7 +189,7 @@ constexpr std::array<Order, 5> orders = {
 Plan plan(llvm::ArrayRef<Request> requests, int64_t alignment, int64_t budget) {
   Problem problem = makeProblem(requests, alignment);
   std::optional<Plan> best;
-  for (Order order : orders) {
+  for (Ranking order : orders) {
     llvm::sort(problem.buffers, [&](const Buffer &lhs, const Buffer &rhs) {
       return std::tuple(order(rhs), lhs.lower, lhs.request) <
              std::tuple(order(lhs), rhs.lower, rhs.request);

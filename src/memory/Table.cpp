@@ -12,7 +12,7 @@ namespace {
 using llvm::StringRef;
 
 /// Two to three seconds, for a problem on which it never reaches the bound.
-constexpr int64_t searchBudget = 1'000'000'000;
+constexpr int64_t tableSearchBudget = 1'000'000'000;
 /// Keeps any sum of sizes far from overflow.
 constexpr int64_t maxTotalSize = int64_t(1) << 60;
 
@@ -101,7 +101,7 @@ Expected<std::string> planTable(StringRef text) {
       return makeError("the sizes add up past the limit of 2^60");
     total += requests.emplace_back(*request).size;
   }
-  Plan result = plan(requests, /*alignment=*/1, searchBudget);
+  Plan result = plan(requests, /*alignment=*/1, tableSearchBudget);
   TENCAST_CHECK(verify(requests, result, /*alignment=*/1));
 
   size_t column = findColumn(header, "offset");

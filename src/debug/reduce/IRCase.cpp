@@ -17,7 +17,7 @@ namespace {
 namespace LLVM = mlir::LLVM;
 
 /// Once they are this few, the weights go into the text, which then needs no other file.
-constexpr int64_t maxEmbeddedBytes = 32 << 10;
+constexpr int64_t maxBytesInText = 32 << 10;
 
 /// The calls of programs, and the functions of code that do more than return.
 SmallVector<Operation *> getParts(mlir::ModuleOp module) {
@@ -90,7 +90,7 @@ Error IRCase::write(StringRef path, DataFile &) const {
   int64_t bytes = 0;
   module.get().walk(
       [&](graph::WeightOp weight) { bytes += weight.getType().getByteSize().getConstantTerm(); });
-  TextOptions options{.embedsWeights = bytes <= maxEmbeddedBytes, .pipeline = setting->pipeline};
+  TextOptions options{.embedsWeights = bytes <= maxBytesInText, .pipeline = setting->pipeline};
   // The file that a reproducer names for its weights may be on another machine.
   if (options.embedsWeights && !llvm::errorToBool(writeStandalone(*module, options, "", path)))
     return Error::success();

@@ -4,7 +4,7 @@
 namespace tencast::onnx {
 namespace {
 
-constexpr ElementType real = ElementType::Float32;
+constexpr ElementType sumType = ElementType::Float32;
 
 class LinearAttention {
 public:
@@ -18,8 +18,8 @@ public:
     ElementType type = node.getInput(0).type;
     ElementType stateType = past ? past.type : type;
     TENCAST_TRY(Tensor initial,
-                past ? node.conform(node.cast(past, real), stateShape, "'past_state'")
-                     : node.fill(stateShape, real, 0));
+                past ? node.conform(node.cast(past, sumType), stateShape, "'past_state'")
+                     : node.fill(stateShape, sumType, 0));
 
     bool keepsStates = node.getOutputs().size() > 2;
     auto step = [&](const Expr &token, ArrayRef<Tensor> carried) -> Expected<Iteration> {
@@ -38,7 +38,7 @@ public:
     Exprs shape = {query.getExtent(0), query.getExtent(1), outputHeads, stateShape[3]};
     Tensor y = node.map(shape, [&](Point &at) {
       Scalar sum = at.read(results[1], {at[1], at[0], at[2], 0, at[3]});
-      return (scale != 0 ? sum * scale : sum / sqrt(at.index(stateShape[2], real))).to(type);
+      return (scale != 0 ? sum * scale : sum / sqrt(at.index(stateShape[2], sumType))).to(type);
     });
     return node.reshape(y, {shape[0], shape[1], shape[2] * shape[3]});
   }
@@ -48,7 +48,7 @@ private:
   Expected<Tensor> splitHeads(size_t i, int64_t heads, const Expr &size, StringRef what) {
     ArrayRef<Expr> tokens = node.getInput(0).getShape().take_front(2);
     TENCAST_TRY(Tensor x, node.conform(node.getInput(i), join({tokens, size * heads}), what));
-    return node.reshape(node.cast(x, real), join({tokens, {heads, size}}));
+    return node.reshape(node.cast(x, sumType), join({tokens, {heads, size}}));
   }
 
   Expected<Expr> getHeadSize(size_t i, int64_t heads, StringRef what) {

@@ -6,8 +6,6 @@
 namespace tencast::onnx {
 namespace {
 
-constexpr auto int64 = ElementType::Int64;
-
 /// `Iteration`, where a carried value may be a sequence.
 struct ItemIteration {
   Items carried;
@@ -208,7 +206,8 @@ Expected<Items> lowerLoop(FlowNode &flow) {
   size_t outputs =
       std::max({initial.size() + 1, node.getOutputs().size() + 1, size_t(body->output_size())});
   TENCAST_CHECK(checkCounts(*body, initial.size() + 2, outputs));
-  TENCAST_TRY(Tensor tripCount, getScalar(node, node.getInput(0), int64, "the trip count"));
+  TENCAST_TRY(Tensor tripCount,
+              getScalar(node, node.getInput(0), ElementType::Int64, "the trip count"));
   TENCAST_TRY(Tensor condition,
               getScalar(node, node.getInput(1), ElementType::Bool, "the condition"));
   Tensor yes = node.fill({}, ElementType::Bool, 1);

@@ -189,7 +189,7 @@ Expected<Tensor> lowerMultiHeadAttention(Node &node) {
   return attention.lower(node.getInput(4), node.getInput(5));
 }
 
-Expected<Tensor> lowerRotaryEmbedding(Node &node) {
+Expected<Tensor> lowerMicrosoftRotaryEmbedding(Node &node) {
   TENCAST_CHECK(refuseFlags(node, {"is_packed_batching"}));
   node.ignore({"scale"}); // As ONNX Runtime does.
   Tensor x = node.getInput(0);
@@ -373,7 +373,7 @@ Operators getMicrosoftAttentionOperators() {
       {"com.microsoft.GroupQueryAttention", "f=?=?=?=?xx|==x==ff==x",
        [](Node &node) { return GroupQueryAttention(node).lower(); }},
       {"com.microsoft.MultiHeadAttention", "f|===x===xx", lowerMultiHeadAttention},
-      {"com.microsoft.RotaryEmbedding", "fx==", lowerRotaryEmbedding},
+      {"com.microsoft.RotaryEmbedding", "fx==", lowerMicrosoftRotaryEmbedding},
   };
 }
 

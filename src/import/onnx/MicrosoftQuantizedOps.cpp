@@ -52,14 +52,14 @@ auto pooling(StringRef type, const SmallVector<Node::Setting> &settings = {}) {
   };
 }
 
-Expected<Tensor> lowerSoftmax(Node &node) {
+Expected<Tensor> lowerQLinearSoftmax(Node &node) {
   TENCAST_TRY(Tensor x, dequantize(node, 0));
   TENCAST_TRY(int64_t opset, node.getCount("opset", 0));
   TENCAST_TRY(Tensors y, node.call("Softmax", x, {{"axis", node.getInt("axis", -1)}}, 1, opset));
   return quantize(node, y[0], 3, node.getInput(0).type);
 }
 
-Expected<Tensor> lowerConcat(Node &node) {
+Expected<Tensor> lowerQLinearConcat(Node &node) {
   if (node.getInputs().size() % 3 != 2)
     return makeError("each part needs a scale and a zero point");
   Tensors parts;
@@ -70,7 +70,7 @@ Expected<Tensor> lowerConcat(Node &node) {
   return node.call("Concat", parts, {{"axis"}});
 }
 
-Expected<Tensor> lowerWhere(Node &node) {
+Expected<Tensor> lowerQLinearWhere(Node &node) {
   TENCAST_TRY(Tensor yes, dequantize(node, 1));
   TENCAST_TRY(Tensor no, dequantize(node, 4));
   TENCAST_TRY(Tensor y, node.call("Where", {node.getInput(0), yes, no}));
@@ -87,14 +87,14 @@ Expected<Tensor> scaleSums(Node &node, const Tensor &sums, const Tensor &lhsScal
   return node.binary(node.cast(sums, scale.type), scale, std::multiplies());
 }
 
-Expected<Tensor> addBias(Node &node, const Tensor &y, const Tensor &bias) {
+Expected<Tensor> addColumnBias(Node &node, const Tensor &y, const Tensor &bias) {
   if (!bias)
     return y;
   TENCAST_CHECK(node.requireBroadcastable(bias, y.getShape(), "the bias"));
   return node.binary(y, bias, std::plus());
 }
 
-Expected<Tensor> lowerGemm(Node &node) {
+Expected<Tensor> lowerQGemm(Node &node) {
   ArrayRef<Tensor> in = node.getInputs();
   Tensors operands{in[0], in[3], in[2], in[5]};
   for (auto [matrix, flag] : llvm::zip(operands, std::array{"transA", "transB"})) {
@@ -103,7 +103,7 @@ Expected<Tensor> lowerGemm(Node &node) {
       matrix = node.transpose(matrix, {1, 0});
   }
   TENCAST_TRY(Tensor sums, node.call("MatMulInteger", operands));
-  TENCAST_TRY(sums, addBias(node, sums, node.getInput(6)));
+  TENCAST_TRY(sums, addColumnBias(node, sums, node.getInput(6)));
   TENCAST_TRY(Tensor y, scaleSums(node, sums, in[1], in[4], node.getFloat("alpha", 1)));
   return node.getInput(7) ? quantize(node, y, 7, in[0].type) : y;
 }
@@ -113,7 +113,7 @@ Expected<Tensor> multiplyToFloat(Node &node, Tensors in) {
   in.resize(7);
   TENCAST_TRY(Tensor sums, node.call("MatMulInteger", {in[0], in[1], in[4], in[5]}));
   TENCAST_TRY(Tensor y, scaleSums(node, sums, in[2], in[3]));
-  TENCAST_TRY(y, addBias(node, y, in[6]));
+  TENCAST_TRY(y, addColumnBias(node, y, in[6]));
   return node.cast(y, in[3].type);
 }
 
@@ -185,7 +185,7 @@ Expected<Tensor> lowerMatMulNBits(Node &node) {
   TENCAST_TRY(Tensor weights, dequantizePacked(node, node.reshape(node.getInput(1), packed), depth,
                                                node.getInput(2), node.getInput(3), blockSize));
   TENCAST_TRY(Tensor y, node.matmul(node.getInput(0), node.transpose(weights, {1, 0})));
-  TENCAST_TRY(y, addBias(node, y, node.getInput(5)));
+  TENCAST_TRY(y, addColumnBias(node, y, node.getInput(5)));
   return node.cast(y, node.getInput(0).type);
 }
 
@@ -207,7 +207,7 @@ Expected<Tensor> lowerGatherBlockQuantized(Node &node) {
                    {{"axis", node.getInt("gather_axis", 0)}});
 }
 
-Expected<Tensor> lowerAttention(Node &node) {
+Expected<Tensor> lowerQAttention(Node &node) {
   auto in = [&](size_t index) { return node.getInput(index); };
   TENCAST_TRY(Tensor x, node.call("DequantizeLinear", {in(0), in(3), in(6)}));
   TENCAST_TRY(Tensor weights, node.call("DequantizeLinear", {in(1), in(4), in(7)}));
@@ -220,7 +220,7 @@ Expected<Tensor> lowerAttention(Node &node) {
                   {"unidirectional"}});
 }
 
-Expected<Tensor> lowerEmbedLayerNormalization(Node &node) {
+Expected<Tensor> lowerQEmbedLayerNormalization(Node &node) {
   // Three tables, then the gain and the shift. Their scales follow the mask, and then zero points.
   Tensors operands(node.getInputs().take_front(8));
   for (size_t index = 2; index < 7; ++index) {
@@ -276,10 +276,10 @@ Operators getMicrosoftQuantizedOperators() {
       {"com.microsoft.MatMulIntegerToFloat", "iif<|=if",
        [](Node &node) { return multiplyToFloat(node, Tensors(node.getInputs())); }},
       {"com.microsoft.MatMulNBits", "fi=|nx=", lowerMatMulNBits},
-      {"com.microsoft.QAttention", "iifff|xiif", lowerAttention},
+      {"com.microsoft.QAttention", "iifff|xiif", lowerQAttention},
       {"com.microsoft.QEmbedLayerNormalization", "xx?iii?iix?fff?ffiii?ii",
-       lowerEmbedLayerNormalization},
-      {"com.microsoft.QGemm", "if=ifi|xfi", lowerGemm},
+       lowerQEmbedLayerNormalization},
+      {"com.microsoft.QGemm", "if=ifi|xfi", lowerQGemm},
       {"com.microsoft.QLinearAdd", binary, inFloats("Add", 2)},
       {"com.microsoft.QLinearAveragePool", unary,
        pooling("AveragePool", {{"auto_pad"},
@@ -288,13 +288,13 @@ Operators getMicrosoftQuantizedOperators() {
                                {"kernel_shape"},
                                {"pads"},
                                {"strides"}})},
-      {"com.microsoft.QLinearConcat", "fiifi|n*", lowerConcat},
+      {"com.microsoft.QLinearConcat", "fiifi|n*", lowerQLinearConcat},
       {"com.microsoft.QLinearGlobalAveragePool", unary, pooling("GlobalAveragePool")},
       {"com.microsoft.QLinearLeakyRelu", unary, inFloats("LeakyRelu", 1, {{"alpha"}})},
       {"com.microsoft.QLinearMul", binary, inFloats("Mul", 2)},
       {"com.microsoft.QLinearSigmoid", unary, inFloats("Sigmoid", 1)},
-      {"com.microsoft.QLinearSoftmax", unary, lowerSoftmax},
-      {"com.microsoft.QLinearWhere", "bifiififi", lowerWhere},
+      {"com.microsoft.QLinearSoftmax", unary, lowerQLinearSoftmax},
+      {"com.microsoft.QLinearWhere", "bifiififi", lowerQLinearWhere},
       {"com.microsoft.QuantizeLinear", "ff|N", renamed("QuantizeLinear")},
   };
 }

@@ -98,7 +98,7 @@ bool obeys(Operation *op, StringRef name, const Rule &rule) {
   llvm_unreachable("every form has a case");
 }
 
-std::string describe(const Rule &rule) {
+std::string describeRule(const Rule &rule) {
   constexpr std::array forms{"an integer",          "true or false", "an array<i64>",
                              "the code of one of ", "one of ",       "numbers for some of "};
   return forms[size_t(rule.holds)] + llvm::join(llvm::split(rule.choices, ' '), ", ");
@@ -118,7 +118,7 @@ Error checkAttributes(Operation *op) {
     for (StringRef name : llvm::split(rule->names, ' '))
       if (bool isLeftOut = name.consume_back("?") && !findAttribute(op, name);
           !isLeftOut && !obeys(op, name, *rule))
-        return expect(false, "'" + name + "' must be " + describe(*rule));
+        return expect(false, "'" + name + "' must be " + describeRule(*rule));
   return Error::success();
 }
 

@@ -37,7 +37,7 @@ const Operator *findOperator(Operation *op) {
   return operators.lookup(getKind(op));
 }
 
-std::string describe(Operation *op) { return getKind(op) + " at " + getSourceLine(op); }
+std::string describeOp(Operation *op) { return getKind(op) + " at " + getSourceLine(op); }
 
 Error checkSupported(Operation *op) {
   for (Type type : getLeaves(op->getOperandTypes()))
@@ -86,7 +86,7 @@ Error checkSupported(mlir::func::FuncOp function) {
     if (isEcho && !seen.empty())
       return;
     if (seen.emplace(getSourceLine(op), problem).second || !findOperator(op))
-      blockers.add(describe(op), llvm::createStringError(problem));
+      blockers.add(describeOp(op), llvm::createStringError(problem));
   });
   return blockers.getError();
 }
@@ -110,7 +110,7 @@ Expected<Tensors> Scope::run(mlir::Block &block, ArrayRef<Tensor> arguments,
                           ? bind(op.getResults(), lookUp(op.getOperand(0)))
                           : lower(&op)) {
       Blockers blockers;
-      blockers.add(describe(&op), std::move(error));
+      blockers.add(describeOp(&op), std::move(error));
       return llvm::make_error<Blocked>(std::move(blockers));
     }
   }
@@ -161,7 +161,7 @@ Error Scope::bind(ValueRange sources, ArrayRef<Tensor> tensors) {
       if (tensor.type != llvm::cantFail(readElementType(leaf)) ||
           !llvm::all_of_zip(tensor.getShape(), cast<mlir::ShapedType>(leaf).getShape(), fits))
         return makeError("a value is declared as {0}, but is {1} {2}", leaf,
-                         getInfo(tensor.type).name, importer::describe(tensor.getShape()));
+                         getInfo(tensor.type).name, describe(tensor.getShape()));
       leaves.push_back(tensor);
     }
     values[source] = leaves;
