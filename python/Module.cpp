@@ -16,6 +16,7 @@
 
 namespace nb = nanobind;
 namespace api = tencast::api;
+using namespace nb::literals;
 
 namespace {
 
@@ -216,7 +217,7 @@ void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_
                  std::vector<std::string> outputs, std::string entry, bool usesWinograd,
                  std::string precision, std::string weights, const nb::bytes &calibration,
                  std::vector<std::string> floatNodes, decltype(api::Options::aliases) aliases,
-                 std::string regalloc, const nb::bytes &policy) {
+                 std::string regalloc, const nb::bytes &policy, bool usesCache) {
   api::Options options{.dims = std::move(dims),
                        .dimsIfPresent = std::move(dimsIfPresent),
                        .constants = {literals.begin(), literals.end()},
@@ -230,7 +231,8 @@ void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_
                        .regalloc = std::move(regalloc),
                        .policy = {policy.c_str(), policy.size()},
                        .entry = std::move(entry),
-                       .threads = threads};
+                       .threads = threads,
+                       .usesCache = usesCache};
   Feeds feeds;
   if (!feeds.borrow(arrays))
     throw nb::type_error("the constants must be arrays");
@@ -270,7 +272,10 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translateError, module.attr("Error").inc_ref().ptr());
 
   nb::class_<api::Session>(module, "Session")
-      .def("__init__", openSession)
+      .def("__init__", openSession, "model"_a, "is_path"_a, "threads"_a, "dims"_a,
+           "dims_if_present"_a, "literals"_a, "arrays"_a, "outputs"_a, "entry"_a, "winograd"_a,
+           "precision"_a, "weights"_a, "calibration"_a, "float_nodes"_a, "aliases"_a, "regalloc"_a,
+           "policy"_a, "cache"_a = false)
       .def("inputs", [](const api::Session &self) { return toTuples(self.getInputs()); })
       .def("outputs", [](const api::Session &self) { return toTuples(self.getOutputs()); })
       .def("overridable", [](const api::Session &self) { return toTuples(self.getOverridable()); })

@@ -135,6 +135,8 @@ class InferenceSession:
         keep_float: nodes that the last three leave as they are. A `*` matches any text.
         regalloc: "default", "learned" or "best": who chooses what to evict from registers.
         policy: the path of a policy from `tencast mlgo train`, in place of the shipped one.
+        cache: whether the code and the weights are kept on disk. By default they are only for a
+            model given by its path, whose `constants` are all single numbers.
     """
 
     def __init__(
@@ -156,18 +158,28 @@ class InferenceSession:
         keep_float: Sequence[str] | None = None,
         regalloc: str | None = None,
         policy: str | os.PathLike[str] | None = None,
+        cache: bool | None = None,
     ) -> None:
         self._options = sess_options or SessionOptions()
         if not isinstance(self._options, SessionOptions):
             raise Error(f"sess_options must be a tencast.SessionOptions, not {sess_options!r}")
         if threads is None:
             threads = self._options.intra_op_num_threads
+        model, is_path = locate(path_or_bytes)
+        literals, arrays = _split_constants({} if constants is None else constants)
+        if cache is None:
+            values = (constants or {}).values()
+            cache = is_path and all(type(value) in (bool, int, float) for value in values)
+        elif not isinstance(cache, bool):
+            raise Error(f"cache must be True, False or None, not {cache!r}")
         self._native = _native.Session(
-            *locate(path_or_bytes),
+            model,
+            is_path,
             _to_count("the number of threads", threads),
             {str(name): _to_range(name, value) for name, value in (dims or {}).items()},
             {name: _to_range(name, value)[0] for name, value in self._options._dims.items()},
-            *_split_constants({} if constants is None else constants),
+            literals,
+            arrays,
             _to_names("outputs", outputs),
             "" if entry is None else str(entry),
             bool(winograd),
@@ -178,6 +190,7 @@ class InferenceSession:
             [],
             "" if regalloc is None else str(regalloc),
             _to_path("policy", "a register allocation policy", policy),
+            cache=cache,
         )
         self._input_types = {name: dtype for name, dtype, _ in self._native.inputs()}
         self._output_indices = {port[0]: i for i, port in enumerate(self._native.outputs())}

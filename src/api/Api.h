@@ -113,6 +113,7 @@ struct Options {
   std::string policy; ///< Its path; empty is the shipped one.
   std::string entry;  ///< Which entry point of a bundle to run.
   int64_t threads = 0;
+  bool usesCache = true; ///< Whether a session may keep its code and weights on disk.
   /// Told each stage as it starts. It must not throw.
   std::function<void(std::string_view stage)> progress;
   /// With one, a dump of the compiler's IR is taken as a model too.

@@ -70,6 +70,7 @@ Session::Session(Location model, const Options &options) {
       getObservers(options),
       options.debugger != nullptr,
       options.usesWinograd};
+  settings.usesCache = options.usesCache;
   settings.allocation = getAllocation(options);
   for (const auto &[output, input] : options.aliases)
     settings.aliases.push_back({output, input});

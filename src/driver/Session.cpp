@@ -22,7 +22,7 @@ Error takeNeededInputs(Error error, std::vector<std::string> &names) {
 } // namespace
 
 Session::Session(SessionOptions options)
-    : options(std::move(options)), threads(this->options.threads),
+    : options(std::move(options)), threads(SharedThreads::get(this->options.threads)),
       nextSeed(uint64_t(std::random_device()()) << 32) {}
 
 Expected<std::unique_ptr<Session>> Session::open(llvm::StringRef path, SessionOptions options) {
@@ -53,7 +53,8 @@ void Session::adoptDimsIfPresent(const Signature &available) {
 Error Session::openBundle(llvm::StringRef path) {
   if (!options.shapes.shapes.empty())
     return makeError("{0}: a bundle's shapes were set when it was compiled", path);
-  TENCAST_TRY(bundle::Loaded loaded, bundle::load(path, options.entry, threads));
+  TENCAST_TRY(bundle::Loaded loaded,
+              bundle::load(path, options.entry, *SharedThreads::Lease(*threads)));
   declared.code = std::make_shared<Executable>(std::move(loaded));
   Signature &signature = declared.signature = declared.code->getSignature();
 
@@ -73,7 +74,7 @@ Error Session::openBundle(llvm::StringRef path) {
 Error Session::openModel() {
   if (!options.entry.empty())
     return model->explain(makeError("only a bundle has entry points"));
-  if (llvm::all_of(options.observers, std::mem_fn(&Observer::allowsCache))) {
+  if (options.usesCache && llvm::all_of(options.observers, std::mem_fn(&Observer::allowsCache))) {
     TENCAST_TRY(cache, Cache::fromEnvironment());
   }
   TENCAST_TRY(summary, model->summarize(options.shapes));
@@ -81,7 +82,7 @@ Error Session::openModel() {
     adoptDimsIfPresent(summary.signature);
     TENCAST_TRY(summary, model->summarize(options.shapes));
   }
-  TENCAST_TRY(modelDigest, model->getDigest(summary, threads));
+  TENCAST_TRY(modelDigest, model->getDigest(summary, *SharedThreads::Lease(*threads)));
   TENCAST_TRY(Source source, model->getSource());
   if (source.format == Source::Onnx) {
     TENCAST_TRY(metadata, onnx::readMetadata(source));
@@ -113,7 +114,7 @@ Error Session::prepare(Variant &variant) {
 }
 
 Error Session::checkModelUnchanged() const {
-  TENCAST_TRY(std::string digest, model->getDigest(summary, threads));
+  TENCAST_TRY(std::string digest, model->getDigest(summary, *SharedThreads::Lease(*threads)));
   if (digest != modelDigest)
     return makeError("the model has changed on disk since it was opened; open it again");
   return Error::success();
@@ -126,7 +127,7 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions 
   subject +=
       " regalloc " + std::to_string(options.allocation.kind) + getDigest(options.allocation.policy);
   std::string key = Cache::getKey(subject, shapes, options.usesWinograd);
-  if (std::optional<bundle::Loaded> loaded = cache.load(key, threads)) {
+  if (std::optional<bundle::Loaded> loaded = cache.load(key, *SharedThreads::Lease(*threads))) {
     ++cacheHits;
     return std::make_shared<Executable>(std::move(*loaded));
   }
@@ -171,7 +172,7 @@ Expected<backend::Object> Session::finish(bundle::Parts &parts, const Pages &con
   // Observers follow one step at a time.
   TENCAST_CHECK(writer.start(options.observers.empty(), [&]() -> Error {
     TENCAST_CHECK(parts.writeConstants(constants.getData()));
-    draft = cache.storeWeights(key, weights, threads);
+    draft = cache.storeWeights(key, weights, *SharedThreads::Lease(*threads));
     return Error::success();
   }));
   if (options.progress)
@@ -233,7 +234,7 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint
     return runWithRanges(variant, narrowForImport(signature, binding->dims, variant.neededDims),
                          feeds, seed);
 
-  Outputs outputs = variant.code->run(*binding, seed, threads);
+  Outputs outputs = variant.code->run(*binding, seed, *SharedThreads::Lease(*threads));
   if (!model || !outputs.errorIsA<UnfitSizes>())
     return outputs;
   if (signature.dims.empty()) {

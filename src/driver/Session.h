@@ -7,6 +7,7 @@
 #include "driver/Model.h"
 #include "driver/Narrowing.h"
 #include "driver/Observer.h"
+#include "driver/SharedThreads.h"
 #include "import/onnx/Metadata.h"
 #include "support/RegisterAllocation.h"
 
@@ -28,6 +29,7 @@ struct SessionOptions {
   /// For a model: the outputs that may take the memory of a donated input.
   std::vector<bundle::Alias> aliases;
   RegisterAllocation allocation;
+  bool usesCache = true; ///< Without it, nothing of the model is written to disk.
 };
 
 /// A model is compiled once for all sizes. Only what this code cannot take gets a variant of its
@@ -48,7 +50,7 @@ public:
   const onnx::Metadata &getMetadata() const { return metadata; }
   /// Empty for a bundle.
   const importer::Summary &getSummary() const { return summary; }
-  int32_t getThreadCount() const { return threads.getSize(); }
+  int32_t getThreadCount() const { return threads->getSize(); }
   int64_t getCompilationCount() const { return compilations; }
   int64_t getCacheHitCount() const { return cacheHits; }
 
@@ -90,7 +92,7 @@ private:
                         uint64_t seed);
 
   SessionOptions options;
-  ThreadPool threads;
+  std::shared_ptr<SharedThreads> threads;
   Variant declared;
 
   onnx::Metadata metadata;

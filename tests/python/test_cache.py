@@ -18,7 +18,7 @@ COMPILED, HIT = (1, 0), (0, 1)
 
 def use(network, source=None, **options):
     """Checks the answer, and tells how the code was come by."""
-    session = tencast.InferenceSession(source or network.bytes, **options)
+    session = tencast.InferenceSession(source or network.bytes, cache=True, **options)
     network.check(session)
     return statistics(session)[:2]
 

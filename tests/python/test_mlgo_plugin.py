@@ -245,7 +245,8 @@ def test_sessions_give_the_same_bits_with_any_allocation(tmp_path, cache_dir):
     policy = change_policy(SHIPPED / "x86-64.onnx", tmp_path / "p.onnx", make_random(0))
     choices = [{"regalloc": kind} for kind in ("default", "learned", "best")] + [{"policy": policy}]
     expected, *others = (
-        tencast.InferenceSession(model, **choice).run(None, {"x": x})[0] for choice in choices
+        tencast.InferenceSession(model, cache=True, **choice).run(None, {"x": x})[0]
+        for choice in choices
     )
     np.testing.assert_array_equal(others, [expected] * 3)
     assert len(list(cache_dir.iterdir())) == len(choices)
