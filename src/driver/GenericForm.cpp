@@ -1,11 +1,16 @@
 // Runs to_generic_form.py.
 #include "driver/GenericForm.h"
 
+#include "import/stablehlo/Booleans.h"
 #include "support/Files.h"
 
-#include "llvm/Support/FileUtilities.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/Errno.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
 
 namespace tencast::driver {
 
@@ -20,17 +25,27 @@ static std::string &getPython() {
 void setPython(std::string path) { getPython() = std::move(path); }
 
 Expected<std::unique_ptr<llvm::MemoryBuffer>> convertToGenericForm(StringRef program) {
-  std::array<llvm::SmallString<128>, 3> paths; // For the standard streams.
-  std::array<llvm::FileRemover, 3> removers;
-  for (auto [path, remover] : llvm::zip_equal(paths, removers)) {
-    if (std::error_code error = sys::fs::createTemporaryFile("tencast", "mlir", path))
-      return makeError("cannot make a temporary file: {0}", error.message());
-    remover.setFile(path);
+  // The standard streams. They hold the model's weights, so they are files in memory.
+  std::array<std::string, 3> paths;
+  llvm::SmallVector<int, 3> descriptors;
+  llvm::scope_exit closeAll([&] { llvm::for_each(descriptors, close); });
+  for (std::string &path : paths) {
+    int descriptor = memfd_create("stablehlo", MFD_CLOEXEC);
+    if (descriptor < 0)
+      return makeError("cannot create a file in memory: {0}", sys::StrError());
+    descriptors.push_back(descriptor);
+    path = "/proc/self/fd/" + std::to_string(descriptor);
   }
-  TENCAST_CHECK(llvm::writeToOutput(paths[0], [&](llvm::raw_ostream &stream) {
-    stream << program;
-    return Error::success();
-  }));
+  llvm::raw_fd_ostream input(descriptors[0], /*shouldClose=*/false);
+  if (program.starts_with("ML\xefR"))
+    input << program;
+  else
+    input << stablehlo::encodeBooleans(program, stablehlo::BooleanEncoding::Bytes);
+  input.flush();
+  if (std::error_code error = input.error()) {
+    input.clear_error();
+    return makeError("cannot write a file in memory: {0}", error.message());
+  }
 
   std::string python = sys::Process::GetEnv("TENCAST_PYTHON").value_or(getPython());
   llvm::ErrorOr<std::string> found = python.empty()

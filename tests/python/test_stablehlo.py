@@ -46,6 +46,47 @@ def test_each_form(name, forms, cli, tmp_path):
     assert_close(np.load(tmp_path / "y.npy"), expected)
 
 
+@pytest.mark.parametrize("size", [101, 1031])
+def test_large_constants_of_every_type_in_each_form(size):
+    def f(x):
+        return [jnp.where(x, constant, constant[::-1]) for constant in constants]
+
+    types = [bool, jnp.int4, jnp.uint4, "i1", "u2", "i4", "f2", "f4", jnp.bfloat16]
+    types += [jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float4_e2m1fn]
+    numbers = noise(size, dtype=np.int32) // 2
+    constants = [numbers.astype(dtype) for dtype in types] + [np.ones(size, bool)]
+    x = noise(size) > 0
+    expected, exported = jax.jit(f)(x), jax.export.export(jax.jit(f))(x)
+    assert_close(tencast.jit(f)(x), expected, 0)
+    text = exported.mlir_module()
+    for form in (text.encode(), to_generic(text), exported.mlir_module_serialized):
+        assert_close(tencast.InferenceSession(form).run(None, {"x": x}), expected, 0)
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize(
+    "constant",
+    [
+        "stablehlo.constant dense<D> : T",
+        '"stablehlo.constant"() <{value = dense<D> : T}> : () -> T',
+    ],
+)
+def test_booleans_as_bits_and_as_bytes(constant, is_packed):
+    mask = np.tri(11, dtype=bool)
+    data = np.packbits(mask, bitorder="little") if is_packed else mask
+    text = f"func.func @main() -> T {{ %c = {constant}  return %c : T }}"
+    text = text.replace("T", "tensor<11x11xi1>").replace("D", f'"0x{data.tobytes().hex()}"')
+    assert_close(tencast.InferenceSession(text.encode()).run(None, {}), [mask])
+
+
+def test_the_converter_sees_the_program_only_in_memory(forms, cli, tmp_path):
+    script = f'echo "$(readlink /proc/$$/fd/0)" >seen; exec {sys.executable} "$@"'
+    (tmp_path / "python").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "python").chmod(0o755)
+    cli("inspect", "pretty.mlir", env=os.environ | {"TENCAST_PYTHON": str(tmp_path / "python")})
+    assert (tmp_path / "seen").read_text().startswith("/memfd:")
+
+
 def test_with_no_jax_the_error_says_how_to_convert(forms, cli):
     environment = os.environ | {"TENCAST_PYTHON": "/bin/false"}
     assert "--mlir-print-op-generic" in cli("inspect", "pretty.mlir", status=1, env=environment)

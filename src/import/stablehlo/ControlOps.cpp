@@ -154,9 +154,8 @@ private:
     std::optional<Expr> first = node.getKnownValues().find(node.inputs[index], 0);
     std::optional<Expr> end =
         node.getKnownValues().find(node.scope.lookUp(compare->getOperand(1))[0], 0);
-    if (!first || !end ||
-        std::max(std::abs(first->getConstantTerm()), std::abs(end->getConstantTerm())) >
-            Expr::unboundedDim)
+    if (!first || !end || !llvm::isInt<32>(first->getConstantTerm()) ||
+        !llvm::isInt<32>(end->getConstantTerm()))
       return;
     roles[index] = Counter;
     start = *first;

@@ -220,6 +220,8 @@ Expected<Exprs> Node::getSizes(const Tensor &operand, int64_t count) {
   Exprs sizes;
   for (int64_t index = 0; index < count; ++index) {
     std::optional<Expr> known = getKnownValues().find(list, index);
+    if (known && known->isConstant())
+      known = saturate(known->getConstantTerm());
     sizes.push_back(known ? *known : defineSize(reshape(sliceAxis(list, 0, index, 1), {}), "size"));
   }
   return sizes;

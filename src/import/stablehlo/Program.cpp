@@ -1,6 +1,7 @@
 // Parses the generic form, inlines calls, and reads attributes.
 #include "import/stablehlo/Program.h"
 
+#include "import/stablehlo/Booleans.h"
 #include "support/Files.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -66,10 +67,6 @@ Operation *attachAsRegion(Operation *call, FuncOp callee) {
 
 int64_t getNesting(Operation *op) { return op ? 1 + getNesting(op->getParentOp()) : 0; }
 
-int64_t limit(int64_t number) {
-  return std::clamp(number, -Expr::unboundedDim, Expr::unboundedDim);
-}
-
 } // namespace
 
 Expected<Program> Program::parse(const Source &source) {
@@ -89,7 +86,8 @@ Expected<Program> Program::parse(const Source &source) {
   text.consume_front(byteOrderMark);
   // The lexer reads one byte past the end.
   program.module = mlir::parseSourceString<mlir::ModuleOp>(
-      text.str(), mlir::ParserConfig(&context, /*verifyAfterParse=*/false), source.path);
+      encodeBooleans(text, BooleanEncoding::Bits),
+      mlir::ParserConfig(&context, /*verifyAfterParse=*/false), source.path);
   if (program.module)
     turnCallsIntoComposites(*program.module);
   if (!program.module || failed(mlir::verify(*program.module)))
@@ -201,14 +199,14 @@ mlir::Attribute findAttribute(Operation *op, StringRef name) {
 Ints readInts(Operation *op, StringRef name) {
   Ints numbers;
   auto add = [&](const llvm::APInt &number) {
-    numbers.push_back(limit(number.getBitWidth() == 1 ? int64_t(number.getBoolValue())
-                                                      : number.sextOrTrunc(64).getSExtValue()));
+    numbers.push_back(saturate(number.getBitWidth() == 1 ? int64_t(number.getBoolValue())
+                                                         : number.sextOrTrunc(64).getSExtValue()));
   };
   if (mlir::Attribute attribute = findAttribute(op, name))
     llvm::TypeSwitch<mlir::Attribute>(attribute)
         .Case([&](mlir::IntegerAttr one) { add(one.getValue()); })
         .Case<mlir::DenseI64ArrayAttr, mlir::DenseBoolArrayAttr>([&](auto list) {
-          llvm::append_range(numbers, llvm::map_range(list.asArrayRef(), limit));
+          llvm::append_range(numbers, llvm::map_range(list.asArrayRef(), saturate));
         })
         .Case([&](mlir::DenseIntElementsAttr list) {
           if (list.size() <= 2 * maxNesting)
@@ -240,7 +238,7 @@ Ints readField(Operation *op, StringRef name, StringRef field) {
   text = text.consume_front("[") ? text.split(']').first : text.take_while(llvm::isDigit);
   for (StringRef item : llvm::split(text, ','))
     if (int64_t number = 0; !item.trim().empty())
-      numbers.push_back(item.trim().getAsInteger(10, number) ? -1 : limit(number));
+      numbers.push_back(item.trim().getAsInteger(10, number) ? -1 : saturate(number));
   return numbers;
 }
 

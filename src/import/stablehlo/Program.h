@@ -33,9 +33,15 @@ inline bool is(Operation *op, StringRef kind) { return op && getKind(op) == kind
 /// `file:line` in the program that it was traced from, or else in the text.
 std::string getSourceLine(Operation *op);
 
+/// The most that a tensor may have of elements, of padding, or of places once it is dilated.
+constexpr int64_t maxSpan = int64_t(1) << 48;
+/// Brings a size, a place or a stride into a range where a few can be added. It stays so far past
+/// `maxSpan` that a stride keeps its meaning, and anything else its error.
+inline int64_t saturate(int64_t number) { return std::clamp(number, -16 * maxSpan, 16 * maxSpan); }
+
 /// Null if it is missing.
 mlir::Attribute findAttribute(Operation *op, StringRef name);
-/// A number or a list, each brought within the range of an extent. Empty if it is missing.
+/// A number or a list, each saturated. Empty if it is missing.
 Ints readInts(Operation *op, StringRef name);
 int64_t readInt(Operation *op, StringRef name, int64_t fallback = 0);
 /// The text of one of StableHLO's own attributes, as in `dot<lhs_batching_dimensions = [0]>`.

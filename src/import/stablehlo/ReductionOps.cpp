@@ -144,6 +144,7 @@ private:
       axis.stride = stride.getConstantTerm();
       axis.dilation = windowStep.getConstantTerm();
       axis.input.dilation = inputStep;
+      TENCAST_CHECK(settle(node, axis));
     }
     return window;
   }

@@ -3,6 +3,7 @@
 
 #include "import/Bits.h"
 #include "import/NarrowTypes.h"
+#include "import/stablehlo/Chains.h"
 #include "import/stablehlo/SizeArithmetic.h"
 #include "import/stablehlo/Special.h"
 
@@ -335,6 +336,9 @@ Expected<Tensor> lowerElementwise(Node &node, const Row &row) {
   }
   if (std::optional<Expr> known = findFlooredDivision(node))
     return node.map(shape, [&](Point &at) { return at.index(*known, node.getResultType()); });
+  if (Expected<Tensor> joined = lowerChain(node); !joined || *joined)
+    return joined;
+  skipRounding(node);
   return node.map(shape, [&](Point &at) {
     auto read = [&](const Tensor &x) { return at.read(x); };
     return compute(at, row, node.op, llvm::map_to_vector<4>(node.inputs, read),
@@ -413,6 +417,11 @@ Combine fromRegion(mlir::Region &region, ArrayRef<Tensor> inputs) {
     llvm::append_range(arguments, toScalars(body, rhs, inputs));
     return getValues(evaluate(at, region, arguments));
   };
+}
+
+bool isArithmetic(Operation *op) {
+  const Row *row = op ? findRow(op) : nullptr;
+  return row && !row->operands.contains('r');
 }
 
 Scalar getOrderKey(const Scalar &x) {

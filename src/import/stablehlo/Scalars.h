@@ -18,6 +18,9 @@ using Combine = std::function<Values(graph::Body &, ValueRange, ValueRange)>;
 /// For the graph's ops: a region that takes two elements of each of the `inputs`, which must last.
 Combine fromRegion(mlir::Region &region, ArrayRef<Tensor> inputs);
 
+/// Whether `op`, which may be null, is elementwise and computes 16-bit floats in float32.
+bool isArithmetic(Operation *op);
+
 /// An integer that is ordered as IEEE's `totalOrder` has the float.
 Scalar getOrderKey(const Scalar &x);
 

@@ -145,6 +145,7 @@ Expected<Tensor> lowerSlice(Node &node) {
        llvm::zip_equal(starts, limits, strides, node.inputs[0].getShape())) {
     TENCAST_CHECK(node.require({start, limit - start, extent - limit, stride - 1},
                                "the slice is not inside the operand"));
+    stride = shortenStride(stride, extent);
     shape.push_back(ceilDiv(limit - start, maximum(stride, 1)));
   }
   return node.slice(node.inputs[0], starts, shape, strides);
@@ -160,8 +161,11 @@ Expected<Tensor> lowerPad(Node &node) {
   SmallVector<PaddedAxis> axes;
   Exprs shape;
   for (auto [extent, low, high, interior] :
-       llvm::zip_equal(x.getShape(), lists[0], lists[1], lists[2]))
-    shape.push_back(axes.emplace_back(extent, low, high, maximum(interior, 0) + 1).getLength());
+       llvm::zip_equal(x.getShape(), lists[0], lists[1], lists[2])) {
+    TENCAST_CHECK(
+        checkPadded(node, axes.emplace_back(extent, low, high, maximum(interior, 0) + 1)));
+    shape.push_back(axes.back().getLength());
+  }
   TENCAST_CHECK(node.require(shape, "the padding removes more than there is"));
   TENCAST_CHECK(checkShape(shape));
   return node.map(
@@ -203,9 +207,9 @@ Expected<Tensor> lowerBitcast(Node &node) {
 
 Expected<Tensor> lowerGetDimensionSize(Node &node) {
   TENCAST_TRY(int64_t axis, node.getAxis("dimension", node.inputs[0].getRank()));
-  return node.map({}, [&](Point &at) {
-    return at.index(node.inputs[0].getExtent(axis), node.getResultType());
-  });
+  Expr extent = node.inputs[0].getExtent(axis);
+  TENCAST_CHECK(node.require(INT32_MAX - extent, "the extent does not fit in 32 bits"));
+  return node.map({}, [&](Point &at) { return at.index(extent, node.getResultType()); });
 }
 
 Expected<Tensor> lowerSetDimensionSize(Node &node) {

@@ -7,7 +7,9 @@ namespace {
 using Precedes = llvm::function_ref<Scalar(Point &, ArrayRef<Scalar>, ArrayRef<Scalar>)>;
 
 /// The first `count` along the last axis, and then where they were.
-Tensors sortLines(Node &node, Tensors inputs, const Expr &count, Precedes precedes) {
+Expected<Tensors> sortLines(Node &node, Tensors inputs, const Expr &count, Precedes precedes) {
+  TENCAST_CHECK(node.require(INT32_MAX - inputs[0].getShape().back(),
+                             "the axis is past the limit of 2^31 - 1 elements"));
   inputs.push_back(node.map(inputs[0].getShape(), [](Point &at) {
     return at.index(at.getPosition().back(), ElementType::Int32);
   }));
@@ -35,13 +37,13 @@ Expected<Tensors> sortByRegion(Node &node, Tensors inputs, int64_t axis, const E
   }
   mlir::Region &region = node.op->getRegion(0);
   TENCAST_CHECK(checkScalarRegion(region, pairs, ElementType::Bool));
-  Tensors sorted =
-      sortLines(node, inputs, count, [&](Point &at, ArrayRef<Scalar> lhs, ArrayRef<Scalar> rhs) {
-        Scalars arguments;
-        for (auto [first, second] : llvm::zip_equal(lhs, rhs))
-          arguments.append({first, second});
-        return evaluate(at, region, arguments)[0];
-      });
+  auto precedes = [&](Point &at, ArrayRef<Scalar> lhs, ArrayRef<Scalar> rhs) {
+    Scalars arguments;
+    for (auto [first, second] : llvm::zip_equal(lhs, rhs))
+      arguments.append({first, second});
+    return evaluate(at, region, arguments)[0];
+  };
+  TENCAST_TRY(Tensors sorted, sortLines(node, inputs, count, precedes));
   sorted.pop_back();
   for (Tensor &result : sorted)
     result = node.transpose(result, graph::invertPermutation(order));

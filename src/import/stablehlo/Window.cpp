@@ -3,6 +3,27 @@
 
 namespace tencast::stablehlo {
 
+Error checkPadded(Node &node, const PaddedAxis &axis) {
+  Exprs room{maxSpan - axis.low, maxSpan + axis.low, maxSpan - axis.high, maxSpan + axis.high};
+  if (axis.dilation != 1)
+    room.push_back(floorDiv(maxSpan, axis.dilation) + 1 - axis.extent);
+  return node.require(room, "the padding or the dilation is past the limit of 2^48 places");
+}
+
+Expr shortenStride(const Expr &stride, const Expr &length) {
+  int64_t longest = std::max<int64_t>(length.getRange().max, 1);
+  return stride.asConstant() > longest ? longest : stride;
+}
+
+Error settle(Node &node, WindowAxis &axis) {
+  TENCAST_CHECK(checkPadded(node, axis.input));
+  TENCAST_CHECK(checkPadded(node, {.extent = axis.size, .dilation = axis.dilation}));
+  axis.stride = shortenStride(axis.stride, axis.input.getLength()).getConstantTerm();
+  if (axis.size == 1)
+    axis.dilation = 1;
+  return Error::success();
+}
+
 Scalar readPadded(Point &at, const Tensor &tensor, ArrayRef<PaddedAxis> axes,
                   ArrayRef<Expr> position, const Scalar &fill) {
   Exprs source;
@@ -37,6 +58,7 @@ Expected<Window> readWindow(Node &node, ArrayRef<Expr> extents, ArrayRef<Expr> s
                       sizes[axis],
                       strides[axis],
                       windowSteps[axis]});
+    TENCAST_CHECK(settle(node, window.back()));
   }
   return window;
 }

@@ -15,6 +15,12 @@ struct PaddedAxis {
   Expr getLength() const { return maximum((extent - 1) * dilation + 1, 0) + low + high; }
 };
 
+/// Fails if the axis is so long that places in it might overflow.
+Error checkPadded(Node &node, const PaddedAxis &axis);
+
+/// A stride that takes the same steps within `length` places, and is no longer than it must be.
+Expr shortenStride(const Expr &stride, const Expr &length);
+
 /// The element at a position in the padded axes, or else `fill`, which as a literal must be 0.
 Scalar readPadded(Point &at, const Tensor &tensor, ArrayRef<PaddedAxis> axes,
                   ArrayRef<Expr> position, const Scalar &fill);
@@ -34,6 +40,9 @@ struct WindowAxis {
   }
 };
 using Window = SmallVector<WindowAxis>;
+
+/// Checks an axis as `checkPadded` does, and shortens the steps that are never taken.
+Error settle(Node &node, WindowAxis &axis);
 
 /// Reads the strides, and the two dilations of these names. The padding is the attribute, unless an
 /// operand gives it.
