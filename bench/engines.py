@@ -74,7 +74,7 @@ def _open_jax(compiler: str, jax: ModuleType, case: Case, threads: int) -> Run:
     compiled, on_device = importlib.import_module(compiler).jit(function), jax.device_put(arguments)
     if compiler == "jax":
         return lambda _: jax.tree.leaves(jax.block_until_ready(compiled(*on_device)))
-    return lambda _: jax.tree.leaves(compiled(*arguments))
+    return lambda _: jax.tree.leaves(compiled(*on_device))  # It returns when they are ready.
 
 
 # By the name of the module to import. The first is ours, and the second is the reference.

@@ -45,17 +45,6 @@ nb::object toStr(std::string_view text) {
   return stealChecked(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
 }
 
-/// Whether `array` alone shows a call's output. NumPy has each view of a view refer to the array
-/// beneath both.
-bool isSoleView(PyArrayObject *array) {
-  PyObject *base = PyArray_BASE(array);
-  if (!base || !PyArray_Check(base) || Py_REFCNT(base) != 1)
-    return false;
-  auto *output = reinterpret_cast<PyArrayObject *>(base);
-  return PyCapsule_IsValid(PyArray_BASE(output), capsuleName) && PyArray_ISWRITEABLE(array) &&
-         PyArray_SIZE(array) > 0 && PyArray_DATA(array) == PyArray_DATA(output);
-}
-
 /// The entries of a dictionary of arrays, kept alive and in place while the GIL is released.
 class Feeds {
 public:
@@ -81,19 +70,18 @@ public:
 
   std::span<const api::Feed> get() const { return feeds; }
 
-  /// Lets the call write the arrays that an earlier donating call gave, unless one is fed twice or
-  /// has a view.
+  /// Lets the call write the outputs of earlier calls that no one else can see. Each view of an
+  /// output refers to it.
   void donate() {
-    std::vector<std::pair<const void *, size_t>> candidates;
-    for (size_t i = 0; i < feeds.size(); ++i)
-      if (isSoleView(reinterpret_cast<PyArrayObject *>(owners[2 * i + 1].ptr())))
-        candidates.emplace_back(feeds[i].data, i);
-    std::ranges::sort(candidates);
-    for (auto [data, i] : candidates) {
-      auto getData = &decltype(candidates)::value_type::first;
-      feeds[i].isDonated = std::ranges::equal_range(candidates, data, {}, getData).size() == 1;
+    constexpr Py_ssize_t ownReferences = 2; // The dictionary's, and that of `owners`.
+    for (size_t i = 0; i < feeds.size(); ++i) {
+      nb::handle array = owners[2 * i + 1];
+      PyObject *base = PyArray_BASE(reinterpret_cast<PyArrayObject *>(array.ptr()));
+      feeds[i].isDonated = Py_REFCNT(array.ptr()) == ownReferences &&
+                           PyCapsule_IsValid(base, capsuleName) &&
+                           PyArray_SIZE(reinterpret_cast<PyArrayObject *>(array.ptr())) > 0;
       if (feeds[i].isDonated)
-        donated.emplace(data, owners[2 * i + 1]);
+        donated.emplace(feeds[i].data, array);
     }
   }
 
@@ -144,9 +132,8 @@ PyArray_Descr *getDescriptor(std::string_view name) {
   return reinterpret_cast<PyArray_Descr *>(dtype.release().ptr());
 }
 
-/// Each array takes over its tensor's memory. Those that may be donated are views, for
-/// `isSoleView`.
-nb::list toArrays(std::vector<api::Tensor> tensors, const Feeds &feeds, bool mayBeDonated) {
+/// Each array takes over its tensor's memory.
+nb::list toArrays(std::vector<api::Tensor> tensors, const Feeds &feeds) {
   using Owner = std::shared_ptr<char>;
   nb::list arrays;
   for (api::Tensor &tensor : tensors) {
@@ -161,7 +148,7 @@ nb::list toArrays(std::vector<api::Tensor> tensors, const Feeds &feeds, bool may
                       [](void *owner) noexcept { delete static_cast<Owner *>(owner); });
     auto *output = reinterpret_cast<PyArrayObject *>(array.ptr());
     PyArray_SetBaseObject(output, owner.release().ptr());
-    arrays.append(mayBeDonated ? stealChecked(PyArray_View(output, nullptr, nullptr)) : array);
+    arrays.append(array);
   }
   return arrays;
 }
@@ -179,7 +166,7 @@ nb::object callWithFeeds(nb::handle object, Run run, bool donates = false) {
     nb::gil_scoped_release release;
     outputs = run(feeds.get());
   }
-  return toArrays(std::move(outputs), feeds, donates);
+  return toArrays(std::move(outputs), feeds);
 }
 
 nb::list toTuples(const std::vector<api::Port> &ports) {

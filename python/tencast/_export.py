@@ -3,15 +3,23 @@
 import itertools
 import os
 import subprocess
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tencast import _native
 from tencast._command import find_command
 from tencast._native import Error
-from tencast._tracing import Names, Numbers, import_jax, lower, pair_donations, print_module
+from tencast._tracing import (
+    Function,
+    Names,
+    Numbers,
+    import_jax,
+    lower,
+    pair_donations,
+    print_module,
+)
 
 # The options that are not called as their flags are, in line with `InferenceSession`.
 FLAGS = {"dims": "dim", "shapes": "shape", "constants": "const", "outputs": "output"}
@@ -67,8 +75,29 @@ def _bound_extents(program: bytes, lowered: Any, dims: Mapping[str, Any]) -> dic
     return bounded
 
 
+def _compile(program: bytes, flags: list[str]) -> list[Path]:
+    """Runs `tencast compile`. The program holds the weights, so it stays in memory."""
+    with open(os.memfd_create("function"), "wb") as file:
+        file.write(program)
+        file.flush()
+        path = f"/proc/self/fd/{file.fileno()}"
+        command = [os.fspath(find_command()), "compile", path, *flags]
+        result = subprocess.run(command, capture_output=True, pass_fds=[file.fileno()])
+    report = os.fsdecode(result.stderr).strip().replace(f"{path}: ", "")
+    if result.returncode < 0:
+        report = f"the compiler was ended by signal {-result.returncode}\n{report}".strip()
+    if result.returncode != 0:
+        raise Error(
+            report.removeprefix("error: ") or f"the compiler ended with {result.returncode}"
+        )
+    for line in report.splitlines():
+        if line.startswith("warning: "):
+            warnings.warn(line.removeprefix("warning: "), stacklevel=3)
+    return [Path(os.fsdecode(line)) for line in result.stdout.splitlines()]
+
+
 def export(
-    fn: Callable[..., Any],
+    fn: Function,
     /,
     *example_args: Any,
     name: str | None = None,
@@ -97,26 +126,18 @@ def export(
         "donate_argnums": donate_argnums,
         "donate_argnames": donate_argnames,
     }
-    own = getattr(getattr(fn, "_traced", fn), "_jit_info", None)
+    own = getattr(fn, "_jit_info", None)
     for pair in ("static_argnums", "static_argnames"), ("donate_argnums", "donate_argnames"):
         if own and all(roles[role] is None for role in pair):
             roles |= {role: getattr(own, role) for role in pair}
     traced = jax.jit(fn, keep_unused=True, **roles)
-    lowered = lower(traced, example_args, {})
+    lowered = lower(traced.trace(*example_args))
     program = _get_module(jax, traced, example_args, lowered).encode()
     if isinstance(options.get("dims"), Mapping):
         options["dims"] = _bound_extents(program, lowered, options["dims"])
     flags = [flag for option in options.items() for flag in _format_option(*option)]
-    flags += [f"--alias={output}={input}" for output, input in pair_donations(program, lowered)]
+    donated = {i: leaf for i, leaf in enumerate(jax.tree.leaves(lowered.args_info)) if leaf.donated}
+    aliases = pair_donations(program, donated, jax.tree.leaves(lowered.out_info))
+    flags += [f"--alias={output}={input}" for output, input in aliases]
     name = name or getattr(fn, "__name__", "function").strip("<>")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "function.mlir"
-        path.write_bytes(program)
-        flags += [f"--name={name}", "-o", os.fspath(output_dir)]
-        result = subprocess.run([find_command(), "compile", path, *flags], capture_output=True)
-    if result.returncode != 0:
-        message = os.fsdecode(result.stderr).strip().removeprefix("error: ")
-        raise Error(
-            message.replace(f"{path}: ", "") or f"the compiler ended with {result.returncode}"
-        )
-    return [Path(os.fsdecode(line)) for line in result.stdout.splitlines()]
+    return _compile(program, [*flags, f"--name={name}", "-o", os.fspath(output_dir)])

@@ -3,7 +3,7 @@
 import importlib
 import re
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tencast._native import Error
 MAX_PRINTED_ELEMENTS = 1024
 ELIDED = re.compile(r"dense_resource<__elided__>")
 
+Function = Callable[..., Any]
 Numbers = int | Sequence[int] | None
 Names = str | Iterable[str] | None
 
@@ -27,11 +28,11 @@ def import_jax() -> Any:
         raise Error("this needs JAX: pip install 'tencast[jax]'") from None
 
 
-def lower(traced: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Lowers what `jax.jit` has wrapped for the CPU."""
-    jax, staged = import_jax(), traced.trace(*args, **kwargs)
-    reached = [*jax.tree.leaves((args, kwargs)), *staged.jaxpr.consts]
-    if any(isinstance(value, jax.Ref) for value in reached):
+def lower(staged: Any) -> Any:
+    """Lowers what `jax.jit` has traced for the CPU."""
+    jaxpr = staged.jaxpr.jaxpr
+    reference = import_jax().ref.AbstractRef
+    if any(isinstance(given.aval, reference) for given in (*jaxpr.constvars, *jaxpr.invars)):
         raise Error("a jax.Ref from outside the function is not supported; donate an array instead")
     return staged.lower(lowering_platforms=("cpu",))
 
@@ -70,17 +71,18 @@ def split_constants(module: Any) -> tuple[bytes, dict[str, Array]]:
     return text.encode(), dict(zip(names, arrays, strict=True))
 
 
-def pair_donations(program: bytes, lowered: Any) -> list[tuple[str, str]]:
+def pair_donations(
+    program: bytes, donated: Mapping[int, Any], results: Sequence[Any]
+) -> list[tuple[str, str]]:
     """Gives each donated input an output of its type and shape, if it can, as (output, input).
 
-    Those whose paths end alike come first, and then those that stand first.
+    `donated` has the type of each such input, by its place. Those whose paths end alike come first,
+    and then those that stand first.
     """
-    leaves = import_jax().tree.leaves
-    arguments, results = leaves(lowered.args_info), leaves(lowered.out_info)
-    if not any(argument.donated for argument in arguments):
+    if not donated:
         return []
     inputs, outputs = ([port[0] for port in ports] for ports in _native.ports(program, False))
-    donors = {name: leaf for name, leaf in zip(inputs, arguments, strict=True) if leaf.donated}
+    donors = {inputs[place]: leaf for place, leaf in donated.items()}
     takers = dict(zip(outputs, results, strict=True))
 
     def describe(name: str, leaf: Any, shared: int) -> Hashable:

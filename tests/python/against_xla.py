@@ -36,3 +36,9 @@ def assert_close(actual, expected, tolerance=1e-5, floor=None):
 
 def check(function, *arguments, **tolerances):
     assert_close(tencast.jit(function)(*arguments), jax.jit(function)(*arguments), **tolerances)
+
+
+def step(params, x):
+    """Of gradient descent."""
+    loss, gradient = jax.value_and_grad(lambda p: ((x @ p["w"] + p["b"]) ** 2).mean())(params)
+    return loss, jax.tree.map(lambda p, g: p - 0.1 * g, params, gradient)

@@ -1,6 +1,7 @@
-"""`tencast.jit` and `tencast.export` from the outside."""
+"""`tencast.export`, and what it shares with `tencast.jit`."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -8,92 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from against_xla import assert_close, check, noise
+from against_xla import assert_close, check, noise, step
 
 import tencast
-
-
-def count_compilations(jitted):
-    return [program.session.compilations() for program in jitted._programs.values()]
-
-
-def test_pytrees_keywords_and_static_arguments():
-    def f(params, x, power, *, shift=1.0, mode="a", unused=None):
-        y = (params["w"] @ x + params["more"][1]) ** power
-        return {"y": y + shift if mode == "a" else -y, "same": (x, None, x)}
-
-    options = {"static_argnames": ("power", "mode")}
-    ours, theirs = tencast.jit(**options)(f), jax.jit(f, **options)
-    params = {"w": jnp.asarray(noise(4, 3)), "more": [noise(2), 0.5]}
-    for args, kwargs in [
-        ((noise(3), 2), {}),
-        ((noise(3, seed=1), 2), {}),
-        ((jnp.ones(3), 2), {}),
-        ((noise(3), 3), {"shift": 2, "unused": noise(7)}),
-        ((noise(3).astype(np.float64),), {"power": 2, "mode": "b"}),
-    ]:
-        assert_close(ours(params, *args, **kwargs), theirs(params, *args, **kwargs))
-    assert count_compilations(ours) == [1, 1, 1]
-    with pytest.raises(ValueError, match="hashable"):
-        ours(params, noise(3), [2])
-
-
-def test_weak_types_and_64_bits_are_part_of_the_signature():
-    f, x = tencast.jit(lambda x, y: x * y), np.ones(2, np.float16)
-    assert [f(x, y).dtype for y in (2.0, np.float32(2))] == [np.float16, np.float32]
-    assert f(np.ones(2), 2).dtype == np.float32
-    with jax.enable_x64(True):
-        assert f(np.ones(2), 2).dtype == np.float64
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.bool_, jnp.bfloat16])
-def test_closed_over_weights_and_the_disk_cache(dtype):
-    counts = []
-    for seed in (0, 1, 0):
-        first, second = noise(50, 40, dtype=dtype, seed=seed), noise(40, 50, seed=2)
-        inner = jax.jit(lambda x, second=second: x @ second)
-        f = tencast.jit(lambda x, first=first, inner=inner: inner(x @ first.astype(x.dtype)))
-        x = noise(3, 50)
-        assert_close(f(x), x @ first.astype(x.dtype) @ second, 1e-4, 1e-4 * abs(f(x)).max())
-        counts += count_compilations(f)
-    assert counts == [1, 1, 0]
-
-
-def test_keys_methods_and_transformations_around_it():
-    class Scaler:
-        @tencast.jit(static_argnums=0)
-        def __call__(self, x):
-            return 3 * x * x
-
-    assert Scaler()(2.0) == jax.grad(Scaler())(2.0) == 12
-    key = jax.random.key(1)
-    assert (tencast.jit(jax.random.split)(key) == jax.random.split(key)).all()
-    assert tencast.jit(jax.grad(lambda n: 1.0 * n, allow_int=True))(3).dtype == jax.float0
-    assert tencast.jit(lambda x: None)(1) is None
-
-
-def step(params, x):
-    loss, gradient = jax.value_and_grad(lambda p: ((x @ p["w"] + p["b"]) ** 2).mean())(params)
-    return loss, jax.tree.map(lambda p, g: p - 0.1 * g, params, gradient)
-
-
-def test_donated_results_are_updated_in_place():
-    ours, x = tencast.jit(step, donate_argnums=0), noise(5, 4)
-    given = {"w": noise(4, 3), "b": noise()}
-    params = expected = given
-    for index in range(3):
-        before, (loss, params), (wanted, expected) = params, ours(params, x), step(expected, x)
-        assert_close((loss, params), (wanted, expected))
-        assert [params[k] is before[k] for k in "wb"] == [index > 0] * 2
-    assert_close(given, {"w": noise(4, 3), "b": noise()}, 0)
-
-
-def test_an_array_that_is_passed_twice_is_not_written():
-    f = tencast.jit(lambda a, b: a + b[::-1], donate_argnums=0)
-    x = f(noise(99), noise(99))
-    expected = x + x[::-1]
-    for same in (x, x[:]):
-        assert_close(f(x, same), expected)
 
 
 def test_all_that_is_refused_is_listed_with_its_line():
@@ -203,6 +121,18 @@ def test_rewrites_can_be_skipped_by_name(tmp_path):
 def test_an_unknown_option_is_an_error(tmp_path):
     with pytest.raises(tencast.Error, match="--colour"):
         tencast.export(jnp.sin, 1.0, output_dir=tmp_path, colour="red")
+
+
+def test_the_program_is_in_no_temporary_file(tmp_path, monkeypatch):
+    def run(command, **options):
+        seen.append(os.readlink(command[2]))
+        return real(command, **options)
+
+    seen, real, weights = [], subprocess.run, noise(40, 40)
+    monkeypatch.setattr(subprocess, "run", run)
+    tencast.export(lambda x: x @ weights, noise(40), name="f", output_dir=tmp_path)
+    assert [path.split(":")[0] for path in seen] == ["/memfd"]
+    assert "/proc/" not in (tmp_path / "f.json").read_text()
 
 
 @pytest.mark.parametrize("modules", ["jax, tencast", "tencast, jax"])

@@ -1,0 +1,157 @@
+"""What `tencast.jit` returns: it finds the program for each call, and heeds JAX's switches.
+
+To tell calls apart exactly as `jax.jit` does, it uses the same parts of JAX, which have no public
+names. `jax.clear_caches` empties every `weakref_lru_cache`, whose keys include JAX's settings.
+"""
+
+import functools
+import threading
+import types
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax._src import api, config, core, dispatch, pjit, tree_util, util
+from jax._src.array import ArrayImpl
+from jax._src.lib import jax_jit
+from jax.experimental.key_reuse._core import call_impl_with_key_reuse_checks
+
+from tencast._program import Placement, Program
+from tencast._tracing import Function
+
+T = TypeVar("T")
+
+_MAX_SIGNATURES = 8192  # Of all functions together, as in JAX.
+_PYTHON_NUMBERS = (bool, int, float)
+
+
+class _Once(Generic[T]):
+    """A value that the first thread to ask for it makes, while the others wait."""
+
+    def __init__(self, *_: object) -> None:
+        self.value: T | None = None
+        self._lock = threading.RLock()
+
+    def get(self, make: Callable[..., T], *args: Any) -> T:
+        with self._lock:
+            if self.value is None:
+                self.value = make(*args)
+            return self.value
+
+
+class _Call(NamedTuple):
+    program: Program
+    placement: Placement
+    is_checked: bool  # By a switch that is part of the signature.
+
+
+# By the function, so that wrapping it again compiles nothing.
+_find_call: Any = util.weakref_lru_cache(_Once, maxsize=_MAX_SIGNATURES)
+# By the trace, which calls share if they differ only in where their arguments are.
+_find_program: Any = util.weakref_lru_cache(_Once, maxsize=_MAX_SIGNATURES)
+
+
+def _describe(leaf: Any) -> object:
+    kind = type(leaf)
+    if kind is ArrayImpl:
+        return leaf.aval, leaf._committed and leaf._sharding
+    if kind is np.ndarray or isinstance(leaf, np.generic):
+        return leaf.shape, leaf.dtype
+    if kind in _PYTHON_NUMBERS:
+        return kind
+    if isinstance(leaf, core.Tracer):
+        raise core.escaped_tracer_error(leaf)
+    dispatch.check_arg(leaf)
+    if isinstance(leaf, np.ma.MaskedArray):
+        raise ValueError("a masked array cannot be an argument; use its method filled()")
+    return kind, jax.typeof(leaf)
+
+
+class Jitted:
+    def __init__(
+        self, function: Function, roles: dict[str, Any], threads: int, cache: bool
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._roles, self._threads, self._cache = function, roles, threads, cache
+        traced: Any = jax.jit(function, **roles)
+        self._traced, self._jit_info = traced, traced._jit_info
+        self._options = (*(getattr(self._jit_info, role) for role in roles), threads, cache)
+        self.eval_shape = self._traced.eval_shape
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Jitted, (self._function, self._roles, self._threads, self._cache)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def clear_cache(self) -> None:
+        """The next call traces the function again."""
+        self._traced.clear_cache()
+        _find_call.evict_weakref(self._function)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not core.trace_state_clean() or config.disable_jit.value:
+            return self._traced(*args, **kwargs)  # It becomes part of the function around it.
+        signature, leaves = jax_jit.parse_arguments(
+            args,
+            tuple(kwargs.values()),
+            tuple(kwargs),
+            self._jit_info.static_argnums,
+            self._jit_info.static_argnames,
+            tree_util.dispatch_registry,  # It takes a key apart into its bits.
+        )
+        found = _find_call(self._function, self._options, signature, *map(_describe, leaves))
+        program, placement, is_checked = found.value or found.get(
+            self._prepare, args, kwargs, leaves
+        )
+        if (
+            is_checked
+            or config.debug_nans.value
+            or config.debug_infs.value
+            or config.transfer_guard_host_to_device.value
+        ):
+            return self._call_with_checks(program, placement, args, kwargs, leaves)
+        return program.tree.unflatten(program.run(leaves, placement))
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> _Call:
+        name = self._jit_info.fun_sourceinfo
+        if config.no_tracing.value:
+            raise RuntimeError(f"re-tracing function {name} for `jit`, but 'no_tracing' is set")
+        staged = self._traced.trace(*args, **kwargs)
+        donated = tuple(leaf.donated for leaf in jax.tree.leaves(staged.args_info))
+        program = _find_program(staged.jaxpr, donated, self._threads, self._cache).get(
+            Program, staged, self._threads, self._cache
+        )
+        placement = Placement.choose(program.select_used(leaves))
+        return _Call(program, placement, config.debug_key_reuse.value or config.no_execution.value)
+
+    def _call_with_checks(
+        self,
+        program: Program,
+        placement: Placement,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        leaves: list[Any],
+    ) -> Any:
+        if config.no_execution.value:
+            name = self._jit_info.fun_sourceinfo
+            raise RuntimeError(f"tried to execute function {name}, but 'no_execution' is set")
+        for leaf in program.select_used(leaves):
+            if not isinstance(leaf, jax.Array):  # Lets the transfer guard object.
+                placement.put(jax.typeof(leaf), np.asarray(leaf, jax.typeof(leaf).dtype))
+        # The search for a NaN's source calls the function again, on the same arguments.
+        seeks_special = dispatch.needs_check_special()
+
+        def run(*_: object, **__: object) -> list[Any]:
+            with jax.transfer_guard("allow"):
+                return program.run(leaves, placement, donates=not seeks_special)
+
+        if config.debug_key_reuse.value:
+            traced, whole = pjit._infer_params(self._function, self._jit_info, args, kwargs)
+            results = call_impl_with_key_reuse_checks(pjit.jit_p, run, *whole, **traced.params)
+        else:
+            results = run()
+        if seeks_special:
+            api._nan_check_posthook(self._traced, args, kwargs, results)
+        return program.tree.unflatten(results)
