@@ -1,5 +1,5 @@
 // What can be proved of an expression's value.
-#include "support/Expr.h"
+#include "support/ExprMagnitude.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
@@ -43,13 +43,6 @@ Interval getTermRange(const Term &term) {
   return range;
 }
 
-double getLargestNumber(const Expr &expr) {
-  double largest = std::abs(double(expr.getConstantTerm()));
-  for (const Term &term : expr.getTerms())
-    largest = std::max(largest, std::abs(double(term.coefficient)));
-  return largest;
-}
-
 /// Replaces the indices in `expr` to make it as large, or as small, as it can be. Fails if it
 /// does not move one way with each of them.
 std::optional<Expr> getExtreme(const Expr &expr, bool largest) {
@@ -60,8 +53,8 @@ std::optional<Expr> getExtreme(const Expr &expr, bool largest) {
       return;
     std::optional<Expr> stride = result.getStride(atom.id);
     Interval range = stride ? stride->getRange() : Interval{-1, 1};
-    monotonic = range.min >= 0 || range.max <= 0;
-    if (!stride || !monotonic)
+    monotonic = stride && (range.min >= 0 || range.max <= 0) && canMultiply(*stride, atom.lhs);
+    if (!monotonic)
       return;
     result = result - *stride * Expr::index(atom.id, atom.lhs);
     if ((range.min >= 0) == largest)
@@ -86,7 +79,8 @@ bool prove(const Expr &expr, int &steps) {
         continue;
       bool needsUpper = slope.min < 0;
       auto holdsWith = [&](const Expr &bound) {
-        return prove(expr + Expr::fromTerm(others) * (bound - Expr::fromAtom(atom)), steps);
+        return canMultiply(others.coefficient, bound) &&
+               prove(expr + Expr::fromTerm(others) * (bound - Expr::fromAtom(atom)), steps);
       };
 
       if (atom->isVariable())
@@ -108,8 +102,7 @@ bool prove(const Expr &expr, int &steps) {
     const Atom &atom = *term.factors[0];
     if (term.factors.size() != 1 || atom.kind != Atom::FloorDiv || !atom.rhs.isConstant())
       continue;
-    // Arithmetic on expressions wraps, which a proof must not rely on.
-    if (getLargestNumber(expr) * (getLargestNumber(atom.lhs) + getLargestNumber(atom.rhs)) > 0x1p60)
+    if (!canMultiply(expr, atom.lhs) || !canMultiply(expr, atom.rhs))
       return false;
     Expr scaled = (expr - Expr::fromTerm(term)) * atom.rhs +
                   (term.coefficient < 0 ? atom.lhs : atom.lhs - atom.rhs + 1) * term.coefficient;

@@ -1,5 +1,5 @@
 // Quotients, remainders, minima and maxima of expressions, simplified as they are built.
-#include "support/Expr.h"
+#include "support/ExprMagnitude.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
@@ -128,7 +128,8 @@ Expr divideRest(const Expr &rest, const Expr &divisor) {
   int64_t constant = rest.getConstantTerm();
   Expr variable = rest - constant;
   if (const Atom *inner = variable.asAtom()) {
-    if (inner->kind == Atom::FloorDiv)
+    if (inner->kind == Atom::FloorDiv && canMultiply(inner->rhs, divisor) &&
+        canMultiply(inner->rhs, constant))
       return floorDiv(inner->lhs + inner->rhs * constant, inner->rhs * divisor);
     if (inner->kind == Atom::Mod && constant == 0)
       if (std::optional<Expr> units = divideExactly(inner->rhs, divisor))
