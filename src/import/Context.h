@@ -2,6 +2,7 @@
 #pragma once
 
 #include "import/KnownValues.h"
+#include "import/LoopNotes.h"
 
 #include "llvm/ADT/ScopeExit.h"
 
@@ -51,6 +52,9 @@ public:
   Exprs counters;        ///< Of the loops around the insertion point.
   int64_t drawCount = 0; ///< Of the random operators so far.
   llvm::DenseMap<Value, Gathered> gathers;
+  bool defersRounding = false; ///< Whether results of 16-bit floats are left in float32.
+  LoopNotes outermost;
+  LoopNotes *notes = &outermost; ///< Of the loop around the insertion point.
 
 private:
   const Signature &signature;

@@ -1,6 +1,7 @@
 // Emits what only a run can tell: computed sizes, loops and random keys.
 #include "import/Bits.h"
 #include "import/Emitter.h"
+#include "import/Unrounded.h"
 
 #include <bit>
 
@@ -9,40 +10,85 @@ namespace {
 
 constexpr auto int64 = ElementType::Int64;
 
-/// An extent of a carried tensor that changes from one iteration to the next.
-struct VaryingAxis {
-  size_t tensor;
-  int64_t axis;
-  size_t dim; ///< Which of the loop's dimensions it is. Extents that stay equal share one.
-};
-
 /// Builds a loop. It first assumes that little changes between iterations, and imports the body
 /// again whenever that turns out wrong.
-class LoopBuilder {
+class LoopBuilder : LoopForm {
 public:
   LoopBuilder(Emitter &e, StringRef name, const Expr &limit, const Tensor &condition,
               ArrayRef<Tensor> initial)
       : e(e), context(e.getContext()), name(name), limit(limit), initial(initial),
         carriedCount(initial.size()), outerDims(context.computed.size()),
         condition(condition ? e.reshape(condition, {}) : condition),
-        isConditional(condition && !isTrue(condition)) {}
+        notes(context.notes->enter(name)) {
+    isConditional = condition && !isTrue(condition);
+    for (Tensor &tensor : this->initial)
+      tensor = toCarried(tensor);
+  }
 
   Expected<Tensors> build(Emitter::LoopBody body) {
-    while (true) {
+    if (notes.isWeary() && notes.form)
+      recall(*notes.form);
+    for (;; notes.countRetry()) {
+      addPiles();
       mlir::Region region;
       mlir::Block &block = region.emplaceBlock();
-      Expected<bool> isFinal = context.emitInto(block, [&] { return attempt(block, body); });
-      if (isFinal && *isFinal)
+      Expected<bool> isFinal = context.emitInto(block, [&] {
+        return notes.attempt(context.notes, [&] { return attempt(block, body); });
+      });
+      if (isFinal && *isFinal) {
+        notes.form = static_cast<LoopForm &>(*this);
         return finish(region);
+      }
       context.computed.truncate(outerDims);
       TENCAST_CHECK(isFinal.takeError());
-      // What a slice that is carried starts as.
-      for (const auto &[type, rank] : llvm::drop_begin(piles, initial.size() - carriedCount))
-        initial.push_back(e.fill(Exprs(rank, 0), type, 0));
     }
   }
 
 private:
+  Tensor toCarried(const Tensor &tensor) {
+    return context.defersRounding ? holdUnrounded(context.builder, tensor) : tensor;
+  }
+
+  /// What a slice that is carried starts as.
+  void addPiles() {
+    for (const auto &[type, rank] : llvm::drop_begin(piles, initial.size() - carriedCount))
+      initial.push_back(toCarried(e.fill(Exprs(rank, 0), type, 0)));
+  }
+
+  /// Starts from the form that an earlier import found. The attempts still check all of it.
+  void recall(const LoopForm &form) {
+    isConditional |= condition && form.isConditional;
+    piled = form.piled;
+    piles = form.piles;
+    addPiles();
+    SmallVector<std::pair<size_t, Expr>> starts;
+    for (auto [tensor, axis, dim] : form.varying) {
+      if (tensor >= initial.size() || axis >= initial[tensor].getRank())
+        continue;
+      std::pair start(dim, initial[tensor].getExtent(axis));
+      varying.push_back({tensor, axis, size_t(llvm::find(starts, start) - starts.begin())});
+      if (varying.back().dim == starts.size()) {
+        starts.push_back(start);
+        bounds.push_back(clampSize(start.second) <= form.bounds[dim] ? form.bounds[dim]
+                                                                     : Expr::unboundedDim);
+      }
+    }
+  }
+
+  /// Forgets recalled piles that do not fit the slices. Says whether they all do.
+  bool checkPiles(ArrayRef<Tensor> slices) {
+    bool fit = llvm::all_of(llvm::zip_equal(piled, piles), [&](const auto &entry) {
+      const auto &[index, pile] = entry;
+      return index < slices.size() &&
+             pile == std::pair(slices[index].type, slices[index].getRank() + 1);
+    });
+    if (!fit) {
+      static_cast<LoopForm &>(*this) = {isConditional};
+      initial.truncate(carriedCount);
+    }
+    return fit;
+  }
+
   bool isTrue(const Tensor &flag) { return context.known.find(flag, 0) == Expr(1); }
   bool isInner(ArrayRef<Expr> exprs, size_t skipped = 0) const {
     return context.computed.areUsedBy(exprs, outerDims + skipped);
@@ -68,6 +114,8 @@ private:
 
     bool becomesConditional = condition && !isConditional && !isTrue(next->condition);
     isConditional |= becomesConditional;
+    if (!checkPiles(next->slices))
+      return false;
     TENCAST_TRY(bool arePilesKnown, placeSlices(*next, current));
     if (becomesConditional || !arePilesKnown || !findVaryingAxes(current, next->carried) ||
         !findBounds(next->carried))
@@ -78,6 +126,8 @@ private:
       yielded.push_back(e.reshape(next->condition, {}).value);
     results = current;
     llvm::append_range(results, next->slices);
+    for (Tensor &tensor : next->carried)
+      tensor = toCarried(tensor);
     for (const Tensor &tensor : llvm::concat<Tensor>(next->carried, next->slices))
       yielded.push_back(tensor.value);
     graph::YieldOp::create(context.builder, yielded);
@@ -161,8 +211,7 @@ private:
     if (found.size() == varying.size() && courses.size() == bounds.size())
       return true;
     varying = found;
-    bounds.assign(courses.size(), Expr::unboundedDim);
-    areBoundsFinal = false;
+    forgetBounds(courses.size());
     return false;
   }
 
@@ -187,7 +236,19 @@ private:
         most = clampSize(first + clampSize(after - dim) * clampSize(limit));
       bounds[varies.dim] = most;
     }
+    // The induction assumed the earlier bounds, and recalled ones may be too low.
+    if (!llvm::all_of_zip(bounds, before, std::less_equal())) {
+      forgetBounds(bounds.size());
+      return false;
+    }
+    if (notes.isExhausted())
+      bounds = before;
     return bounds == before;
+  }
+
+  void forgetBounds(size_t count) {
+    bounds.assign(count, Expr::unboundedDim);
+    areBoundsFinal = false;
   }
 
   static int64_t clampSize(const Expr &size) {
@@ -232,12 +293,7 @@ private:
   size_t outerDims; ///< How many dimensions had been computed before the loop.
   Tensor condition;
 
-  // What the attempts so far have shown.
-  bool isConditional;
-  SmallVector<size_t> piled;                          ///< The slices that are piled.
-  SmallVector<std::pair<ElementType, int64_t>> piles; ///< Their types and ranks.
-  SmallVector<VaryingAxis> varying;
-  SmallVector<int64_t> bounds; ///< For each of `dims`.
+  LoopNotes &notes;
   bool areBoundsFinal = false;
 
   // Of the last attempt.

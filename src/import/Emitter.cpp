@@ -1,7 +1,9 @@
 // Emits graph ops for typed tensors.
 #include "import/Emitter.h"
 
+#include "import/Bits.h"
 #include "import/NarrowTypes.h"
+#include "import/Unrounded.h"
 
 #include "tencast.h"
 
@@ -152,7 +154,13 @@ Tensor Emitter::map(ArrayRef<Expr> shape, llvm::function_ref<Scalar(Point &)> co
     Point point(body);
     Scalar element = compute(point);
     result.type = element.getType();
-    return element.getValue();
+    auto rounding = element.getValue().getDefiningOp<arith::TruncFOp>();
+    if (!rounding || !isHalf(result.type) || !context.defersRounding)
+      return element.getValue();
+    Value wide = rounding.getIn();
+    if (rounding->use_empty())
+      rounding.erase();
+    return wide.getType().isF32() ? wide : body.op<arith::TruncFOp>(body.getF32Type(), wide);
   });
   return result;
 }
@@ -190,11 +198,19 @@ Tensor Emitter::fill(ArrayRef<Expr> shape, ElementType type, double value) {
 }
 
 Tensor Emitter::cast(const Tensor &tensor, ElementType type) {
-  bool recodes = type != tensor.type && (isNarrow(type) || isNarrow(tensor.type));
-  if (!recodes &&
-      graph::getScalarType(builder.getContext(), type) == graph::getElementType(tensor.value))
+  bool recodes = isNarrow(type) || isNarrow(tensor.type);
+  Type held = graph::getScalarType(
+      builder.getContext(), context.defersRounding && isHalf(type) ? ElementType::Float32 : type);
+  if (type == tensor.type || (!recodes && held == graph::getElementType(tensor.value)))
     return {tensor.value, type};
   return map(tensor.getShape(), [&](Point &point) { return point.read(tensor).to(type); });
+}
+
+Tensor Emitter::castAndRound(const Tensor &tensor, ElementType type) {
+  if (type == tensor.type)
+    return roundToType(builder, tensor);
+  llvm::SaveAndRestore roundsNow(context.defersRounding, false);
+  return cast(tensor, type);
 }
 
 Tensor Emitter::reshape(const Tensor &tensor, ArrayRef<Expr> shape) {
@@ -261,6 +277,7 @@ Expected<Tensor> Emitter::concat(ArrayRef<Tensor> tensors, int64_t axis) {
   if (parts.size() <= 1 && (parts.empty() || parts.front().getRank() > axis))
     return parts.empty() ? tensors.front() : parts.front();
 
+  holdAlike(builder, parts);
   Values values;
   for (const Tensor &part : parts) {
     if (part.getRank() <= axis)
@@ -301,9 +318,42 @@ Tensor Emitter::reduce(const Tensor &tensor, ArrayRef<int64_t> axes, Reduction r
   return {builder.reduce(wide.value, axes, identity, combine)[0], wide.type};
 }
 
+/// The mean of 64-bit integers, from separate sums of their upper and their lower halves.
+static Tensor averageByHalves(Emitter &e, const Tensor &tensor, ArrayRef<int64_t> axes,
+                              const Expr &count) {
+  Tensor high = e.reduce(e.unary(tensor, [](Scalar x) { return x >> 32; }), axes, Reduction::Sum);
+  Tensor low =
+      e.reduce(e.unary(tensor, [](Scalar x) { return keepBits(x, 32); }), axes, Reduction::Sum);
+  return e.map(high.getShape(), [&](Point &point) {
+    // A long division with two digits, which rounds down.
+    Scalar divisor = point.index(count, tensor.type);
+    Scalar upper = point.read(high);
+    Scalar first = upper / divisor;
+    first = select(upper % divisor < 0, first - 1, first);
+    Scalar rest = (upper - first * divisor) << 32;
+    rest = (rest + point.read(low)).to(ElementType::UInt64);
+    Scalar second = rest / divisor.to(rest.getType());
+    Scalar mean = first << 32;
+    mean = mean + second.to(tensor.type);
+    Scalar isInexact = rest % divisor.to(rest.getType()) != 0;
+    return select(isInexact & (mean < 0), mean + 1, mean);
+  });
+}
+
 Tensor Emitter::mean(const Tensor &tensor, ArrayRef<int64_t> axes) {
-  Tensor sum = reduce(tensor, axes, Reduction::Sum);
   Expr count = product(graph::permute(tensor.getShape(), axes));
+  Tensor terms = tensor;
+  if (!isFloat(tensor.type)) {
+    int64_t bits = getInfo(tensor.type).bits;
+    int64_t spareBits = 63 - std::min<int64_t>(bits, 32);
+    builder.require((int64_t(1) << spareBits) - count,
+                    subject + ": a mean of these integers is limited to 2^" +
+                        llvm::Twine(spareBits) + " terms");
+    if (bits == 64)
+      return averageByHalves(*this, tensor, axes, count);
+    terms = cast(tensor, ElementType::Int64);
+  }
+  Tensor sum = reduce(terms, axes, Reduction::Sum);
   return map(sum.getShape(),
              [&](Point &point) { return point.read(sum) / point.index(count, sum.type); });
 }

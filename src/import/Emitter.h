@@ -63,6 +63,9 @@ public:
   Error requireEqual(const Expr &lhs, const Expr &rhs, const llvm::Twine &problem) {
     return require({lhs - rhs, rhs - lhs}, problem);
   }
+  /// Fails unless a result is within the limits of the IR, as `checkShape`, and has the run check
+  /// that for its sizes. `operands` are known to be within them.
+  Error checkSize(const Tensor &result, ArrayRef<Tensor> operands);
   /// Ends the run with `status` unless `holds` is true of every element.
   void assertEach(const Tensor &tensor, llvm::function_ref<Scalar(Point &, Scalar)> holds,
                   int32_t status, const llvm::Twine &problem);
@@ -84,6 +87,8 @@ public:
 
   //===--- Elementwise and indexing work ------------------------------------------------------===//
 
+  /// If the context defers rounding, a last conversion to 16-bit floats is left out, here and in
+  /// all that follows but `castAndRound`.
   Tensor map(ArrayRef<Expr> shape, llvm::function_ref<Scalar(Point &)> compute);
   /// `compute` gets 16-bit floats as float32, and what it returns is cast to `result`.
   Expected<Tensor> elementwise(ArrayRef<Tensor> operands, ElementType result,
@@ -94,6 +99,8 @@ public:
                 llvm::function_ref<Scalar(Scalar, Scalar)> compute);
   Tensor fill(ArrayRef<Expr> shape, ElementType type, double value);
   Tensor cast(const Tensor &tensor, ElementType type);
+  /// For a cast that the model asks for.
+  Tensor castAndRound(const Tensor &tensor, ElementType type);
   /// Casts to the accumulator type.
   Tensor widen(const Tensor &tensor) { return cast(tensor, getAccumulatorType(tensor.type)); }
 
@@ -117,6 +124,7 @@ public:
   mlir::TypedAttr getIdentity(Reduction reduction, ElementType type, ElementType holder);
   /// These keep the axes, with extent 1, and give the accumulator type.
   Tensor reduce(const Tensor &tensor, ArrayRef<int64_t> axes, Reduction reduction);
+  /// That of integers has 64 bits, is exact, and rounds towards zero.
   Tensor mean(const Tensor &tensor, ArrayRef<int64_t> axes);
   /// The Max or Min of `values`, and the element of `indices` that goes with it: the least among
   /// ties, or with `preferLast` the greatest. NaN beats every number.

@@ -2,6 +2,7 @@
 #include "import/Function.h"
 
 #include "graph/Maps.h"
+#include "import/Unrounded.h"
 
 namespace tencast::importer {
 namespace {
@@ -45,7 +46,8 @@ Function::Function(mlir::MLIRContext &mlirContext, const Signature &declared,
 }
 
 void Function::addOutput(StringRef name, const Tensor &tensor) {
-  results.push_back(tensor.value);
+  builder.setLoc(tensor.value.getLoc());
+  results.push_back(roundToType(builder, tensor).value);
   signature.outputs.push_back({name.str(), tensor.type, Exprs(tensor.getShape())});
 }
 

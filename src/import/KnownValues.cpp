@@ -75,7 +75,7 @@ void forEachSource(Value result, llvm::function_ref<void(Value)> visitTensor,
 template <typename Number>
 Expected<SmallVector<Number>> evaluateNumbers(const Tensor &tensor) {
   TENCAST_TRY(HostTensor host, interpreter::evaluateConstant(tensor.value));
-  int64_t width = getInfo(tensor.type).bytes;
+  int64_t width = graph::getByteWidth(graph::getElementType(tensor.value));
   auto floatType = dyn_cast<mlir::FloatType>(graph::getElementType(tensor.value));
   SmallVector<Number> numbers;
   for (int64_t i = 0; i < host.getElementCount(); ++i) {

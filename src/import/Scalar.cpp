@@ -42,6 +42,8 @@ Scalar Scalar::to(ElementType target) const {
                   target);
   };
   bool widens = scalar.getIntOrFloatBitWidth() > value.getType().getIntOrFloatBitWidth();
+  if (scalar == value.getType())
+    return {*body, value, target};
   if (isFloat(type) && isFloat(target))
     return convert.operator()<arith::ExtFOp, arith::TruncFOp>(widens);
   if (isFloat(type))
@@ -50,8 +52,6 @@ Scalar Scalar::to(ElementType target) const {
     return convert.operator()<arith::SIToFPOp, arith::UIToFPOp>(isSigned(type));
   if (widens)
     return convert.operator()<arith::ExtSIOp, arith::ExtUIOp>(isSigned(type));
-  if (scalar == value.getType())
-    return {*body, value, target};
   return {*body, body->op<arith::TruncIOp>(scalar, value), target};
 }
 
@@ -61,13 +61,20 @@ Scalar Scalar::bitcast(ElementType target) const {
           target};
 }
 
+Value Scalar::getValueBeside(const Scalar &other) const {
+  return value.getType() == other.value.getType() ? value : to(ElementType::Float32).value;
+}
+
 template <typename FloatOp, typename SignedOp, typename UnsignedOp>
 Scalar Scalar::combine(const Scalar &lhs, const Scalar &rhs) {
   Scalar first = rhs.adopt(lhs);
   if (isNarrow(first.type))
     return combine<FloatOp, SignedOp, UnsignedOp>(decode(lhs), decode(rhs)).to(first.type);
-  if (isFloat(first.type))
-    return first.apply<FloatOp>(rhs);
+  if (isFloat(first.type)) {
+    Scalar second = first.adopt(rhs);
+    Value left = first.getValueBeside(second);
+    return {*first.body, first.body->op<FloatOp>(left, second.getValueBeside(first)), first.type};
+  }
   return isSigned(first.type) ? first.apply<SignedOp>(rhs) : first.apply<UnsignedOp>(rhs);
 }
 
@@ -100,10 +107,12 @@ Scalar Scalar::compare(const Scalar &rhs, FloatPredicate forFloats, IntPredicate
                        IntPredicate forUnsigned) const {
   if (isNarrow(type))
     return decode(*this).compare(decode(rhs), forFloats, forSigned, forUnsigned);
-  Value other = adopt(rhs).value;
-  Value result = isFloat(type) ? body->op<arith::CmpFOp>(forFloats, value, other)
+  Scalar other = adopt(rhs);
+  Value left = getValueBeside(other);
+  Value right = other.getValueBeside(*this);
+  Value result = isFloat(type) ? body->op<arith::CmpFOp>(forFloats, left, right)
                                : body->op<arith::CmpIOp>(isSigned(type) ? forSigned : forUnsigned,
-                                                         value, other);
+                                                         left, right);
   return {*body, result, ElementType::Bool};
 }
 
@@ -122,8 +131,10 @@ Scalar Scalar::operator<=(const Scalar &rhs) const {
 
 Scalar select(const Scalar &condition, const Scalar &yes, const Scalar &no) {
   Scalar first = no.adopt(yes);
-  Value second = first.adopt(no).value;
-  return {*first.body, first.body->op<arith::SelectOp>(condition.value, first.value, second),
+  Scalar second = first.adopt(no);
+  Value chosen = first.getValueBeside(second);
+  return {*first.body,
+          first.body->op<arith::SelectOp>(condition.value, chosen, second.getValueBeside(first)),
           first.type};
 }
 
@@ -141,6 +152,12 @@ Scalar power(const Scalar &x, double exponent) {
   if (exponent == 3)
     return x * x * x;
   return x.apply<math::PowFOp>(exponent);
+}
+
+Scalar Point::readPadded(const Tensor &tensor, ArrayRef<Expr> at, const Scalar &fill) {
+  Exprs guards = graph::getBoundsGuards(at, tensor.getShape());
+  Scalar element = read(tensor, at, guards);
+  return guards.empty() ? element : select(within(guards), element, fill);
 }
 
 Scalar Point::gather(const Tensor &tensor, ArrayRef<Expr> at, ArrayRef<int64_t> axes,

@@ -57,6 +57,8 @@ public:
 private:
   /// `other`, made a constant of this one's type if it is a literal.
   Scalar adopt(const Scalar &other) const { return other.body ? other : constant(other.literal); }
+  /// The value, in float32 if either this or `other` is a 16-bit float that is held so.
+  Value getValueBeside(const Scalar &other) const;
   template <typename FloatOp, typename SignedOp, typename UnsignedOp = SignedOp>
   static Scalar combine(const Scalar &lhs, const Scalar &rhs);
   Scalar compare(const Scalar &rhs, arith::CmpFPredicate forFloats, arith::CmpIPredicate forSigned,
@@ -107,9 +109,7 @@ public:
   Scalar read(const Tensor &tensor, ArrayRef<Expr> at, ArrayRef<Expr> guards = {}) {
     return {body, body.read(tensor.value, at, guards), tensor.type};
   }
-  Scalar readPadded(const Tensor &tensor, ArrayRef<Expr> at, const Scalar &fill) {
-    return {body, body.readPadded(tensor.value, at, fill.getValue()), tensor.type};
-  }
+  Scalar readPadded(const Tensor &tensor, ArrayRef<Expr> at, const Scalar &fill);
   /// The element of a tensor that has only one.
   Scalar readOnly(const Tensor &tensor) { return read(tensor, Exprs(tensor.getRank(), 0)); }
   /// `Expr::operand(i, extent)` in the position stands for the int64 `dynamic[i]`, clamped.

@@ -7,8 +7,13 @@ namespace tencast::importer {
 namespace {
 
 constexpr size_t maxRank = 32;
-/// Leaves room to multiply by an element's size, and to add sizes, in 64 bits.
-constexpr int64_t maxElementCount = int64_t(1) << 48;
+/// A free extent counts as its largest coefficient, so that those of a product cannot overflow.
+int64_t getLeastSize(const Expr &extent) {
+  int64_t least = extent.asConstant().value_or(1);
+  for (const Term &term : extent.getTerms())
+    least = std::max({least, term.coefficient, extent.getRange().min});
+  return least;
+}
 
 } // namespace
 
@@ -26,7 +31,7 @@ Error checkShape(ArrayRef<Expr> shape) {
     return makeError("rank {0} is past the limit of {1}", shape.size(), maxRank);
   int64_t count = 1;
   for (const Expr &extent : shape) {
-    int64_t least = extent.asConstant().value_or(1);
+    int64_t least = getLeastSize(extent);
     if (least < 0)
       return makeError("the shape {0} has a negative extent", describe(shape));
     if (llvm::MulOverflow(count, std::max<int64_t>(least, 1), count) || count > maxElementCount)

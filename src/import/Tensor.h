@@ -7,7 +7,8 @@ namespace tencast::importer {
 
 using Ints = SmallVector<int64_t>;
 
-/// Null stands for an optional operand that was left out.
+/// Null stands for an optional operand that was left out. The value of 16-bit floats may be
+/// float32: see Unrounded.h.
 struct Tensor {
   Value value;
   ElementType type = ElementType::Float32;
@@ -36,6 +37,9 @@ inline ElementType getAccumulatorType(ElementType type) {
 
 /// The values that an integer or boolean type holds, as far as int64_t reaches.
 Interval getLimits(ElementType type);
+
+/// Leaves room to multiply by an element's size, and to add sizes, in 64 bits.
+inline constexpr int64_t maxElementCount = int64_t(1) << 48;
 
 /// Fails unless the extents and the element count are within the limits of the IR.
 Error checkShape(ArrayRef<Expr> shape);

@@ -121,12 +121,6 @@ DISPUTED = [
         "They expect the digits of log(1 + tiny), which the spelled-out graph rounds away in its "
         "sum.",
         """
-        logsoftmax_small_log_probability_float16_axis_-1_expanded
-        logsoftmax_small_log_probability_float16_axis_-1_expanded_ver18
-        logsoftmax_small_log_probability_float16_axis_0_expanded
-        logsoftmax_small_log_probability_float16_axis_0_expanded_ver18
-        logsoftmax_small_log_probability_float16_axis_1_expanded
-        logsoftmax_small_log_probability_float16_axis_1_expanded_ver18
         logsoftmax_small_log_probability_float32_axis_-1_expanded
         logsoftmax_small_log_probability_float32_axis_-1_expanded_ver18
         logsoftmax_small_log_probability_float32_axis_0_expanded

@@ -281,3 +281,12 @@ def test_optionals_inside_a_graph():
       has = OptionalHasElement(full)
       lacks = OptionalHasElement(empty) }""")
     assert_same(run_compiled(serialize(model), {"x": random(2)}), [random(2), yes, no])
+
+
+@pytest.mark.parametrize("count", ["n", "ten"])
+def test_a_loop_with_only_a_trip_count_can_break(count):
+    model = f"""g (float x, int64 n) => (float y, float[?] steps)
+      <int64 ten = {{10}}, float one = {{1}}, float three = {{3}}> {{
+      y, steps = Loop({count}, "", x) <body = b (int64 i, bool c, float v)
+        => (bool go, float w, float s) {{ w = Add(v, one) go = Less(w, three) s = Neg(w) }}> }}"""
+    check_once(model, *({"x": np.float32(x), "n": np.int64(4)} for x in (0, 7, -50)))

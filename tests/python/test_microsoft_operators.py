@@ -361,3 +361,22 @@ def test_gather_block_quantized(bits, has_zeros):
     inputs = [codes(0, 9, 8 * bits), np.array([[8, 0], [-2, 3]]), noise(1, 9, 4)]
     inputs += [codes(2, 9, bits // 2)] * has_zeros
     check("GatherBlockQuantized", inputs, (0, 2), bits=bits, block_size=16)
+
+
+@pytest.mark.parametrize("operator", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+def test_the_statistics_of_a_skip_normalization(operator):
+    inputs = [noise(0, 2, 3, 8), noise(1, 2, 3, 8), noise(2, 8)]
+    check(operator, inputs, outputs=("y", "mean", "inverse", "sum"))
+
+
+def test_the_inverse_deviation_of_a_simplified_normalization():
+    inputs = [noise(0, 2, 3, 8), noise(2, 8)]
+    check("SimplifiedLayerNormalization", inputs, outputs=("y", "inverse"), domain="")
+
+
+def test_scores_that_nothing_uses_block_nothing():
+    inputs = [noise(seed, BATCH, 3, WIDTH) for seed in range(3)]
+    model, feeds = build("MultiHeadAttention", inputs, num_heads=HEADS)
+    expected = run_onnxruntime(model, feeds)
+    model.graph.node[0].output.extend(["keys", "values", "scores"])
+    assert_same(run_compiled(model, feeds), expected, 1e-4, 1e-4)

@@ -320,7 +320,7 @@ Tensor lowerBagLoop(FlowNode &flow, const proto::GraphProto &body, const Expr &c
   auto takeFront = [&](const Tensor &list, const Expr &extent) {
     return list.getExtent(0) == extent ? list : node.sliceAxis(list, 0, 0, extent);
   };
-  table = node.widen(node.cast(table, *type));
+  table = node.widen(loop->castTo ? node.castAndRound(table, *type) : table);
   if (weights)
     weights = node.widen(takeFront(weights, length));
   starts = takeFront(starts, count);

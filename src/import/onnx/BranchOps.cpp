@@ -1,5 +1,6 @@
 // If. A condition that is known leaves only the branch that is taken.
 #include "import/Blockers.h"
+#include "import/Unrounded.h"
 #include "import/onnx/FlowNode.h"
 #include "tencast.h"
 
@@ -28,12 +29,11 @@ public:
     // A branch is often there to keep these very shapes from the other. Taking that one then fails.
     for (size_t side : {0, 1}) {
       if (!errors[1 - side] && Blocked::isOnlyByShapes(errors[side])) {
-        context.computed.truncate(outerDims);
         node.assertEach(
             condition, [&](Point &, Scalar holds) { return side == 0 ? ~holds : holds; },
             TENCAST_BAD_DIMENSION,
             "its " + branchNames[side] + " cannot run: " + toString(std::move(errors[side])));
-        return inlineSide(1 - side);
+        return hoist(sides[1 - side]);
       }
     }
     TENCAST_CHECK(llvm::joinErrors(std::move(errors[0]), std::move(errors[1])));
@@ -49,7 +49,7 @@ private:
   };
 
   Expected<Items> inlineSide(size_t side) {
-    TENCAST_TRY(Items results, flow.importGraph(*sides[side].graph, {}));
+    TENCAST_TRY(Items results, flow.importOutputs(*sides[side].graph, {}, flow.isUsed));
     if (results.size() != node.getOutputs().size())
       return makeError("it has {0} outputs, but its {1} has {2}", node.getOutputs().size(),
                        branchNames[side], results.size());
@@ -57,9 +57,29 @@ private:
   }
 
   Error importSide(Side &side) {
-    return context.emitInto(side.region.emplaceBlock(), [&] {
+    size_t earlierDims = context.computed.size();
+    Error error = context.emitInto(side.region.emplaceBlock(), [&] {
       return inlineSide(&side - sides.data()).moveInto(side.results);
     });
+    if (error)
+      context.computed.truncate(earlierDims);
+    return error;
+  }
+
+  /// Moves a side's ops to the insertion point. Importing it again would double the work with each
+  /// level of nesting.
+  Items hoist(Side &side) {
+    for (Operation &op : llvm::make_early_inc_range(side.region.front())) {
+      op.remove();
+      context.builder.insert(&op);
+      // As `fold` does, to keep later searches shallow.
+      for (Value result : op.getResults())
+        if (Type element = graph::getElementType(result); element.isInteger())
+          context.known.find({result, graph::getStorageType(element)}, 0);
+        else
+          context.known.getDependence(result);
+    }
+    return side.results;
   }
 
   Error makeMismatch(size_t index, const llvm::Twine &how) const {
@@ -100,6 +120,15 @@ private:
     return shape;
   }
 
+  /// Where one side leaves 16-bit floats unrounded, so must the other.
+  void matchRounding(Side &side, const Side &other) {
+    context.emitInto(side.region.front(), [&] {
+      for (auto [own, theirs] : llvm::zip_equal(side.yielded, other.yielded))
+        if (isUnrounded(theirs))
+          own = holdUnrounded(context.builder, own);
+    });
+  }
+
   /// The type that stands for either tensor. Extents that differ alike share a dimension.
   Type unite(const Tensor &lhs, const Tensor &rhs) {
     Exprs shape(lhs.getShape());
@@ -122,6 +151,8 @@ private:
     for (size_t index = 0; index < node.getOutputs().size(); ++index) {
       TENCAST_TRY(shapes.emplace_back(), flatten(index));
     }
+    matchRounding(sides[0], sides[1]);
+    matchRounding(sides[1], sides[0]);
     SmallVector<Type> types;
     for (auto [lhs, rhs] : llvm::zip_equal(sides[0].yielded, sides[1].yielded))
       types.push_back(unite(lhs, rhs));

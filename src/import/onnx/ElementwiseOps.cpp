@@ -1,6 +1,7 @@
 // Operators that work on each element alone: arithmetic, logic, activations and casts.
 #include "import/Bits.h"
 #include "import/NarrowTypes.h"
+#include "import/Unrounded.h"
 #include "import/onnx/Node.h"
 
 #include "tencast.h"
@@ -96,15 +97,25 @@ Expected<Tensor> lowerPow(Node &node) {
   std::optional<double> fixed;
   if (isFloat(base.type) && exponent.getElementCount() == 1 &&
       node.getKnownValues().getDependence(exponent.value) == Dependence::SmallConstants) {
-    TENCAST_TRY(fixed, node.getFloat(exponent, "Y"));
+    TENCAST_TRY(double given, node.getFloat(exponent, "Y"));
+    // Float32 could not tell whether a larger one is odd.
+    if (std::abs(given) <= 0x1p24)
+      fixed = given;
   }
   return node.elementwise(node.getInputs(), base.type, [&](ArrayRef<Scalar> x) {
     if (fixed)
       return power(x[0], *fixed);
     if (!isFloat(base.type) && !isFloat(exponent.type))
       return integerPower(x[0], x[1].to(ElementType::Int64));
-    ElementType type = isFloat(base.type) ? x[0].getType() : ElementType::Float64;
-    return x[0].to(type).apply<math::PowFOp>(x[1].to(type));
+    bool needsDoubles = !isFloat(base.type) || exponent.type == ElementType::Float64;
+    Scalar real = needsDoubles ? x[0].to(ElementType::Float64) : x[0];
+    if (isFloat(exponent.type))
+      return real.apply<math::PowFOp>(x[1].to(real.getType()));
+    // As a float, a large exponent is always even.
+    Scalar magnitude = abs(real);
+    magnitude = magnitude.apply<math::PowFOp>(x[1].to(real.getType()));
+    Scalar isOdd = (x[1] & 1) != 0;
+    return select(isOdd, magnitude.apply<math::CopySignOp>(real), magnitude);
   });
 }
 
@@ -150,7 +161,9 @@ Expected<Tensor> lowerClip(Node &node) {
 Expected<Tensor> lowerIsInf(Node &node) {
   bool positive = node.getFlag("detect_positive", true);
   bool negative = node.getFlag("detect_negative", true);
-  return node.elementwise(node.getInputs(), ElementType::Bool, [&](ArrayRef<Scalar> x) {
+  // Models ask this to find what overflows their type.
+  Tensor stored = roundToType(node.getBuilder(), node.getInput(0));
+  return node.elementwise(stored, ElementType::Bool, [&](ArrayRef<Scalar> x) {
     return ((x[0] == infinity) & positive) | ((x[0] == -infinity) & negative);
   });
 }
@@ -240,7 +253,7 @@ Expected<Tensor> lowerCast(Node &node) {
   bool saturates = node.getFlag("saturate", true);
   TENCAST_TRY(StringRef mode, node.getChoice("round_mode", {"up", "down", "nearest"}));
   if (!isNarrow(type))
-    return node.cast(x, type);
+    return node.castAndRound(x, type);
   Rounding rounding = mode == "down" ? Rounding::Down : Rounding::Up;
   if (mode == "nearest")
     rounding = Rounding::Nearest;
@@ -249,7 +262,7 @@ Expected<Tensor> lowerCast(Node &node) {
 }
 
 Expected<Tensor> lowerBitCast(Node &node) {
-  Tensor x = node.getInput(0);
+  Tensor x = roundToType(node.getBuilder(), node.getInput(0));
   TENCAST_TRY(ElementType type, getTarget(node));
   if (getInfo(type).bits != getInfo(x.type).bits)
     return makeError("{0} and {1} differ in width", getInfo(x.type).name, getInfo(type).name);

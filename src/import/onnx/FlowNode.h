@@ -24,8 +24,13 @@ inline Items toItems(ArrayRef<Tensor> tensors) {
 struct FlowNode {
   Node &node; ///< Its inputs are the tensors among `inputs`, and null for the others.
   ArrayRef<Item> inputs;
-  /// Emits a graph on these arguments, at the insertion point. It fails with a Blocked.
-  llvm::function_ref<Expected<Items>(const proto::GraphProto &, ArrayRef<Item>)> importGraph;
+  /// Whether anything reads this output of the node.
+  llvm::function_ref<bool(size_t)> isUsed;
+  /// Emits a graph on these arguments, at the insertion point. The outputs that are not wanted are
+  /// left empty. It fails with a Blocked.
+  llvm::function_ref<Expected<Items>(const proto::GraphProto &, ArrayRef<Item>,
+                                     llvm::function_ref<bool(size_t)> isWanted)>
+      importOutputs;
   /// The same for some of a graph's values, which must not depend on its inputs.
   llvm::function_ref<Expected<Items>(const proto::GraphProto &, ArrayRef<StringRef>)> importValues;
 

@@ -64,11 +64,17 @@ Expected<Tensor> lowerComputedRange(Node &node) {
       "'delta' is 0");
   Tensor length = node.map({}, [&](Point &at) {
     Scalar delta = at.read(operands[2]);
-    Scalar span = at.read(operands[1]) - at.read(operands[0]);
+    Scalar limit = at.read(operands[1]);
+    Scalar start = at.read(operands[0]);
     if (isFloat(type))
-      return max(ceil(span / delta), 0).to(ElementType::Int64);
-    Scalar distance = select(delta < 0, -span, span);
-    return select(distance > 0, (distance - 1) / abs(delta) + 1, 0);
+      return max(ceil((limit - start) / delta), 0).to(ElementType::Int64);
+    Scalar descends = delta < 0;
+    Scalar low = select(descends, limit, start);
+    Scalar high = select(descends, start, limit);
+    // The distance, and the magnitude of the lowest delta, take all 64 bits.
+    Scalar distance = (high - low - 1).to(ElementType::UInt64);
+    Scalar steps = min(distance / abs(delta).to(ElementType::UInt64), 0x1p62);
+    return select(low < high, steps.to(ElementType::Int64) + 1, 0);
   });
   return node.map(node.defineSize(length, "length"), [&](Point &at) {
     return (at.index(at[0], wide) * at.read(operands[2]) + at.read(operands[0])).to(type);
@@ -80,8 +86,8 @@ Expected<Tensor> lowerIntegerRange(Node &node) {
   TENCAST_TRY(Expr limit, node.getExpr(node.getInput(1), "limit"));
   TENCAST_TRY(Expr delta, node.getExpr(node.getInput(2), "delta"));
   for (const Expr &operand : {start, limit, delta})
-    if (!llvm::isInt<62>(operand.getConstantTerm()))
-      return makeError("the operand {0} is past the limit of 2^61", operand);
+    if (!llvm::isInt<56>(operand.getConstantTerm())) // Arithmetic on expressions would wrap.
+      return lowerComputedRange(node);
   if (!delta.isNonNegative() && !provablyLess(delta, 0))
     return lowerComputedRange(node);
   Expr direction = provablyLess(delta, 0) ? -1 : 1;

@@ -37,6 +37,7 @@ struct Scope {
   Blockers *blockers = nullptr;
   llvm::StringMap<Binding> values;
   llvm::StringMap<const proto::TensorProto *> initializers;
+  llvm::StringSet<> used; ///< The names that the wanted outputs need.
   Sharing sharing;
 };
 
@@ -69,9 +70,22 @@ Attributes resolveAttributes(const proto::NodeProto &node, const Scope &scope) {
   return attributes;
 }
 
-SmallVector<StringRef> getOutputNames(const proto::GraphProto &graph) {
-  return llvm::map_to_vector(graph.output(),
-                             [](const auto &output) { return StringRef(output.name()); });
+using IsWanted = llvm::function_ref<bool(size_t)>;
+
+/// Those that are not wanted are empty.
+SmallVector<StringRef> getOutputNames(const proto::GraphProto &graph, IsWanted isWanted = nullptr) {
+  SmallVector<StringRef> names;
+  for (auto [i, output] : llvm::enumerate(graph.output()))
+    names.push_back(!isWanted || isWanted(i) ? StringRef(output.name()) : "");
+  return names;
+}
+
+/// Last outputs with no name were left out. Only for Split does each one count.
+size_t countOutputs(const proto::NodeProto &node) {
+  int count = node.output_size();
+  while (count > 1 && node.output(count - 1).empty() && node.op_type() != "Split")
+    --count;
+  return count;
 }
 
 class GraphImporter {
@@ -106,6 +120,10 @@ private:
       scope.blockers->add("invalid model", order.takeError());
       return results;
     }
+    scope.used.insert_range(outputs);
+    for (const proto::NodeProto *node : *order)
+      scope.used.insert_range(getReadNames(*node));
+    scope.used.erase("");
     for (const proto::NodeProto *node : *order)
       importNode(*node, scope);
     for (auto [name, result] : llvm::zip_equal(outputs, results)) {
@@ -118,7 +136,10 @@ private:
     return results;
   }
 
+  /// The empty name stands for what is left out.
   Expected<Binding> lookUp(StringRef name, Scope &scope) {
+    if (name.empty())
+      return Item();
     if (auto value = scope.values.find(name); value != scope.values.end())
       return value->second;
     if (const proto::TensorProto *initializer = scope.initializers.lookup(name)) {
@@ -160,11 +181,13 @@ private:
     ++nodeCount;
     Bindings inputs;
     for (const std::string &input : node.input()) {
-      TENCAST_TRY(Binding value, input.empty() ? Binding(Item()) : lookUp(input, scope));
+      TENCAST_TRY(Binding value, lookUp(input, scope));
       inputs.push_back(value);
     }
     Attributes attributes = resolveAttributes(node, scope);
-
+    auto isUsed = [&](size_t i) {
+      return std::cmp_less(i, node.output_size()) && scope.used.contains(node.output(int(i)));
+    };
     bool isStandard = normalizeDomain(node.domain()).empty();
     const Operator *op = isStandard           ? findOperator(node.op_type())
                          : findFunction(node) ? nullptr
@@ -173,7 +196,7 @@ private:
         isStandard && !op ? findFlowOperator(node.op_type()) : std::nullopt;
     if (!op && !flow) {
       if (const auto *function = findFunction(node))
-        return inlineCall(*function, node, inputs,
+        return inlineCall(*function, node, inputs, isUsed,
                           {.attributes = attributes,
                            .prefix = name + "/",
                            .depth = scope.depth,
@@ -196,15 +219,15 @@ private:
       return inputs;
     builder.setLoc(mlir::NameLoc::get(builder.getStringAttr(name)));
     Node lowered(Emitter(context, node.op_type(), name), model, opset, operands, attributes,
-                 node.output_size());
+                 flow ? node.output_size() : countOutputs(node));
     size_t earlierDims = context.computed.size();
-    Expected<Items> results = flow ? lowerFlow(*flow, lowered, items, scope)
+    Expected<Items> results = flow ? lowerFlow(*flow, lowered, items, isUsed, scope)
                                    : lowerPlain(*op, lowered, items, attributes, scope);
     if (!results)
       return refine(results.takeError(), operands,
                     flow ? Values() : context.computed.getSources(earlierDims));
-    for (auto [i, output] : llvm::enumerate(node.output()))
-      if (!output.empty() && (i >= results->size() || (op && !(*results)[i])))
+    for (size_t i : llvm::seq<size_t>(node.output_size()))
+      if (isUsed(i) && (i >= results->size() || (op && !(*results)[i])))
         return makeError("output {0} is not supported", i);
     return Bindings(results->begin(), results->end());
   }
@@ -213,7 +236,7 @@ private:
   Expected<Tensor> finish(Node &node, const Tensor &result) {
     if (!result)
       return result;
-    TENCAST_CHECK(checkShape(result.getShape()));
+    TENCAST_CHECK(node.checkSize(result, node.getInputs()));
     Exprs shape(result.getShape());
     for (Expr &extent : shape) {
       if (!isTooComplex(extent))
@@ -245,17 +268,18 @@ private:
   }
 
   Expected<Items> lowerFlow(const FlowOperator &op, Node &node, ArrayRef<Item> inputs,
-                            Scope &scope) {
-    auto importNested = [&](const proto::GraphProto &graph, ArrayRef<Item> arguments) {
+                            IsWanted isUsed, Scope &scope) {
+    auto importNested = [&](const proto::GraphProto &graph, ArrayRef<Item> arguments,
+                            IsWanted isWanted) {
       llvm::scope_exit restore([&, location = builder.getLoc()] { builder.setLoc(location); });
-      return importInner(graph, Bindings(arguments.begin(), arguments.end()), getOutputNames(graph),
-                         scope);
+      return importInner(graph, Bindings(arguments.begin(), arguments.end()),
+                         getOutputNames(graph, isWanted), scope);
     };
     auto importValues = [&](const proto::GraphProto &graph, ArrayRef<StringRef> names) {
       llvm::scope_exit restore([&, location = builder.getLoc()] { builder.setLoc(location); });
       return importInner(graph, {}, names, scope);
     };
-    FlowNode flow{node, inputs, importNested, importValues};
+    FlowNode flow{node, inputs, isUsed, importNested, importValues};
     TENCAST_TRY(Items results, op.lower(flow));
     TENCAST_CHECK(node.checkAttributes());
     for (Item &result : results) {
@@ -307,7 +331,7 @@ private:
   }
 
   Expected<Bindings> inlineCall(const proto::FunctionProto &function, const proto::NodeProto &call,
-                                Bindings arguments, Scope scope) {
+                                Bindings arguments, IsWanted isUsed, Scope scope) {
     if (call.input_size() > function.input_size() || call.output_size() > function.output_size())
       return makeError("the function has {0} inputs and {1} outputs, but the call has {2} and {3}",
                        function.input_size(), function.output_size(), call.input_size(),
@@ -323,8 +347,9 @@ private:
     for (auto [name, argument] : llvm::zip_equal(function.input(), arguments))
       scope.values[name] = argument;
 
-    SmallVector<StringRef> outputs(function.output().begin(),
-                                   function.output().begin() + call.output_size());
+    SmallVector<StringRef> outputs;
+    for (int i : llvm::seq(call.output_size()))
+      outputs.push_back(isUsed(i) ? StringRef(function.output(i)) : "");
     callStack.push_back(&function);
     Bindings results = importNodes(function.node(), outputs, scope);
     callStack.pop_back();
@@ -342,7 +367,7 @@ private:
     for (const Binding &result : importGraph(graph, outputs, scope))
       if (result)
         results.push_back(*result);
-    if (!blockers.isEmpty() || results.size() != outputs.size())
+    if (results.size() != outputs.size())
       return llvm::make_error<Blocked>(std::move(blockers));
     return results;
   }
@@ -382,7 +407,8 @@ private:
 Tensors importGraph(const Model &model, Context &context, const llvm::StringMap<Tensor> &inputs,
                     ArrayRef<StringRef> outputs, Blockers &blockers) {
   const proto::GraphProto &graph = model.getProto().graph();
-  Scope scope{.opsets = &model.getProto().opset_import(), .blockers = &blockers};
+  Blockers found;
+  Scope scope{.opsets = &model.getProto().opset_import(), .blockers = &found};
   for (const proto::ValueInfoProto &input : graph.input())
     scope.values[input.name()] = std::nullopt;
   for (const proto::TensorProto &initializer : graph.initializer())
@@ -391,7 +417,10 @@ Tensors importGraph(const Model &model, Context &context, const llvm::StringMap<
     scope.values[input.first()] = Item{input.second};
 
   Tensors tensors;
-  Bindings results = GraphImporter(model, context, blockers).importGraph(graph, outputs, scope);
+  Bindings results = GraphImporter(model, context, found).importGraph(graph, outputs, scope);
+  // What only feeds a branch that is never taken, or an unused argument, stops nothing.
+  if (llvm::any_of(results, [](const Binding &result) { return !result; }))
+    blockers.add(found);
   for (auto [name, result] : llvm::zip_equal(outputs, results)) {
     if (result && !result->tensor)
       blockers.add("output '" + name.str() + "'",

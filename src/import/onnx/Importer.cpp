@@ -34,6 +34,7 @@ Expected<Module> buildModule(mlir::MLIRContext &context, const Model &model,
   TENCAST_TRY(Signature signature, declareInputs(graph, options, blockers));
 
   Function function(context, signature, options);
+  function.context.defersRounding = true;
   auto names = llvm::map_to_vector(declarations,
                                    [](const auto *output) { return StringRef(output->name()); });
   Tensors outputs = importGraph(model, function.context, function.inputs, names, blockers);

@@ -29,15 +29,23 @@ public:
     for (auto [item, form] : llvm::zip_equal(initial, forms))
       if (item.sequence)
         TENCAST_CHECK(includeShape(form.shape, *item.sequence));
-    while (true) {
-      outerDims = node.getContext().computed.size();
+    Context &context = node.getContext();
+    LoopNotes &notes = context.notes->enter(node.getName());
+    if (notes.isWeary())
+      recall(notes);
+    for (;; notes.countRetry()) {
+      outerDims = context.computed.size();
       Tensors start = flatten(initial);
-      Expected<Tensors> results =
-          node.loop(limit, condition, start, [&](const Expr &counter, ArrayRef<Tensor> current) {
-            return iterate(counter, current, body);
-          });
-      if (results)
+      Expected<Tensors> results = notes.attempt(context.notes, [&] {
+        return node.loop(limit, condition, start,
+                         [&](const Expr &counter, ArrayRef<Tensor> current) {
+                           return iterate(counter, current, body);
+                         });
+      });
+      if (results) {
+        remember(notes);
         return collect(*results);
+      }
       if (!std::exchange(isStale, false))
         return results.takeError();
       llvm::consumeError(results.takeError());
@@ -50,6 +58,28 @@ private:
     bool isStacked = false;             ///< Not at all: what is appended becomes a slice.
     std::optional<SequenceShape> shape; ///< Absent while it has always been empty.
   };
+
+  void remember(LoopNotes &notes) const {
+    notes.sequences.clear();
+    for (const Form &form : forms) {
+      notes.sequences.push_back(form.isStacked ? std::nullopt : form.shape);
+      // The next import makes its own dimensions.
+      if (std::optional<SequenceShape> &shape = notes.sequences.back())
+        forgetInnerExtents(*shape, node.getContext().computed, 0);
+    }
+  }
+
+  void recall(const LoopNotes &notes) {
+    for (auto [item, form, earlier] : llvm::zip(initial, forms, notes.sequences)) {
+      if (!item.sequence || !earlier || (form.shape && form.shape->size() != earlier->size()))
+        continue;
+      SequenceShape shape = form.shape.value_or(*earlier);
+      for (auto [extent, other] : llvm::zip_equal(shape, *earlier))
+        if (extent != other)
+          extent.reset();
+      form = {false, shape};
+    }
+  }
 
   Tensors flatten(ArrayRef<Item> items) {
     Tensors tensors;
@@ -153,6 +183,20 @@ Expected<Tensor> getScalar(Node &node, const Tensor &tensor, ElementType type, S
   return node.map({}, [&](Point &at) { return at.readOnly(tensor); });
 }
 
+/// Imports a body whose outputs from `firstSlice` on are stacked into the node's outputs from
+/// `firstStack` on. A slice that nothing uses is not computed, and is empty.
+Expected<Items> importBody(FlowNode &flow, const proto::GraphProto &body, ArrayRef<Item> arguments,
+                           size_t firstSlice, size_t firstStack) {
+  auto isUsed = [&](size_t i) {
+    return i < firstSlice || flow.isUsed(i - firstSlice + firstStack);
+  };
+  TENCAST_TRY(Items results, flow.importOutputs(body, arguments, isUsed));
+  for (auto [i, result] : llvm::enumerate(results))
+    if (!isUsed(i))
+      result.tensor = flow.node.fill(Expr(0), ElementType::Bool, 0);
+  return results;
+}
+
 /// Whether `output` is `input` with one tensor appended, and nothing else reads either.
 bool isAppendedOnly(const proto::GraphProto &body, const std::string &input,
                     const std::string &output) {
@@ -226,7 +270,8 @@ Expected<Items> lowerLoop(FlowNode &flow) {
     Tensor count = node.map({}, [&](Point &at) { return at.index(counter); });
     Items arguments{asDeclared(node, body->input(0), count), asDeclared(node, body->input(1), yes)};
     llvm::append_range(arguments, current);
-    TENCAST_TRY(Items results, flow.importGraph(*body, arguments));
+    TENCAST_TRY(Items results,
+                importBody(flow, *body, arguments, initial.size() + 1, initial.size()));
     ItemIteration next{Items(ArrayRef(results).slice(1, initial.size()))};
     TENCAST_TRY(next.slices,
                 getTensors(ArrayRef(results).drop_front(1 + initial.size()), "scan outputs"));
@@ -236,8 +281,9 @@ Expected<Items> lowerLoop(FlowNode &flow) {
       return makeError("the body's condition must be one bool");
     return next;
   };
-  // With a trip count alone, the specification ignores the body's condition.
-  return loop.build(limit, condition || tripCount ? condition : yes, iterate);
+  // With a trip count alone the specification ignores the body's condition, but exporters write a
+  // `break` so, and ONNX Runtime heeds it.
+  return loop.build(limit, condition ? condition : yes, iterate);
 }
 
 /// Scans along the first axis of each tensor.
@@ -272,7 +318,7 @@ public:
       for (auto [input, isBackwards] : llvm::zip_equal(inputs.drop_front(stateCount), directions))
         arguments.push_back(
             {getRow(flow.node, input, isBackwards ? length - 1 - counter : counter)});
-      TENCAST_TRY(Items items, flow.importGraph(body, arguments));
+      TENCAST_TRY(Items items, importBody(flow, body, arguments, stateCount, stateCount));
       TENCAST_TRY(Tensors results, getTensors(items, "its body's outputs"));
       return Iteration{Tensors(ArrayRef(results).take_front(stateCount)),
                        Tensors(ArrayRef(results).drop_front(stateCount))};
@@ -355,8 +401,10 @@ Expected<Items> lowerScan(FlowNode &flow) {
   }
   TENCAST_TRY(Expr length, getCommonExtent(node, scanned, 0, "length"));
   TENCAST_TRY(Tensors results, scanner.run(inputs, length, inputDirections));
-  for (auto [stack, axis, isBackwards] : llvm::zip_equal(
+  for (auto [i, stack, axis, isBackwards] : llvm::enumerate(
            llvm::drop_begin(results, scanner.stateCount), outputAxes, outputDirections)) {
+    if (!flow.isUsed(scanner.stateCount + i))
+      continue;
     TENCAST_TRY(Ints order, moveToFront(stack, axis));
     stack = node.transpose(isBackwards ? node.reverse(stack, 0) : stack,
                            graph::invertPermutation(order));
@@ -364,19 +412,34 @@ Expected<Items> lowerScan(FlowNode &flow) {
   return toItems(results);
 }
 
+/// Whether a SequenceMap imports its body once for each tensor, rather than making a loop.
+bool shouldUnroll(FlowNode &flow) {
+  // Each level multiplies the code.
+  constexpr int64_t maxLevels = 3;
+  // An unrolled map's counter is a constant.
+  bool mayLoop =
+      llvm::count_if(flow.node.getContext().counters, std::mem_fn(&Expr::isConstant)) >= maxLevels;
+  for (const Item &input : flow.inputs) {
+    if (!input.sequence)
+      continue;
+    if (input.sequence->front)
+      return false;
+    const Tensors &list = input.sequence->back;
+    mayLoop &=
+        list.size() > 1 && llvm::all_equal(llvm::map_range(list, std::mem_fn(&Tensor::getRank)));
+  }
+  return !mayLoop;
+}
+
 Expected<Items> lowerSequenceMap(FlowNode &flow) {
   Node &node = flow.node;
   TENCAST_TRY(const proto::GraphProto *body, node.getGraph("body"));
   TENCAST_CHECK(checkCounts(*body, flow.inputs.size(), node.getOutputs().size()));
   TENCAST_TRY(Sequence first, flow.getSequence(0));
-  bool areLists = true;
-  for (const Item &input : flow.inputs) {
-    if (!input.sequence)
-      continue;
-    areLists &= !input.sequence->front;
-    TENCAST_CHECK(node.requireEqual(input.sequence->getLength(), first.getLength(),
-                                    "the sequences differ in length"));
-  }
+  for (const Item &input : flow.inputs)
+    if (input.sequence)
+      TENCAST_CHECK(node.requireEqual(input.sequence->getLength(), first.getLength(),
+                                      "the sequences differ in length"));
   Items mapped;
   for (const proto::ValueInfoProto &output : body->output()) {
     int32_t declared = output.type().tensor_type().elem_type();
@@ -392,7 +455,7 @@ Expected<Items> lowerSequenceMap(FlowNode &flow) {
         TENCAST_TRY(argument.tensor, pick(*std::exchange(argument.sequence, {})));
       }
     }
-    TENCAST_TRY(Items items, flow.importGraph(*body, arguments));
+    TENCAST_TRY(Items items, importBody(flow, *body, arguments, 0, 0));
     TENCAST_TRY(Tensors tensors, getTensors(items, "its body's outputs"));
     for (auto [result, tensor] : llvm::zip_equal(results, tensors)) {
       result.sequence->type = tensor.type;
@@ -401,7 +464,7 @@ Expected<Items> lowerSequenceMap(FlowNode &flow) {
     return Error::success();
   };
 
-  if (areLists) {
+  if (shouldUnroll(flow)) {
     for (int64_t i = 0; i < std::ssize(first.back); ++i) {
       node.getContext().counters.push_back(i);
       Error error = mapOne([&](const Sequence &list) { return list.back[i]; }, mapped);

@@ -216,7 +216,8 @@ public:
   Expected<Tensor> lower() {
     TENCAST_CHECK(refuseInputs(node, 11, 14));
     TENCAST_CHECK(refuseInputs(node, 16, 17));
-    TENCAST_CHECK(refuseFlags(node, {"qk_output", "sliding_window_cache", "kv_cache_bit_width"}));
+    node.ignore({"qk_output"}); // It chooses what an output shows that is refused if it is used.
+    TENCAST_CHECK(refuseFlags(node, {"sliding_window_cache", "kv_cache_bit_width"}));
     if (node.getInt("smooth_softmax", 0) == 1)
       return makeError("'smooth_softmax' is not supported");
     for (StringRef name : {"k_quant_type", "v_quant_type"})

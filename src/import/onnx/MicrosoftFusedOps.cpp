@@ -25,23 +25,29 @@ Expected<Tensor> lowerQuickGelu(Node &node) {
   return node.call("Swish", node.getInput(0), {{"alpha", node.getFloat("alpha", 1.702F)}});
 }
 
-/// Over the last axis, in the type of the scale. Without `centers`, by the root mean square.
-Expected<Tensor> normalize(Node &node, const Tensor &x, const Tensor &scale, const Tensor &shift,
-                           bool centers) {
+/// Over the last axis, in the type of the scale. Without `centers`, by the root mean square. Gives
+/// the result, the mean if it centers, and the inverse of the deviation.
+Expected<Tensors> normalize(Node &node, const Tensor &x, const Tensor &scale, const Tensor &shift,
+                            bool centers) {
   Node::Setting epsilon{"epsilon", node.getFloat("epsilon", 1e-12F)};
   Tensors operands{x, node.widen(scale)};
   if (shift)
     operands.push_back(node.widen(shift));
-  TENCAST_TRY(Tensor y,
-              node.call(centers ? "LayerNormalization" : "RMSNormalization", operands, epsilon));
-  return node.cast(y, scale.type);
+  TENCAST_TRY(Tensors results, node.call(centers ? "LayerNormalization" : "RMSNormalization",
+                                         operands, epsilon, centers ? 3 : 2));
+  results[0] = node.cast(results[0], scale.type);
+  return results;
 }
 
 Expected<Tensor> lowerSkipNormalization(Node &node, bool centers) {
   Tensor x = node.getInput(0);
   TENCAST_TRY(Tensor sum, addAll(node, x, {node.getInput(1), node.getInput(centers ? 4 : 3)}));
   node.setOutput(3, node.cast(sum, x.type));
-  return normalize(node, sum, node.getInput(2), centers ? node.getInput(3) : Tensor(), centers);
+  TENCAST_TRY(Tensors results, normalize(node, sum, node.getInput(2),
+                                         centers ? node.getInput(3) : Tensor(), centers));
+  node.setOutput(1, centers ? results[1] : node.fill(results[1].getShape(), results[1].type, 0));
+  node.setOutput(2, results.back());
+  return results[0];
 }
 
 Expected<Tensor> lowerEmbedLayerNormalization(Node &node) {
@@ -70,7 +76,16 @@ Expected<Tensor> lowerEmbedLayerNormalization(Node &node) {
     lengths = node.squeeze(node.reduce(kept, 1, Reduction::Sum), 1);
   }
   node.setOutput(1, node.cast(lengths, ElementType::Int32));
-  return normalize(node, sum, node.getInput(5), node.getInput(6), /*centers=*/true);
+  TENCAST_TRY(Tensors results,
+              normalize(node, sum, node.getInput(5), node.getInput(6), /*centers=*/true));
+  return results[0];
+}
+
+Expected<Tensor> lowerSimplifiedLayerNormalization(Node &node) {
+  TENCAST_TRY(Tensors results, node.call("RMSNormalization", node.getInputs(),
+                                         {{"axis"}, {"epsilon"}, {"stash_type"}}, 2));
+  node.setOutput(1, results[1]);
+  return results[0];
 }
 
 Expected<Tensor> lowerFusedMatMul(Node &node) {
@@ -105,11 +120,7 @@ Operators getMicrosoftFusedOperators() {
       {"com.microsoft.SkipSimplifiedLayerNormalization",
        "f==|=", [](Node &node) { return lowerSkipNormalization(node, /*centers=*/false); }},
       // ONNX Runtime keeps this one in the default domain.
-      {"SimplifiedLayerNormalization", "ff",
-       [](Node &node) {
-         return node.call("RMSNormalization", node.getInputs(),
-                          {{"axis"}, {"epsilon"}, {"stash_type"}});
-       }},
+      {"SimplifiedLayerNormalization", "ff", lowerSimplifiedLayerNormalization},
   };
 }
 

@@ -50,7 +50,10 @@ Expected<Tensor> getChannelValues(Node &node, size_t i, StringRef what, const Te
 }
 
 Expected<Tensor> lowerBatchNormalization(Node &node) {
-  node.ignore({"is_test"});
+  // Before opset 14, asking for the statistics is what turns training on.
+  bool isTraining = node.getFlag("training_mode");
+  if (!node.getFlag("is_test") && node.getOpset() < 14)
+    isTraining |= node.getOutputs().size() > 1;
   Tensor input = node.getInput(0);
   TENCAST_CHECK(checkMinRank(input, 1));
   Tensor x = node.alignTo(node.widen(input), 0, std::max<int64_t>(input.getRank(), 2));
@@ -64,9 +67,10 @@ Expected<Tensor> lowerBatchNormalization(Node &node) {
   TENCAST_TRY(Tensor variance, getChannelValues(node, 4, "the variance", x, extents));
 
   double momentum = node.getFloat("momentum", 0.9F);
-  if (node.getFlag("training_mode")) {
+  if (isTraining) {
     Ints axes = getAxisRange(1, x.getRank());
     axes.front() = 0;
+    axes.truncate(x.getRank() - extents.size());
     Moments moments = getMoments(node, x, axes);
     auto update = [&](size_t output, Tensor &statistic, const Tensor &ofBatch) {
       Tensor current = node.reshape(ofBatch, statistic.getShape());
@@ -141,6 +145,8 @@ Expected<Tensor> lowerRMSNormalization(Node &node) {
   TENCAST_TRY(Ints axes, getLayerAxes(node));
   TENCAST_TRY(Tensor x, getStashed(node));
   Tensor inverse = getInverseDeviation(node, node.mean(node.unary(x, square), axes));
+  // Only ONNX Runtime's forms have this output.
+  node.setOutput(1, node.cast(inverse, ElementType::Float32));
   Tensor y = node.binary(x, inverse, std::multiplies());
   return node.cast(scaleAndShift(node, y, node.getInput(1), {}), node.getInput(1).type);
 }

@@ -1,6 +1,8 @@
 // Emits the ops that work in order.
 #include "import/onnx/Ordering.h"
 
+#include "import/Unrounded.h"
+
 namespace tencast::onnx {
 
 static auto onValues(Combiner combine, ElementType type) {
@@ -38,7 +40,9 @@ Tensor scan(Emitter &emitter, const Tensor &tensor, int64_t axis, Combiner combi
 
 Tensor scatter(Emitter &emitter, const Tensor &base, const Tensor &indices, const Tensor &updates,
                Combiner combine) {
-  return {emitter.getBuilder().scatter(base.value, indices.value, updates.value,
+  std::array rows{base, updates};
+  holdAlike(emitter.getBuilder(), rows);
+  return {emitter.getBuilder().scatter(rows[0].value, indices.value, rows[1].value,
                                        onValues(combine, base.type)),
           base.type};
 }

@@ -1,5 +1,6 @@
 // Linear quantisation, and the products of quantised tensors, which accumulate in 32 bits.
 #include "import/NarrowTypes.h"
+#include "import/Unrounded.h"
 #include "import/onnx/PackingOps.h"
 #include "import/onnx/Window.h"
 
@@ -47,11 +48,11 @@ Error checkQuantizedType(ElementType type) {
   return Error::success();
 }
 
-/// The type of QuantizeLinear's division: that of the scale, if one can divide in it.
+/// The type of QuantizeLinear's division: that of the scale, but at least float32.
 ElementType getPrecision(ElementType scale) {
   if (isNarrow(scale))
     return ElementType::Float32;
-  return isFloat(scale) ? scale : ElementType::Float64;
+  return isFloat(scale) ? getComputeType(scale) : ElementType::Float64;
 }
 
 Expected<Tensor> lowerQuantizeLinear(Node &node) {
@@ -67,6 +68,9 @@ Expected<Tensor> lowerQuantizeLinear(Node &node) {
     return makeError("'output_dtype' or 'precision' does not fit the inputs");
   TENCAST_TRY(zeroPoint, zeroPoint ? spreadParameter(node, zeroPoint, "the zero point")
                                    : node.fill({}, type, 0));
+  if (isHalf(precision))
+    for (Tensor *operand : {&x, &scale})
+      *operand = roundToType(node.getBuilder(), *operand);
   ElementType wide = getComputeType(precision);
   return node.map(x.getShape(), [&](Point &point) {
     Scalar dividend = point.read(x).to(precision).to(wide);

@@ -17,9 +17,6 @@ struct Padded {
   ArrayRef<Expr> getBox() const { return boxes.getShape().drop_front(); }
 };
 
-/// For each axis, the extent that all tensors of a sequence have, if they do.
-using SequenceShape = SmallVector<std::optional<Expr>>;
-
 /// The tensors of `front`, and then those of `back`.
 struct Sequence {
   ElementType type = ElementType::Float32;

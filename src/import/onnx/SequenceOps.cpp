@@ -160,6 +160,8 @@ Expected<Items> lowerSplitToSequence(FlowNode &flow) {
   TENCAST_TRY(Exprs sizes, split ? node.getSizes(split, "split",
                                                  split.getRank() == 0 ? Expr::unboundedDim : extent)
                                  : Exprs{1});
+  if (split && split.getRank() == 0 && sizes[0].isConstant())
+    sizes[0] = minimum(sizes[0], std::max<int64_t>(extent.getRange().max, 1));
   std::string problem = "the extent " + extent.str() + " cannot be split into " + describe(sizes);
   for (const Expr &size : sizes)
     if (!llvm::isInt<48>(size.getConstantTerm()))

@@ -125,12 +125,14 @@ Expected<Tensor> lowerSlice(Node &node) {
   Exprs origin(x.getRank(), 0);
   Exprs strides(x.getRank(), 1);
   for (auto [i, axis] : llvm::enumerate(axes)) {
-    int64_t step = bringNear(steps[i]).getConstantTerm();
-    if (step == 0)
+    if (steps[i] == 0)
       return makeError("a step is 0");
+    // Any step that spans the whole axis takes just the first element.
+    int64_t longest = std::clamp<int64_t>(x.getExtent(axis).getRange().max, 1, maxElementCount);
+    int64_t step = std::clamp(steps[i], -longest, longest);
     TENCAST_TRY(std::tie(origin[axis], shape[axis]),
                 resolveSlice(node, starts, ends, i, step, x.getExtent(axis)));
-    strides[axis] = step;
+    strides[axis] = std::abs(step) == longest ? 1 : step;
   }
   return node.slice(x, origin, shape, strides);
 }
@@ -222,7 +224,7 @@ Expected<Exprs> getPads(Node &node, ArrayRef<int64_t> axes) {
     auto define = [&](StringRef what, llvm::function_ref<Scalar(Point &, Scalar, Scalar)> compute) {
       Tensor size = node.map({}, [&](Point &at) {
         auto read = [&](int64_t offset) {
-          return at.read(given, Expr(offset)).to(ElementType::Int64);
+          return clamp(at.read(given, Expr(offset)).to(ElementType::Int64), -farAway, farAway);
         };
         return compute(at, read(int64_t(i)), read(int64_t(i) + count));
       });
@@ -258,8 +260,11 @@ Expected<Tensor> lowerPad(Node &node) {
   Exprs after(x.getRank(), 0);
   Exprs shape(x.getShape());
   for (auto [i, axis] : llvm::enumerate(axes)) {
-    before[axis] = bringNear(pads[i]);
-    after[axis] = bringNear(pads[i + axes.size()]);
+    before[axis] = pads[i];
+    after[axis] = pads[i + axes.size()];
+    for (const Expr &pad : {before[axis], after[axis]})
+      if (bringNear(pad) != pad)
+        return makeError("the pad {0} is past the limit of 2^48 elements", pad);
     shape[axis] += before[axis] + after[axis];
   }
   TENCAST_CHECK(node.require(shape, "the pads remove more than there is"));

@@ -141,7 +141,7 @@ Error Scope::lower(Operation *op) {
                        "the number of results"));
   TENCAST_TRY(Tensors results, row.lower(node));
   for (Tensor &result : results) {
-    TENCAST_CHECK(checkShape(result.getShape()));
+    TENCAST_CHECK(node.checkSize(result, node.inputs));
     result = context.known.fold(context.builder, result);
   }
   return bind(op->getResults(), results);
