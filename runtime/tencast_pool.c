@@ -10,7 +10,15 @@
 #define _GNU_SOURCE
 #endif
 
+/* A shared library that holds a pool uses its own, though the process has loaded another. */
+#define TENCAST_POOL_SOURCE
+#ifdef __ELF__
+#pragma GCC visibility push(protected)
+#endif
 #include "tencast_pool.h"
+#ifdef __ELF__
+#pragma GCC visibility pop
+#endif
 
 #include <pthread.h>
 #include <sched.h>
@@ -436,17 +444,31 @@ void tencast_pool_parallel_for(void *opaque, tencast_task task, void *data, int3
   __atomic_store_n(&pool->busy, 0, __ATOMIC_RELEASE);
 }
 
+#ifdef __ELF__
+/* The name that tencast_pool.h gives to programs at a fixed address. */
+void tencast_pool_parallel_for_extern(void *pool, tencast_task task, void *data,
+                                      int32_t count) __asm__("tencast_pool_parallel_for.extern")
+    __attribute__((alias("tencast_pool_parallel_for")));
+#endif
+
 /* How many CPUs this process may use. */
 
 #ifdef ON_LINUX
 enum { PATH_SIZE = 4096 };
 
+/* The process's place in a hierarchy of cgroups that can limit CPU time. */
+typedef struct {
+  int unified; /* version 2 */
+  const char *controllers;
+  const char *path;
+} cgroup;
+
 /* Reads the word at `position` (0 or 1) in a cgroup's file. Returns 0 if that is not a number. */
 static long long read_setting(const char *mount, const char *group, const char *name,
                               int position) {
-  char path[2 * PATH_SIZE], words[2][32];
-  snprintf(path, sizeof path, TENCAST_POOL_ROOT "/sys/fs/cgroup/%s%s/%s", mount, group, name);
-  FILE *file = fopen(path, "re");
+  char path[PATH_SIZE], words[2][32];
+  int length = snprintf(path, sizeof path, TENCAST_POOL_ROOT "%s%s/%s", mount, group, name);
+  FILE *file = length < PATH_SIZE ? fopen(path, "re") : NULL;
   if (!file)
     return 0;
   int found = fscanf(file, "%31s %31s", words[0], words[1]);
@@ -454,10 +476,10 @@ static long long read_setting(const char *mount, const char *group, const char *
   return found > position ? strtoll(words[position], NULL, 10) : 0;
 }
 
-/* Lowers `cpus` to the quota of `group` and of each group above it. Version 2's mount is "".
- * In a container the group's own folder may be missing, and the top one stands for it. */
-static long long apply_quotas(long long cpus, const char *mount, char *group) {
-  int unified = mount[0] == '\0';
+/* Lowers `cpus` to the quota of the group at `path` in `mount`, and of each group above it. */
+static long long apply_quotas(long long cpus, int unified, const char *mount, const char *path) {
+  char group[PATH_SIZE];
+  snprintf(group, sizeof group, "%s", path);
   for (;;) {
     long long quota = read_setting(mount, group, unified ? "cpu.max" : "cpu.cfs_quota_us", 0);
     if (quota > 0) {
@@ -480,6 +502,68 @@ static int lists_cpu(const char *controllers) {
   return strstr(list, ",cpu,") != NULL;
 }
 
+/* Splits the next field off a line of mountinfo, in which a space is written \040. */
+static char *take_field(char **line) {
+  char *field = *line ? strsep(line, " \n") : NULL, *to = field;
+  for (const char *from = field; from; ++from, ++to) {
+    *to = *from;
+    if (*from == '\0')
+      break;
+    if (*from == '\\' && strspn(from + 1, "01234567") >= 3) {
+      *to = (char)((from[1] - '0') << 6 | (from[2] - '0') << 3 | (from[3] - '0'));
+      from += 3;
+    }
+  }
+  return field;
+}
+
+/* Applies the quotas in each mount that shows the group. Returns whether there is one. */
+static int apply_mounted_quotas(long long *cpus, const cgroup *group) {
+  FILE *mounts = fopen(TENCAST_POOL_ROOT "/proc/self/mountinfo", "re");
+  if (!mounts)
+    return 0;
+  int found = 0;
+  char *line = NULL;
+  /* Each line is ID PARENT DEVICE ROOT MOUNT OPTIONS [TAG...] - TYPE SOURCE CONTROLLERS. */
+  for (size_t room = 0; getline(&line, &room, mounts) > 0;) {
+    char *front = line, *back = strstr(line, group->unified ? " - cgroup2 " : " - cgroup ");
+    char *root = NULL, *controllers = NULL;
+    if (!back)
+      continue;
+    *back++ = '\0';
+    for (int field = 0; field < 4; ++field) {
+      root = take_field(&front);
+      controllers = take_field(&back);
+    }
+    char *mount = take_field(&front);
+    if (!mount || !controllers || (!group->unified && !lists_cpu(controllers)))
+      continue;
+    /* A container's mount may start at the container's own group. */
+    size_t length = strcmp(root, "/") == 0 ? 0 : strlen(root);
+    if (strncmp(group->path, root, length) != 0 ||
+        (group->path[length] != '/' && group->path[length] != '\0'))
+      continue;
+    *cpus = apply_quotas(*cpus, group->unified, mount, group->path + length);
+    found = 1;
+  }
+  free(line);
+  fclose(mounts);
+  return found;
+}
+
+/* For a process that cannot see its mounts. In a container the group's own folder may be missing,
+ * and the top one stands for it. */
+static long long apply_usual_quotas(long long cpus, const cgroup *group) {
+  const char *names[] = {group->controllers, group->unified ? "unified" : "cpu", "cpu,cpuacct",
+                         "cpuacct,cpu"};
+  for (int i = 0; i < (group->unified ? 2 : 4); ++i) {
+    char mount[256];
+    snprintf(mount, sizeof mount, "/sys/fs/cgroup/%.200s", names[i]);
+    cpus = apply_quotas(cpus, group->unified, mount, group->path);
+  }
+  return cpus;
+}
+
 static long long count_allowed_cpus(void) {
   cpu_mask mask;
   return sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask)
@@ -495,12 +579,13 @@ static long long count_usable_cpus(void) {
   for (char line[PATH_SIZE]; fgets(line, sizeof line, groups);) {
     line[strcspn(line, "\n")] = '\0';
     char *controllers = strchr(line, ':');
-    char *group = controllers ? strchr(++controllers, ':') : NULL;
-    if (!group)
+    char *path = controllers ? strchr(++controllers, ':') : NULL;
+    if (!path)
       continue;
-    *group++ = '\0';
-    if (controllers[0] == '\0' || lists_cpu(controllers))
-      cpus = apply_quotas(cpus, controllers, group);
+    *path++ = '\0';
+    cgroup group = {controllers[0] == '\0', controllers, path};
+    if ((group.unified || lists_cpu(controllers)) && !apply_mounted_quotas(&cpus, &group))
+      cpus = apply_usual_quotas(cpus, &group);
   }
   fclose(groups);
   return cpus;

@@ -48,6 +48,60 @@ CGROUPS = {
     "version 1, in a container": ("4:cpu:/docker/abc", version_1("cpu", "100000"), 1),
     "version 1, no quota": ("4:cpu:/a", version_1("cpu/a", "-1"), CPUS),
     "version 1, other controller": ("3:cpuset:/a", version_1("cpuset/a", "100000"), CPUS),
+    "version 1, in another order": ("4:cpuacct,cpu:/a", version_1("cpu,cpuacct/a", "100000"), 1),
+    "version 1, by its link": ("4:net_cls,cpu:/a", version_1("cpu/a", "100000"), 1),
+    "hybrid": ("4:memory:/a\n0::/a", {"unified/a/cpu.max": "100000 100000"}, 1),
+}
+
+
+def mount(root, place, kind, options):
+    return f"35 24 0:30 {root} {place} rw,nosuid shared:9 master:2 - {kind} none {options}"
+
+
+# The content of /proc/self/cgroup, a line of mountinfo, the files, and the threads allowed.
+MOUNTS = {
+    "anywhere": (
+        "4:cpu,cpuacct:/a",
+        mount("/", r"/my\040groups", "cgroup", "rw,cpuacct,cpu"),
+        version_1("my groups/a", "100000"),
+        1,
+    ),
+    "below the container's group": (
+        "4:cpu:/docker/abc/job",
+        mount("/docker/abc", "/sys/fs/cgroup/cpu", "cgroup", "rw,cpu"),
+        version_1("sys/fs/cgroup/cpu/job", "100000") | version_1("sys/fs/cgroup/cpu", "-1"),
+        1,
+    ),
+    "the container's quota": (
+        "4:cpu:/docker/abc/job",
+        mount("/docker/abc", "/groups", "cgroup", "rw,cpu"),
+        version_1("groups/job", "99900000") | version_1("groups", "100000"),
+        1,
+    ),
+    "a namesake inside the container": (
+        "0::/docker/abc",
+        mount("/docker/abc", "/sys/fs/cgroup", "cgroup2", "rw"),
+        {"sys/fs/cgroup/docker/cpu.max": "100000 100000"},
+        CPUS,
+    ),
+    "another group's mount": (
+        "4:cpu:/docker/abc",
+        mount("/docker/ab", "/groups", "cgroup", "rw,cpu"),
+        version_1("groups", "100000"),
+        CPUS,
+    ),
+    "another controller's mount": (
+        "4:cpu:/",
+        mount("/", "/groups", "cgroup", "rw,cpuset"),
+        version_1("groups", "100000"),
+        CPUS,
+    ),
+    "version 2": (
+        "1:name=systemd:/b\n0::/a",
+        mount("/", "/run/groups", "cgroup2", "rw,nsdelegate"),
+        {"run/groups/a/cpu.max": "100000 100000"},
+        1,
+    ),
 }
 
 
@@ -66,14 +120,27 @@ def rooted_program(c_compiler, repository, tmp_path_factory):
     return compile_program(c_compiler, repository, folder, '-DTENCAST_POOL_ROOT="."')
 
 
+def count_threads(program, folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text + "\n")
+    return int(subprocess.check_output([program], cwd=folder, timeout=60))
+
+
 @pytest.mark.parametrize("case", CGROUPS)
 def test_available_threads_respect_cgroups(rooted_program, case, tmp_path):
     membership, settings, threads = CGROUPS[case]
     files = {f"sys/fs/cgroup/{name}": text for name, text in settings.items()}
-    for name, text in {"proc/self/cgroup": membership, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert int(subprocess.check_output([rooted_program], cwd=tmp_path, timeout=60)) == threads
+    files["proc/self/cgroup"] = membership
+    assert count_threads(rooted_program, tmp_path, files) == threads
+
+
+@pytest.mark.parametrize("case", MOUNTS)
+def test_cgroups_are_found_where_they_are_mounted(rooted_program, case, tmp_path):
+    membership, line, settings, threads = MOUNTS[case]
+    others = [mount("/", "/", "overlay", "lowerdir=" + "/layer:" * 2000), "1 - cgroup ", ""]
+    files = {"proc/self/cgroup": membership, "proc/self/mountinfo": "\n".join([*others, line])}
+    assert count_threads(rooted_program, tmp_path, files | settings) == threads
 
 
 def test_portable_build_runs_every_task(c_compiler, repository, tmp_path):
