@@ -5,6 +5,7 @@
 #include "bundle/Names.h"
 #include "bundle/Placeholders.h"
 #include "driver/Model.h"
+#include "driver/Profiles.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Path.h"
@@ -96,6 +97,31 @@ llvm::Error checkDimsAreBounded(const Signature &signature) {
   return llvm::createStringError(llvm::join(problems, "\n  and "));
 }
 
+/// Entry points may share a profile. Each then leaves to the others the layers that only they have.
+void shareProfiles(llvm::ArrayRef<EntryPoint> points, std::vector<driver::EntryPoint> &opened) {
+  std::map<std::string, std::vector<driver::EntryPoint *>> users;
+  for (auto [point, entry] : llvm::zip_equal(points, opened))
+    if (!point.options.calibration.empty())
+      users[point.options.calibration].push_back(&entry);
+  for (auto &[profile, entries] : users) {
+    if (entries.size() == 1)
+      continue;
+    std::vector<driver::ModelNodes> models;
+    for (const driver::EntryPoint *entry : entries)
+      models.push_back(unwrap(driver::ModelNodes::read(entry->source, entry->shapes)));
+    for (auto [entry, own] : llvm::zip_equal(entries, models)) {
+      std::vector<LayerRange> kept = entry->shapes.precision.ranges;
+      std::erase_if(kept, [&](const LayerRange &range) {
+        return !own.has(range.node) &&
+               llvm::any_of(models, [&](const auto &other) { return other.has(range.node); });
+      });
+      // With none of the layers, it is to report that the profile is another model's.
+      if (!kept.empty())
+        entry->shapes.precision.ranges = kept;
+    }
+  }
+}
+
 } // namespace
 
 std::vector<driver::EntryPoint> openEntryPoints(std::vector<EntryPoint> points,
@@ -119,6 +145,7 @@ std::vector<driver::EntryPoint> openEntryPoints(std::vector<EntryPoint> points,
     check(model.explain(std::move(unbounded)));
     opened.push_back({unwrap(model.getSource()), std::move(shapes), point.name});
   }
+  shareProfiles(points, opened);
   return opened;
 }
 

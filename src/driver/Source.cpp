@@ -3,6 +3,7 @@
 
 #include "driver/Dump.h"
 #include "driver/ImportPass.h"
+#include "driver/Profiles.h"
 #include "import/onnx/InputTypes.h"
 #include "import/stablehlo/Importer.h"
 #include "passes/LowerPrecision.h"
@@ -53,12 +54,15 @@ Expected<Module> import(Context &context, const Source &source, const ShapeOptio
   if (shapes.constants.empty() && shapes.ranks.empty() && !shapes.precision.isLowered())
     for (Observer *observer : context.observers)
       observer->foreseeStep(replay.get(), *module);
-  TENCAST_CHECK(runStep(context.observers, replay->getArgument(), Outcome::BadInput, [&] {
-    if (Error error = importModel(context, source, shapes).moveInto(module))
-      return error;
-    return passes::lowerPrecision(module->lookupSymbol<mlir::func::FuncOp>("main"),
-                                  shapes.precision);
-  }));
+  TENCAST_CHECK(
+      runStep(context.observers, replay->getArgument(), Outcome::BadInput, [&]() -> Error {
+        if (Error error = importModel(context, source, shapes).moveInto(module))
+          return error;
+        TENCAST_TRY(std::vector<std::string> unmatched,
+                    passes::lowerPrecision(module->lookupSymbol<mlir::func::FuncOp>("main"),
+                                           shapes.precision));
+        return checkUnmatchedLayers(unmatched, *module, source, shapes);
+      }));
   return module;
 }
 

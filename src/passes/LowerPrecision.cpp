@@ -69,7 +69,7 @@ public:
   Lowerer(mlir::func::FuncOp function, const Precision &precision)
       : function(function), precision(precision), constants(function.front()) {}
 
-  Error run() {
+  Expected<std::vector<std::string>> run() {
     std::vector<Layer> layers;
     llvm::StringMap<int64_t> counts;
     for (Operation *op : getAllOps(function.front())) {
@@ -81,14 +81,14 @@ public:
       while (int64_t earlier = counts[layer.name]++)
         layer.name += "#" + std::to_string(earlier + 1);
     }
-    TENCAST_CHECK(checkRanges(layers));
+    TENCAST_TRY(std::vector<std::string> unmatched, matchRanges(layers));
     TENCAST_CHECK(dropFloatLayers(layers));
     if (precision.probe == Precision::None)
       llvm::for_each(layers, [&](const Layer &layer) { lower(layer); });
     else
       probe(layers);
     eraseDeadOps(function.front());
-    return Error::success();
+    return unmatched;
   }
 
 private:
@@ -138,19 +138,22 @@ private:
     return found == precision.ranges.end() || !isContraction(layer.op) ? nullptr : &*found;
   }
 
-  Error checkRanges(ArrayRef<Layer> layers) const {
+  /// Gives the names that match no product.
+  Expected<std::vector<std::string>> matchRanges(ArrayRef<Layer> layers) const {
+    std::vector<std::string> unmatched;
     constexpr llvm::StringLiteral problem = "the calibration profile is another model's";
     for (const LayerRange &range : precision.ranges) {
       const Layer *named = std::ranges::find(layers, range.node, &Layer::name);
-      if (named != layers.end() && named->getWeightCount() != range.weights)
+      if (named == layers.end() || !isContraction(named->op))
+        unmatched.push_back(range.node);
+      else if (named->getWeightCount() != range.weights)
         return makeError("{0}: there '{1}' has {2} weights, and here {3}", problem, range.node,
                          range.weights, named->getWeightCount());
     }
-    if (!precision.ranges.empty() &&
-        llvm::none_of(layers, [&](const Layer &layer) { return findRange(layer); }))
+    if (!unmatched.empty() && unmatched.size() == precision.ranges.size())
       return makeError("{0}: this one has none of its layers, such as '{1}'", problem,
-                       precision.ranges.front().node);
-    return Error::success();
+                       unmatched.front());
+    return unmatched;
   }
 
   Error dropFloatLayers(std::vector<Layer> &layers) {
@@ -267,9 +270,10 @@ private:
 
 } // namespace
 
-Error lowerPrecision(mlir::func::FuncOp function, const Precision &precision) {
+Expected<std::vector<std::string>> lowerPrecision(mlir::func::FuncOp function,
+                                                  const Precision &precision) {
   if (!precision.isLowered() && precision.probe == Precision::None && precision.floatNodes.empty())
-    return Error::success();
+    return std::vector<std::string>();
   return Lowerer(function, precision).run();
 }
 

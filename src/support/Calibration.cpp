@@ -3,6 +3,7 @@
 
 #include "support/Files.h"
 
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/JSON.h"
 
 #include <cfloat>
@@ -43,6 +44,10 @@ Expected<std::vector<LayerRange>> parseCalibration(llvm::StringRef text) {
     return place.getError();
   if (layers.empty())
     return makeError("it has no layers");
+  llvm::StringSet<> nodes;
+  for (const LayerRange &layer : layers)
+    if (!nodes.insert(layer.node).second)
+      return makeError("it lists '{0}' twice", layer.node);
   return layers;
 }
 

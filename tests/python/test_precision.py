@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from embedding_bags import combine_bags, make_bag_model, write_bag
 from onnx_models import assert_same, make_model, random, run_compiled, run_interpreted, serialize
+from small_models import build, node, value
 
 import tencast
 
@@ -281,6 +282,10 @@ def test_bad_samples_leave_the_old_profile(arrays, message, shell):
         ("tencast-calibration", "other", "not what `tencast calibrate` writes"),
         ('"node": "', '"node": "other/', "has none of its layers"),
         ('"weights": 960', '"weights": 96', "there 'y' has 96 weights, and here 960"),
+        ('"node": "h"', '"node": "h "', "names 'h ', and the model has no such node"),
+        ('"node": "h"', '"node": "r"', "names 'r', which is no layer"),
+        ('"node": "h"', '"node": "h#2"', "names 'h#2', which is no layer"),
+        ('"node": "h"', '"node": "y"', "lists 'y' twice"),
         ("]", "", "no usable calibration profile"),
     ],
 )
@@ -290,6 +295,28 @@ def test_bad_profiles(old, new, message, shell):
     network.profile.write_text(network.profile.read_text().replace(old, new))
     with pytest.raises(tencast.Error, match=message):
         network.get_error(quantize=network.profile)
+
+
+def test_a_profile_serves_parts_of_its_model(shell):
+    feeds, constants = {"x": random(8, 32)}, {name: random(32, 32) for name in "abc"}
+    layers = {"whole": "zy", "first": "y", "second": "z"}
+    for name, outputs in layers.items():
+        nodes = [node("MatMul", ["x", "a"], ["h"])]
+        nodes += [node("MatMul", ["h", "b" if y == "y" else "c"], [y]) for y in outputs]
+        ports = [value("x", [8, 32])], [value(y, [8, 32]) for y in outputs]
+        shell.save(build(nodes, *ports, **constants), f"{name}.onnx")
+    np.savez(shell.folder / "samples.npz", **feeds)
+    shell("calibrate", "whole.onnx", "--inputs=samples.npz", "-o", "profile.json")
+
+    def get_y(*words):
+        shell("compile", *words, "-o", "out", "--name=net", "--quantize=profile.json")
+        entry = ["--entry=first"] * ("first.onnx" in words)
+        shell("run", "out", *entry, "--input=samples.npz", "-o", "y.npz")
+        return np.load(shell.folder / "y.npz")["y"]
+
+    assert_same([get_y("whole.onnx", "--output=y")], [get_y("first.onnx", "second.onnx")])
+    log = shell("inspect", "first.onnx", "--quantize=profile.json", status=1).stderr
+    assert "names 'z', and the model has no such node" in log
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ struct NodeNames {
   std::map<std::string, std::string> producers; ///< For each tensor, the node that gives it.
 };
 
-/// Those of the graph and of its subgraphs.
+/// Those of the graph, of its subgraphs, and as CALLER/NODE of the functions that they call.
 Expected<NodeNames> readNodeNames(const Source &source);
 
 } // namespace tencast::onnx
