@@ -38,6 +38,9 @@ std::string exportPolicy(const PolicyExport &request) {
     std::string cache = driver::Cache::getFolder();
     if (cache.empty())
       throw Error("there is no folder for caches; name one with -o");
+    // Code is loaded from the cache, so it is private. A failure shows below.
+    std::ignore =
+        llvm::sys::fs::create_directories(cache, /*IgnoreExisting=*/true, llvm::sys::fs::owner_all);
     parent = joinPath(cache, "policies");
   }
   check(llvm::errorCodeToError(llvm::sys::fs::make_absolute(parent)));

@@ -135,6 +135,25 @@ def test_the_trained_policy_is_evaluated_and_deployed(mlgo, reference):
     assert len({run_program(mlgo.folder / name, "x86-64") for name in ("default", "learned")}) == 1
 
 
+def test_steps_replace_only_their_own_files(mlgo, reference):
+    for name in ("policy.onnx", "curve.png", "vocab.json", "run.json"):
+        path = mlgo.folder / f"with {name}" / name
+        path.parent.mkdir()
+        path.write_text('{"format_version": 1}')
+        assert name in mlgo("train", "corpus", "-o", path.parent, status=1)[1]
+        assert [each.read_text() for each in path.parent.iterdir()] == ['{"format_version": 1}']
+
+    folder = mlgo.branch("replacing")
+    shutil.copy(SHIPPED / "x86-64.onnx", folder / "policy.onnx")
+    assert "not from this training" in mlgo("train", "-o", folder, status=1)[1]
+    _, error = mlgo("train", "-o", folder, "--start-from", "replacing/policy.onnx", status=1)
+    assert "would replace the policy" in error
+    assert mlgo.read_policy("replacing") == (SHIPPED / "x86-64.onnx").read_bytes()
+    (folder / "run.json").chmod(0o600)
+    mlgo("vocab", "-o", folder)
+    assert (folder / "run.json").stat().st_mode & 0o777 == 0o600
+
+
 def test_training_can_start_from_a_policy(mlgo, reference):
     folder = mlgo.branch("borrowing")
     settings = json.loads((folder / "run.json").read_text())

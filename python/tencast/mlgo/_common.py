@@ -3,13 +3,17 @@
 import functools
 import os
 import re
+import secrets
 import shutil
+import stat
 import subprocess
 from pathlib import Path
 
 from tencast._command import find_command
 
 LLVM_VERSION = 22
+# How the name of a file starts while it is being written.
+PARTIAL_PREFIX = ".tencast-partial-"
 
 
 class MlgoError(Exception):
@@ -46,6 +50,15 @@ def run_tencast(*arguments: str) -> str:
 
 def write_atomically(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
-    partial.write_bytes(data)
-    partial.replace(path)
+    partial = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(8)}")
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
+    # A file that is replaced keeps its mode, and its new content is never more open than that.
+    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        if mode is not None:
+            partial.chmod(mode)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -103,7 +103,8 @@ class Writer:
         self._has_thinlto = contents.index is not None
         stem = "/".join([group, *_get_plain_parts(contents.path)])
         name, copy = stem, 1
-        while name in self._origins:
+        # One module's bitcode may be called as another's index is.
+        while any((self._folder / f"{name}{end}").exists() for end in (".bc", ".thinlto.bc")):
             copy += 1
             name = f"{stem}.{copy}"
         self._origins[name] = {"group": group}

@@ -19,11 +19,14 @@ from pathlib import Path
 from typing import Any
 
 from tencast.mlgo._cluster import Cluster
-from tencast.mlgo._common import MlgoError, write_atomically
+from tencast.mlgo._common import PARTIAL_PREFIX, MlgoError, write_atomically
 from tencast.mlgo._corpus import Module, read_corpus, read_json
 
 FORMAT_VERSION = 1
 _HELD_OUT_SHARE = 5  # One in so many.
+# What `train` writes again and again, once it has a checkpoint.
+_RESULTS = ("policy.onnx", "curve.csv", "curve.png")
+_STEP_FILES = ("trace", "vocab.json", "warmstart.onnx", "checkpoint.npz", *_RESULTS)
 
 
 def read_corpora(folders: Iterable[Path]) -> list[Module]:
@@ -37,6 +40,15 @@ def check_groups(flag: str, names: Iterable[str], modules: list[Module]) -> None
         raise MlgoError(
             f"{flag}: the corpus has no project or model '{unknown[0]}'; it has {', '.join(groups)}"
         )
+
+
+def _refuse_existing(folder: Path, names: Iterable[str]) -> None:
+    for path in (folder / name for name in names):
+        if path.exists():
+            raise MlgoError(
+                f"{path} exists and is not from this training, so it is not replaced; "
+                "remove it, or name a new folder"
+            )
 
 
 class Run(contextlib.ExitStack):
@@ -53,19 +65,26 @@ class Run(contextlib.ExitStack):
         self._settings: dict[str, Any] = {"format_version": FORMAT_VERSION}
         if path.exists():
             self._settings = read_json(path)
-            if self._settings.get("format_version") != FORMAT_VERSION:
+            is_run = isinstance(self._settings, dict) and "corpus" in self._settings
+            if not is_run or self._settings.get("format_version") != FORMAT_VERSION:
                 raise MlgoError(f"{path} is from a newer Tencast, or is not Tencast's")
         elif not arguments.corpus:
             raise MlgoError(f"{self.folder} holds no earlier step; name a corpus")
+        else:
+            _refuse_existing(self.folder, _STEP_FILES)
+        if arguments.step == "train":
+            self._check_results()
         self.modules = read_corpora(arguments.corpus or map(Path, self._settings["corpus"]))
         check_groups("--hold-out", arguments.hold_out or (), self.modules)
 
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            lock = self.enter_context((self.folder / "lock").open("w"))
+            lock = self.enter_context((self.folder / "lock").open("a"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise MlgoError(f"another step is at work in {self.folder}") from None
+        for abandoned in self.folder.glob(f"{PARTIAL_PREFIX}*"):
+            abandoned.unlink()
         # Traces serve any settings. What was learned from them does not.
         is_settled = (self.folder / "vocab.json").exists()
         for name, value in given.items():
@@ -74,6 +93,17 @@ class Run(contextlib.ExitStack):
             elif value is not None or name not in self._settings:
                 self._settings[name] = value
         self._save()
+
+    def _check_results(self) -> None:
+        source = self.arguments.start_from
+        for path in (self.folder / name for name in _RESULTS):
+            if source and source.exists() and path.exists() and path.samefile(source):
+                raise MlgoError(
+                    f"writing {path} would replace the policy that --start-from names; "
+                    "copy that elsewhere, or name a new folder"
+                )
+        if not (self.folder / "checkpoint.npz").exists():
+            _refuse_existing(self.folder, _RESULTS)
 
     def _save(self) -> None:
         write_atomically(self.folder / "run.json", json.dumps(self._settings, indent=2).encode())
