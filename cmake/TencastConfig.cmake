@@ -79,9 +79,13 @@ function(tencast_add_model target)
     set(weights "${folder}/${ARG_NAME}.weights.bin")
   endif()
 
+  # The compiler lists all that it read: external data, constants, profiles, and its own library.
+  set(depfile "${folder}/${ARG_NAME}.d")
   add_custom_command(OUTPUT ${sources} ${weights} "${folder}/${ARG_NAME}.json"
     COMMAND Tencast::tencast compile ${ARG_FILES} -o "${folder}" ${flags} ${ARG_OPTIONS}
+            --depfile "${depfile}"
     DEPENDS "$<TARGET_FILE:Tencast::tencast>" ${ARG_FILES} ${ARG_DEPENDS}
+    DEPFILE "${depfile}"
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     COMMENT "Compiling the model ${ARG_NAME}" VERBATIM)
   add_library(${target} STATIC ${sources})

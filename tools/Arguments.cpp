@@ -63,8 +63,12 @@ api::Tensor readTensor(const std::string &name, const std::string &path) {
   return *found;
 }
 
+bool namesTensorFile(const std::string &text) {
+  return text.ends_with(".npy") || text.ends_with(".npz") || text.ends_with(".pb");
+}
+
 std::pair<std::string, api::Constant> parseConstant(const std::string &text) {
-  if (text.ends_with(".npy") || text.ends_with(".npz") || text.ends_with(".pb")) {
+  if (namesTensorFile(text)) {
     if (auto [name, path] = splitInput(text); !name.empty())
       return {name, readTensor(name, path)};
   } else if (size_t at = text.rfind('=');
@@ -105,6 +109,29 @@ api::Options getShapeOptions(const ShapeFlags &flags) {
   return options;
 }
 
+/// But for the outputs of `compile` and `reduce`, which the library names.
+api::Paths getPaths(const Arguments &arguments) {
+  api::Paths paths{.models = arguments.models,
+                   .otherInputs = {arguments.policy, arguments.reduction.script},
+                   .outputs = {arguments.destination, arguments.trace, arguments.page}};
+  paths.models.push_back(arguments.model);
+  for (const auto *flags : {&arguments.inputs, &arguments.expected})
+    for (const std::string &text : *flags)
+      paths.otherInputs.push_back(splitInput(text).second);
+  auto addFiles = [&](const ShapeFlags &flags) {
+    std::ranges::copy(flags.calibrations, std::back_inserter(paths.otherInputs));
+    for (const std::string &text : flags.constants)
+      if (namesTensorFile(text))
+        paths.otherInputs.push_back(splitInput(text).second);
+  };
+  addFiles(arguments.common);
+  for (const auto &[entry, flags] : arguments.entries)
+    addFiles(flags);
+  for (auto *list : {&paths.models, &paths.otherInputs, &paths.outputs})
+    std::erase(*list, "");
+  return paths;
+}
+
 } // namespace
 
 std::vector<api::Tensor> readTensors(const std::vector<std::string> &flags) {
@@ -117,13 +144,6 @@ std::vector<api::Tensor> readTensors(const std::vector<std::string> &flags) {
       inputs.push_back(readTensor(name, path));
   }
   return inputs;
-}
-
-std::vector<std::string> getTensorFiles(const std::vector<std::string> &flags) {
-  std::vector<std::string> paths(flags.size());
-  std::ranges::transform(flags, paths.begin(),
-                         [](const std::string &text) { return splitInput(text).second; });
-  return paths;
 }
 
 api::Options getOptions(const Arguments &arguments, Progress &progress) {
@@ -146,6 +166,8 @@ api::Options getOptions(const Arguments &arguments, Progress &progress) {
       throw UsageError("--alias " + text + ": write OUTPUT=INPUT, as in 'present.*=past.*'");
     options.aliases.emplace_back(text.substr(0, at), text.substr(at + 1));
   }
+  options.paths = getPaths(arguments);
+  api::checkPaths(options);
   return options;
 }
 

@@ -66,7 +66,7 @@ public:
 
 /// Each flag is `NAME=FILE` or `FILE`.
 std::vector<api::Tensor> readTensors(const std::vector<std::string> &flags);
-std::vector<std::string> getTensorFiles(const std::vector<std::string> &flags);
+/// Also refuses an output that would replace an input.
 api::Options getOptions(const Arguments &arguments, Progress &progress);
 std::vector<api::EntryPoint> getEntryPoints(const Arguments &arguments);
 

@@ -41,9 +41,7 @@ api::Verdict bisect(const Arguments &arguments) {
 std::string reduce(const Arguments &arguments) {
   Progress progress("reading the model", arguments.showsProgress);
   api::Options options = getOptions(arguments, progress);
-  api::Reduction reduction = arguments.reduction;
-  reduction.inputFiles = getTensorFiles(arguments.inputs);
-  return api::reduce(getExperiment(arguments), reduction, options);
+  return api::reduce(getExperiment(arguments), arguments.reduction, options);
 }
 
 } // namespace tencast::tools

@@ -180,6 +180,8 @@ private:
     addText("--api", files.api, "API", "Whose conventions the header follows")
         ->check(CLI::IsMember({"tencast", "glow-static", "glow-dynamic"}));
     command->add_flag("--with-pool", files.withPool, "Also write the thread pool's C source");
+    addText("--depfile", files.depfile, "FILE",
+            "Also write a rule for Make or Ninja, with every file that was read");
     addDebugFlags(/*takesReproducer=*/true);
   }
 
@@ -212,11 +214,18 @@ private:
         ->required();
     addPositive("--timeout", arguments.seconds, "SECONDS",
                 "For each test (default: four times what the first took, and at least 10)");
+    CLI::App *whole = command;
     command = command->add_option_group("Test");
     command->require_option(1);
-    addText("--test", reduction.script, "SCRIPT",
-            "Gets a candidate's path, and exits with 0 if it is still interesting");
-    command->add_flag("--crash", reduction.isCrash, "The same crash or internal error");
+    CLI::Option *script =
+        addText("--test", reduction.script, "SCRIPT",
+                "Gets a candidate's path, and exits with 0 if it is still interesting");
+    // A script compiles as it likes, so these could not be heeded.
+    for (const char *flag : {"--cpu", "--target", "--alias", "--no-memory-reuse", "--no-winograd",
+                             "--regalloc", "--policy", "--tolerance"})
+      script->excludes(whole->get_option(flag));
+    command->add_flag("--crash", reduction.isCrash, "The same crash or internal error")
+        ->excludes(whole->get_option("--tolerance"));
     command->add_flag("--mismatch")->description("The same difference from the interpreter");
   }
 

@@ -92,6 +92,13 @@ public:
   const std::unique_ptr<debug::Tools> tools;
 };
 
+/// The files that a command was given.
+struct Paths {
+  std::vector<std::string> models; ///< Or bundles.
+  std::vector<std::string> otherInputs;
+  std::vector<std::string> outputs;
+};
+
 /// Each command reads the members that apply to it.
 struct Options {
   std::map<std::string, std::pair<int64_t, int64_t>> dims; ///< Inclusive ranges.
@@ -118,7 +125,12 @@ struct Options {
   std::function<void(std::string_view stage)> progress;
   /// With one, a dump of the compiler's IR is taken as a model too.
   const Debugger *debugger = nullptr;
+  Paths paths;
 };
+
+/// Throws if an output of the command or of its debugger would replace an input, a file that an
+/// input names, or another output.
+void checkPaths(const Options &options);
 
 class Session {
 public:
@@ -159,6 +171,7 @@ struct Files {
   std::string name; ///< If it is empty, the first file's stem.
   std::string api = "tencast";
   std::vector<std::string> listings; ///< `llvm` and `asm`.
+  std::string depfile;               ///< Its path, or empty.
   bool isContiguous = false;
   bool flushesDenormals = false;
   bool embedsWeights = false;
@@ -200,7 +213,6 @@ Verdict bisect(const Experiment &experiment, const Options &options);
 /// Unless `script` is given, the test is for a crash or else for a mismatch.
 struct Reduction {
   std::string output;
-  std::vector<std::string> inputFiles; ///< Which it must not replace.
   std::string script;
   bool isCrash = false;
 };

@@ -1,6 +1,7 @@
 // `tencast compile` and `tencast inspect`.
 #include "api/Convert.h"
 #include "api/EntryPoints.h"
+#include "api/Paths.h"
 #include "bundle/Describe.h"
 #include "bundle/Names.h"
 #include "bundle/Placeholders.h"
@@ -49,6 +50,22 @@ llvm::Error checkMemoryIsBounded(const bundle::SymbolTable &symbols) {
   return llvm::Error::success();
 }
 
+/// Refuses, before any work, to write over an input or over a file that is no bundle's.
+Expected<bundle::Destination> claimFiles(llvm::StringRef name, const Files &files,
+                                         const Options &options,
+                                         const std::vector<std::string> &inputs) {
+  std::vector<std::string> names = bundle::listFileNames(name, getWriteOptions(files));
+  std::vector<std::string> outputs;
+  outputs.reserve(names.size());
+  for (const std::string &file : names)
+    outputs.push_back(joinPath(files.folder, file));
+  if (!files.depfile.empty())
+    outputs.push_back(files.depfile);
+  TENCAST_CHECK(checkOutputs(options, inputs, outputs));
+  TENCAST_CHECK(checkReplaceable(files.depfile, ".d"));
+  return bundle::Destination::claim(files.folder, name, names, inputs);
+}
+
 std::string formatJson(llvm::json::Object object) {
   return llvm::formatv("{0:2}\n", llvm::json::Value(std::move(object))).str();
 }
@@ -62,18 +79,27 @@ std::string formatSymbols(const bundle::SymbolTable &symbols, bool asJson) {
 std::vector<std::string> compile(std::vector<EntryPoint> points, const Options &options,
                                  const Files &files) {
   std::string path = points.front().path;
-  std::vector<driver::EntryPoint> opened = openEntryPoints(std::move(points), options);
-  driver::CompileOptions settings = getCompileOptions(
+  std::string name =
       bundle::getBundleName(files.name.empty() ? llvm::sys::path::stem(path) : files.name,
-                            /*isForGlow=*/files.api != "tencast"),
-      options);
+                            /*isForGlow=*/files.api != "tencast");
+  Paths paths = options.paths;
+  for (const EntryPoint &point : points)
+    paths.models.push_back(point.path);
+  std::vector<std::string> inputs = listInputs(paths);
+  bundle::Destination destination = unwrap(claimFiles(name, files, options, inputs));
+
+  std::vector<driver::EntryPoint> opened = openEntryPoints(std::move(points), options);
+  driver::CompileOptions settings = getCompileOptions(name, options);
   Expected<bundle::Parts> parts = driver::compile(opened, settings);
   if (!parts && opened.size() == 1)
     check(openModel(path, options).explain(parts.takeError()));
   check(parts.takeError());
   check(checkMemoryIsBounded(parts->symbols));
   settings.progress("writing the bundle");
-  return unwrap(bundle::write(files.folder, std::move(*parts), getWriteOptions(files)));
+  bundle::WriteOptions writing = getWriteOptions(files);
+  if (!files.depfile.empty())
+    writing.otherFiles[files.depfile] = formatDepfile(joinPath(files.folder, name + ".o"), inputs);
+  return unwrap(bundle::write(destination, std::move(*parts), writing));
 }
 
 std::string inspect(const std::string &path, const Options &options, bool asJson) {
@@ -92,7 +118,7 @@ std::string inspect(const std::string &path, const Options &options, bool asJson
   if (!compiled.errorIsA<importer::NeedsFixedDims>()) {
     check(model.explain(compiled.takeError()));
     // Only the code can tell the size of the stack.
-    unwrap(bundle::emitObject(std::move(compiled->code), compiled->symbols));
+    unwrap(bundle::emitObject(std::move(compiled->code), compiled->symbols, {.weights = ""}));
     return formatSymbols(compiled->symbols, asJson);
   }
 

@@ -1,5 +1,6 @@
 // The commands that debug a model, and the flags that debug any command.
 #include "api/Convert.h"
+#include "api/Paths.h"
 #include "bundle/Names.h"
 #include "debug/Check.h"
 #include "debug/Explain.h"
@@ -12,7 +13,6 @@
 
 #include "debug/Calibrate.h"
 #include "support/Calibration.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
 namespace tencast::api {
@@ -125,15 +125,11 @@ Verdict bisect(const Experiment &experiment, const Options &options) {
 std::string reduce(const Experiment &experiment, const Reduction &reduction,
                    const Options &options) {
   driver::Model model = openOnlyModel(experiment.path, options);
-  std::vector<std::string> given = reduction.inputFiles;
-  given.push_back(experiment.path);
-  for (const std::string &result : {reduction.output, debug::getInputsPath(reduction.output)})
-    for (const std::string &path : given)
-      if (llvm::sys::fs::equivalent(path, result))
-        check(makeError("the result would replace {0}; give it another name", path));
+  check(checkOutputs(options, listInputs(options.paths),
+                     {reduction.output, debug::getInputsPath(reduction.output)}));
   driver::Source source = unwrap(model.getSource());
   ShapeOptions shapes = getShapeOptions(options, &model);
-  if (shapes.precision.isLowered())
+  if (shapes.precision.isLowered() || !options.floatNodes.empty())
     check(makeError("reduce takes no lower precision; give it a dump, in which that is applied"));
   if (source.format == driver::Source::StableHlo)
     source = unwrapFor(model, driver::toDump(source, std::exchange(shapes, {})));

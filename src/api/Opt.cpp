@@ -1,9 +1,10 @@
 // `tencast-opt`: MLIR's driver, with our dialects, our passes and our debugging flags.
-#include "api/Api.h"
+#include "api/Paths.h"
 #include "debug/Tools.h"
 #include "driver/PassList.h"
 #include "driver/Pipeline.h"
 #include "graph/Pass.h"
+#include "support/Files.h"
 
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Support/FileUtilities.h"
@@ -64,6 +65,23 @@ struct ProgressEraser : driver::Observer {
   }
 };
 
+llvm::Error checkOptOutputs(const debug::Tools &tools, llvm::ArrayRef<char *> arguments,
+                            const mlir::MlirOptMainConfig &config, StringRef inputPath,
+                            StringRef input, StringRef outputPath) {
+  std::vector<std::string> inputs{inputPath == "-" ? "/dev/stdin" : inputPath.str(),
+                                  config.getIrdlFile().str()};
+  addNamedFiles(input, inputs);
+  for (StringRef argument : arguments)
+    addNamedFiles(argument, inputs);
+  std::vector<std::string> outputs{
+      outputPath.str(), config.getDebugConfig().getLogActionsTo().str(),
+      config.getDebugConfig().getProfileActionsTo().str(), config.getRemarksOutputFile()};
+  std::erase_if(outputs, [](StringRef path) {
+    return llvm::is_contained<StringRef>({"", "-", "/dev/null"}, path);
+  });
+  return tools.checkOutputs(inputs, outputs);
+}
+
 int fail(const llvm::Twine &message) {
   llvm::errs() << "error: " << message << '\n';
   return EXIT_FAILURE;
@@ -93,6 +111,9 @@ int runOpt(int argc, char **argv) {
   std::unique_ptr<llvm::MemoryBuffer> input = mlir::openInputFile(inputPath, &problem);
   if (!input)
     return fail(problem);
+  if (llvm::Error error =
+          checkOptOutputs(**tools, arguments, given, inputPath, input->getBuffer(), outputPath))
+    return fail(llvm::toString(std::move(error)));
   if (inputPath == "-")
     keepAsStandardInput(input->getBuffer());
 
@@ -128,12 +149,9 @@ int runOpt(int argc, char **argv) {
       (*tools)->explainFailure();
     return EXIT_FAILURE;
   }
-  auto write = [&](llvm::raw_ostream &file) {
-    file << text;
-    return llvm::Error::success();
-  };
-  if (llvm::Error error =
-          llvm::joinErrors(llvm::writeToOutput(outputPath, write), (*tools)->finish()))
+  bool isForFile = outputPath != "-" && outputPath != "/dev/null";
+  if (llvm::Error error = llvm::joinErrors(
+          isForFile ? writeFile(outputPath, {text}) : llvm::Error::success(), (*tools)->finish()))
     return fail(llvm::toString(std::move(error)));
   return EXIT_SUCCESS;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/SharedLibrary.h"
+#include "bundle/Destination.h"
 #include "bundle/Exports.h"
 #include "bundle/Manifest.h"
 #include "support/Pages.h"
@@ -27,15 +28,23 @@ struct WriteOptions {
   bool withShared = false; ///< libNAME.so
   bool withStatic = false; ///< libNAME.a
   backend::Listings listings;
+  /// Paths with their content, which are written together with the bundle.
+  std::map<std::string, std::string> otherFiles;
 };
 
-/// Writes a bundle's files into `folder`, which is made if need be, and returns their paths. Every
-/// size must be bounded. A failure leaves nothing behind.
-Expected<std::vector<std::string>> write(llvm::StringRef folder, Parts parts,
+/// The names of the files that `write` writes for a bundle called `name`.
+std::vector<std::string> listFileNames(llvm::StringRef name, const WriteOptions &options);
+
+/// Writes a bundle's files, and returns their paths. The folder is made if need be. Every size must
+/// be bounded. A failure leaves nothing behind.
+Expected<std::vector<std::string>> write(const Destination &destination, Parts parts,
                                          const WriteOptions &options);
 
 /// Whether `path` stands for a bundle rather than a model: it is a folder or a .json file.
 bool isBundlePath(llvm::StringRef path);
+
+/// The paths of the files of the bundle at `path`, as far as they can be found.
+std::vector<std::string> listFiles(llvm::StringRef path);
 
 /// Reads the symbol table alone, so the bundle may be for any CPU.
 Expected<SymbolTable> readSymbols(llvm::StringRef path);

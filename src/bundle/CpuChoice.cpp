@@ -42,9 +42,9 @@ Value *read(FunctionWriter &f, const IdRegister &source) {
 }
 
 /// `int32_t ()`: whether the CPU passes each of the target's probes.
-llvm::Function *addTest(llvm::Module &module, const Entry &variant) {
+llvm::Function *addProbing(llvm::Module &module, const Entry &variant) {
   FunctionWriter f(module, {});
-  f.get()->setName(variant.prefix + ".fits");
+  f.get()->setName(variant.prefix + ".probe");
   std::map<IdRegister, Value *> known;
   for (const Probe *probe : variant.target.getProbes()) {
     Value *&bits = known[probe->source];
@@ -59,29 +59,22 @@ llvm::Function *addTest(llvm::Module &module, const Entry &variant) {
 
 } // namespace
 
-llvm::Function *addCpuChoice(llvm::Module &module, llvm::ArrayRef<Entry> variants,
-                             llvm::StringRef prefix) {
+llvm::Function *addCpuTest(llvm::Module &module, const Entry &variant) {
+  if (variant.target.getProbes().empty())
+    return nullptr;
   FunctionWriter f(module, {});
-  f.get()->setName(prefix + ".choose");
-  if (variants.front().target.getProbes().empty()) {
-    f.CreateRet(f.getInt32(0));
-    return f.get();
-  }
-
-  // The choice plus one, or 0 before the first call. Threads that race store the same value.
+  f.get()->setName(variant.prefix + ".fits");
+  // The answer plus one, or 0 before the first call. Threads that race store the same value.
   auto *saved = new llvm::GlobalVariable(module, f.getInt32Ty(), /*isConstant=*/false,
                                          llvm::GlobalValue::InternalLinkage, f.getInt32(0),
-                                         prefix + ".choice");
+                                         variant.prefix + ".answer");
   llvm::LoadInst *earlier = f.CreateLoad(f.getInt32Ty(), saved);
   earlier->setAtomic(llvm::AtomicOrdering::Monotonic);
   f.when(f.CreateIsNotNull(earlier), [&] { f.CreateRet(f.CreateSub(earlier, f.getInt32(1))); });
-  auto choose = [&](size_t index) {
-    f.CreateStore(f.getInt32(index + 1), saved)->setAtomic(llvm::AtomicOrdering::Monotonic);
-    f.CreateRet(f.getInt32(index));
-  };
-  for (auto [index, variant] : llvm::enumerate(variants))
-    f.when(f.CreateIsNotNull(f.CreateCall(addTest(module, variant))), [&] { choose(index); });
-  choose(variants.size());
+  Value *answer = f.CreateCall(addProbing(module, variant));
+  f.CreateStore(f.CreateAdd(answer, f.getInt32(1)), saved)
+      ->setAtomic(llvm::AtomicOrdering::Monotonic);
+  f.CreateRet(answer);
   return f.get();
 }
 

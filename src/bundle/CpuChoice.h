@@ -10,9 +10,8 @@ class Module;
 
 namespace tencast::bundle {
 
-/// Adds `int32_t ()`, which gives the index of the first variant that the CPU can run, or their
-/// count. It asks the CPU only once, since a virtual machine takes microseconds to answer.
-llvm::Function *addCpuChoice(llvm::Module &module, llvm::ArrayRef<Entry> variants,
-                             llvm::StringRef prefix);
+/// Adds `int32_t ()`, which is not 0 if the CPU can run the variant. It asks the CPU only once,
+/// since a virtual machine takes microseconds to answer. Null if there is nothing to ask.
+llvm::Function *addCpuTest(llvm::Module &module, const Entry &variant);
 
 } // namespace tencast::bundle

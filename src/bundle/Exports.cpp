@@ -6,6 +6,7 @@
 #include "bundle/FloatMode.h"
 #include "bundle/Function.h"
 #include "bundle/Glow.h"
+#include "bundle/Linkage.h"
 
 #include "tencast.h"
 
@@ -40,11 +41,15 @@ public:
     if (symbols.embedsWeights)
       TENCAST_CHECK(embed(weights));
     std::vector<llvm::ArrayRef<Entry>> points = symbols.getEntryPoints();
-    choice = addCpuChoice(module, points.front(), symbols.name);
-    variantCount = int32_t(points.front().size());
-    if (variantCount > 1)
-      for (llvm::ArrayRef<Entry> variants : points)
+    for (const Entry &variant : points.front())
+      cpuTests.push_back(addCpuTest(module, variant));
+    for (llvm::ArrayRef<Entry> variants : points) {
+      if (variants.size() > 1)
         TENCAST_CHECK(addDispatcher(variants));
+      for (auto [variant, test] : llvm::zip_equal(variants, cpuTests))
+        if (test)
+          TENCAST_CHECK(replaceRun(variant, addGuardedCaller(variant, test)));
+    }
     TENCAST_CHECK(addCheck(weights));
     return addReset();
   }
@@ -97,15 +102,24 @@ private:
     return Error::success();
   }
 
-  Error addDispatcher(llvm::ArrayRef<Entry> variants) {
+  static Value *emitFits(FunctionWriter &f, llvm::Function *test) {
+    return test ? f.CreateIsNotNull(f.CreateCall(test)) : f.getTrue();
+  }
+
+  /// Runs the first of the variants whose test the CPU passes.
+  llvm::Function *addGuardedCaller(llvm::ArrayRef<Entry> variants,
+                                   llvm::ArrayRef<llvm::Function *> tests) {
     FunctionWriter f(module, pointer);
-    Value *chosen = f.CreateCall(choice);
-    for (auto [index, variant] : llvm::enumerate(variants))
-      f.when(f.CreateICmpEQ(chosen, f.getInt32(index)),
+    for (auto [variant, test] : llvm::zip_equal(variants, tests))
+      f.when(emitFits(f, test),
              [&] { f.CreateRet(f.CreateCall(getRun(variant), f.getArgument(0))); });
     f.CreateRet(f.getInt32(TENCAST_BAD_CPU));
+    return f.get();
+  }
+
+  Error addDispatcher(llvm::ArrayRef<Entry> variants) {
     std::string prefix = symbols.getPrefix(variants.front());
-    TENCAST_CHECK(publish(f.get(), prefix + "_run"));
+    TENCAST_CHECK(publish(addGuardedCaller(variants, cpuTests), prefix + "_run"));
     return addDescriptor(variants.front(), prefix);
   }
 
@@ -114,7 +128,10 @@ private:
     FunctionWriter f(module, {pointer, llvm::Type::getInt64Ty(module.getContext())});
     Value *address = f.getArgument(0);
     Value *size = f.getArgument(1);
-    f.returnIf(f.CreateICmpEQ(f.CreateCall(choice), f.getInt32(variantCount)), TENCAST_BAD_CPU);
+    Value *fits = f.getFalse();
+    for (llvm::Function *test : cpuTests)
+      fits = f.CreateOr(fits, emitFits(f, test));
+    f.returnIf(f.CreateNot(fits), TENCAST_BAD_CPU);
     if (embedded) {
       Value *isOwn = f.CreateAnd(f.CreateIsNull(address), f.CreateIsNull(size));
       address = f.CreateSelect(isOwn, embedded, address);
@@ -156,8 +173,7 @@ private:
   const SymbolTable &symbols;
   llvm::Type *pointer;
   llvm::GlobalVariable *embedded = nullptr;
-  llvm::Function *choice = nullptr;
-  int32_t variantCount = 1;
+  std::vector<llvm::Function *> cpuTests; ///< For each variant; null if any CPU can run it.
 };
 
 } // namespace
@@ -172,8 +188,11 @@ Expected<backend::Object> emitObject(backend::Module code, SymbolTable &symbols,
     TENCAST_CHECK(exporter.addFunctions(*options.weights));
   if (options.api != Api::Tencast)
     TENCAST_CHECK(addGlowSymbols(code.get(), symbols, options.api));
+  std::string draft = options.weights ? bindSymbols(code.get(), *options.weights) : "";
   TENCAST_TRY(backend::Object object, std::move(code).emit(options.listings));
   symbols.stackSize = object.stackSize;
+  if (options.weights)
+    symbols.tag = completeTag(object, draft);
   return object;
 }
 

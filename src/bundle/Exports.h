@@ -14,7 +14,8 @@ struct ExportOptions {
   bool flushesDenormals = false;
 };
 
-/// Completes `code`, which has each entry's PREFIX_run, and compiles it. Sets the stack's size.
+/// Completes `code`, which has each entry's PREFIX_run, and compiles it. Sets the stack's size,
+/// and the tag.
 Expected<backend::Object> emitObject(backend::Module code, SymbolTable &symbols,
                                      const ExportOptions &options = {});
 

@@ -2,6 +2,7 @@
 #include "bundle/Glow.h"
 
 #include "bundle/Function.h"
+#include "bundle/Linkage.h"
 #include "bundle/Names.h"
 #include "bundle/Placeholders.h"
 
@@ -185,13 +186,16 @@ std::string formatGlowHeader(const SymbolTable &symbols, Api api) {
           formatv("\n/* {0} */\n#define {1}_{2} {3}\n", describePort("placeholder", *variable.port),
                   prefix, variable.name, variable.offset);
   } else {
-    declarations = formatv("extern BundleConfig {0}_config;\n\n", symbols.name);
+    declarations = formatv("extern BundleConfig {0}_config{1};\n\n", symbols.name,
+                           formatLabel(symbols.name + "_config"));
   }
-  for (llvm::ArrayRef<Entry> variants : symbols.getEntryPoints())
+  for (llvm::ArrayRef<Entry> variants : symbols.getEntryPoints()) {
+    std::string function = getFunctionName(symbols, variants.front());
     declarations += formatv(
         "/* Runs the model on one thread. Returns GLOW_SUCCESS, or one of the statuses above. */\n"
-        "int {0}(uint8_t *constantWeight, uint8_t *mutableWeight, uint8_t *activations);\n\n",
-        getFunctionName(symbols, variants.front()));
+        "int {0}(uint8_t *constantWeight, uint8_t *mutableWeight, uint8_t *activations){1};\n\n",
+        function, formatLabel(function));
+  }
   return wrapHeader(symbols, macros, declarations);
 }
 

@@ -2,6 +2,7 @@
 #include "bundle/Header.h"
 
 #include "bundle/Json.h"
+#include "bundle/Linkage.h"
 #include "bundle/Names.h"
 #include "bundle/Placeholders.h"
 #include "bundle/Runtime.h"
@@ -119,39 +120,46 @@ private:
 
 std::string formatDeclarations(const SymbolTable &symbols) {
   std::string text;
-  for (llvm::ArrayRef<Entry> variants : symbols.getEntryPoints())
-    text += formatv("/* Runs the model. Returns TENCAST_OK, or what went wrong. */\n"
-                    "int32_t {0}_run(const tencast_call *call);\n"
-                    "extern const tencast_descriptor {0}_descriptor;\n\n",
-                    symbols.getPrefix(variants.front()));
-  text += formatv("/* Whether this CPU can run the bundle, and these are its weights. */\n"
-                  "int32_t {0}_check(const void *constants, uint64_t size);\n\n"
-                  "/* Sets all state among call->placeholders to zero. */\n"
-                  "int32_t {0}_reset(const tencast_call *call);\n\n",
-                  symbols.name);
-  if (symbols.embedsWeights)
-    text += formatv("/* The constants region. Calls use it, whatever call->constants is. */\n"
-                    "extern const unsigned char {0}_weights[];\n\n",
-                    symbols.name);
+  auto declare = [&](StringRef type, const std::string &name, StringRef rest) {
+    text += formatv("{0} {1}{2}{3};\n", type, name, rest, formatLabel(name));
+  };
+  for (llvm::ArrayRef<Entry> variants : symbols.getEntryPoints()) {
+    std::string prefix = symbols.getPrefix(variants.front());
+    text += "/* Runs the model. Returns TENCAST_OK, or what went wrong. */\n";
+    declare("int32_t", prefix + "_run", "(const tencast_call *call)");
+    declare("extern const tencast_descriptor", prefix + "_descriptor", "");
+    text += "\n";
+  }
+  text += "/* Whether this CPU can run the bundle, and these are its weights. */\n";
+  declare("int32_t", symbols.name + "_check", "(const void *constants, uint64_t size)");
+  text += "\n/* Sets all state among call->placeholders to zero. */\n";
+  declare("int32_t", symbols.name + "_reset", "(const tencast_call *call)");
+  if (symbols.embedsWeights) {
+    text += "\n/* The constants region. Calls use it, whatever call->constants is. */\n";
+    declare("extern const unsigned char", symbols.name + "_weights", "[]");
+  }
+  text += "\n";
   return text;
 }
 
 } // namespace
 
+std::string getBannerStart(StringRef name) { return formatv("/* The Tencast bundle {0},", name); }
+
 std::string formatBanner(const SymbolTable &symbols) {
   llvm::ArrayRef<Entry> variants = symbols.getEntryPoints().front();
   auto cpus = llvm::map_range(variants, [](const Entry &entry) { return entry.target.cpu; });
-  return formatv("/* The Tencast bundle {0}, for {1} on {2}. Generated: do not edit. */\n",
-                 symbols.name, escapeComment(llvm::join(cpus, ", ")),
+  return formatv("{0} for {1} on {2}. Generated: do not edit. */\n", getBannerStart(symbols.name),
+                 escapeComment(llvm::join(cpus, ", ")),
                  escapeComment(variants.front().target.triple));
 }
 
 std::string wrapHeader(const SymbolTable &symbols, StringRef definitions, StringRef more) {
   return formatv("{0}#ifndef TENCAST_BUNDLE_{1}_H\n#define TENCAST_BUNDLE_{1}_H\n\n{2}\n{3}\n"
-                 "#ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n{4}{5}"
+                 "#ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n{4}"
                  "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
                  formatBanner(symbols), symbols.name, abiHeader, definitions,
-                 formatDeclarations(symbols), more);
+                 wrapDeclarations(formatDeclarations(symbols) + more.str(), symbols.tag));
 }
 
 std::string describePort(StringRef role, const Placeholder &port) {

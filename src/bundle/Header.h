@@ -16,6 +16,8 @@ std::string formatHeader(const SymbolTable &symbols);
 /// NAME.hpp
 std::string formatClassHeader(const SymbolTable &symbols);
 
+/// How the first line starts in the headers of a bundle called `name`, in every release.
+std::string getBannerStart(llvm::StringRef name);
 /// A header's first line.
 std::string formatBanner(const SymbolTable &symbols);
 /// A whole C header: the ABI, then `definitions`, then the declarations of what each bundle exports

@@ -4,6 +4,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 
 namespace tencast::bundle {
 namespace {
@@ -45,7 +46,7 @@ Expected<Manifest> readManifest(StringRef table) {
 
 Error makeMismatchError(StringRef file, StringRef table) {
   return makeError("'{0}' does not match '{1}': it is damaged, or from another compilation; "
-                   "compile the model again",
+                   "remove it, and compile the model again",
                    file, table);
 }
 
@@ -69,6 +70,21 @@ Expected<size_t> chooseEntry(const SymbolTable &symbols, StringRef name) {
   return best - symbols.entries.data();
 }
 
+/// The code has the last word on the CPU: of AArch64's features, LLVM detects only a few.
+Error passUnfitVariants(Loaded &loaded) {
+  while (loaded.function(nullptr) == TENCAST_BAD_CPU) {
+    const Entry &unfit = loaded.getEntry();
+    if (++loaded.entryIndex == loaded.symbols.entries.size() ||
+        loaded.getEntry().name != unfit.name)
+      return makeError("it was compiled for the CPU {0}, and this machine lacks some of its "
+                       "instructions; compile it again with another --cpu",
+                       unfit.target.cpu);
+    TENCAST_TRY(void *function, loaded.library->lookup(loaded.getEntry().prefix + "_run"));
+    loaded.function = reinterpret_cast<Loaded::Function>(function);
+  }
+  return Error::success();
+}
+
 Expected<Pages> readWeights(StringRef table, const Manifest &manifest, const ThreadPool &threads) {
   int64_t size = manifest.symbols.constantsSize;
   TENCAST_TRY(File weights, File::open(getSibling(table, ".weights.bin")));
@@ -84,6 +100,17 @@ Expected<Pages> readWeights(StringRef table, const Manifest &manifest, const Thr
 } // namespace
 
 bool isBundlePath(StringRef path) { return path.ends_with(tableSuffix) || fs::is_directory(path); }
+
+std::vector<std::string> listFiles(StringRef path) {
+  std::optional<std::string> table = llvm::expectedToOptional(findTable(path));
+  auto manifest = table ? llvm::expectedToOptional(readManifest(*table)) : std::nullopt;
+  if (!manifest)
+    return {};
+  std::vector<std::string> files{*table};
+  for (const auto &[file, digest] : manifest->files.own)
+    files.push_back(joinPath(llvm::sys::path::parent_path(*table), file));
+  return files;
+}
 
 Expected<SymbolTable> readSymbols(StringRef path) {
   TENCAST_TRY(std::string table, findTable(path));
@@ -127,7 +154,10 @@ Expected<Loaded> load(StringRef path, StringRef entryName, const ThreadPool &thr
     TENCAST_TRY(constants, readWeights(table, manifest, threads));
   }
   TENCAST_TRY(std::string library, backend::linkSharedLibrary(object->getBuffer()));
-  return Loaded::create(std::move(manifest.symbols), library, std::move(constants), *entry);
+  TENCAST_TRY(Loaded loaded,
+              Loaded::create(std::move(manifest.symbols), library, std::move(constants), *entry));
+  TENCAST_CHECK(withContext(table, passUnfitVariants(loaded)));
+  return loaded;
 }
 
 } // namespace tencast::bundle

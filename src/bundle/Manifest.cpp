@@ -16,6 +16,23 @@ std::string digestTable(const json::Value &table) {
   return getDigest(llvm::formatv("{0}", table).str());
 }
 
+json::Object describeDigests(const std::map<std::string, std::string> &digests) {
+  json::Object files;
+  for (const auto &[name, digest] : digests)
+    files[name] = digest;
+  return files;
+}
+
+FileDigests getFileDigests(const json::Value &hashes) {
+  FileDigests digests;
+  json::Path::Root root;
+  if (json::ObjectMapper fields(hashes, root); fields) {
+    fields.mapOptional("files", digests.own);
+    fields.mapOptional("runtime", digests.runtime);
+  }
+  return digests;
+}
+
 /// Reads the values of a table whose hash is right. One that is absent or of the wrong kind gives
 /// a default, and the first is remembered.
 class TableReader {
@@ -24,10 +41,7 @@ public:
     Manifest manifest;
     manifest.objectDigest = getString(get(table, "hashes"), "object");
     manifest.weightsDigest = getString(get(table, "hashes"), "weights");
-    const json::Value &files = get(get(table, "hashes"), "files");
-    if (const json::Object *digests = files.getAsObject())
-      for (const auto &digest : *digests)
-        manifest.files[digest.first.str()] = getString(files, digest.first);
+    manifest.files = getFileDigests(get(table, "hashes"));
 
     SymbolTable &symbols = manifest.symbols;
     const json::Value &memory = get(table, "memory");
@@ -205,13 +219,12 @@ private:
 
 std::string formatManifest(const Manifest &manifest) {
   json::Value table = describe(manifest.symbols);
-  json::Object files;
-  for (const auto &[name, digest] : manifest.files)
-    files[name] = digest;
   json::Value &hashes = (*table.getAsObject())["hashes"];
   hashes = json::Object{{"object", manifest.objectDigest},
                         {"weights", manifest.weightsDigest},
-                        {"files", std::move(files)}};
+                        {"files", describeDigests(manifest.files.own)}};
+  if (!manifest.files.runtime.empty())
+    hashes.getAsObject()->try_emplace("runtime", describeDigests(manifest.files.runtime));
   hashes.getAsObject()->try_emplace("table", digestTable(table));
   return llvm::formatv("{0:2}\n", table).str();
 }
@@ -234,6 +247,15 @@ Expected<Manifest> parseManifest(StringRef text) {
   if (!hashes || !hashes->erase("table") || digest != digestTable(*table))
     return makeError("the symbol table is damaged or was edited; compile the model again");
   return TableReader().read(*table);
+}
+
+std::optional<FileDigests> readFileDigests(StringRef text) {
+  std::optional<json::Value> table = llvm::expectedToOptional(json::parse(text));
+  const json::Object *root = table ? table->getAsObject() : nullptr;
+  const json::Object *hashes = root ? root->getObject("hashes") : nullptr;
+  if (!hashes || !hashes->getString("table") || !root->getInteger("format_version"))
+    return std::nullopt;
+  return getFileDigests(*root->get("hashes"));
 }
 
 } // namespace tencast::bundle

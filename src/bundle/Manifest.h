@@ -5,15 +5,23 @@
 
 namespace tencast::bundle {
 
+/// By the files' names.
+struct FileDigests {
+  std::map<std::string, std::string> own;
+  std::map<std::string, std::string> runtime; ///< The bundles in a folder share these files.
+};
+
 struct Manifest {
   SymbolTable symbols;
   std::string objectDigest;
   std::string weightsDigest;
-  std::map<std::string, std::string> files; ///< The digest of each file that is the bundle's own.
+  FileDigests files;
 };
 
 std::string formatManifest(const Manifest &manifest);
 /// Refuses a newer format, and a table that does not match its own hash.
 Expected<Manifest> parseManifest(llvm::StringRef text);
+/// Takes a table of any version, even an edited one. Absent if `text` is none.
+std::optional<FileDigests> readFileDigests(llvm::StringRef text);
 
 } // namespace tencast::bundle

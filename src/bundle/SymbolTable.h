@@ -91,6 +91,7 @@ struct SymbolTable {
   int64_t constantsSize = 0;
   std::optional<int64_t> placeholdersSize; ///< Absent if a dimension is unbounded.
   int64_t stackSize = 0;
+  std::string tag; ///< Tells its code from that of others with its name: see Linkage.h.
   bool embedsWeights = false;
   bool isContiguous = false;
 

@@ -30,17 +30,17 @@ Error checkFitsAddresses(const SymbolTable &symbols) {
 
 class Writer {
 public:
-  Writer(StringRef folder, Parts parts, const WriteOptions &options)
-      : folder(folder), code(std::move(parts.code)),
+  Writer(const Destination &destination, Parts parts, const WriteOptions &options)
+      : destination(destination), code(std::move(parts.code)),
         writeConstants(std::move(parts.writeConstants)), manifest{std::move(parts.symbols)},
         name(manifest.symbols.name), options(options) {}
 
   Expected<std::vector<std::string>> write() {
     const SymbolTable &symbols = manifest.symbols;
     if (options.withPool) {
-      TENCAST_CHECK(stageShared("tencast.h", abiHeader));
-      TENCAST_CHECK(stageShared("tencast_pool.h", poolHeader));
-      TENCAST_CHECK(stageShared("tencast_pool.c", poolSource));
+      TENCAST_CHECK(stageRuntime("tencast.h", abiHeader));
+      TENCAST_CHECK(stageRuntime("tencast_pool.h", poolHeader));
+      TENCAST_CHECK(stageRuntime("tencast_pool.c", poolSource));
     }
     TENCAST_CHECK(stageWeightsAndCode());
     if (options.api == Api::Tencast) {
@@ -49,10 +49,13 @@ public:
     } else {
       TENCAST_CHECK(stage(name + ".h", formatGlowHeader(symbols, options.api)));
     }
-    std::vector<std::string> outdated = findOutdated();
-    // The table goes last. If the process dies in between, the old one no longer matches the rest.
-    TENCAST_CHECK(stageShared(name + ".json", formatManifest(manifest)));
-    for (StagedFile &file : files)
+    for (const auto &[path, content] : options.otherFiles)
+      TENCAST_CHECK(stagePath(path, content, files));
+    std::vector<std::string> outdated = destination.findOutdated();
+    // The process may die between two files. Weights carry no mark, so the object that vouches for
+    // them goes first. The table goes last: until then, the old one does not match the rest.
+    TENCAST_CHECK(stageUnlisted(name + ".json", formatManifest(manifest), lastFiles));
+    for (StagedFile &file : llvm::concat<StagedFile>(files, lastFiles))
       TENCAST_CHECK(file.commit());
     for (const std::string &path : outdated)
       unlink(path.c_str());
@@ -60,16 +63,25 @@ public:
   }
 
 private:
-  /// A file that the table does not list.
-  Error stageShared(const std::string &file, StringRef content) {
-    paths.push_back(joinPath(folder, file));
-    TENCAST_TRY(StagedFile staged, StagedFile::create(paths.back()));
-    return files.emplace_back(std::move(staged)).append(content);
+  using Queue = std::deque<StagedFile>; ///< One is being filled while others are added.
+
+  static Error stagePath(StringRef path, StringRef content, Queue &queue) {
+    TENCAST_TRY(StagedFile staged, StagedFile::create(path));
+    return queue.emplace_back(std::move(staged)).append(content);
+  }
+
+  Error stageUnlisted(const std::string &file, StringRef content, Queue &queue) {
+    return stagePath(paths.emplace_back(joinPath(destination.getFolder(), file)), content, queue);
   }
 
   Error stage(const std::string &file, StringRef content) {
-    manifest.files[file] = getDigest(content);
-    return stageShared(file, content);
+    manifest.files.own[file] = getDigest(content);
+    return stageUnlisted(file, content, files);
+  }
+
+  Error stageRuntime(const std::string &file, StringRef content) {
+    manifest.files.runtime[file] = getDigest(content);
+    return stageUnlisted(file, content, files);
   }
 
   Error stageWeightsAndCode() {
@@ -78,9 +90,9 @@ private:
       TENCAST_TRY(Pages region, Pages::allocate(size));
       return stageFrom(region.getData());
     }
-    TENCAST_CHECK(stageShared(name + ".weights.bin", ""));
-    TENCAST_CHECK(files.back().fill(size, [&](char *region) { return stageFrom(region); }));
-    manifest.files[name + ".weights.bin"] = manifest.weightsDigest;
+    TENCAST_CHECK(stageUnlisted(name + ".weights.bin", "", lastFiles));
+    TENCAST_CHECK(lastFiles.back().fill(size, [&](char *region) { return stageFrom(region); }));
+    manifest.files.own[name + ".weights.bin"] = manifest.weightsDigest;
     return Error::success();
   }
 
@@ -88,11 +100,11 @@ private:
   Error stageGlowWeights(StringRef weights) {
     std::string file = name + ".weights.txt";
     int64_t size = getGlowWeightsSize(std::ssize(weights));
-    TENCAST_CHECK(stageShared(file, ""));
-    return files.back().fill(size, [&](char *text) {
+    TENCAST_CHECK(stageUnlisted(file, "", lastFiles));
+    return lastFiles.back().fill(size, [&](char *text) {
       formatGlowWeights(weights, text);
-      manifest.files[file] = getDigest(StringRef(text, size));
-      return Error::success();
+      manifest.files.own[file] = getDigest(StringRef(text, size));
+      return destination.checkWeights(file, StringRef(text, size));
     });
   }
 
@@ -100,6 +112,7 @@ private:
   Error stageFrom(char *region) {
     TENCAST_CHECK(writeConstants(region));
     StringRef weights(region, manifest.symbols.constantsSize);
+    TENCAST_CHECK(destination.checkWeights(name + ".weights.bin", weights));
     manifest.weightsDigest = getDigest(weights);
     if (options.api != Api::Tencast && !options.embedsWeights)
       TENCAST_CHECK(stageGlowWeights(weights));
@@ -108,7 +121,7 @@ private:
                 emitObject(std::move(code), manifest.symbols,
                            {weights, options.api, options.listings, options.flushesDenormals}));
     TENCAST_CHECK(stage(name + ".o", object.bytes));
-    manifest.objectDigest = manifest.files[name + ".o"];
+    manifest.objectDigest = manifest.files.own[name + ".o"];
     if (options.withShared) {
       std::string file = "lib" + name + ".so";
       const std::string &triple = manifest.symbols.entries.front().target.triple;
@@ -124,38 +137,42 @@ private:
     return options.listings.assembly ? stage(name + ".s", object.assembly) : Error::success();
   }
 
-  /// What the bundle that this one replaces had besides, if nobody has changed it. An old library
-  /// beside new weights would give wrong answers.
-  std::vector<std::string> findOutdated() const {
-    auto text = llvm::expectedToOptional(mapFile(joinPath(folder, name + ".json")));
-    auto old = text ? llvm::expectedToOptional(parseManifest((*text)->getBuffer())) : std::nullopt;
-    if (!old)
-      return {};
-    std::vector<std::string> outdated;
-    for (const auto &[file, digest] : old->files) {
-      if (manifest.files.contains(file) || file != llvm::sys::path::filename(file))
-        continue;
-      auto content = llvm::expectedToOptional(mapFile(joinPath(folder, file)));
-      if (content && getDigest((*content)->getBuffer()) == digest)
-        outdated.push_back(joinPath(folder, file));
-    }
-    return outdated;
-  }
-
-  StringRef folder;
+  const Destination &destination;
   backend::Module code;
   std::function<Error(char *region)> writeConstants;
   Manifest manifest;
   std::string name;
   const WriteOptions &options;
   std::vector<std::string> paths;
-  std::deque<StagedFile> files; ///< One is being filled while others are added.
+  Queue files;
+  Queue lastFiles;
 };
 
 } // namespace
 
-Expected<std::vector<std::string>> write(StringRef folder, Parts parts,
+std::vector<std::string> listFileNames(StringRef name, const WriteOptions &options) {
+  std::vector<std::string> files;
+  auto add = [&](bool isWanted, const llvm::Twine &file) {
+    if (isWanted)
+      files.push_back(file.str());
+  };
+  for (StringRef ending : {".h", ".o", ".json"})
+    add(true, name + ending);
+  add(options.api == Api::Tencast, name + ".hpp");
+  add(!options.embedsWeights, name + ".weights.bin");
+  add(!options.embedsWeights && options.api != Api::Tencast, name + ".weights.txt");
+  add(options.withShared, "lib" + name + ".so");
+  add(options.withStatic, "lib" + name + ".a");
+  add(options.listings.llvm, name + ".ll");
+  add(options.listings.assembly, name + ".s");
+  for (StringRef file : {"tencast.h", "tencast_pool.h", "tencast_pool.c"})
+    add(options.withPool, file);
+  return files;
+}
+
+Expected<std::vector<std::string>> write(const Destination &destination, Parts parts,
                                          const WriteOptions &options) {
+  StringRef folder = destination.getFolder();
   parts.symbols.embedsWeights = options.embedsWeights;
   parts.symbols.isContiguous = options.isContiguous;
   TENCAST_CHECK(checkFitsAddresses(parts.symbols));
@@ -174,7 +191,7 @@ Expected<std::vector<std::string>> write(StringRef folder, Parts parts,
   if (std::error_code code = fs::create_directories(folder, /*IgnoreExisting=*/true, fs::all_all))
     return makeError("cannot create the folder '{0}': {1}", folder, code.message());
   StagedFile::removeAbandoned(folder);
-  return Writer(folder, std::move(parts), options).write();
+  return Writer(destination, std::move(parts), options).write();
 }
 
 } // namespace tencast::bundle

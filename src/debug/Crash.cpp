@@ -116,7 +116,7 @@ void handleSignal(int number, siginfo_t *, void *context) {
 
 std::string makeReproducerPath() {
   llvm::SmallString<128> path;
-  fs::createUniquePath("tencast-%%%%%%%%.mlir", path, /*MakeAbsolute=*/true);
+  fs::createUniquePath("tencast-%%%%%%%%%%%%%%%%.mlir", path, /*MakeAbsolute=*/true);
   return std::string(path);
 }
 

@@ -4,8 +4,11 @@
 #include "driver/PassList.h"
 #include "program/Program.h"
 #include "support/Files.h"
+#include "support/Overwrites.h"
 
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Regex.h"
 
 namespace tencast::debug {
 namespace {
@@ -28,6 +31,12 @@ StringRef getSymbol(Operation *op) {
   return name ? name.getValue() : "";
 }
 
+constexpr StringRef headingStart = "// -----// IR Dump";
+
+bool isNamedAsDump(StringRef path) {
+  return llvm::Regex("^[0-9]{2,}_(before|after)_.*[.]mlir$").match(llvm::sys::path::filename(path));
+}
+
 } // namespace
 
 bool Dumper::isWanted(const Settings &settings) {
@@ -43,6 +52,27 @@ Dumper::Dumper(const Settings &settings)
       .printGenericOpForm(settings.printsGenericForm);
   if (settings.elementsLimit)
     text.flags.elideLargeElementsAttrs(*settings.elementsLimit);
+}
+
+Error Dumper::checkTree(ArrayRef<std::string> inputs, ArrayRef<std::string> outputs) const {
+  if (settings.treeFolder.empty())
+    return Error::success();
+  std::string tree = resolvePath(settings.treeFolder);
+  for (const std::string &output : outputs)
+    if (isNamedAsDump(output) && resolvePath(output).starts_with(tree + "/"))
+      return makeError("a dump could replace the output {0}; give that another name", output);
+
+  std::vector<std::string> paths = listFolder(tree);
+  for (const std::string &folder : listFolder(tree))
+    llvm::append_range(paths, listFolder(folder));
+  for (const std::string &path : llvm::make_filter_range(paths, isNamedAsDump)) {
+    if (const std::string *input = findSameFile(path, inputs))
+      return makeError("a dump could replace the input {0}; give the dumps another folder", *input);
+    TENCAST_TRY(auto content, mapFile(path));
+    if (content->getBufferSize() > 0 && !content->getBuffer().starts_with(headingStart))
+      return makeForeignFileError(path, "a dump");
+  }
+  return Error::success();
 }
 
 void Dumper::beforePass(mlir::Pass *pass, Operation *op) {
@@ -81,7 +111,7 @@ void Dumper::foreseeStep(mlir::Pass *pass, Operation *module) {
 void Dumper::dump(StringRef moment, StringRef pass, Operation *op, StringRef ending) {
   StringRef symbol = getSymbol(op);
   std::string heading =
-      llvm::formatv("// -----// IR Dump {0} {1}{2} ('{3}' operation{4}{5}) //----- //\n", moment,
+      llvm::formatv("{0} {1} {2}{3} ('{4}' operation{5}{6}) //----- //\n", headingStart, moment,
                     pass, ending, op->getName(), symbol.empty() ? "" : ": @", symbol);
   // An entry does not parse without its kernels.
   Operation *unit = isa<program::EntryOp>(op) ? op->getParentOp() : op;

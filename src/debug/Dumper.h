@@ -12,6 +12,9 @@ public:
   static bool isWanted(const Settings &settings);
   explicit Dumper(const Settings &settings);
 
+  /// Fails if a dump could replace one of these files, or a file that is no dump.
+  Error checkTree(ArrayRef<std::string> inputs, ArrayRef<std::string> outputs) const;
+
   void beforePass(mlir::Pass *pass, Operation *op) override;
   void afterPass(mlir::Pass *pass, Operation *op, driver::Outcome outcome) override;
   void foreseeStep(mlir::Pass *pass, Operation *module) override;

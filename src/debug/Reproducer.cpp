@@ -5,6 +5,7 @@
 #include "driver/Dump.h"
 #include "target/Target.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 namespace tencast::debug {
@@ -48,6 +49,9 @@ std::string Reproducer::count(mlir::Pass *pass, Operation *op) {
     for (; !isa<mlir::ModuleOp>(module) && module->getParentOp(); module = module->getParentOp())
       passes = llvm::formatv("{0}({1})", module->getName(), passes);
     passes = llvm::formatv("{0}({1})", module->getName(), passes);
+    // Unless the user named the file, it lies in a folder that everyone can list.
+    if (settings.crashReproducer.empty())
+      umask(S_IRWXG | S_IRWXO);
     Error error =
         isWhole ? write(getRoot(op), pipeline, rerun->path) : write(module, passes, rerun->path);
     _exit(llvm::errorToBool(std::move(error)) ? 1 : rerunSucceeded);

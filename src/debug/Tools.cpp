@@ -5,6 +5,7 @@
 #include "debug/Dumper.h"
 #include "debug/Reproducer.h"
 #include "debug/Trace.h"
+#include "support/Overwrites.h"
 
 #include "mlir/Support/Timing.h"
 
@@ -45,7 +46,7 @@ Expected<std::unique_ptr<Tools>> Tools::create(Settings given, char **argv) {
   const Counter &numbers = *counter;
   if (!settings.counters.empty() || !settings.skippedRewrites.empty() || !settings.topics.empty() ||
       settings.hasDebuggerHook)
-    tools->add(std::move(counter));
+    tools->counter = tools->add(std::move(counter));
   if (getRerun())
     return tools;
 
@@ -71,7 +72,23 @@ driver::Observers Tools::getObservers() const {
   return pointers;
 }
 
+bool Tools::writesFiles() const {
+  return !settings.treeFolder.empty() || !settings.pipelineReproducer.empty() ||
+         !settings.crashReproducer.empty();
+}
+
+Error Tools::checkOutputs(ArrayRef<std::string> inputs, std::vector<std::string> outputs) const {
+  for (const std::string &path : {settings.pipelineReproducer, settings.crashReproducer})
+    if (!path.empty())
+      outputs.push_back(path);
+  TENCAST_CHECK(checkOverwrites(inputs, outputs));
+  return dumper ? dumper->checkTree(inputs, outputs) : Error::success();
+}
+
 Error Tools::finish() {
+  if (counter)
+    for (const std::string &flag : counter->listUnmatched())
+      llvm::errs() << "warning: " << flag << " matched nothing\n";
   TENCAST_CHECK(reproducer->checkGenerated());
   if (dumper)
     TENCAST_CHECK(dumper->takeError());

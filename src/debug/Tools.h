@@ -8,6 +8,7 @@
 
 namespace tencast::debug {
 
+class Counter;
 class Dumper;
 class Reproducer;
 class Tracer;
@@ -19,6 +20,11 @@ public:
 
   const Settings &getSettings() const { return settings; }
   driver::Observers getObservers() const;
+
+  bool writesFiles() const;
+  /// Fails if one of `outputs`, a reproducer or a dump would replace an input or another of them,
+  /// or a dump would replace a file that is none.
+  Error checkOutputs(llvm::ArrayRef<std::string> inputs, std::vector<std::string> outputs) const;
 
   /// After a command that worked: whatever the flags asked for and could not be done.
   Error finish();
@@ -38,6 +44,7 @@ private:
   Reproducer *reproducer = nullptr;
   Dumper *dumper = nullptr;
   Tracer *tracer = nullptr;
+  Counter *counter = nullptr;
 };
 
 } // namespace tencast::debug

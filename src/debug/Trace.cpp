@@ -73,12 +73,28 @@ void Counter::startCompilation(StringRef) {
 
 void Counter::handle(const Action &action, llvm::function_ref<void()> run) {
   const auto *rewrite = dyn_cast<RewriteAction>(&action);
-  if (rewrite && llvm::any_of(skipped, [&](StringRef pattern) {
-        return matchWildcards(pattern, rewrite->getName()).has_value();
-      }))
+  hasSeenActions = true;
+  if (limits.contains(action.getTag().str()))
+    matched.insert(action.getTag());
+  bool isSkipped = false;
+  for (StringRef pattern : skipped)
+    if (rewrite && matchWildcards(pattern, rewrite->getName()))
+      matched.insert(pattern), isSkipped = true;
+  if (isSkipped)
     return;
   rewrites += rewrite != nullptr;
   (*counter)(run, action);
+}
+
+std::vector<std::string> Counter::listUnmatched() const {
+  std::vector<std::string> flags;
+  for (const std::string &pattern : skipped)
+    if (hasSeenActions && !matched.contains(pattern))
+      flags.push_back("--skip-rewrites " + pattern);
+  for (const auto &[tag, limit] : limits)
+    if (hasSeenActions && !matched.contains(tag))
+      flags.push_back("--mlir-debug-counter " + tag);
+  return flags;
 }
 
 std::string Counter::describe(const Action &action) const {

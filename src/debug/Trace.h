@@ -7,6 +7,8 @@
 #include <map>
 #include <memory>
 
+#include "llvm/ADT/StringSet.h"
+
 namespace mlir::tracing {
 class DebugCounter;
 } // namespace mlir::tracing
@@ -36,6 +38,8 @@ public:
 
   /// One line on a rewrite that this has just let through, a note or a pattern. Empty otherwise.
   std::string describe(const mlir::tracing::Action &action) const;
+  /// The flags whose name or tag no action has had.
+  std::vector<std::string> listUnmatched() const;
 
 private:
   Counter();
@@ -48,6 +52,8 @@ private:
   std::unique_ptr<mlir::tracing::DebugCounter> counter;
   int64_t rewrites = 0;
   std::vector<std::string> skipped;
+  llvm::StringSet<> matched; ///< Of those patterns and tags.
+  bool hasSeenActions = false;
 };
 
 /// `--debug-only`. It comes after `counter` among the observers.

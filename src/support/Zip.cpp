@@ -213,6 +213,12 @@ Error ZipWriter::add(StringRef name, llvm::ArrayRef<StringRef> parts) {
   return Error::success();
 }
 
+bool ZipWriter::wrote(StringRef archive) {
+  return archive.starts_with(endMark) ||
+         archive.starts_with(memberMark.str() +
+                             encode({{2, zip64Version}, {2, utf8Flag}, {2, stored}, {2, 0}}));
+}
+
 Error ZipWriter::finish() {
   // NumPy knows an empty archive only if it starts with the plain end record.
   if (count == 0)

@@ -28,6 +28,9 @@ public:
   Error add(llvm::StringRef name, llvm::ArrayRef<llvm::StringRef> parts);
   Error finish();
 
+  /// Whether an archive starts as this class starts one, and other writers do not.
+  static bool wrote(llvm::StringRef archive);
+
 private:
   StagedFile &file;
   std::string directory;

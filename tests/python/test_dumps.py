@@ -47,6 +47,14 @@ def make_convolutions():
     return model
 
 
+def test_a_flag_that_skips_nothing_warns(shell):
+    flags = ("--skip-rewrites=inline,inlne", "--mlir-debug-counter=tencast-rewrit-count=1")
+    assert shell("inspect", "model.onnx", *flags).stderr.splitlines() == [
+        "warning: --skip-rewrites inlne matched nothing",
+        "warning: --mlir-debug-counter tencast-rewrit matched nothing",
+    ]
+
+
 def test_every_dump_of_a_module_compiles_to_the_same_bundle(shell):
     shell.save(make_convolutions())
     flags = ("--dim", "height=1..32", "--alias", "next=count")

@@ -1,5 +1,6 @@
 """The programs in examples/, and the CMake package."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pytest
 import text_example
 import tokenizers
 import voice_example
-from small_models import Network, save
+from small_models import Network, build, node, sample, save, value
 from voice_example import RATE, STEP
 
 import tencast
@@ -29,9 +30,10 @@ def cmake(tencast_tool, c_compiler, tmp_path):
         "CXX": c_compiler.replace("clang", "clang++"),
     }
 
-    def run(source, *flags):
+    def run(source, *flags, generator="Ninja"):
         binary = tmp_path / "the build"
-        for command in (["-GNinja", "-S", source, "-B", binary, *flags], ["--build", binary]):
+        configure = ["-G", generator, "-S", source, "-B", binary, *flags]
+        for command in (configure, ["--build", binary]):
             result = subprocess.run(
                 ["cmake", *command], env=environment, capture_output=True, text=True
             )
@@ -130,6 +132,49 @@ def test_two_models_in_a_project_follow_their_file(cmake, tmp_path):
         save(network.model, tmp_path / "my net.onnx")
         printed = subprocess.check_output([cmake(tmp_path) / "main"])
         assert float(printed) == network(np.eye(1, 8))[0, 0]
+
+
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_a_model_follows_every_file_that_it_is_made_from(cmake, tencast_tool, tmp_path, generator):
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.20)\nproject(Files C)\nfind_package(Tencast REQUIRED)\n"
+        "tencast_add_model(net MODEL a.onnx OPTIONS --entry a --const b=b.npy\n"
+        "                  --quantize profile.json --entry other=other.onnx)\n"
+    )
+    nodes = [node("MatMul", ["u", "w"], ["p"]), node("Add", ["p", "b"], ["v"])]
+
+    def save_model(data):
+        ports = [value("u", [1, 32]), value("b", [32])], [value("v", [1, 32])]
+        model = build(nodes, *ports, w=np.eye(32, dtype="f"))
+        save(model, tmp_path / "a.onnx", save_as_external_data=True, location=data)
+
+    def write_profile(limit):
+        layers = [{"node": "p", "weights": 1024, "min": 0, "max": limit}]
+        profile = {"format": "tencast-calibration", "version": 1, "layers": layers}
+        (tmp_path / "profile.json").write_text(json.dumps(profile))
+
+    def get_state():
+        table = cmake(tmp_path, generator=generator) / "net.bundle" / "net.json"
+        return table.read_text(), table.stat().st_mtime_ns
+
+    save_model("the weights")
+    write_profile(1)
+    np.save(tmp_path / "b.npy", sample(32))
+    save(Network().model, tmp_path / "other.onnx")
+    last = get_state()
+    for change in (
+        lambda: sample(32, 32).tofile(tmp_path / "the weights"),
+        lambda: np.save(tmp_path / "b.npy", sample(32, seed=1)),
+        lambda: write_profile(2),
+        lambda: save(Network(seed=2).model, tmp_path / "other.onnx"),
+        lambda: (save_model("moved"), (tmp_path / "the weights").unlink()),
+    ):
+        change()
+        earlier, last = last, get_state()
+        assert last[0] != earlier[0]
+    assert get_state() == last
+    rule = (tmp_path / "the build" / "net.bundle" / "net.d").read_text()
+    assert str(tencast_tool.parents[1] / "lib" / "libtencast.so") in rule
 
 
 def test_a_cross_build_takes_the_compilers_target(cmake, tmp_path):

@@ -36,6 +36,7 @@ def test_a_failure_leaves_a_reproducer_that_replays_it(shell, fault, status, pip
     text = shell.read(command[-1])
     assert get_pipeline(text).startswith(f"builtin.module({pipeline}")
     assert "dialect_resources" not in text
+    assert (shell.folder / command[-1]).stat().st_mode & 0o077 == 0
     assert not list(shell.folder.glob("out/model*"))
 
     (shell.folder / "model.onnx").unlink()

@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from bundle_calls import BAD_CPU, OK
+from bundle_calls import BAD_CALL, BAD_CPU, OK
 from onnx_models import make_model, parse, random
 from small_models import Network, save
 
@@ -27,7 +27,7 @@ int main(void) {
   tencast_call call = {.size = sizeof call, .activations = activations,
                        .placeholders = placeholders};
   int check = net_check(NULL, 0);
-  int status = check == TENCAST_OK || HAS_VARIANTS ? net_run(&call) : check;
+  int status = net_run(&call);
   printf("%d %d %g", check, status, y[0]);
 }
 """
@@ -69,7 +69,7 @@ def read(tool, *arguments):
 def test_the_best_variant_that_the_cpu_has_runs(cli, run_c, cpus, emulated, chosen):
     architecture, cpu = emulated.split()
     cli("compile", "net.onnx", "-o", "out", "--cpu", cpus, "--embed-weights")
-    flags = [f"-DHAS_VARIANTS={int(',' in cpus)}", *(AARCH64 if architecture == "aarch64" else ())]
+    flags = AARCH64 if architecture == "aarch64" else ()
     # The emulator logs the name of each function whose code it meets.
     emulator = [f"qemu-{architecture}", "-cpu", cpu, "-d", "in_asm", "-D", "log"]
     printed = run_c(PROGRAM, "out/net.o", *flags, emulator=emulator)
@@ -78,6 +78,46 @@ def test_the_best_variant_that_the_cpu_has_runs(cli, run_c, cpus, emulated, chos
         assert (printed, ran) == (f"{BAD_CPU} {BAD_CPU} 0", set())
     else:
         assert (printed, ran) == (f"{OK} {OK} {NETWORK(np.eye(1, 8))[0, 0]:g}", {chosen})
+
+
+EVERY_FUNCTION = """
+#include "net.h"
+#include <stdio.h>
+int32_t ONE_VARIANT(const tencast_call *call);
+int main(void) {
+  for (int turn = 0; turn < 2; ++turn)
+    printf("%d %d %d %d ", net_a_run(NULL), net_b_run(NULL), net_a(NULL, (uint8_t *)stdin, NULL),
+           ONE_VARIANT(NULL));
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("cpus", "emulated", "variant"),
+    [
+        pytest.param("x86-64-v3", "x86_64 Nehalem", "a", marks=X86_ONLY),
+        pytest.param("x86-64-v4,x86-64", "x86_64 Haswell", "b_x86_64_v4", marks=X86_ONLY),
+        ("neoverse-v1", "aarch64 cortex-a76", "b"),
+    ],
+)
+def test_every_entry_function_refuses_an_older_cpu(cli, run_c, cpus, emulated, variant):
+    architecture, cpu = emulated.split()
+    options = ("--entry=a", "--entry=b", "--api=glow-static", "--flush-denormals")
+    cli("compile", "net.onnx", "-o", "out", "--cpu", cpus, *options)
+    flags = [f"-DONE_VARIANT=net_{variant}_run", *(AARCH64 if architecture == "aarch64" else ())]
+    emulator = [f"qemu-{architecture}", "-cpu", cpu]
+    printed = run_c(EVERY_FUNCTION, "out/net.o", *flags, emulator=emulator)
+    best = BAD_CALL if "," in cpus else BAD_CPU  # The older variant runs, and misses its regions.
+    assert [int(status) for status in printed.split()] == [best, best, best, BAD_CPU] * 2
+
+
+@X86_ONLY
+def test_a_session_names_what_an_older_cpu_lacks(cli, tencast_tool):
+    cli("compile", "net.onnx", "-o", "out", "--cpu", "x86-64-v3")
+    command = ["qemu-x86_64", "-cpu", "Nehalem", tencast_tool, "bench", "out"]
+    result = subprocess.run(command, cwd=cli.folder, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "compiled for the CPU x86-64-v3, and this machine lacks movbe, avx" in result.stderr
 
 
 @X86_ONLY

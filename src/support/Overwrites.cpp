@@ -1,0 +1,49 @@
+// Compares files by identity, and those that do not exist yet by where they will be.
+#include "support/Overwrites.h"
+
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/FileSystem.h"
+
+#include <filesystem>
+
+namespace tencast {
+
+std::string resolvePath(llvm::StringRef path) {
+  std::error_code code;
+  std::filesystem::path resolved = std::filesystem::absolute(path.str(), code);
+  // Links are followed only up to the first missing folder, which a later ".." may cancel.
+  for (int turn = 0; turn < 2 && !code; ++turn)
+    resolved = std::filesystem::weakly_canonical(resolved, code);
+  return code ? path.str() : resolved.string();
+}
+
+const std::string *findSameFile(llvm::StringRef path, llvm::ArrayRef<std::string> files) {
+  std::string resolved = resolvePath(path);
+  if (!llvm::sys::fs::is_regular_file(resolved))
+    return nullptr;
+  const std::string *found = llvm::find_if(
+      files, [&](const std::string &file) { return llvm::sys::fs::equivalent(file, resolved); });
+  return found == files.end() ? nullptr : found;
+}
+
+Error checkOverwrites(llvm::ArrayRef<std::string> inputs, llvm::ArrayRef<std::string> outputs) {
+  llvm::StringMap<llvm::StringRef> places;
+  for (const std::string &output : outputs) {
+    if (const std::string *input = findSameFile(output, inputs))
+      return makeError("writing {0} would replace {1}, and an input is not replaced; write to "
+                       "another name or folder",
+                       output, *input);
+    if (auto [earlier, isNew] = places.try_emplace(resolvePath(output), output); !isNew)
+      return makeError("the outputs {0} and {1} would be one file; give them different names",
+                       earlier->second, output);
+  }
+  return Error::success();
+}
+
+Error makeForeignFileError(llvm::StringRef path, llvm::StringRef ours) {
+  return makeError("'{0}' exists and is not {1}, so it is not replaced; remove it, or write to "
+                   "another name or folder",
+                   path, ours);
+}
+
+} // namespace tencast
