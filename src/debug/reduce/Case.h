@@ -28,6 +28,7 @@ public:
   virtual ~Case() = default;
 
   virtual size_t getNodeCount() const = 0;
+  virtual std::vector<std::string> getNodeNames() const = 0;
   virtual std::vector<NamedTensor> getInputs() const = 0;
   /// Large weights go into `data`, if the format has such a file and the model had one.
   virtual Error write(llvm::StringRef path, DataFile &data) const = 0;
@@ -52,6 +53,13 @@ public:
   /// Of the inputs and the weights.
   virtual size_t getTensorCount() const { return 0; }
   virtual Result withPlainTensors(Span tensors, Fill fill) const { return nullptr; }
+
+  /// Notes are all that says where a model comes from, and has no part in what it computes.
+  virtual size_t getNoteCount() const = 0;
+  virtual Result withoutNotes(Span notes) const = 0;
+  /// Of the names that are still the model's own.
+  virtual size_t getNameCount() const = 0;
+  virtual Result withoutNames(Span names) const = 0;
 };
 
 /// Computing the values of a case may take this long.

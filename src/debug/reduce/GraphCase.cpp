@@ -18,11 +18,6 @@ namespace {
 
 using mlir::func::FuncOp;
 
-/// A larger weight is better left in its file than spelled out in the text.
-constexpr int64_t maxRefilledBytes = 64 << 10;
-
-bool isStored(Operation *op) { return isa<graph::WeightOp, graph::ConstantOp>(op); }
-
 /// A function under change, with the values of its tensors.
 struct Draft {
   driver::Module module;
@@ -58,15 +53,10 @@ struct Draft {
   }
 
   void setValue(Value source, const HostTensor &value) {
-    Operation *op = source.getDefiningOp();
-    if (!op) {
+    if (Operation *op = source.getDefiningOp())
+      setStoredValue(op, value);
+    else
       values[source] = value;
-      return;
-    }
-    auto weight = dyn_cast<graph::WeightOp>(op);
-    graph::replace(op, graph::Builder(op).constant(graph::getTensorType(source),
-                                                   {value.data, value.getByteSize()},
-                                                   weight ? weight.getKey() : ""));
   }
 
   DimValues getDims() const {
@@ -159,7 +149,9 @@ public:
 
   size_t getNodeCount() const override { return copy().getNodes().size(); }
   size_t getOutputCount() const override { return copy().getMain().getNumResults(); }
-  size_t getTensorCount() const override { return copy().getSources().size(); }
+  size_t getTensorCount() const override {
+    return copy().getMain().getNumArguments() + getDataOps(*module).size();
+  }
 
   std::vector<NamedTensor> getInputs() const override {
     Draft draft = copy();
@@ -289,21 +281,27 @@ public:
 
   Result withPlainTensors(Span chosen, Fill fill) const override {
     Draft next = copy();
-    bool isChanged = false;
-    for (auto [index, source] : llvm::enumerate(next.getSources())) {
-      HostTensor value = chosen.contains(index) ? next.getValue(source) : HostTensor();
-      if (!value.data || fill == Fill::Computed ||
-          (source.getDefiningOp() && value.getByteSize() > maxRefilledBytes))
+    Values inputs(next.getMain().getArguments());
+    TENCAST_TRY(bool isChanged, refillDataOps(*next.module, chosen, inputs.size(), fill));
+    for (auto [index, input] : llvm::enumerate(inputs)) {
+      if (!chosen.contains(index))
         continue;
-      TENCAST_TRY(std::optional<HostTensor> plain, makePlain(value, fill));
+      TENCAST_TRY(std::optional<HostTensor> plain, makePlain(next.getValue(input), fill, index));
       if (plain)
-        next.setValue(source, *plain);
+        next.setValue(input, *plain);
       isChanged |= plain.has_value();
     }
     return isChanged ? makeAndRun(std::move(next)) : nullptr;
   }
 
 private:
+  Result withChange(llvm::function_ref<void(mlir::ModuleOp)> change,
+                    const Renamer &) const override {
+    Draft next = copy();
+    change(*next.module);
+    return make(std::move(next));
+  }
+
   Draft copy() const {
     mlir::IRMapping mapping;
     Draft draft{cast<mlir::ModuleOp>(module.get()->clone(mapping))};

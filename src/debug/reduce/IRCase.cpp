@@ -10,6 +10,8 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/IR/Verifier.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/Support/Regex.h"
 
 namespace tencast::debug {
 namespace {
@@ -78,7 +80,34 @@ public:
     return verifies(*next) ? std::make_shared<CodeCase>(setting, std::move(next), inputs) : nullptr;
   }
 
+  size_t getTensorCount() const override { return inputs.size() + getDataOps(*module).size(); }
+
+  Result withPlainTensors(Span chosen, Fill fill) const override {
+    driver::Module next = module.get().clone();
+    std::vector<NamedTensor> plainInputs = inputs;
+    TENCAST_TRY(bool isChanged, refillDataOps(*next, chosen, inputs.size(), fill));
+    for (auto [index, input] : llvm::enumerate(plainInputs)) {
+      TENCAST_TRY(std::optional<HostTensor> plain, makePlain(input.tensor, fill, index));
+      if (plain && chosen.contains(index))
+        std::tie(input.tensor, isChanged) = std::pair(*plain, true);
+    }
+    return isChanged && verifies(*next)
+               ? std::make_shared<CodeCase>(setting, std::move(next), plainInputs)
+               : nullptr;
+  }
+
 private:
+  Result withChange(llvm::function_ref<void(mlir::ModuleOp)> change,
+                    const Renamer &names) const override {
+    driver::Module next = module.get().clone();
+    change(*next);
+    std::vector<NamedTensor> renamed = inputs;
+    for (NamedTensor &input : renamed)
+      input.name = names.get("v", input.name);
+    return verifies(*next) ? std::make_shared<CodeCase>(setting, std::move(next), renamed)
+                           : nullptr;
+  }
+
   std::vector<NamedTensor> inputs;
 };
 
@@ -98,6 +127,30 @@ Error IRCase::write(StringRef path, DataFile &) const {
   return writeStandalone(*module, options, "", path);
 }
 
+std::vector<std::string> IRCase::getNodeNames() const {
+  llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>> names;
+  module.get().walk([&](Operation *op) {
+    bool isNode = llvm::isa_and_present<mlir::func::FuncOp>(op->getParentOp()) && !isStored(op);
+    if (isNode || isa<program::CallOp>(op))
+      names.insert_range(getHeldNodes(op));
+  });
+  return names.takeVector();
+}
+
+size_t IRCase::getNoteCount() const {
+  return dropFileLocations(*driver::Module(module.get().clone())) ? 1 : 0;
+}
+
+Case::Result IRCase::withoutNotes(Span) const { return withChange(dropFileLocations, {}); }
+
+size_t IRCase::getNameCount() const { return listNames(*module).getCount(); }
+
+Case::Result IRCase::withoutNames(Span chosen) const {
+  Renamer names = listNames(*module);
+  names.choose(chosen);
+  return withChange([&](mlir::ModuleOp copy) { replaceNames(copy, names); }, names);
+}
+
 bool IRCase::verifies(mlir::ModuleOp candidate) const {
   bool isValid = succeeded(mlir::verify(candidate));
   llvm::consumeError(setting->context.takeError());
@@ -108,7 +161,8 @@ Case::Result readIRCase(const importer::Source &source, const ShapeOptions &shap
                         std::vector<NamedTensor> given, bool needsWeights) {
   auto setting = std::make_shared<IRCase::Setting>();
   TENCAST_TRY(driver::Dump dump, driver::parseDump(setting->context, source));
-  setting->pipeline = dump.pipeline;
+  // The bundle's name is that of the model's file, and only names symbols.
+  setting->pipeline = llvm::Regex("(bufferize[{]name=)[^ }]+").sub("\\1model", dump.pipeline);
   setting->isWeightless = !needsWeights && !dump.pipeline.empty() &&
                           !source.buffer->getBuffer().contains("dialect_resources");
   if (!dump.module->lookupSymbol("main")) {

@@ -1,7 +1,7 @@
 // What the cases that hold our own IR share.
 #pragma once
 
-#include "debug/reduce/Case.h"
+#include "debug/reduce/IRDetails.h"
 #include "driver/Context.h"
 
 namespace tencast::debug {
@@ -18,8 +18,18 @@ public:
       : setting(std::move(setting)), module(std::move(module)) {}
 
   Error write(llvm::StringRef path, DataFile &) const override;
+  std::vector<std::string> getNodeNames() const override;
+
+  /// The one note is where in which files the operations stood.
+  size_t getNoteCount() const override;
+  Result withoutNotes(Span) const override;
+  size_t getNameCount() const override;
+  Result withoutNames(Span chosen) const override;
 
 protected:
+  /// A copy after a `change` that leaves its values alone, and gives its inputs these `names`.
+  virtual Result withChange(llvm::function_ref<void(mlir::ModuleOp)> change,
+                            const Renamer &names) const = 0;
   bool verifies(mlir::ModuleOp candidate) const;
 
   std::shared_ptr<Setting> setting;

@@ -1,8 +1,9 @@
 // Makes ONNX models smaller.
 #include "debug/reduce/Cases.h"
-#include "debug/reduce/OnnxGraph.h"
+#include "debug/reduce/OnnxDetails.h"
 #include "import/Tensor.h"
 #include "import/onnx/DataTypes.h"
+#include "import/onnx/NodeOrder.h"
 #include "support/Samples.h"
 
 namespace tencast::debug {
@@ -14,10 +15,6 @@ constexpr int64_t maxSizesLength = 8;
 constexpr int64_t minComputedBytes = 16 << 10;
 constexpr auto sizeAttributes = std::to_array<llvm::StringLiteral>(
     {"group", "hidden_size", "kernel_shape", "num_heads", "q_num_heads", "kv_num_heads", "split"});
-
-bool isIndexType(ElementType type) {
-  return type == ElementType::Int64 || type == ElementType::Int32;
-}
 
 /// Whether it may give sizes or axes, so that its own shape must stay.
 bool holdsSizes(const Edge &edge) {
@@ -80,8 +77,26 @@ public:
 
   size_t getNodeCount() const override { return graph.nodes.size(); }
   size_t getOutputCount() const override { return graph.outputs.size(); }
-  size_t getTensorCount() const override { return sources.size(); }
+  size_t getNoteCount() const override { return count(dropNotes); }
+  size_t getNameCount() const override { return count(replaceNames); }
+  Result withoutNotes(Span notes) const override { return apply(dropNotes, notes); }
+  Result withoutNames(Span names) const override { return apply(replaceNames, names); }
   Error write(StringRef path, DataFile &data) const override { return graph.write(path, data); }
+
+  /// The inner tensors count after the sources.
+  size_t getTensorCount() const override {
+    OnnxGraph copy = graph;
+    Refilling unused;
+    return sources.size() + refillInnerTensors(copy, {}, unused);
+  }
+
+  std::vector<std::string> getNodeNames() const override {
+    std::vector<std::string> names;
+    names.reserve(graph.nodes.size());
+    for (const OnnxGraph::Node &node : graph.nodes)
+      names.push_back(onnx::getName(*node).str());
+    return names;
+  }
 
   std::vector<NamedTensor> getInputs() const override {
     std::vector<NamedTensor> inputs;
@@ -181,26 +196,51 @@ public:
 
   Result withPlainTensors(Span chosen, Fill fill) const override {
     OnnxGraph next = graph;
-    bool isChanged = false;
-    for (const std::string &name :
-         ArrayRef(sources).slice(chosen.first, chosen.end - chosen.first)) {
+    // Only a run can show that other indices are valid.
+    Refilling refilling{.fill = fill, .sparesIndices = fill == Fill::Remaining && !canRun()};
+    if (size_t first = sources.size(); chosen.end > first && fill != Fill::Computed)
+      refillInnerTensors(next, {std::max(chosen.first, first) - first, chosen.end - first},
+                         refilling);
+    bool mayHoldSizes = refilling.hasChanged || fill == Fill::Remaining;
+    for (auto [index, name] : llvm::enumerate(sources)) {
       Edge &edge = next.edges.at(name);
-      if (!edge.value)
+      if (!chosen.contains(index) || !edge.value ||
+          (refilling.sparesIndices && isIndexType(edge.value->type)))
         continue;
       if (fill == Fill::Computed) {
         TENCAST_TRY(bool isComputed, computeWeight(next, name));
-        isChanged |= isComputed;
+        refilling.hasChanged |= isComputed;
         continue;
       }
-      TENCAST_TRY(std::optional<HostTensor> plain, makePlain(*edge.value, fill));
+      TENCAST_TRY(std::optional<HostTensor> plain, makePlain(*edge.value, fill, index));
       if (plain)
-        std::tie(edge.value, isChanged) = std::pair(plain, true);
+        std::tie(edge.value, refilling.hasChanged) = std::pair(plain, true);
     }
-    TENCAST_TRY(bool runs, isChanged ? runsAsBefore(next) : false);
-    return runs ? make(std::move(next)) : nullptr;
+    TENCAST_TRY(bool runs, refilling.hasChanged ? runsAsBefore(next) : false);
+    return runs && (!mayHoldSizes || hasSameShapes(next)) ? make(std::move(next)) : nullptr;
   }
 
 private:
+  using Change = size_t (*)(OnnxGraph &, Span);
+
+  size_t count(Change change) const {
+    OnnxGraph copy = graph;
+    return change(copy, {});
+  }
+
+  Ptr apply(Change change, Span chosen) const {
+    OnnxGraph next = graph;
+    change(next, chosen);
+    return std::make_shared<OnnxCase>(std::move(next));
+  }
+
+  bool hasSameShapes(const OnnxGraph &next) const {
+    return llvm::all_of(graph.edges, [&](const auto &edge) {
+      const std::optional<HostTensor> &value = edge.second.value;
+      return !value || value->shape == next.edges.at(edge.first).value->shape;
+    });
+  }
+
   static Ptr make(OnnxGraph graph) {
     graph.dropUnusedEdges();
     return graph.nodes.empty() || graph.outputs.empty()

@@ -59,10 +59,10 @@ public:
       *store(sparse.values().name()).add_sparse_initializer() = sparse;
     TENCAST_CHECK(readNodes(graph));
 
-    std::string name = graph.name();
-    graph.Clear();
-    graph.set_name(name);
-    whole.clear_training_info();
+    graph.clear_node();
+    graph.clear_sparse_initializer();
+    for (auto *list : {graph.mutable_input(), graph.mutable_output(), graph.mutable_value_info()})
+      list->Clear();
     whole.set_ir_version(std::max<int64_t>(whole.ir_version(), minIrVersion));
     result.shell = std::make_shared<proto::ModelProto>(std::move(whole));
     return Error::success();

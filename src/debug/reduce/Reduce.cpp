@@ -1,11 +1,16 @@
-// The search: cut the graph by halves, shrink its extents, and make its numbers plain.
+// The search: cut the graph by halves, shrink its extents, make its numbers plain, and take out
+// what tells of its origin.
 #include "debug/reduce/Reduce.h"
 
 #include "debug/Child.h"
+#include "debug/Text.h"
 #include "debug/reduce/DataFile.h"
 #include "support/Files.h"
+#include "support/Overwrites.h"
+#include "support/Zip.h"
 
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/Errno.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
@@ -24,6 +29,7 @@ constexpr double slownessFactor = 4;
 constexpr double minTestSeconds = 10;
 /// Axes of one extent shrink apart if there are so few that all their subsets can be tried.
 constexpr size_t maxSeparateAxes = 5;
+constexpr size_t maxShownNodes = 12;
 
 /// From the smallest. A fault at the edge of a tile needs the remainder to stay.
 std::set<int64_t> getSmallerExtents(int64_t extent) {
@@ -52,10 +58,14 @@ public:
     std::string summary = llvm::formatv("{0}: {1}, from {2}, in {3} tests", options.output,
                                         describe(), before, testCount);
     if (error)
-      return makeError("{0}\nthe best so far is {1}", llvm::toString(std::move(error)), summary);
+      return makeError(
+          "{0}\nthe best so far is {1}; it may still have the model's names and weights",
+          llvm::toString(std::move(error)), summary);
     if (!best->getInputs().empty())
       summary += "\n" + getInputsPath(options.output) + ": its inputs";
-    if (std::string advice = best->getAdvice(); !advice.empty())
+    if (!keptNodes.empty())
+      summary += "\nit comes from " + formatNodes(keptNodes, maxShownNodes);
+    if (!advice.empty())
       summary += "\nnote: " + advice;
     return llvm::formatv("the failure: {0}\n{1}\n", StringRef(failure).rtrim(), summary);
   }
@@ -72,7 +82,12 @@ private:
     std::chrono::duration<double> taken = std::chrono::steady_clock::now() - began;
     seconds = options.seconds > 0 ? options.seconds
                                   : std::max(minTestSeconds, slownessFactor * taken.count());
-    TENCAST_CHECK(keep(std::move(start)));
+    // Few failures need a note, so as a rule not even the first result has one.
+    best = start;
+    size_t notes = start->getNoteCount();
+    TENCAST_TRY(bool isKept, attempt(notes > 0 ? start->withoutNotes({0, notes}) : nullptr));
+    if (!isKept)
+      TENCAST_CHECK(keep(std::move(start)));
     return failure;
   }
 
@@ -90,8 +105,20 @@ private:
       TENCAST_CHECK(refill(Fill::Pattern));
       TENCAST_CHECK(cut());
     }
-    // Last, since cutting would turn the new nodes back into weights.
-    return refill(Fill::Computed);
+    keptNodes = best->getNodeNames();
+    advice = best->getAdvice();
+    // After the cutting, which would turn the new nodes back into weights.
+    TENCAST_CHECK(refill(Fill::Computed));
+    return anonymize();
+  }
+
+  /// The result is for a public report, so it keeps only what the failure needs of its model.
+  Error anonymize() {
+    TENCAST_CHECK(sweep(&Case::getNoteCount, [&](Span span) { return best->withoutNotes(span); }));
+    TENCAST_CHECK(refill(Fill::Remaining));
+    TENCAST_CHECK(refill(Fill::Noise));
+    oracle.forgetNodeNames();
+    return sweep(&Case::getNameCount, [&](Span span) { return best->withoutNames(span); });
   }
 
   Error cut() {
@@ -183,7 +210,9 @@ private:
   /// Weights that need a file get a new one, so that the model on disk is whole at every moment.
   Error keep(Case::Ptr next) {
     llvm::SmallString<16> suffix;
-    fs::createUniquePath(".%%%%%%.data", suffix, /*MakeAbsolute=*/false);
+    do
+      fs::createUniquePath(".%%%%%%.data", suffix, /*MakeAbsolute=*/false);
+    while (fs::exists(options.output + suffix));
     DataFile weights(options.output + suffix.c_str());
     Error error = write(*next, options.output, weights).takeError();
     std::string obsolete = error ? weights.getPath() : std::exchange(keptData, weights.getPath());
@@ -205,6 +234,9 @@ private:
   std::string path;
   Case::Ptr best;
   std::string keptData;
+  // Of the result, before its names were replaced.
+  std::vector<std::string> keptNodes;
+  std::string advice;
   double seconds = 0;
   int64_t testCount = 1;
 };
@@ -218,9 +250,17 @@ std::string getInputsPath(StringRef model) {
 Expected<std::string> reduce(Case::Ptr start, Oracle &oracle, const ReduceOptions &options) {
   // Better to learn now than after the first test that the result has no place.
   TENCAST_CHECK(StagedFile::create(options.output).takeError());
-  llvm::SmallString<128> folder;
-  if (std::error_code code = fs::createUniqueDirectory("tencast-reduce", folder))
-    return makeError("cannot create a folder for candidates: {0}", code.message());
+  if (std::string inputs = getInputsPath(options.output); fs::exists(inputs)) {
+    TENCAST_TRY(auto content, mapFile(inputs));
+    if (content->getBufferSize() > 0 && !ZipWriter::wrote(content->getBuffer()))
+      return makeForeignFileError(inputs, "from an earlier reduction");
+  }
+  // The candidates hold the weights, so only this user may enter it.
+  llvm::SmallString<128> parent;
+  llvm::sys::path::system_temp_directory(/*erasedOnReboot=*/true, parent);
+  std::string folder = joinPath(parent, "tencast-reduce-XXXXXX");
+  if (!mkdtemp(folder.data()))
+    return makeError("cannot create a folder for candidates: {0}", llvm::sys::StrError());
   llvm::scope_exit removeFolder([&] { std::ignore = fs::remove_directories(folder); });
   interruptOnSignals();
   return Reducer(oracle, options, folder).run(std::move(start));

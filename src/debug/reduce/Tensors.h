@@ -24,13 +24,22 @@ struct Resize {
 /// The corner of a tensor that has `shape`.
 Expected<HostTensor> crop(const HostTensor &tensor, llvm::ArrayRef<int64_t> shape);
 
+/// Whether it is a type of sizes, axes and indices.
+inline bool isIndexType(ElementType type) {
+  return type == ElementType::Int64 || type == ElementType::Int32;
+}
+
+/// In the order in which they are tried. The first three spare a tensor that is so small that it is
+/// likely a setting. The last two are for what still has the model's own values in the end.
 enum class Fill : uint8_t {
   Ones,
-  Pattern,  ///< A few small numbers in turn, which 16 bits hold exactly.
-  Computed, ///< Ones that an operation makes, so that no file holds them.
+  Pattern,   ///< A few small numbers in turn, which 16 bits hold exactly.
+  Computed,  ///< Ones that an operation makes, so that no file holds them.
+  Remaining, ///< Ones.
+  Noise,     ///< Numbers of both signs, in no order.
 };
 
-/// Absent if the tensor is as plain already, or so small that it is likely a setting.
-Expected<std::optional<HostTensor>> makePlain(const HostTensor &tensor, Fill fill);
+/// Absent if `fill` spares the tensor, or it is as plain already. `seed` chooses the noise.
+Expected<std::optional<HostTensor>> makePlain(const HostTensor &tensor, Fill fill, size_t seed);
 
 } // namespace tencast::debug

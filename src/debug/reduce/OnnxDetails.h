@@ -1,0 +1,25 @@
+// What an ONNX model tells of its origin, in its graph, its subgraphs and its functions.
+#pragma once
+
+#include "debug/reduce/Case.h"
+#include "debug/reduce/OnnxGraph.h"
+
+namespace tencast::debug {
+
+// Each changes the `chosen` ones of some items, and returns how many items there were.
+
+/// Descriptions, metadata, annotations, training, and the functions and opsets that are not used.
+size_t dropNotes(OnnxGraph &graph, Span chosen);
+/// Those of values, nodes, graphs, dimensions, and of functions with their domains and attributes.
+size_t replaceNames(OnnxGraph &graph, Span chosen);
+
+struct Refilling {
+  Fill fill = Fill::Ones;
+  bool sparesIndices = false;
+  bool hasChanged = false;
+};
+/// The tensors that are no edge's value: those in attributes, subgraphs and functions, and packed,
+/// sparse and string initializers.
+size_t refillInnerTensors(OnnxGraph &graph, Span chosen, Refilling &refilling);
+
+} // namespace tencast::debug
