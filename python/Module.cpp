@@ -14,6 +14,8 @@
 #include <algorithm>
 #include <forward_list>
 
+#include <pthread.h>
+
 namespace nb = nanobind;
 namespace api = tencast::api;
 using namespace nb::literals;
@@ -153,19 +155,45 @@ nb::list toArrays(std::vector<api::Tensor> tensors, const Feeds &feeds) {
   return arrays;
 }
 
+using Flag = std::atomic<bool>;
+
+/// The only thread on which Python handles signals.
+unsigned long mainThread = 0;
+
+bool runSignalHandlers() {
+  nb::gil_scoped_acquire acquire;
+  return PyErr_CheckSignals() != 0;
+}
+
+/// Calls `work` without the GIL. It ends early if `flag`, which may be null, is set, or if the
+/// handler of a signal raises an exception.
+template <typename Work>
+void callInterruptibly(const Flag *flag, Work work) {
+  bool isMain = PyThread_get_thread_ident() == mainThread;
+  try {
+    nb::gil_scoped_release release;
+    work(api::Interrupter{flag, isMain ? runSignalHandlers : nullptr});
+  } catch (const api::Error &) {
+    if (PyErr_Occurred())
+      throw nb::python_error();
+    if (flag && *flag)
+      throw api::Error(
+          "the call was ended, because the terminate or cancellation flag of its options is set");
+    throw;
+  }
+}
+
 /// Calls `run` without the GIL. Gives None if the feeds must first be turned into arrays.
 template <typename Run>
-nb::object callWithFeeds(nb::handle object, Run run, bool donates = false) {
+nb::object callWithFeeds(nb::handle object, const Flag *flag, Run run, bool donates = false) {
   Feeds feeds;
   if (!feeds.borrow(object))
     return nb::none();
   if (donates)
     feeds.donate();
   std::vector<api::Tensor> outputs;
-  {
-    nb::gil_scoped_release release;
-    outputs = run(feeds.get());
-  }
+  callInterruptibly(flag,
+                    [&](api::Interrupter interrupter) { outputs = run(feeds.get(), interrupter); });
   return toArrays(std::move(outputs), feeds);
 }
 
@@ -204,7 +232,8 @@ void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_
                  std::vector<std::string> outputs, std::string entry, bool usesWinograd,
                  std::string precision, std::string weights, const nb::bytes &calibration,
                  std::vector<std::string> floatNodes, decltype(api::Options::aliases) aliases,
-                 std::string regalloc, const nb::bytes &policy, bool usesCache) {
+                 std::string regalloc, const nb::bytes &policy, bool usesCache,
+                 const Flag *cancel) {
   api::Options options{.dims = std::move(dims),
                        .dimsIfPresent = std::move(dimsIfPresent),
                        .constants = {literals.begin(), literals.end()},
@@ -232,8 +261,9 @@ void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_
                     .data = std::move(borrowed)};
   }
   api::Location location = toLocation(model, isPath);
-  nb::gil_scoped_release release;
-  new (self) api::Session(location, options);
+  callInterruptibly(cancel, [&](api::Interrupter interrupter) {
+    new (self) api::Session(location, options, interrupter);
+  });
 }
 
 void translateError(const std::exception_ptr &exception, void *type) {
@@ -258,11 +288,24 @@ NB_MODULE(_native, module) {
       PyExc_RuntimeError, nullptr));
   nb::register_exception_translator(translateError, module.attr("Error").inc_ref().ptr());
 
+  mainThread = nb::cast<unsigned long>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  pthread_atfork(nullptr, nullptr, [] { mainThread = PyThread_get_thread_ident(); });
+
+  nb::class_<Flag>(module, "Flag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "is_set", [](const Flag &self) { return self.load(); },
+          [](Flag &self, bool value) { self = value; })
+      .def("__getstate__", [](const Flag &self) { return nb::make_tuple(self.load()); })
+      .def("__setstate__",
+           [](Flag *self, const nb::tuple &state) { new (self) Flag(nb::cast<bool>(state[0])); });
+
   nb::class_<api::Session>(module, "Session")
       .def("__init__", openSession, "model"_a, "is_path"_a, "threads"_a, "dims"_a,
            "dims_if_present"_a, "literals"_a, "arrays"_a, "outputs"_a, "entry"_a, "winograd"_a,
            "precision"_a, "weights"_a, "calibration"_a, "float_nodes"_a, "aliases"_a, "regalloc"_a,
-           "policy"_a, "cache"_a = false)
+           "policy"_a, "cache"_a = false, "cancel"_a = nb::none())
       .def("inputs", [](const api::Session &self) { return toTuples(self.getInputs()); })
       .def("outputs", [](const api::Session &self) { return toTuples(self.getOutputs()); })
       .def("overridable", [](const api::Session &self) { return toTuples(self.getOverridable()); })
@@ -272,19 +315,23 @@ NB_MODULE(_native, module) {
       .def("cache_hits", &api::Session::getCacheHitCount)
       .def(
           "run",
-          [](api::Session &self, nb::handle feeds) {
-            return callWithFeeds(feeds, [&](auto borrowed) { return self.run(borrowed); });
+          [](api::Session &self, nb::handle feeds, const Flag *terminate) {
+            return callWithFeeds(feeds, terminate, std::bind_front(&api::Session::run, &self));
           },
-          nb::arg().none())
+          nb::arg().none(), nb::arg().none() = nb::none())
       .def("run_donating", [](api::Session &self, nb::handle feeds) {
-        return callWithFeeds(
-            feeds, [&](auto borrowed) { return self.run(borrowed); }, /*donates=*/true);
+        return callWithFeeds(feeds, nullptr, std::bind_front(&api::Session::run, &self),
+                             /*donates=*/true);
       });
 
   module.def("operators", &api::listOperators);
   module.def("ports", [](const nb::bytes &model, bool isPath) {
-    auto [inputs, outputs] = api::listPorts(toLocation(model, isPath));
-    return nb::make_tuple(toTuples(inputs), toTuples(outputs));
+    api::Location location = toLocation(model, isPath);
+    std::pair<std::vector<api::Port>, std::vector<api::Port>> ports;
+    callInterruptibly(nullptr, [&](api::Interrupter interrupter) {
+      ports = api::listPorts(location, interrupter);
+    });
+    return nb::make_tuple(toTuples(ports.first), toTuples(ports.second));
   });
   if (nb::object python = nb::module_::import_("sys").attr("executable"); !python.is_none()) {
     nb::bytes path(nb::module_::import_("os").attr("fsencode")(python));
@@ -292,6 +339,8 @@ NB_MODULE(_native, module) {
   }
   module.def("interpret", [](const nb::bytes &model, bool isPath, nb::handle feeds) {
     api::Location location = toLocation(model, isPath);
-    return callWithFeeds(feeds, [&](auto borrowed) { return api::interpret(location, borrowed); });
+    return callWithFeeds(feeds, nullptr, [&](auto borrowed, api::Interrupter) {
+      return api::interpret(location, borrowed);
+    });
   });
 }

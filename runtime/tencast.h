@@ -50,6 +50,7 @@ typedef struct tencast_call {
   int64_t *output_shapes; /* if not null, gets the extents of each output, one after the other */
   int64_t *needed_size;   /* if not null, gets the size that was too large */
   const int64_t *lengths; /* if not null, the length of each partial or padded placeholder */
+  void (*checkpoint)(void *pool); /* reserved for the JIT, which can stop a call: leave null */
 } tencast_call;
 
 /* What each bundle exports as NAME_descriptor. */

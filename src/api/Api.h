@@ -4,6 +4,7 @@
 
 #include "driver/Feed.h"
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -132,9 +133,18 @@ struct Options {
 /// input names, or another output.
 void checkPaths(const Options &options);
 
+/// What may end a call early, with an Error. Either member may be null.
+struct Interrupter {
+  const std::atomic<bool> *flag = nullptr; ///< Any thread may set it.
+  /// Called a few times a second on the caller's thread. It must not throw.
+  bool (*ask)() = nullptr;
+};
+
 class Session {
 public:
-  Session(Location model, const Options &options);
+  /// With an interrupter, `options` must hold no `progress` and no `debugger`: a compilation may
+  /// outlive the call.
+  Session(Location model, const Options &options, Interrupter interrupter = {});
   ~Session();
 
   std::vector<Port> getInputs() const;
@@ -147,12 +157,12 @@ public:
   int64_t getCacheHitCount() const;
 
   /// Thread-safe.
-  std::vector<Tensor> run(std::span<const Feed> feeds);
+  std::vector<Tensor> run(std::span<const Feed> feeds, Interrupter interrupter = {});
   /// Adds made-up values for the inputs that `tensors` lacks.
   void addSampleInputs(std::vector<Tensor> &tensors) const;
 
 private:
-  std::unique_ptr<driver::Session> session;
+  std::shared_ptr<driver::Session> session;
 };
 
 std::vector<Tensor> interpret(Location model, std::span<const Feed> feeds);
@@ -262,7 +272,8 @@ const char *getVersion();
 /// Each family of operators that can be compiled: its title, and their names.
 std::vector<std::pair<std::string, std::vector<std::string>>> listOperators(bool ofStableHlo);
 /// A model's inputs and outputs, without compiling it.
-std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model);
+std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model,
+                                                          Interrupter interrupter = {});
 /// The interpreter that converts StableHLO's other forms, unless TENCAST_PYTHON names one.
 void setPython(std::string path);
 

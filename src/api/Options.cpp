@@ -118,7 +118,7 @@ RegisterAllocation getAllocation(const Options &options) {
   RegisterAllocation allocation{kind == "best" ? RegisterAllocation::Best
                                                : RegisterAllocation::Learned};
   if (!options.policy.empty()) {
-    allocation.policy = unwrap(mapFile(options.policy))->getBuffer();
+    allocation.policy = unwrap(readFile(options.policy))->getBuffer();
     if (allocation.policy.empty())
       check(makeError("{0}: the policy's file is empty", options.policy));
   }

@@ -6,7 +6,7 @@
 namespace tencast::api {
 
 std::string plan(const std::string &path) {
-  Expected<std::string> table = memory::planTable(unwrap(mapFile(path))->getBuffer());
+  Expected<std::string> table = memory::planTable(unwrap(readFile(path))->getBuffer());
   check(withContext(path, table.takeError()));
   return *table;
 }

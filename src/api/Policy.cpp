@@ -12,7 +12,7 @@ namespace tencast::api {
 
 std::string exportPolicy(const PolicyExport &request) {
   namespace exported = regalloc::exported;
-  auto read = [](const std::string &path) { return unwrap(mapFile(path))->getBuffer().str(); };
+  auto read = [](const std::string &path) { return unwrap(readFile(path))->getBuffer().str(); };
   std::string source = request.policy.empty() ? driver::getShippedPolicy(request.architecture).str()
                                               : read(request.policy);
   Expected<driver::CompiledPolicy> compiled =
@@ -38,15 +38,13 @@ std::string exportPolicy(const PolicyExport &request) {
     std::string cache = driver::Cache::getFolder();
     if (cache.empty())
       throw Error("there is no folder for caches; name one with -o");
-    // Code is loaded from the cache, so it is private. A failure shows below.
-    std::ignore =
-        llvm::sys::fs::create_directories(cache, /*IgnoreExisting=*/true, llvm::sys::fs::owner_all);
     parent = joinPath(cache, "policies");
   }
   check(llvm::errorCodeToError(llvm::sys::fs::make_absolute(parent)));
   std::string folder = joinPath(parent, compiled->architecture + "-" + getDigest(digests));
-  if (std::error_code code = llvm::sys::fs::create_directories(folder, /*IgnoreExisting=*/true,
-                                                               llvm::sys::fs::all_all))
+  auto mode = request.folder.empty() ? llvm::sys::fs::owner_all : llvm::sys::fs::all_all;
+  if (std::error_code code =
+          llvm::sys::fs::create_directories(folder, /*IgnoreExisting=*/true, mode))
     check(makeError("cannot create the folder '{0}': {1}", folder, code.message()));
   for (const auto &[name, content] : files) {
     std::string path = joinPath(folder, name);

@@ -6,6 +6,8 @@
 #include "driver/GenericForm.h"
 #include "import/onnx/Families.h"
 #include "import/stablehlo/Importer.h"
+#include "support/Interruption.h"
+#include "support/Job.h"
 
 namespace tencast::api {
 namespace {
@@ -48,12 +50,16 @@ std::vector<std::pair<std::string, std::vector<std::string>>> listOperators(bool
 
 void setPython(std::string path) { driver::setPython(std::move(path)); }
 
-std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model) {
-  Signature signature = unwrap(open(model, {}).summarize({})).signature;
+std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model, Interrupter interrupter) {
+  Interruption interruption(interrupter.flag, interrupter.ask);
+  Signature signature = unwrap(runJob<importer::Summary>([opened = open(model, {})] {
+                          return opened.summarize({});
+                        })).signature;
   return {toPorts(signature.inputs), toPorts(signature.outputs)};
 }
 
-Session::Session(Location model, const Options &options) {
+Session::Session(Location model, const Options &options, Interrupter interrupter) {
+  Interruption interruption(interrupter.flag, interrupter.ask);
   if (options.threads < 0)
     check(makeError("the number of threads is {0}; give 1 or more, or 0 for all", options.threads));
   if (model.isPath && bundle::isBundlePath(model.text))
@@ -97,7 +103,8 @@ Metadata Session::getMetadata() const {
           metadata.properties};
 }
 
-std::vector<Tensor> Session::run(std::span<const Feed> feeds) {
+std::vector<Tensor> Session::run(std::span<const Feed> feeds, Interrupter interrupter) {
+  Interruption interruption(interrupter.flag, interrupter.ask);
   return nameOutputs(session->getSignature(), unwrap(session->run({feeds.data(), feeds.size()})));
 }
 

@@ -14,7 +14,7 @@ namespace tencast::api {
 namespace {
 
 Expected<NamedTensor> readOnnxTensor(llvm::StringRef path) {
-  TENCAST_TRY(auto buffer, mapFile(path));
+  TENCAST_TRY(auto buffer, readFile(path));
   Expected<NamedTensor> tensor = onnx::readTensor({std::move(buffer), path.str()});
   if (!tensor)
     return withContext(path, tensor.takeError());

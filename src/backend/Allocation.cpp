@@ -3,12 +3,14 @@
 
 #include "regalloc/Advisor.h"
 #include "regalloc/Score.h"
+#include "support/Interruption.h"
 
 #include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/CodeGen/MachineFunction.h"
 #include "llvm/CodeGen/TargetPassConfig.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/Pass.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/Utils/Cloning.h"
 
@@ -38,6 +40,26 @@ private:
   Scores *scores;
 };
 
+/// Runs after each function's code. LLVM's passes cannot be stopped, but they generate none for a
+/// function that is said to be available elsewhere.
+class SkipWhenInterrupted : public llvm::FunctionPass {
+public:
+  SkipWhenInterrupted() : FunctionPass(id) {}
+
+  bool runOnFunction(llvm::Function &function) override {
+    if (!isInterrupted())
+      return false;
+    auto later = llvm::make_range(std::next(function.getIterator()), function.getParent()->end());
+    if (auto next = llvm::find_if_not(later, std::mem_fn(&llvm::Function::isDeclaration));
+        next != later.end())
+      next->setLinkage(llvm::GlobalValue::AvailableExternallyLinkage);
+    return true;
+  }
+
+private:
+  static inline char id = 0;
+};
+
 Expected<std::string> run(llvm::Module &module, llvm::TargetMachine &machine,
                           llvm::CodeGenFileType kind, const regalloc::Policy *policy,
                           Scores *scores) {
@@ -52,7 +74,9 @@ Expected<std::string> run(llvm::Module &module, llvm::TargetMachine &machine,
     regalloc::addAdvisor(passes, regalloc::createGreedyChooser(*policy, isMarked));
   if (machine.addPassesToEmitFile(passes, stream, nullptr, kind))
     return makeError("LLVM cannot write objects for '{0}'", machine.getTargetTriple().str());
+  passes.add(new SkipWhenInterrupted);
   passes.run(module);
+  TENCAST_CHECK(checkInterruption());
   return std::string(bytes);
 }
 

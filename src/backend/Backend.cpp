@@ -4,6 +4,7 @@
 #include "backend/Allocation.h"
 #include "backend/Flatten.h"
 #include "backend/Isolation.h"
+#include "support/Interruption.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Target/LLVMIR/Export.h"
@@ -166,11 +167,14 @@ void fenceDivisions(llvm::Function &function) {
 }
 
 Error optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::PassInstrumentationCallbacks callbacks;
+  callbacks.registerShouldRunOptionalPassCallback(
+      [](llvm::StringRef, const llvm::Any &) { return !isInterrupted(); });
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager callGraph;
   llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine);
+  llvm::PassBuilder builder(&machine, llvm::PipelineTuningOptions(), std::nullopt, &callbacks);
   builder.registerLoopAnalyses(loops);
   builder.registerFunctionAnalyses(functions);
   builder.registerCGSCCAnalyses(callGraph);
@@ -179,10 +183,11 @@ Error optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   llvm::ModulePassManager passes;
   TENCAST_CHECK(builder.parsePassPipeline(passes, pipeline));
   passes.run(module, modules);
+  TENCAST_CHECK(checkInterruption());
   TENCAST_CHECK(flattenCallers(module, builder, functions));
   if (machine.getTargetTriple().isX86())
     llvm::for_each(module, fenceDivisions);
-  return Error::success();
+  return checkInterruption();
 }
 
 bool mayUse(llvm::StringRef symbol, const llvm::Triple &triple) {

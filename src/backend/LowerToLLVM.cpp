@@ -1,6 +1,8 @@
 // The pass `lower-to-llvm`: upstream's conversions, run on each function without rollback.
 #include "backend/Backend.h"
 
+#include "support/Interruption.h"
+
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
@@ -72,7 +74,8 @@ struct LowerToLLVMPass : PassWrapper<LowerToLLVMPass, OperationPass<ModuleOp>> {
       return WalkResult::skip();
     });
     if (failed(failableParallelForEach(&getContext(), functions, [&](Operation *function) {
-          return applyFullConversion(function, target, patterns, config);
+          return isInterrupted() ? failure()
+                                 : applyFullConversion(function, target, patterns, config);
         })))
       signalPassFailure();
   }

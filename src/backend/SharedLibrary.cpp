@@ -4,18 +4,20 @@
 #include "backend/Isolation.h"
 
 #include "lld/Common/Driver.h"
+#include "support/Descriptor.h"
 #include "support/Digest.h"
 #include "llvm/Object/ArchiveWriter.h"
 #include "llvm/Object/ELFObjectFile.h"
 #include "llvm/Support/Errno.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 
+#include <atomic>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <mutex>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <thread>
 #include <unistd.h>
 
@@ -23,55 +25,6 @@ LLD_HAS_DRIVER(elf)
 
 namespace tencast::backend {
 namespace {
-
-Error getSystemError(llvm::StringRef action) {
-  return makeError("cannot {0}: {1}", action, llvm::sys::StrError());
-}
-
-/// Owns a file descriptor, which is negative if opening it failed.
-class Descriptor {
-public:
-  explicit Descriptor(int number) : number(number) {}
-  Descriptor(Descriptor &&other) noexcept : number(other.release()) {}
-  Descriptor &operator=(Descriptor &&other) noexcept {
-    std::swap(number, other.number);
-    return *this;
-  }
-  ~Descriptor() {
-    if (number >= 0)
-      close(number);
-  }
-
-  int get() const { return number; }
-  int release() { return std::exchange(number, -1); }
-
-  Expected<std::string> getPath() const {
-    if (number < 0)
-      return getSystemError("open a file in memory");
-    // With the process's number in place of "self", a debugger can open the path too.
-    llvm::SmallString<32> folder;
-    if (std::error_code code = llvm::sys::fs::real_path("/proc/self/fd", folder))
-      return makeError("compiled code is loaded through /proc/self/fd: {0}", code.message());
-    return (folder + "/" + llvm::Twine(number)).str();
-  }
-
-private:
-  int number;
-};
-
-/// A file that is in no folder.
-Expected<Descriptor> createMemoryFile(llvm::StringRef bytes) {
-  Descriptor file(memfd_create("tencast", MFD_CLOEXEC));
-  if (file.get() < 0)
-    return getSystemError("create a file in memory");
-  while (!bytes.empty()) {
-    ssize_t count = llvm::sys::RetryAfterSignal(-1, write, file.get(), bytes.data(), bytes.size());
-    if (count < 0)
-      return getSystemError("write a file in memory");
-    bytes = bytes.drop_front(count);
-  }
-  return file;
-}
 
 /// Gives `produce` the path of a pipe, and returns what it writes there. LLD would replace a
 /// regular file by a new one in the same folder, which a file in memory does not have.
@@ -127,13 +80,28 @@ void *loadForProfiler(llvm::StringRef bytes) {
     folder = chosen;
   else if (const char *cache = std::getenv("PERF_BUILDID_DIR"))
     folder = joinPath(cache, "tencast");
-  if (folder.empty() || llvm::sys::fs::create_directories(folder))
+  if (folder.empty() ||
+      llvm::sys::fs::create_directories(folder, /*IgnoreExisting=*/true, llvm::sys::fs::owner_all))
     return nullptr;
   std::string path = joinPath(folder, "tencast-" + getDigest(bytes) + ".so");
   auto old = llvm::expectedToOptional(mapFile(path));
-  if ((!old || (*old)->getBuffer() != bytes) && llvm::errorToBool(writeFile(path, {bytes})))
-    return nullptr;
+  if (!old || (*old)->getBuffer() != bytes) {
+    // Small weights are part of the code.
+    auto file = llvm::expectedToOptional(StagedFile::create(path, StagedFile::Access::Private));
+    if (!file || llvm::errorToBool(file->append(bytes)) || llvm::errorToBool(file->commit()))
+      return nullptr;
+  }
   return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
+/// dlopen knows a library by its path, and a closed descriptor's path soon names another file. So
+/// each load spells its path in a way of its own: a count, in the binary digits "/" and "./".
+std::string respell(llvm::StringRef path) {
+  static std::atomic<uint64_t> loads = 0;
+  std::string spelling = llvm::sys::path::parent_path(path).str() + "/";
+  for (uint64_t rest = ++loads; rest > 0; rest /= 2)
+    spelling += rest % 2 == 1 ? "./" : "/";
+  return spelling + llvm::sys::path::filename(path).str();
 }
 
 /// LLD exits when an object's tables are malformed, and dlopen faults on a truncated library, so
@@ -195,27 +163,16 @@ Expected<std::string> archive(llvm::StringRef object, llvm::StringRef name) {
 Expected<std::shared_ptr<SharedLibrary>> SharedLibrary::load(llvm::StringRef bytes) {
   TENCAST_CHECK(withContext("cannot load the library", checkWellFormed(bytes, llvm::ELF::ET_DYN)));
   if (void *handle = loadForProfiler(bytes))
-    return std::shared_ptr<SharedLibrary>(new SharedLibrary(handle, -1));
+    return std::shared_ptr<SharedLibrary>(new SharedLibrary(handle));
   TENCAST_TRY(Descriptor file, createMemoryFile(bytes));
   TENCAST_TRY(std::string path, file.getPath());
-  // dlopen knows libraries by path. Ours keep their descriptors, and so their paths, but another
-  // part of the process may have loaded from this descriptor and closed it.
-  while (void *other = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
-    dlclose(other);
-    file = Descriptor(fcntl(file.get(), F_DUPFD_CLOEXEC, file.get() + 1));
-    TENCAST_TRY(path, file.getPath());
-  }
-  void *handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void *handle = dlopen(respell(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!handle)
     return makeError("cannot load the library: {0}", dlerror());
-  return std::shared_ptr<SharedLibrary>(new SharedLibrary(handle, file.release()));
+  return std::shared_ptr<SharedLibrary>(new SharedLibrary(handle));
 }
 
-SharedLibrary::~SharedLibrary() {
-  dlclose(handle);
-  if (descriptor >= 0)
-    close(descriptor);
-}
+SharedLibrary::~SharedLibrary() { dlclose(handle); }
 
 Expected<void *> SharedLibrary::lookup(llvm::StringRef symbol) const {
   if (void *address = dlsym(handle, symbol.str().c_str()))

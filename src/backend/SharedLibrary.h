@@ -16,7 +16,8 @@ Expected<std::string> linkSharedLibrary(llvm::StringRef object, llvm::StringRef 
 /// A static library whose one member is called `name`.
 Expected<std::string> archive(llvm::StringRef object, llvm::StringRef name);
 
-/// A loaded library. It needs no writable folder, and is unloaded with the last reference.
+/// A loaded library. It needs no writable folder, holds no descriptor, and is unloaded with the
+/// last reference.
 class SharedLibrary {
 public:
   static Expected<std::shared_ptr<SharedLibrary>> load(llvm::StringRef bytes);
@@ -27,10 +28,9 @@ public:
   Expected<void *> lookup(llvm::StringRef symbol) const;
 
 private:
-  SharedLibrary(void *handle, int descriptor) : handle(handle), descriptor(descriptor) {}
+  explicit SharedLibrary(void *handle) : handle(handle) {}
 
   void *handle;
-  int descriptor;
 };
 
 } // namespace tencast::backend

@@ -94,7 +94,9 @@ private:
       FunctionWriter f(module, pointer);
       Value *copy = f.CreateAlloca(f.getCallType());
       f.requireCall(f.getArgument(0));
-      f.CreateMemCpy(copy, {}, f.getArgument(0), {}, f.getCallSize());
+      Value *size = f.CreateBinaryIntrinsic(llvm::Intrinsic::umin, f.getCallSize(),
+                                            f.CreateLoad(f.getInt64Ty(), f.getArgument(0)));
+      f.CreateMemCpy(copy, {}, f.getArgument(0), {}, size);
       f.CreateStore(embedded, f.getFieldAddress(copy, CallField::Constants));
       f.CreateRet(f.CreateCall(getRun(entry), copy));
       TENCAST_CHECK(replaceRun(entry, f.get()));

@@ -43,7 +43,9 @@ llvm::Value *FunctionWriter::getFieldAddress(llvm::Value *call, CallField field)
 
 void FunctionWriter::requireCall(llvm::Value *call) {
   returnIf(CreateIsNull(call), TENCAST_BAD_CALL);
-  returnIf(CreateICmpULT(CreateLoad(getInt64Ty(), call), getCallSize()), TENCAST_BAD_CALL);
+  const llvm::StructLayout *layout = function->getDataLayout().getStructLayout(getCallType());
+  llvm::Value *least = getInt64(layout->getElementOffset(unsigned(firstOptionalField)));
+  returnIf(CreateICmpULT(CreateLoad(getInt64Ty(), call), least), TENCAST_BAD_CALL);
 }
 
 Error publish(llvm::GlobalValue *value, const llvm::Twine &name) {

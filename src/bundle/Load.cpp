@@ -37,7 +37,7 @@ Expected<std::string> findTable(StringRef path) {
 }
 
 Expected<Manifest> readManifest(StringRef table) {
-  TENCAST_TRY(auto text, mapFile(table));
+  TENCAST_TRY(auto text, readFile(table));
   Expected<Manifest> manifest = parseManifest(text->getBuffer());
   if (!manifest)
     return withContext(table, manifest.takeError());
@@ -145,7 +145,7 @@ Expected<Loaded> load(StringRef path, StringRef entryName, const ThreadPool &thr
   if (!entry)
     return withContext(table, entry.takeError());
 
-  TENCAST_TRY(auto object, mapFile(getSibling(table, ".o")));
+  TENCAST_TRY(auto object, readFile(getSibling(table, ".o")));
   if (getDigest(object->getBuffer()) != manifest.objectDigest)
     return makeMismatchError(object->getBufferIdentifier(), table);
 

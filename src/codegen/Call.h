@@ -33,6 +33,27 @@ public:
     return op<LLVM::LoadOp>(getPointerType(), getFieldAddress(getArgument(0), field));
   }
 
+  /// Whether the caller's struct reaches as far as the start of `end`.
+  Value hasFieldsBefore(Field end) {
+    Value needed = toInteger(getFieldAddress(op<LLVM::ZeroOp>(getPointerType()), end));
+    Value size = load({getFieldAddress(getArgument(0), Field::Size), getI64Type()}, 0);
+    return compare(arith::CmpIPredicate::uge, size, needed);
+  }
+
+  /// The first operand is the function, which has no result.
+  void callPointer(ValueRange operands) {
+    auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(getContext()),
+                                            llvm::to_vector(operands.drop_front().getTypes()));
+    LLVM::CallOp::create(*this, type, operands);
+  }
+  /// Gives the JIT the chance to end the call here.
+  void passCheckpoint() {
+    run(hasFieldsBefore(Field::End), [&] {
+      Value checkpoint = getField(Field::Checkpoint);
+      run(negate(isNull(checkpoint)), [&] { callPointer({checkpoint, getField(Field::Pool)}); });
+    });
+  }
+
   Value int32(int64_t value) { return constant(getI32IntegerAttr(int32_t(value))); }
   Value toInteger(Value pointer) { return op<LLVM::PtrToIntOp>(getI64Type(), pointer); }
   Value compare(arith::CmpIPredicate predicate, Value lhs, Value rhs) {

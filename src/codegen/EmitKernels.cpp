@@ -6,6 +6,7 @@
 #include "codegen/Steps.h"
 #include "graph/Contraction.h"
 #include "graph/Pass.h"
+#include "support/Interruption.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -13,7 +14,7 @@
 namespace tencast::codegen {
 namespace {
 
-/// Binds the function's arguments: the buffers, the dimensions and the task.
+/// Binds the function's arguments: the buffers, the dimensions, the call and the task.
 void loadArguments(Emitter &e, program::KernelOp op, const DimValues &slots, Kernel &kernel) {
   int32_t slot = 0;
   auto loadNextPointer = [&] {
@@ -30,6 +31,7 @@ void loadArguments(Emitter &e, program::KernelOp op, const DimValues &slots, Ker
                               program::isDense(type) ? type.getTensor().getElementCount() : 0};
   }
   e.bindDims(slots, loadNextPointer(), /*fixed=*/true);
+  kernel.call = loadNextPointer();
   kernel.task = e.op<arith::ExtUIOp>(e.getI64Type(), e.getArgument(1));
 }
 
@@ -85,6 +87,8 @@ public:
     SmallLoops small = SmallLoops::find(entry);
     llvm::StringMap<EmittedKernel> kernels;
     for (auto op : llvm::make_early_inc_range(module.getOps<program::KernelOp>())) {
+      if (isInterrupted())
+        return signalPassFailure();
       Type int32 = mlir::IntegerType::get(&getContext(), 32);
       auto function = declareFunction(op, op.getSymName(), nullptr,
                                       {LLVM::LLVMPointerType::get(&getContext()), int32, int32});

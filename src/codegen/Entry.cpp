@@ -80,9 +80,7 @@ void emitRun(program::EntryOp entry, LLVM::LLVMFuncOp steps, Zeros &zeros) {
     return e.when(e.negate(isBad), e.int32(TENCAST_BAD_CALL), [&] { return Values{next()}; })[0];
   };
   Value status = unless(e.isNull(call), [&] {
-    Value needed = e.toInteger(e.getFieldAddress(e.op<LLVM::ZeroOp>(pointer), Field::End));
-    Value size = e.load({e.getFieldAddress(call, Field::Size), e.getI64Type()}, 0);
-    return unless(e.compare(CmpIPredicate::ult, size, needed), [&] {
+    return unless(e.negate(e.hasFieldsBefore(firstOptionalField)), [&] {
       return unless(hasBadField(e, entry), [&] {
         return report(e, e.op<LLVM::CallOp>(steps, ValueRange{call, getAllDims(e, entry)}));
       });

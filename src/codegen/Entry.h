@@ -10,8 +10,8 @@ namespace tencast::codegen {
 LLVM::LLVMFuncOp declareFunction(Operation *anchor, const llvm::Twine &name, Type result,
                                  ArrayRef<Type> arguments, bool isExported = false);
 
-/// A kernel is a `tencast_task`. Its data is an array of pointers: one for each buffer, and then
-/// one to the dimensions.
+/// A kernel is a `tencast_task`. Its data is an array of pointers: one for each buffer, then
+/// one to the dimensions, and one to the `tencast_call`.
 struct EmittedKernel {
   LLVM::LLVMFuncOp function;
   Expr tasks;

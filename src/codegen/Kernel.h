@@ -15,6 +15,7 @@ struct Kernel {
   /// For the body's arguments, and for what it yields.
   llvm::DenseMap<Value, Buffer> buffers = llvm::DenseMap<Value, Buffer>();
   Value task; ///< Which task this call of the function is, as an i64.
+  Value call; ///< The `tencast_call`, for the `Checkpoints` of a task that may take seconds.
 
   ValueRange getResults() const { return body.getTerminator()->getOperands(); }
 

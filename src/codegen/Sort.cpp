@@ -7,6 +7,7 @@
 //       move the root behind the heap, until the heap is empty
 //
 // Few inputs precede the root once the heap has seen many, so they are tested a vector at a time.
+#include "codegen/Checkpoints.h"
 #include "codegen/Ordered.h"
 #include "schedule/Tasks.h"
 
@@ -21,6 +22,8 @@ using Point = Formula::Point;
 
 /// About the instructions that it takes to move an element down one level of the heap.
 constexpr int64_t levelWork = 20;
+/// About a millisecond's worth. One row is one task, however long it is.
+constexpr int32_t sinkingsPerCheckpoint = 4096;
 
 /// `do next = body(next) while (the second result)`, for one carried value.
 Value repeat(Emitter &e, Value initial, llvm::function_ref<Values(Value)> body) {
@@ -39,8 +42,9 @@ Value repeat(Emitter &e, Value initial, llvm::function_ref<Values(Value)> body) 
 /// Sorts one row.
 class Heap {
 public:
-  Heap(Emitter &e, graph::SortOp op, const Tuples &tuples, Exprs row)
-      : e(e), op(op), tuples(tuples), row(std::move(row)),
+  Heap(Emitter &e, graph::SortOp op, const Tuples &tuples, Exprs row,
+       const Checkpoints *checkpoints)
+      : e(e), op(op), tuples(tuples), row(std::move(row)), checkpoints(checkpoints),
         count(graph::getShape(op.getResult(0)).back()) {}
 
   /// Goes backwards, so that the children of each place are heaps already.
@@ -113,12 +117,15 @@ private:
       });
     });
     store(values, e.define(end, count));
+    if (checkpoints)
+      checkpoints->countTurn(e);
   }
 
   Emitter &e;
   graph::SortOp op;
   const Tuples &tuples;
   Exprs row;
+  const Checkpoints *checkpoints; ///< Null for a short row.
   Expr count;
 };
 
@@ -138,9 +145,12 @@ Expr emitSort(Emitter &e, const Kernel &kernel, graph::SortOp op) {
   int64_t work = (kernel.likely(length) * (formula.getCost() + levelWork) / width) +
                  (count * llvm::Log2_64_Ceil(count) * levelWork);
   int64_t perTask = schedule::getItemsPerTask(kernel.likely(product(rows)), work);
+  std::optional<Checkpoints> checkpoints;
+  if (length.getRange().max > sinkingsPerCheckpoint)
+    checkpoints.emplace(e, kernel.call, sinkingsPerCheckpoint);
   return kernel.forEachInTask(e, rows, perTask, [&](const Exprs &row) {
     e.when(sorted.back() - 1, [&] {
-      Heap heap(e, op, tuples, row);
+      Heap heap(e, op, tuples, row, checkpoints ? &*checkpoints : nullptr);
       heap.fill();
       heap.offerRest(length, width);
       heap.drain();

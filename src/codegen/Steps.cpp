@@ -5,6 +5,7 @@
 //     NAME_dispatch:  hands a kernel's tasks to the hook, or runs them itself
 #include "codegen/Steps.h"
 
+#include "codegen/Checkpoints.h"
 #include "graph/Control.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -16,6 +17,24 @@ using arith::CmpIPredicate;
 
 /// LLVM takes more than linear time over a long function, so the steps are spread over several.
 constexpr size_t maxStepsPerFunction = 32;
+
+/// Of a small loop and the loops in it. A turn takes from a nanosecond to about a millisecond.
+constexpr int32_t turnsPerCheckpoint = 256;
+/// An inlined step takes a few microseconds at most.
+constexpr uint64_t maxStepsWithoutCheckpoint = 1 << 16;
+
+/// A bound, whatever the data.
+uint64_t countSteps(program::LoopOp loop) {
+  uint64_t perTurn = 1;
+  loop.getBody()->walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
+    auto inner = dyn_cast<program::LoopOp>(op);
+    perTurn =
+        llvm::SaturatingAdd<uint64_t>(perTurn, inner ? countSteps(inner) : program::isStep(op));
+    return inner ? mlir::WalkResult::skip() : mlir::WalkResult::advance();
+  });
+  int64_t turns = std::max<int64_t>(loop.getLimit()[0].getRange().max, 0);
+  return llvm::SaturatingMultiply<uint64_t>(turns, perTurn);
+}
 
 class StepEmitter {
 public:
@@ -119,25 +138,31 @@ private:
     auto narrow = [&](const Expr &value) {
       return e.op<arith::TruncIOp>(e.getI32Type(), e.materialize(value));
     };
-    // The first operand is the function.
-    auto callPointer = [&](ValueRange operands) {
-      auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(e.getContext()),
-                                              llvm::to_vector(operands.drop_front().getTypes()));
-      LLVM::CallOp::create(e, type, operands);
-    };
+    e.passCheckpoint();
     Value hook = e.getField(Field::ParallelFor);
     Value isSerial =
         e.op<arith::OrIOp>(e.isNull(hook), e.holds(callees.announcesCalls ? -1 : 1 - count));
     e.run(isSerial, [&] {
       e.loop(count, [&](const Expr &task) {
-        callPointer({e.getArgument(1), e.getArgument(2), narrow(task), e.int32(0)});
+        e.callPointer({e.getArgument(1), e.getArgument(2), narrow(task), e.int32(0)});
       });
     });
     e.run(e.negate(isSerial), [&] {
-      callPointer(
+      e.callPointer(
           {hook, e.getField(Field::Pool), e.getArgument(1), e.getArgument(2), narrow(count)});
     });
     LLVM::ReturnOp::create(e, ValueRange());
+  }
+
+  /// Ends a turn. `dispatch` has a checkpoint, which serves a loop that is sure to call it.
+  void emitCheckpoint(CallEmitter &e, program::LoopOp op) {
+    if (!smallLoopRoots) {
+      if (op.getBody()->getOps<program::CallOp>().empty())
+        e.passCheckpoint();
+      return;
+    }
+    if (countSteps(op) > maxStepsWithoutCheckpoint)
+      smallLoopCheckpoints->countTurn(e);
   }
 
   Value loadFromPlan(CallEmitter &e, int64_t slot) {
@@ -239,11 +264,12 @@ private:
     for (Value buffer : op.getOperands())
       LLVM::StoreOp::create(e, getPointer(e, buffer), e.getSlot(data, slot++));
     LLVM::StoreOp::create(e, e.getArgument(1), e.getSlot(data, slot));
+    LLVM::StoreOp::create(e, e.getArgument(0), e.getSlot(data, slot + 1));
   }
 
   /// The array of pointers is the call's own, so it vanishes once the back end has inlined.
   void emitInlinedCall(CallEmitter &e, program::CallOp op, const EmittedKernel &kernel) {
-    Value data = e.allocate(e.getI64Type(), op.getNumOperands() + 1).pointer;
+    Value data = e.allocate(e.getI64Type(), op.getNumOperands() + 2).pointer;
     storeArguments(e, op, data);
     e.loop(kernel.tasks, [&](const Expr &task) {
       Value index = e.op<arith::TruncIOp>(e.getI32Type(), e.materialize(task));
@@ -261,8 +287,8 @@ private:
     // One array serves all the calls of a function.
     Operation *function = e.getArgument(0).getParentBlock()->getParentOp();
     auto &[array, size] = arguments[function];
-    if (size <= op.getNumOperands()) {
-      size = std::max(2 * size, op.getNumOperands() + 1);
+    if (size < op.getNumOperands() + 2) {
+      size = std::max(2 * size, op.getNumOperands() + 2);
       array = e.allocate(e.getI64Type(), size + callees.announcesCalls).pointer;
     }
     Value data = array;
@@ -353,6 +379,7 @@ private:
     for (const Copy &copy : copies)
       LLVM::MemcpyOp::create(e, copy.local, copy.home, copy.bytes, /*isVolatile=*/false);
     smallLoopRoots = std::move(roots);
+    smallLoopCheckpoints.emplace(e, e.getArgument(0), turnsPerCheckpoint);
     Value failure = emitLoop(e, op);
     smallLoopRoots.reset();
     for (const Copy &copy : copies)
@@ -375,7 +402,9 @@ private:
       Value failure = define(e, op.getCounter()[0], state[0]);
       for (const Expr &count : op.getCount())
         failure = e.then(failure, [&] { return define(e, count, next); });
-      return Values{next, e.then(failure, [&] { return emitBlock(e, *op.getBody()); })};
+      failure = e.then(failure, [&] { return emitBlock(e, *op.getBody()); });
+      emitCheckpoint(e, op);
+      return Values{next, failure};
     })[1];
   }
 
@@ -397,6 +426,7 @@ private:
   llvm::DenseMap<Operation *, std::pair<Value, unsigned>> arguments;
   /// While a small loop is emitted: where the memory of its buffers starts.
   std::optional<llvm::DenseMap<Operation *, Value>> smallLoopRoots;
+  std::optional<Checkpoints> smallLoopCheckpoints;
   LLVM::LLVMFuncOp dispatch;
   int64_t functionCount = 0;
 };

@@ -197,7 +197,7 @@ std::optional<bundle::Loaded> Cache::load(StringRef key, const ThreadPool &threa
       llvm::expectedToOptional(readEntry(getPath(key), key, threads));
   if (loaded) {
     touch(getPath(key));
-    StagedFile::removeAbandoned(folder);
+    tidy();
   }
   return loaded;
 }
@@ -211,7 +211,8 @@ Cache::Draft Cache::storeWeights(StringRef key, StringRef weights,
     return {};
   }
   trim(capacity - std::ssize(weights));
-  std::optional<StagedFile> file = llvm::expectedToOptional(StagedFile::create(getPath(key)));
+  std::optional<StagedFile> file =
+      llvm::expectedToOptional(StagedFile::create(getPath(key), StagedFile::Access::Private));
   if (!file || llvm::errorToBool(file->append(weights)))
     return {};
   return {std::make_unique<StagedFile>(std::move(*file)), getDigest(weights, threads)};
@@ -233,8 +234,17 @@ void Cache::store(StringRef key, Draft draft, const bundle::SymbolTable &symbols
   trim(capacity);
 }
 
-void Cache::trim(int64_t size) const {
+void Cache::tidy() const {
   StagedFile::removeAbandoned(folder);
+  for (const std::string &path : listFolder(folder))
+    if (struct stat status{}; isEntry(path) && lstat(path.c_str(), &status) == 0 &&
+                              S_ISREG(status.st_mode) && status.st_uid == geteuid() &&
+                              (status.st_mode & (S_IRWXG | S_IRWXO)) != 0)
+      chmod(path.c_str(), status.st_mode & S_IRWXU);
+}
+
+void Cache::trim(int64_t size) const {
+  tidy();
   std::vector<std::tuple<llvm::sys::TimePoint<>, std::string, int64_t>> entries;
   for (const std::string &path : listFolder(folder))
     if (fs::file_status status; isEntry(path) && !fs::status(path, status))

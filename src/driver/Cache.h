@@ -32,7 +32,9 @@ public:
 
 private:
   std::string getPath(llvm::StringRef key) const;
-  /// Removes what killed processes left, then the least recently used entries beyond `size`.
+  /// Removes what killed processes left, and makes private any entry of ours that is not.
+  void tidy() const;
+  /// Tidies, and removes the least recently used entries beyond `size`.
   void trim(int64_t size) const;
 
   std::string folder; ///< Empty if there is no cache.

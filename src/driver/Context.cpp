@@ -3,6 +3,7 @@
 
 #include "driver/Pipeline.h"
 #include "graph/Pass.h"
+#include "support/Interruption.h"
 
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
@@ -19,6 +20,14 @@ public:
   }
 
   llvm::DenseMap<mlir::Pass *, std::string> labels;
+};
+
+class InterruptionCheck : public mlir::PassInstrumentation {
+public:
+  void runBeforePass(mlir::Pass *pass, Operation *) override {
+    if (isInterrupted())
+      signalPassFailure(pass);
+  }
 };
 
 } // namespace
@@ -74,8 +83,10 @@ Error Context::run(mlir::ModuleOp module, StringRef pipeline) {
 }
 
 Error Context::run(mlir::ModuleOp module, mlir::PassManager &passes) {
+  passes.addInstrumentation(std::make_unique<InterruptionCheck>());
   if (succeeded(passes.run(module)))
     return Error::success();
+  TENCAST_CHECK(checkInterruption());
   if (blame == Outcome::BadInput || StringRef(message).contains(internalError))
     return takeError();
   return withContext(internalError, takeError());
@@ -83,6 +94,7 @@ Error Context::run(mlir::ModuleOp module, mlir::PassManager &passes) {
 
 Error runStep(const Observers &observers, StringRef name, Outcome blame,
               llvm::function_ref<Error()> work) {
+  TENCAST_CHECK(checkInterruption());
   for (Observer *observer : observers)
     observer->beforeStep(name);
   Error error = work();

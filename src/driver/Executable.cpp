@@ -2,6 +2,7 @@
 #include "driver/Executable.h"
 
 #include "driver/State.h"
+#include "support/InterruptibleCall.h"
 
 namespace tencast::driver {
 
@@ -44,13 +45,13 @@ Expected<Executable::Outcome> Executable::call(const Memory &memory, const Bindi
   llvm::SmallVector<int64_t, 16> shapes;
   for (auto [declared, output, tensor] : outputs) {
     if (!output.offset) {
-      TENCAST_TRY(tensor, HostTensor::allocate(declared.type, output.shape));
+      TENCAST_TRY(tensor, outputMemory->allocate(declared.type, output.shape));
     }
     placeholders[declared.slot] =
         output.offset ? memory.arena.getData() + *output.offset : tensor.data.get();
     shapes.append(declared.shape.size(), 0);
   }
-  TENCAST_TRY(States states, States::create(loaded, binding, placeholders));
+  TENCAST_TRY(States states, States::create(loaded, binding, placeholders, *outputMemory));
 
   int32_t failedCheck = -1;
   tencast_call call{.size = sizeof(tencast_call),
@@ -64,8 +65,7 @@ Expected<Executable::Outcome> Executable::call(const Memory &memory, const Bindi
                     .output_shapes = shapes.data(),
                     .needed_size = &outcome.neededSize,
                     .lengths = lengths.data()};
-  threads.attachTo(call);
-  outcome.status = loaded.function(&call);
+  TENCAST_TRY(outcome.status, callInterruptibly(loaded.function, call, threads));
   if (failedCheck >= 0 && std::cmp_less(failedCheck, loaded.getEntry().checks.size()))
     outcome.failedCheck = &loaded.getEntry().checks[failedCheck];
 
@@ -73,7 +73,7 @@ Expected<Executable::Outcome> Executable::call(const Memory &memory, const Bindi
   for (auto [declared, output, tensor] : outputs) {
     if (output.offset && outcome.status == TENCAST_OK) {
       TENCAST_TRY(tensor,
-                  HostTensor::allocate(declared.type, extents.take_front(declared.shape.size())));
+                  outputMemory->allocate(declared.type, extents.take_front(declared.shape.size())));
       std::copy_n(memory.arena.getData() + *output.offset, tensor.getByteSize(), tensor.data.get());
     }
     if (outcome.status == TENCAST_OK)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bundle/Bundle.h"
+#include "driver/OutputMemory.h"
 #include "driver/Recent.h"
 #include "driver/Sizing.h"
 #include "support/HostTensor.h"
@@ -55,6 +56,7 @@ private:
   Error describeFailure(const Outcome &outcome, const Dims &dims) const;
 
   bundle::Loaded loaded;
+  std::shared_ptr<OutputMemory> outputMemory = OutputMemory::get();
   Recent<const Sizing, 64> sizings; ///< Each is a few kilobytes.
   std::vector<Pages> idleArenas;    ///< Activations: as many as there have been calls at once.
   Dims pastNeeds;                   ///< The room for each computed size that has served so far.

@@ -3,54 +3,63 @@
 
 #include "driver/GenericForm.h"
 #include "import/stablehlo/Importer.h"
+#include "support/Job.h"
 
 #include "llvm/Support/FileSystem.h"
 
 namespace tencast::driver {
+namespace {
 
-namespace fs = llvm::sys::fs;
+/// Copying this much takes about a tenth of a second. A larger model is not held twice in memory.
+constexpr int64_t maxCopiedBytes = 512 << 20;
+
+std::string getAbsolutePath(llvm::StringRef path) {
+  llvm::SmallString<256> absolute(path);
+  return std::string(llvm::sys::fs::make_absolute(absolute) ? path : absolute.str());
+}
+
+} // namespace
 
 Expected<Model> Model::open(llvm::StringRef path, bool acceptsDump) {
   Model model;
-  TENCAST_TRY(File file, File::open(path));
-  model.file.emplace(std::move(file));
-  llvm::SmallString<256> absolute(path);
-  model.absolutePath = fs::make_absolute(absolute) ? path : absolute.str();
-  TENCAST_TRY(auto content, model.file->map());
-  TENCAST_CHECK(
-      model.explain(model.identify(content->getBuffer(), acceptsDump, path.ends_with(".mlir"))));
+  model.path = path;
+  model.absolutePath = getAbsolutePath(path);
+  TENCAST_TRY(auto content, model.files->get(path));
+  TENCAST_CHECK(model.explain(model.identify(content, acceptsDump)));
   return model;
 }
 
-Error Model::identify(llvm::StringRef content, bool acceptsDump, bool isNamedMlir) {
-  if (!isNamedMlir && !looksLikeIR(content))
+Error Model::identify(const std::shared_ptr<llvm::MemoryBuffer> &content, bool acceptsDump) {
+  if (!path.ends_with(".mlir") && !looksLikeIR(content->getBuffer()))
     return Error::success();
-  stablehlo::Form form = stablehlo::findForm(content);
+  stablehlo::Form form = stablehlo::findForm(content->getBuffer());
   format = form != stablehlo::Form::None ? Source::StableHlo
            : acceptsDump                 ? Source::Dump
                                          : Source::Onnx;
-  if (form == stablehlo::Form::Foreign) {
-    TENCAST_TRY(bytes, convertToGenericForm(content));
-  }
-  return Error::success();
+  if (form != stablehlo::Form::Foreign)
+    return Error::success();
+  TENCAST_TRY(bytes, runJob<std::unique_ptr<llvm::MemoryBuffer>>(
+                         [content] { return convertToGenericForm(content->getBuffer()); }));
+  return std::exchange(files, std::make_shared<MappedFiles>())->checkUnchanged();
 }
 
 Expected<Model> Model::fromBytes(llvm::StringRef bytes) {
-  Model model;
-  model.bytes = llvm::MemoryBuffer::getMemBufferCopy(bytes);
-  if (!model.bytes)
+  std::shared_ptr<llvm::MemoryBuffer> copy = llvm::MemoryBuffer::getMemBufferCopy(bytes);
+  if (!copy)
     return makeError("out of memory: the model needs {0} bytes", bytes.size());
-  TENCAST_CHECK(model.identify(bytes, /*acceptsDump=*/false));
+  Model model;
+  model.bytes = copy;
+  TENCAST_CHECK(model.identify(copy, /*acceptsDump=*/false));
   return model;
 }
 
 Expected<Source> Model::getSource() const {
   if (bytes)
-    return Source{{bytes, file ? file->getPath() : ""}, format};
-  TENCAST_TRY(auto buffer, file->map());
+    return Source{{bytes, path}, format};
+  TENCAST_TRY(auto buffer, files->get(absolutePath));
   // Messages read best with the user's own spelling, which holds until the process changes folder.
-  bool isStillValid = fs::equivalent(file->getPath(), absolutePath);
-  return Source{{std::move(buffer), isStillValid ? file->getPath() : absolutePath}, format};
+  bool isStillValid = getAbsolutePath(path) == absolutePath;
+  return Source{{std::move(buffer), isStillValid ? path : absolutePath, files}, format};
 }
 
 Expected<importer::Summary> Model::summarize(const ShapeOptions &shapes) const {
@@ -65,20 +74,39 @@ Expected<std::string> Model::getDigest(const importer::Summary &summary,
                                        const ThreadPool &threads) const {
   TENCAST_TRY(Source source, getSource());
   std::string digests = tencast::getDigest(source.buffer->getBuffer(), threads);
-  for (const std::string &path : summary.externalFiles) {
-    TENCAST_TRY(auto data, mapFile(path));
+  for (const std::string &external : summary.externalFiles) {
+    TENCAST_TRY(auto data, files->get(external));
     digests += tencast::getDigest(data->getBuffer(), threads);
   }
+  TENCAST_CHECK(checkUnchanged());
   return tencast::getDigest(digests);
 }
 
+Error Model::checkUnchanged() const { return files->checkUnchanged(); }
+
+Model Model::renew() const {
+  Model model = *this;
+  model.files = std::make_shared<MappedFiles>(*files);
+  model.files->forgetChanges();
+  return model;
+}
+
+Error Model::copyIfSmall(const importer::Summary &summary, const ThreadPool &threads) {
+  for (const std::string &external : summary.externalFiles)
+    TENCAST_CHECK(files->get(external).takeError());
+  return files->getSize() <= maxCopiedBytes ? files->copyIntoMemory(threads) : Error::success();
+}
+
+void Model::releasePages() const { files->releasePages(); }
+
 Error Model::explain(Error error) const {
-  if (!error || !file)
+  if (!error || path.empty())
     return error;
   std::string message = llvm::toString(std::move(error));
-  if (llvm::StringRef(message).starts_with(file->getPath() + ":"))
+  TENCAST_CHECK(checkUnchanged());
+  if (llvm::StringRef(message).starts_with(path + ":"))
     return llvm::createStringError(message);
-  return makeError("{0}: {1}", file->getPath(), message);
+  return makeError("{0}: {1}", path, message);
 }
 
 } // namespace tencast::driver

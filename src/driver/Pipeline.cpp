@@ -19,6 +19,7 @@
 #include "program/Passes.h"
 #include "program/ShareConstants.h"
 #include "schedule/Estimator.h"
+#include "support/MappedFiles.h"
 #include "support/SideTask.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -99,6 +100,23 @@ double estimateWork(mlir::func::FuncOp function) {
   return work;
 }
 
+Error checkUnchanged(ArrayRef<EntryPoint> points) {
+  for (const EntryPoint &point : points)
+    if (point.source.files)
+      TENCAST_CHECK(point.source.files->checkUnchanged());
+  return Error::success();
+}
+
+/// A result that comes from a file that was written meanwhile is void, even if it is a failure.
+template <typename T>
+Expected<T> unlessChanged(ArrayRef<EntryPoint> points, Expected<T> result) {
+  Error changed = checkUnchanged(points);
+  if (!changed)
+    return result;
+  llvm::consumeError(result.takeError());
+  return changed;
+}
+
 /// Compiles each entry point for each CPU, into one module of LLVM's and one constants region.
 class Compiler {
 public:
@@ -138,13 +156,13 @@ public:
     code.wrapEmission([observers = context.observers](llvm::function_ref<Error()> work) {
       return runStep(observers, "emit-object", Outcome::InternalError, work);
     });
-    auto writeConstants = [writers = std::move(writers),
+    auto writeConstants = [writers = std::move(writers), points = points.vec(),
                            watcher = options.weightsWatcher](char *region) -> Error {
       bool needsThreads = !watcher && llvm::any_of(writers, std::mem_fn(&WeightsWriter::needsCode));
       ThreadPool threads(needsThreads ? 0 : 1);
       for (const WeightsWriter &writer : writers)
         TENCAST_CHECK(writer(region, watcher ? *watcher : threads));
-      return Error::success();
+      return checkUnchanged(points);
     };
     return bundle::Parts{std::move(symbols), std::move(code), std::move(writeConstants)};
   }
@@ -313,7 +331,7 @@ Expected<bundle::Parts> compile(ArrayRef<EntryPoint> points, const CompileOption
 
 Expected<bundle::Parts> compile(Context &context, ArrayRef<EntryPoint> points,
                                 const CompileOptions &options) {
-  return Compiler(context, points, options).run();
+  return unlessChanged(points, Compiler(context, points, options).run());
 }
 
 Error checkImport(const Source &source, const ShapeOptions &shapes) {
@@ -328,7 +346,7 @@ Expected<std::vector<HostTensor>> interpret(const Source &source, const ShapeOpt
   TENCAST_TRY(Module module, import(context, source, shapes));
   if (!getMain(*module))
     return makeError("the interpreter takes only IR from before `bufferize`");
-  return interpreter::run(getMain(*module), inputs);
+  return unlessChanged(EntryPoint{source}, interpreter::run(getMain(*module), inputs));
 }
 
 void registerDialects(mlir::DialectRegistry &registry) {

@@ -1,23 +1,12 @@
-// What a session remembers from call to call, and the lock on it.
+// What a session remembers from call to call.
 #pragma once
 
 #include "driver/Binding.h"
+#include "support/StateMutex.h"
 
 #include <algorithm>
-#include <mutex>
-
-#include <pthread.h>
 
 namespace tencast::driver {
-
-/// Guards the state of all sessions, and is held only to move a few pointers. There is one, so that
-/// `fork` can wait for it: a child must not inherit a lock from a thread that it does not have.
-inline std::mutex &getStateMutex() {
-  static std::mutex mutex;
-  [[maybe_unused]] static int registered =
-      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
-  return mutex;
-}
 
 /// The values for the `Capacity` sets of dimensions that were used last. Thread-safe.
 template <typename Value, size_t Capacity>
@@ -37,12 +26,7 @@ public:
     return value;
   }
 
-private:
-  struct Entry {
-    Dims dims;
-    std::shared_ptr<Value> value;
-  };
-
+  /// Null on a miss.
   std::shared_ptr<Value> find(const Dims &dims) {
     std::scoped_lock lock(getStateMutex());
     auto found = llvm::find_if(entries, [&](const Entry &entry) { return entry.dims == dims; });
@@ -51,6 +35,12 @@ private:
     std::rotate(entries.begin(), found, found + 1);
     return entries.front().value;
   }
+
+private:
+  struct Entry {
+    Dims dims;
+    std::shared_ptr<Value> value;
+  };
 
   std::array<Entry, Capacity> entries; ///< The latest first.
 };

@@ -2,8 +2,11 @@
 #include "driver/Session.h"
 
 #include "driver/Pipeline.h"
+#include "support/Interruption.h"
+#include "support/Job.h"
 #include "support/SideTask.h"
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include <random>
 
@@ -19,28 +22,33 @@ Error takeNeededInputs(Error error, std::vector<std::string> &names) {
                             [&](const importer::NeedsInputValues &need) { names = need.inputs; });
 }
 
+Expected<onnx::Metadata> readMetadata(const Model &model) {
+  TENCAST_TRY(Source source, model.getSource());
+  return source.format == Source::Onnx ? onnx::readMetadata(source) : onnx::Metadata();
+}
+
 } // namespace
 
 Session::Session(SessionOptions options)
     : options(std::move(options)), threads(SharedThreads::get(this->options.threads)),
       nextSeed(uint64_t(std::random_device()()) << 32) {}
 
-Expected<std::unique_ptr<Session>> Session::open(llvm::StringRef path, SessionOptions options) {
+Expected<std::shared_ptr<Session>> Session::open(llvm::StringRef path, SessionOptions options) {
   if (!bundle::isBundlePath(path)) {
     if (path.ends_with(".o") || path.ends_with(".weights.bin"))
       return makeError("{0}: this is part of a bundle; give its folder or its .json file", path);
     TENCAST_TRY(Model model, Model::open(path, options.acceptsDump));
     return open(std::move(model), std::move(options));
   }
-  std::unique_ptr<Session> session(new Session(std::move(options)));
-  TENCAST_CHECK(session->openBundle(path));
+  std::shared_ptr<Session> session(new Session(std::move(options)));
+  TENCAST_CHECK(runJob("", [session, path = path.str()] { return session->openBundle(path); }));
   return session;
 }
 
-Expected<std::unique_ptr<Session>> Session::open(Model model, SessionOptions options) {
-  std::unique_ptr<Session> session(new Session(std::move(options)));
+Expected<std::shared_ptr<Session>> Session::open(Model model, SessionOptions options) {
+  std::shared_ptr<Session> session(new Session(std::move(options)));
   session->model.emplace(std::move(model));
-  TENCAST_CHECK(session->openModel());
+  TENCAST_CHECK(runJob("", [session] { return session->openModel(); }));
   return session;
 }
 
@@ -82,30 +90,34 @@ Error Session::openModel() {
     adoptDimsIfPresent(summary.signature);
     TENCAST_TRY(summary, model->summarize(options.shapes));
   }
+  bool mayCompileAgain =
+      !summary.signature.dims.empty() || !summary.overridable.empty() || !summary.unranked.empty();
+  if (mayCompileAgain)
+    TENCAST_CHECK(model->copyIfSmall(summary, *SharedThreads::Lease(*threads)));
+  TENCAST_CHECK(model->explain(readMetadata(*model).moveInto(metadata)));
   TENCAST_TRY(modelDigest, model->getDigest(summary, *SharedThreads::Lease(*threads)));
-  TENCAST_TRY(Source source, model->getSource());
-  if (source.format == Source::Onnx) {
-    TENCAST_TRY(metadata, onnx::readMetadata(source));
-  }
 
   declared.shapes = options.shapes;
   declared.signature = summary.signature;
   if (summary.unranked.empty())
-    TENCAST_CHECK(prepare(declared));
-  if (declared.code && declared.signature.dims.empty() && summary.overridable.empty() &&
-      !declared.code->computesSizes())
+    TENCAST_CHECK(prepare(*model, declared));
+  if (!mayCompileAgain && declared.code && !declared.code->computesSizes()) {
     model.reset();
+    return Error::success();
+  }
+  TENCAST_CHECK(model->copyIfSmall(summary, *SharedThreads::Lease(*threads)));
+  model->releasePages();
   return Error::success();
 }
 
-Error Session::prepare(Variant &variant) {
-  Expected<std::shared_ptr<Executable>> compiled = loadOrCompile(variant.shapes);
+Error Session::prepare(const Model &current, Variant &variant) {
+  Expected<std::shared_ptr<Executable>> compiled = loadOrCompile(current, variant.shapes);
   if (compiled) {
     variant.code = std::move(*compiled);
     variant.signature = variant.code->getSignature();
     return Error::success();
   }
-  return model->explain(llvm::handleErrors(
+  return current.explain(llvm::handleErrors(
       takeNeededInputs(compiled.takeError(), variant.neededInputs),
       [&](std::unique_ptr<importer::NeedsFixedDims> need) {
         variant.neededDims = need->dims;
@@ -113,14 +125,31 @@ Error Session::prepare(Variant &variant) {
       }));
 }
 
-Error Session::checkModelUnchanged() const {
-  TENCAST_TRY(std::string digest, model->getDigest(summary, *SharedThreads::Lease(*threads)));
+Expected<std::shared_ptr<Session::Variant>> Session::makeVariant(Recipe recipe) {
+  Model current = model->renew();
+  llvm::scope_exit release([&] { current.releasePages(); });
+  TENCAST_CHECK(current.explain(checkDigest(current)));
+  if (recipe.trial) {
+    TENCAST_TRY(Source source, current.getSource());
+    TENCAST_CHECK(
+        withContext(recipe.trialName, current.explain(checkImport(source, *recipe.trial))));
+  }
+  TENCAST_TRY(importer::Summary narrowed, current.summarize(recipe.shapes));
+  auto variant = std::make_shared<Variant>(std::move(recipe.shapes), std::move(narrowed.signature));
+  TENCAST_CHECK(prepare(current, *variant));
+  TENCAST_CHECK(current.checkUnchanged());
+  return variant;
+}
+
+Error Session::checkDigest(const Model &current) const {
+  TENCAST_TRY(std::string digest, current.getDigest(summary, *SharedThreads::Lease(*threads)));
   if (digest != modelDigest)
     return makeError("the model has changed on disk since it was opened; open it again");
   return Error::success();
 }
 
-Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions &shapes) {
+Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const Model &current,
+                                                             const ShapeOptions &shapes) {
   std::string subject = modelDigest;
   for (const bundle::Alias &alias : options.aliases)
     subject += " alias " + llvm::toHex(alias.output) + " " + llvm::toHex(alias.input);
@@ -132,7 +161,7 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions 
     return std::make_shared<Executable>(std::move(*loaded));
   }
 
-  TENCAST_TRY(Source source, model->getSource());
+  TENCAST_TRY(Source source, current.getSource());
   for (Observer *observer : options.observers)
     observer->startCompilation(key);
   Expected<bundle::Parts> compilation =
@@ -147,9 +176,11 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const ShapeOptions 
   backend::Object object;
   if (!failure)
     failure = finish(*compilation, *constants, key, draft).moveInto(object);
+  if (isInterrupted())
+    return llvm::joinErrors(std::move(failure), checkInterruption());
   // Code from other bytes than were hashed must be neither run nor stored. A change is also the
   // likely cause of any failure.
-  if (Error changed = checkModelUnchanged()) {
+  if (Error changed = checkDigest(current)) {
     llvm::consumeError(std::move(failure));
     return changed;
   }
@@ -183,6 +214,7 @@ Expected<backend::Object> Session::finish(bundle::Parts &parts, const Pages &con
 }
 
 Session::Outputs Session::run(llvm::ArrayRef<Feed> feeds) {
+  TENCAST_CHECK(checkInterruption());
   uint64_t seed = nextSeed.fetch_add(1, std::memory_order_relaxed);
   if (summary.unranked.empty() && feeds.size() <= declared.signature.inputs.size())
     return run(declared, feeds, seed);
@@ -204,7 +236,7 @@ Session::Outputs Session::runWithRanks(llvm::ArrayRef<Feed> feeds, uint64_t seed
   }
   if (shapes.ranks.empty())
     return run(declared, feeds, seed);
-  return runNarrower(declared, key, [&] { return shapes; }, feeds, seed);
+  return runNarrower(declared, key, [&] { return Recipe{shapes}; }, feeds, seed);
 }
 
 Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint64_t seed) {
@@ -218,7 +250,8 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint
     Dims key{SeparateAxes};
     llvm::append_range(key, axes);
     return runNarrower(
-        variant, key, [&] { return separateAxes(variant.shapes, signature, axes); }, feeds, seed);
+        variant, key, [&] { return Recipe{separateAxes(variant.shapes, signature, axes)}; }, feeds,
+        seed);
   }
 
   auto isOutside = [](const Dimension &dim, int64_t value) { return !contains(dim.range, value); };
@@ -253,33 +286,29 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint
   ranges = fixDims(signature, binding->dims, nullptr);
   if (variant.shapes.isCareful)
     return runWithRanges(variant, ranges, feeds, seed);
-  auto beCareful = [&]() -> Expected<ShapeOptions> {
-    // Sizes that the model itself cannot take are not worth a compilation.
-    TENCAST_TRY(Source source, model->getSource());
-    TENCAST_CHECK(
-        withContext("with " + formatDims(signature, binding->dims),
-                    model->explain(checkImport(source, withRanges(variant.shapes, ranges)))));
-    ShapeOptions shapes = variant.shapes;
-    shapes.isCareful = true;
-    return shapes;
+  auto beCareful = [&] {
+    Recipe recipe{variant.shapes, withRanges(variant.shapes, ranges),
+                  "with " + formatDims(signature, binding->dims)};
+    recipe.shapes.isCareful = true;
+    return recipe;
   };
   return runNarrower(variant, {BeCareful}, beCareful, feeds, seed);
 }
 
-Session::Outputs Session::runNarrower(Variant &variant, const Dims &key,
-                                      llvm::function_ref<Expected<ShapeOptions>()> narrow,
+Session::Outputs Session::runNarrower(Variant &variant, const Dims &key, Narrow narrow,
                                       llvm::ArrayRef<Feed> feeds, uint64_t seed) {
-  auto make = [&]() -> Expected<std::shared_ptr<Variant>> {
-    TENCAST_CHECK(model->explain(checkModelUnchanged()));
-    auto narrower = std::make_shared<Variant>();
-    TENCAST_TRY(narrower->shapes, narrow());
-    TENCAST_TRY(importer::Summary narrowed, model->summarize(narrower->shapes));
-    narrower->signature = std::move(narrowed.signature);
-    TENCAST_CHECK(prepare(*narrower));
-    return narrower;
-  };
-  TENCAST_TRY(std::shared_ptr<Variant> narrower, variant.narrower.get(key, make));
-  return run(*narrower, feeds, seed);
+  while (true) {
+    if (std::shared_ptr<Variant> narrower = variant.narrower->find(key))
+      return run(*narrower, feeds, seed);
+    TENCAST_TRY(Recipe recipe, narrow());
+    std::string name = llvm::formatv("{0} {1}", static_cast<void *>(variant.narrower.get()),
+                                     llvm::iterator_range(key));
+    TENCAST_CHECK(runJob(name, [self = shared_from_this(), siblings = variant.narrower, key,
+                                recipe = std::move(recipe)]() mutable {
+      // Another call's job may have ended since this call looked.
+      return siblings->get(key, [&] { return self->makeVariant(std::move(recipe)); }).takeError();
+    }));
+  }
 }
 
 Session::Outputs Session::runWithValues(Variant &variant, llvm::ArrayRef<std::string> names,
@@ -291,7 +320,11 @@ Session::Outputs Session::runWithValues(Variant &variant, llvm::ArrayRef<std::st
     llvm::append_range(key, llvm::StringRef(value.data.get(), value.getByteSize()));
   }
   return runNarrower(
-      variant, key, [&] { return withValues(variant.shapes, names, feeds); },
+      variant, key,
+      [&]() -> Expected<Recipe> {
+        TENCAST_TRY(ShapeOptions shapes, withValues(variant.shapes, names, feeds));
+        return Recipe{std::move(shapes)};
+      },
       withoutNamed(feeds, names), seed);
 }
 
@@ -305,8 +338,8 @@ Session::Outputs Session::runWithRanges(Variant &variant, const Ranges &ranges,
     if (dim.range.min == dim.range.max)
       fixed += llvm::formatv("{0}{1}={2}", fixed.empty() ? "with " : ", ", dim.name, dim.range.min);
   }
-  Outputs outputs =
-      runNarrower(variant, key, [&] { return withRanges(variant.shapes, ranges); }, feeds, seed);
+  Outputs outputs = runNarrower(
+      variant, key, [&] { return Recipe{withRanges(variant.shapes, ranges)}; }, feeds, seed);
   if (!outputs && !fixed.empty())
     return withContext(fixed, outputs.takeError());
   return outputs;

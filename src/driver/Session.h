@@ -36,11 +36,13 @@ struct SessionOptions {
 /// own: a size that breaks an assumption, every size of a model that imports only with fixed
 /// dimensions, and each value of an input that decides a rank or an axis. Exporters give one name
 /// to axes that may differ: when they do, the model is compiled again with them apart.
-class Session {
+///
+/// Opening and compiling are jobs: they can be interrupted, and calls that overlap share them.
+class Session : public std::enable_shared_from_this<Session> {
 public:
   /// `path` is a model or a bundle.
-  static Expected<std::unique_ptr<Session>> open(llvm::StringRef path, SessionOptions options);
-  static Expected<std::unique_ptr<Session>> open(Model model, SessionOptions options);
+  static Expected<std::shared_ptr<Session>> open(llvm::StringRef path, SessionOptions options);
+  static Expected<std::shared_ptr<Session>> open(Model model, SessionOptions options);
 
   /// Gives every output, newly allocated unless it is in a donated feed. Thread-safe.
   Expected<std::vector<HostTensor>> run(llvm::ArrayRef<Feed> feeds);
@@ -64,28 +66,39 @@ private:
     std::shared_ptr<Executable> code; ///< Null if more must be fixed first: the two below.
     std::vector<std::string> neededInputs;
     std::set<std::string> neededDims;
-    Recent<Variant, 8> narrower; ///< Few, since each has its own copy of the weights.
+    using Variants = Recent<Variant, 8>; ///< Few, since each has its own copy of the weights.
+    std::shared_ptr<Variants> narrower = std::make_shared<Variants>();
   };
+
+  /// How to make a narrower variant.
+  struct Recipe {
+    ShapeOptions shapes;
+    /// If the model cannot be imported with these, it is not worth a compilation.
+    std::optional<ShapeOptions> trial = std::nullopt;
+    std::string trialName; ///< For the message.
+  };
+  using Narrow = llvm::function_ref<Expected<Recipe>()>;
 
   explicit Session(SessionOptions options);
 
   Error openBundle(llvm::StringRef path);
   Error openModel();
   void adoptDimsIfPresent(const Signature &available);
-  Expected<std::shared_ptr<Executable>> loadOrCompile(const ShapeOptions &shapes);
+  Expected<std::shared_ptr<Executable>> loadOrCompile(const Model &current,
+                                                      const ShapeOptions &shapes);
   /// Computes the weights and starts their cache entry, while LLVM generates the code.
   Expected<backend::Object> finish(bundle::Parts &parts, const Pages &constants,
                                    llvm::StringRef key, Cache::Draft &draft);
-  Error checkModelUnchanged() const;
+  Error checkDigest(const Model &current) const;
   /// `variant` has its shapes, and the signature that the model declares with them.
-  Error prepare(Variant &variant);
+  Error prepare(const Model &current, Variant &variant);
+  Expected<std::shared_ptr<Variant>> makeVariant(Recipe recipe);
   Outputs run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint64_t seed);
   /// For feeds that show the rank of an input, or override an initializer.
   Outputs runWithRanks(llvm::ArrayRef<Feed> feeds, uint64_t seed);
-  /// Runs the variant that `narrow` gives the options of. `key` tells it from its siblings.
-  Outputs runNarrower(Variant &variant, const Dims &key,
-                      llvm::function_ref<Expected<ShapeOptions>()> narrow,
-                      llvm::ArrayRef<Feed> feeds, uint64_t seed);
+  /// Runs the variant that `narrow` describes. `key` tells it from its siblings.
+  Outputs runNarrower(Variant &variant, const Dims &key, Narrow narrow, llvm::ArrayRef<Feed> feeds,
+                      uint64_t seed);
   Outputs runWithValues(Variant &variant, llvm::ArrayRef<std::string> names,
                         llvm::ArrayRef<Feed> feeds, uint64_t seed);
   Outputs runWithRanges(Variant &variant, const Ranges &ranges, llvm::ArrayRef<Feed> feeds,

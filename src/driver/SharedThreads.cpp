@@ -1,7 +1,7 @@
 // Finds a session's threads, and lends them to its calls.
 #include "driver/SharedThreads.h"
 
-#include "driver/Recent.h"
+#include "support/StateMutex.h"
 
 namespace tencast::driver {
 

@@ -32,7 +32,7 @@ void forEachRun(const Placeholder &port, const HostTensor &tensor,
 } // namespace
 
 Expected<States> States::create(const bundle::Loaded &loaded, const Binding &binding,
-                                llvm::MutableArrayRef<void *> placeholders) {
+                                llvm::MutableArrayRef<void *> placeholders, OutputMemory &memory) {
   States states;
   for (auto [input, feed] : llvm::zip(loaded.getEntry().signature.inputs, binding.inputs)) {
     if (!feed->isDonated || !loaded.symbols.placeholders[input.slot].isState ||
@@ -45,7 +45,7 @@ Expected<States> States::create(const bundle::Loaded &loaded, const Binding &bin
     if (!symbol.isState || states.donated.contains(int64_t(slot)))
       continue;
     TENCAST_TRY(HostTensor array,
-                HostTensor::allocate(ElementType::UInt8, symbol.size.getConstantTerm()));
+                memory.allocate(ElementType::UInt8, symbol.size.getConstantTerm()));
     placeholders[slot] = array.data.get();
     states.arrays[int64_t(slot)] = std::move(array);
   }

@@ -3,6 +3,7 @@
 
 #include "bundle/Bundle.h"
 #include "driver/Binding.h"
+#include "driver/OutputMemory.h"
 
 namespace tencast::driver {
 
@@ -11,7 +12,7 @@ class States {
 public:
   /// Fills an array for each state, and points the state's slot at it.
   static Expected<States> create(const bundle::Loaded &loaded, const Binding &binding,
-                                 llvm::MutableArrayRef<void *> placeholders);
+                                 llvm::MutableArrayRef<void *> placeholders, OutputMemory &memory);
 
   /// If `output` is state, copies its new value into `tensor`, which has the right shape.
   void read(const Placeholder &output, HostTensor &tensor) const;

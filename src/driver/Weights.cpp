@@ -4,6 +4,8 @@
 #include "graph/Weights.h"
 #include "program/Passes.h"
 #include "support/HostTensor.h"
+#include "support/InterruptibleCall.h"
+#include "support/Interruption.h"
 
 #include "tencast.h"
 
@@ -34,8 +36,10 @@ Error WeightsWriter::loadCode(StringRef object) {
 }
 
 Error WeightsWriter::operator()(char *region, const ThreadPool &threads) const {
-  for (const auto &[offset, bytes] : copies)
+  for (const auto &[offset, bytes] : copies) {
+    TENCAST_CHECK(checkInterruption());
     std::copy_n(bytes.data.get(), bytes.size, region + offset);
+  }
   if (!hasCalls)
     return Error::success();
 
@@ -48,8 +52,9 @@ Error WeightsWriter::operator()(char *region, const ThreadPool &threads) const {
                     .constants = region,
                     .activations = activations.data.get(),
                     .placeholders = placeholders.data()};
-  threads.attachTo(call);
-  if (int32_t status = reinterpret_cast<int32_t (*)(const tencast_call *)>(run)(&call))
+  auto *entry = reinterpret_cast<int32_t (*)(const tencast_call *)>(run);
+  TENCAST_TRY(int32_t status, callInterruptibly(entry, call, threads));
+  if (status != TENCAST_OK)
     return makeError("{0}: computing the weights ended with status {1}", internalError, status);
   return Error::success();
 }

@@ -1,6 +1,8 @@
 // The store of large constants.
 #include "graph/WeightStore.h"
 
+#include "support/Files.h"
+
 namespace tencast::graph {
 
 std::string WeightStore::makeKey(llvm::StringRef name) {
@@ -22,15 +24,16 @@ std::optional<Blob> WeightStore::find(llvm::StringRef place) {
   return found == blobs.end() ? std::nullopt : std::optional(found->second);
 }
 
+void WeightStore::addFile(llvm::StringRef path, std::shared_ptr<llvm::MemoryBuffer> bytes) {
+  std::scoped_lock lock(mutex);
+  files[path] = std::move(bytes);
+}
+
 Expected<Blob> WeightStore::map(llvm::StringRef path, int64_t offset, int64_t size) {
   std::scoped_lock lock(mutex);
   std::shared_ptr<llvm::MemoryBuffer> &file = files[path];
   if (!file) {
-    auto opened =
-        llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
-    if (!opened)
-      return makeError("cannot read the weights in '{0}': {1}", path, opened.getError().message());
-    file = std::move(*opened);
+    TENCAST_TRY(file, readFile(path));
   }
   auto available = static_cast<int64_t>(file->getBufferSize());
   if (offset < 0 || size < 0 || offset > available || size > available - offset)

@@ -24,7 +24,9 @@ public:
   /// Keeps bytes under the name of their place, which a parsed module spells the same way.
   void add(llvm::StringRef place, Blob blob);
   std::optional<Blob> find(llvm::StringRef place);
-  /// A range of a file, which is mapped once.
+  /// The content of a file that is open already.
+  void addFile(llvm::StringRef path, std::shared_ptr<llvm::MemoryBuffer> bytes);
+  /// A range of a file. One that has not been added is read, once.
   Expected<Blob> map(llvm::StringRef path, int64_t offset, int64_t size);
 
 private:

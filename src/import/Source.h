@@ -14,12 +14,19 @@ template <typename OpTy>
 class OwningOpRef;
 } // namespace mlir
 
+namespace tencast {
+class MappedFiles;
+} // namespace tencast
+
 namespace tencast::importer {
 
 /// The bytes of a model, mapped or in memory. Weights are read from them in place.
 struct Source {
   std::shared_ptr<llvm::MemoryBuffer> buffer;
   std::string path; ///< Empty for bytes in memory, which can then have no external data.
+  /// Holds the model's file and opens its external data. If it is null, each import reads that
+  /// anew.
+  std::shared_ptr<MappedFiles> files = nullptr;
 };
 
 /// What a model says of itself, before any operator is looked at.

@@ -75,7 +75,7 @@ std::string formatCalibration(llvm::ArrayRef<LayerRange> layers, int64_t samples
 }
 
 Expected<std::vector<LayerRange>> readCalibration(llvm::StringRef path) {
-  TENCAST_TRY(auto buffer, mapFile(path));
+  TENCAST_TRY(auto buffer, readFile(path));
   Expected<std::vector<LayerRange>> layers = parseCalibration(buffer->getBuffer());
   if (!layers)
     return withContext(path + ": this is no usable calibration profile", layers.takeError());

@@ -9,7 +9,7 @@
 namespace tencast {
 
 /// The members of tencast_call, in order. All after the first two are pointers. A caller's struct
-/// may end at `Lengths`, so any later one must be read only where `size` covers it.
+/// may end before `firstOptionalField`, so that and any later one is read only if `size` covers it.
 enum class CallField : uint8_t {
   Size,
   Seed,
@@ -24,10 +24,11 @@ enum class CallField : uint8_t {
   OutputShapes,
   NeededSize,
   Lengths,
+  Checkpoint,
   End
 };
 static_assert(sizeof(tencast_call) == 16 + (size_t(CallField::End) - 2) * sizeof(void *));
-static_assert(int(CallField::End) == int(CallField::Lengths) + 1,
-              "entry points demand all of the struct; before it grows, they must take less");
+
+constexpr CallField firstOptionalField = CallField::Checkpoint;
 
 } // namespace tencast

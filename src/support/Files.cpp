@@ -1,14 +1,19 @@
 // Files, on POSIX's calls.
 #include "support/Files.h"
 
+#include "support/Mapping.h"
+#include "support/Permissions.h"
+
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/Errno.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
 #include <fcntl.h>
+#include <filesystem>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -28,7 +33,54 @@ Error makeWriteError(llvm::StringRef path, int code) {
   return makeError("cannot write '{0}': {1}", path, llvm::sys::StrError(code));
 }
 
+/// A smaller file is read, which takes no longer.
+constexpr int64_t minMappedBytes = 256 << 10;
+
+FileStamp toStamp(const struct stat &status) {
+  return {status.st_dev,
+          status.st_ino,
+          status.st_nlink,
+          status.st_size,
+          {status.st_mtim.tv_sec, status.st_mtim.tv_nsec},
+          {status.st_ctim.tv_sec, status.st_ctim.tv_nsec}};
+}
+
+/// Where writing to `path` would put the bytes, though no file may be there yet.
+Expected<std::string> followLinks(llvm::StringRef path) {
+  // This also finds cycles, and the links that the system forbids us to follow.
+  if (struct stat status{}; stat(path.str().c_str(), &status) != 0 && errno != ENOENT)
+    return makeWriteError(path, errno);
+  std::filesystem::path target(path.str());
+  std::error_code code;
+  for (int step = 0; step < MAXSYMLINKS && std::filesystem::is_symlink(target, code); ++step)
+    target = target.parent_path() / std::filesystem::read_symlink(target, code);
+  return target.string();
+}
+
+std::string makeTemporaryPath(llvm::StringRef sibling) {
+  llvm::SmallString<64> name;
+  fs::createUniquePath(temporaryPrefix + "%%%%%%%%%%%%%%%%" + temporarySuffix, name,
+                       /*MakeAbsolute=*/false);
+  return joinPath(llvm::sys::path::parent_path(sibling), name);
+}
+
 } // namespace
+
+std::optional<FileStamp> FileStamp::find(llvm::StringRef path) {
+  struct stat status{};
+  return stat(path.str().c_str(), &status) == 0 ? std::optional(toStamp(status)) : std::nullopt;
+}
+
+bool FileStamp::showsWriteSince(const FileStamp &earlier) const {
+  // A writer can set the time of modification back, and not that of change. But that one also moves
+  // when the file gains or loses a name.
+  return isOfSameFile(earlier) && (size != earlier.size || modified != earlier.modified ||
+                                   (links == earlier.links && changed != earlier.changed));
+}
+
+Error makeChangedError(llvm::StringRef path) {
+  return makeError("'{0}' has changed on disk since it was opened; open it again", path);
+}
 
 Expected<File> File::open(llvm::StringRef path) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
@@ -47,17 +99,29 @@ File::~File() {
     close(descriptor);
 }
 
-int64_t File::getSize() const {
+FileStamp File::getStamp() const {
   struct stat status{};
-  return fstat(descriptor, &status) == 0 ? status.st_size : 0;
+  fstat(descriptor, &status);
+  return toStamp(status);
+}
+
+Expected<std::unique_ptr<llvm::MemoryBuffer>> File::readAll() const {
+  FileStamp stamp = getStamp();
+  auto buffer = llvm::WritableMemoryBuffer::getNewUninitMemBuffer(stamp.size, path);
+  if (!buffer)
+    return makeReadError(path, "out of memory");
+  TENCAST_CHECK(read(0, stamp.size, buffer->getBufferStart()));
+  if (getStamp().showsWriteSince(stamp))
+    return makeChangedError(path);
+  return buffer;
 }
 
 Expected<std::unique_ptr<llvm::MemoryBuffer>> File::map() const {
-  auto buffer = llvm::MemoryBuffer::getOpenFile(descriptor, path, getSize(),
-                                                /*RequiresNullTerminator=*/false);
-  if (!buffer)
-    return makeReadError(path, buffer.getError().message());
-  return std::move(*buffer);
+  // Some file systems cannot map.
+  if (int64_t size = getSize(); size >= minMappedBytes)
+    if (std::unique_ptr<llvm::MemoryBuffer> mapping = createMapping(descriptor, size, path))
+      return mapping;
+  return readAll();
 }
 
 Error File::read(int64_t offset, int64_t size, char *destination) const {
@@ -76,22 +140,29 @@ Expected<std::unique_ptr<llvm::MemoryBuffer>> mapFile(llvm::StringRef path) {
   return file.map();
 }
 
-Expected<StagedFile> StagedFile::create(llvm::StringRef destination) {
+Expected<std::unique_ptr<llvm::MemoryBuffer>> readFile(llvm::StringRef path) {
+  TENCAST_TRY(File file, File::open(path));
+  return file.readAll();
+}
+
+Expected<StagedFile> StagedFile::create(llvm::StringRef destination, Access access) {
   // A rename would replace a device such as /dev/null, and would fail late on a folder.
   if (fs::exists(destination) && !fs::is_regular_file(destination))
     return makeError("cannot write '{0}': it is not a regular file", destination);
+  std::string target = destination.str();
+  if (access == Access::Usual) {
+    TENCAST_TRY(target, followLinks(destination));
+  }
 
-  llvm::SmallString<64> name;
-  fs::createUniquePath(temporaryPrefix + "%%%%%%%%%%%%%%%%" + temporarySuffix, name,
-                       /*MakeAbsolute=*/false);
-  std::string temporary = joinPath(llvm::sys::path::parent_path(destination), name);
-  int descriptor = ::open(temporary.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  std::string temporary = makeTemporaryPath(target);
+  int descriptor = ::open(temporary.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (descriptor < 0)
     return makeWriteError(destination, errno);
   // The lock dies with the process, which is how removeAbandoned tells. It is taken before the
   // first byte is written.
   flock(descriptor, LOCK_EX);
-  return StagedFile(File(descriptor, destination.str()), std::move(temporary));
+  return StagedFile(File(descriptor, destination.str()), std::move(temporary), std::move(target),
+                    access);
 }
 
 StagedFile::~StagedFile() {
@@ -123,7 +194,9 @@ Error StagedFile::fill(int64_t size, llvm::function_ref<Error(char *bytes)> writ
 }
 
 Error StagedFile::commit() {
-  if (rename(temporary.c_str(), file.path.c_str()) != 0)
+  if (access == Access::Usual && !inheritPermissions(file.descriptor, target))
+    setUsualPermissions(file.descriptor, makeTemporaryPath(target));
+  if (rename(temporary.c_str(), target.c_str()) != 0)
     return makeWriteError(file.path, errno);
   temporary.clear();
   return Error::success();

@@ -7,12 +7,17 @@
 
 namespace tencast {
 
-Expected<HostTensor> HostTensor::allocate(ElementType type, llvm::ArrayRef<int64_t> shape) {
-  constexpr int64_t alignment = 64;
+Expected<int64_t> HostTensor::countBytes(ElementType type, llvm::ArrayRef<int64_t> shape) {
   int64_t bytes = getInfo(type).bytes;
   for (int64_t extent : shape)
     if (extent < 0 || llvm::MulOverflow(bytes, extent, bytes))
       return makeError("no tensor can have the shape [{0}]", llvm::iterator_range(shape));
+  return bytes;
+}
+
+Expected<HostTensor> HostTensor::allocate(ElementType type, llvm::ArrayRef<int64_t> shape) {
+  constexpr int64_t alignment = 64;
+  TENCAST_TRY(int64_t bytes, countBytes(type, shape));
   void *memory = std::aligned_alloc(alignment, llvm::alignTo(uint64_t(bytes) + 1, alignment));
   if (!memory)
     return makeError("out of memory: a tensor needs {0} bytes", bytes);

@@ -19,7 +19,9 @@ struct HostTensor {
   /// is then read-only and need not be aligned.
   std::shared_ptr<char> data;
 
-  /// Uninitialised, and aligned to 64 bytes. Fails if the size is negative or too large.
+  /// Fails if the size is negative or too large.
+  static Expected<int64_t> countBytes(ElementType type, llvm::ArrayRef<int64_t> shape);
+  /// Uninitialised, and aligned to 64 bytes.
   static Expected<HostTensor> allocate(ElementType type, llvm::ArrayRef<int64_t> shape);
 
   /// A dense copy of the elements that lie `strides` elements apart.

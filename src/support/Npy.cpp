@@ -168,7 +168,7 @@ Expected<std::vector<NamedTensor>> parseArrays(StringRef bytes) {
 }
 
 Expected<std::vector<NamedTensor>> readArrays(StringRef path) {
-  TENCAST_TRY(auto buffer, mapFile(path));
+  TENCAST_TRY(auto buffer, readFile(path));
   auto arrays = parseArrays(buffer->getBuffer());
   if (!arrays)
     return withContext(path, arrays.takeError());

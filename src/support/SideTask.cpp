@@ -1,18 +1,19 @@
 // Starts and joins the thread. `std::thread` would end the process where it cannot have one.
 #include "support/SideTask.h"
 
+#include "support/Interruption.h"
 #include "tencast_pool.h"
 
 #include <csignal>
 
 namespace tencast {
 
-bool SideTask::spawn() {
+std::optional<pthread_t> startThread(void *(*run)(void *), void *argument) {
   // A main thread's usual size, which LLVM counts on.
   constexpr size_t stackBytes = size_t(8) << 20;
   pthread_attr_t attributes;
   if (pthread_attr_init(&attributes) != 0)
-    return false;
+    return std::nullopt;
   pthread_attr_setstacksize(&attributes, stackBytes);
   // The host's signals belong to its own threads, but a fault must still reach its handler.
   sigset_t blocked;
@@ -21,21 +22,28 @@ bool SideTask::spawn() {
   for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGXFSZ})
     sigdelset(&blocked, fault);
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-  auto run = [](void *self) -> void * {
-    auto &task = *static_cast<SideTask *>(self);
-    task.result.emplace(task.work());
-    return nullptr;
-  };
-  if (pthread_t made{}; pthread_create(&made, &attributes, run, this) == 0)
+  std::optional<pthread_t> thread;
+  if (pthread_t made{}; pthread_create(&made, &attributes, run, argument) == 0)
     thread = made;
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   pthread_attr_destroy(&attributes);
-  return thread.has_value();
+  return thread;
+}
+
+void *SideTask::run(void *self) {
+  auto &task = *static_cast<SideTask *>(self);
+  Interruption interruption(task.interruptionFlag);
+  task.result.emplace(task.work());
+  return nullptr;
 }
 
 Error SideTask::start(bool mayOverlap, llvm::unique_function<Error()> task) {
   work = std::move(task);
-  return mayOverlap && tencast_available_threads() > 1 && spawn() ? Error::success() : work();
+  if (const Interruption *interruption = Interruption::getCurrent())
+    interruptionFlag = interruption->getFlag();
+  if (mayOverlap && tencast_available_threads() > 1)
+    thread = startThread(run, this);
+  return thread ? Error::success() : work();
 }
 
 Error SideTask::wait() {

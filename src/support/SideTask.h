@@ -5,12 +5,17 @@
 
 #include "llvm/ADT/FunctionExtras.h"
 
+#include <atomic>
 #include <optional>
 #include <pthread.h>
 
 namespace tencast {
 
-/// Its destructor waits for the work, so declare it after all that the work uses.
+/// Starts a thread that can run LLVM and takes none of the host's signals, if the system allows.
+std::optional<pthread_t> startThread(void *(*run)(void *), void *argument);
+
+/// It is interrupted with the thread that starts it. Its destructor waits for the work, so declare
+/// it after all that the work uses.
 class SideTask {
 public:
   SideTask() = default;
@@ -25,9 +30,10 @@ public:
   Error wait();
 
 private:
-  bool spawn();
+  static void *run(void *self);
 
   llvm::unique_function<Error()> work;
+  const std::atomic<bool> *interruptionFlag = nullptr;
   std::optional<pthread_t> thread;
   std::optional<Error> result;
 };

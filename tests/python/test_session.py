@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -275,16 +276,31 @@ def test_session_options():
     assert (statistics(session).threads, session.get_inputs()[0].shape) == (1, [5, 8])
 
 
-def test_a_file_that_is_removed_or_changed_after_opening(tmp_path):
-    network = Network("rows")
-    removed = tencast.InferenceSession(save(network.model, tmp_path / "removed.onnx"))
-    changed = tencast.InferenceSession(save(network.model, tmp_path / "changed.onnx"))
-    (tmp_path / "removed.onnx").unlink()
-    (tmp_path / "changed.onnx").write_bytes(Network("rows", seed=2).bytes)
-    network.check(changed, 2)
-    with pytest.raises(tencast.Error, match="changed on disk"):
-        network.check(changed, 0)
-    network.check(removed, 0)
+def test_sessions_share_threads_and_hold_no_descriptors(tmp_path):
+    def count():
+        return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
+
+    networks = [Network("rows", hidden=hidden) for hidden in (64, 8192)]
+    paths = [save(each.model, tmp_path / f"{index}.onnx") for index, each in enumerate(networks)]
+    sessions = [tencast.InferenceSession(path, threads=2) for path in paths]
+    before = count()
+    sessions += [tencast.InferenceSession(path, threads=2) for path in paths * 20]
+    assert np.less_equal(count(), np.add(before, (1, 0))).all()  # A joined thread may linger.
+    for session, network in zip(sessions, networks * 21, strict=True):
+        network.check(session)
+
+
+def test_a_large_output_reuses_only_memory_that_nobody_holds():
+    session, x = open_model(identity([10_000_000]), threads=1), sample(10_000_000)
+    kept = session.run(None, {"x": x + 1})[0][5:]
+    session.run(None, {"x": x})
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    (y,) = session.run(None, {"x": x})
+    assert resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before < 15
+    del session
+    assert y.ctypes.data % 64 == 0
+    assert_array_equal(y, x)
+    assert_array_equal(kept, x[5:] + 1)
 
 
 @pytest.mark.parametrize("threads", [1, 2])

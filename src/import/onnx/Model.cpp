@@ -4,6 +4,7 @@
 #include "import/Bits.h"
 #include "import/onnx/Wire.h"
 #include "import/onnx/tencast_onnx.pb.h"
+#include "support/MappedFiles.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -144,6 +145,8 @@ Expected<std::string> Model::findExternalFile(const proto::TensorProto &tensor) 
 
   llvm::SmallString<256> file(path::parent_path(absolutePath));
   path::append(file, relative);
+  if (source.files && source.files->contains(file))
+    return externalFiles[location] = file.str();
   llvm::SmallString<256> realFile;
   if (location.contains('\0') || fs::real_path(file, realFile) || !fs::is_regular_file(realFile))
     return makeError("the external data '{0}' is missing; it belongs beside the model", location);
@@ -168,6 +171,10 @@ Expected<Model::Located> Model::locate(const proto::TensorProto &tensor, int64_t
     TENCAST_TRY(int64_t length, getExternalNumber(tensor, "length", size));
     if (length < size)
       return makeError("its external data is too short: {0} bytes, of {1}", length, size);
+    if (source.files) {
+      TENCAST_TRY(auto bytes, source.files->get(file));
+      store.addFile(file, std::move(bytes));
+    }
     Expected<graph::Blob> mapped = store.map(file, offset, length);
     if (!mapped)
       return withContext("external data", mapped.takeError());
