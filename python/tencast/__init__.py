@@ -4,16 +4,24 @@ from tencast._export import export
 from tencast._jit import jit
 from tencast._native import Error
 from tencast._native import version as _version
-from tencast._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
+from tencast._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_seed,
+)
 from tencast._session import (
     InferenceSession,
     ModelMetadata,
     NodeArg,
-    disable_telemetry_events,
     get_available_providers,
     get_device,
-    set_default_logger_severity,
-    set_default_logger_verbosity,
 )
 
 __version__: str = _version
@@ -21,6 +29,7 @@ __version__: str = _version
 __all__ = [
     "Error",
     "ExecutionMode",
+    "ExecutionOrder",
     "GraphOptimizationLevel",
     "InferenceSession",
     "ModelMetadata",
@@ -28,10 +37,12 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "disable_telemetry_events",
+    "enable_telemetry_events",
     "export",
     "get_available_providers",
     "get_device",
     "jit",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
 ]

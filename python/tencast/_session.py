@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,6 +10,13 @@ from tencast import _native
 from tencast._arrays import Array, to_arrays
 from tencast._native import Error
 from tencast._options import RunOptions, SessionOptions
+from tencast._unheeded import (
+    CPU_PROVIDER,
+    ProviderOptions,
+    Providers,
+    warn_ignored,
+    warn_of_providers,
+)
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -25,23 +32,11 @@ _ONNX_TYPE_NAMES = {
 
 
 def get_available_providers() -> list[str]:
-    return ["CPUExecutionProvider"]
+    return [CPU_PROVIDER]
 
 
 def get_device() -> str:
     return "CPU"
-
-
-def set_default_logger_severity(severity: int, /) -> None:
-    """Accepted, and ignored: Tencast logs nothing."""
-
-
-def set_default_logger_verbosity(verbosity: int, /) -> None:
-    """Accepted, and ignored: Tencast logs nothing."""
-
-
-def disable_telemetry_events() -> None:
-    """Accepted, and ignored: Tencast sends nothing."""
 
 
 @dataclass(frozen=True)
@@ -121,8 +116,8 @@ class InferenceSession:
     Args:
         path_or_bytes: an ONNX or StableHLO file, its content, or a bundle's folder or `.json` file.
         sess_options: gives the threads and the dimensions, unless the arguments below do.
-        providers: ignored; the model runs on the CPU.
-        provider_options: ignored.
+        providers: any but the CPU's gives a warning, and the model runs on the CPU.
+        provider_options: hints.
         threads: how many threads a call uses. 0 is every CPU that the process may use.
         dims: a size, or an inclusive `(min, max)`, for free dimensions. Others take any size.
         constants: values for inputs, which are compiled in, and then take no feed.
@@ -137,14 +132,16 @@ class InferenceSession:
         policy: the path of a policy from `tencast mlgo train`, in place of the shipped one.
         cache: whether the code and the weights are kept on disk. By default they are only for a
             model given by its path, whose `constants` are all single numbers.
+        enable_fallback, disabled_optimizers: ONNX Runtime's hints.
+        read_config_from_model: gives a warning.
     """
 
     def __init__(
         self,
         path_or_bytes: Model,
         sess_options: SessionOptions | None = None,
-        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
         *,
         threads: int | None = None,
         dims: Mapping[str, int | tuple[int, int]] | None = None,
@@ -159,10 +156,17 @@ class InferenceSession:
         regalloc: str | None = None,
         policy: str | os.PathLike[str] | None = None,
         cache: bool | None = None,
+        enable_fallback: bool = True,
+        disabled_optimizers: Iterable[str] | None = None,
+        read_config_from_model: bool = False,
     ) -> None:
         self._options = sess_options or SessionOptions()
         if not isinstance(self._options, SessionOptions):
             raise Error(f"sess_options must be a tencast.SessionOptions, not {sess_options!r}")
+        warn_of_providers(providers or self._options._providers, provider_options)
+        self._options._warn_of_ignored()
+        if read_config_from_model:
+            warn_ignored("read_config_from_model", "give the options as arguments")
         if threads is None:
             threads = self._options.intra_op_num_threads
         model, is_path = locate(path_or_bytes)
@@ -191,6 +195,7 @@ class InferenceSession:
             "" if regalloc is None else str(regalloc),
             _to_path("policy", "a register allocation policy", policy),
             cache=cache,
+            cancel=self._options._cancel,
         )
         self._input_types = {name: dtype for name, dtype, _ in self._native.inputs()}
         self._output_indices = {port[0]: i for i, port in enumerate(self._native.outputs())}
@@ -202,9 +207,14 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Array]:
         """Returns new arrays for the named outputs, or for all if none is named."""
-        outputs = self._native.run(input_feed)
+        if run_options is None:
+            outputs = self._native.run(input_feed, None)
+        elif isinstance(run_options, RunOptions):
+            outputs = self._native.run(input_feed, run_options._terminate)
+        else:
+            raise Error(f"run_options must be a tencast.RunOptions, not {run_options!r}")
         if outputs is None:
-            return self.run(output_names, to_arrays(input_feed, self._input_types))
+            return self.run(output_names, to_arrays(input_feed, self._input_types), run_options)
         if not output_names:
             return outputs
         if isinstance(output_names, str):
@@ -240,14 +250,22 @@ class InferenceSession:
         return {provider: {} for provider in self.get_providers()}
 
     def disable_fallback(self) -> None:
-        """Accepted, and ignored."""
+        """There is no other provider to fall back from."""
+
+    def enable_fallback(self) -> None:
+        """There is no other provider to fall back from."""
+
+    def end_profiling(self) -> str:
+        """The path of the profile, which is empty: `enable_profiling` is ignored."""
+        return ""
 
     def set_providers(
         self,
-        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
     ) -> None:
-        """Accepted, and ignored."""
+        """Warns of any but the CPU's."""
+        warn_of_providers(providers, provider_options)
 
     def get_session_options(self) -> SessionOptions:
         return self._options

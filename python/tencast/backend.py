@@ -1,6 +1,8 @@
 """Tencast as a standard `onnx.backend`. Unlike the rest of the package, this needs `onnx`."""
 
-from collections.abc import Mapping, Sequence
+import copy
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from tencast._native import Error
+from tencast._options import RunOptions, SessionOptions
 from tencast._session import InferenceSession, Model
 
 __all__ = [
@@ -21,8 +24,35 @@ __all__ = [
     "supports_device",
 ]
 
-# Other keywords are ignored: ONNX's test runner passes its tolerances to `prepare`.
-_SESSION_KEYWORDS = ("threads", "dims", "constants", "outputs")
+_SESSION_KEYWORDS = list(inspect.signature(InferenceSession).parameters)[1:]
+_SESSION_ATTRIBUTES = list(inspect.signature(SessionOptions).parameters)
+_RUN_ATTRIBUTES = list(inspect.signature(RunOptions).parameters)
+# ONNX's test runner passes its tolerances to `prepare`, and applies them itself.
+_TOLERANCES = ("rtol", "atol")
+
+
+def _take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: options.pop(name) for name in names if name in options}
+
+
+def _refuse_rest(options: Mapping[str, Any]) -> None:
+    """It is no `tencast.Error`, which `is_compatible` would take for a fault of the model."""
+    if options:
+        raise TypeError(f"there is no option {', '.join(map(repr, options))}")
+
+
+def _to_session_keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """As in ONNX Runtime's backend, an attribute of `SessionOptions` may be given by its name."""
+    keywords, attributes = _take(options, _SESSION_KEYWORDS), _take(options, _SESSION_ATTRIBUTES)
+    _take(options, _TOLERANCES)
+    _refuse_rest(options)
+    if attributes:
+        merged = keywords["sess_options"] = copy.copy(
+            keywords.get("sess_options") or SessionOptions()
+        )
+        for name, value in attributes.items():
+            setattr(merged, name, value)
+    return keywords
 
 
 def _name_inputs(names: Sequence[str], inputs: Any) -> dict[str, Any]:
@@ -47,12 +77,19 @@ class TencastRep(BackendRep):
         self._names = [port.name for port in session.get_inputs()]
         self._outputs = namedtupledict("Outputs", [port.name for port in session.get_outputs()])
 
-    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def run(
+        self, inputs: Any, run_options: RunOptions | None = None, **kwargs: Any
+    ) -> tuple[Any, ...]:
         """Takes a list in the model's order, a dictionary, or the only input.
 
-        The result is indexed by position or by name.
+        The result is indexed by position or by name. In place of `run_options`, its attributes may
+        be given by their names.
         """
-        return self._outputs(*self.session.run(None, _name_inputs(self._names, inputs)))
+        if run_options is None and (attributes := _take(kwargs, _RUN_ATTRIBUTES)):
+            run_options = RunOptions(**attributes)
+        _refuse_rest(kwargs)
+        feeds = _name_inputs(self._names, inputs)
+        return self._outputs(*self.session.run(None, feeds, run_options))
 
 
 class TencastBackend(Backend):
@@ -66,7 +103,7 @@ class TencastBackend(Backend):
     def is_compatible(
         cls, model: onnx.ModelProto | Model, device: str = "CPU", **kwargs: Any
     ) -> bool:
-        """Whether `prepare` succeeds. The cache keeps the code for it."""
+        """Whether `prepare` succeeds."""
         try:
             cls.prepare(model, device, **kwargs)
         except Error:
@@ -77,18 +114,20 @@ class TencastBackend(Backend):
     def prepare(
         cls, model: onnx.ModelProto | Model, device: str = "CPU", **kwargs: Any
     ) -> TencastRep:
-        """Compiles. `threads`, `dims`, `constants` and `outputs` go to `InferenceSession`."""
+        """Compiles. The options are those of `InferenceSession`."""
+        options = _to_session_keywords(kwargs)
         if not cls.supports_device(device):
             raise Error(f"the device {device!r} is not supported; use 'CPU'")
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-        options = {key: kwargs[key] for key in _SESSION_KEYWORDS if key in kwargs}
         return TencastRep(InferenceSession(source, **options))
 
     @classmethod
     def run_model(
         cls, model: onnx.ModelProto | Model, inputs: Any, device: str = "CPU", **kwargs: Any
     ) -> tuple[Any, ...]:
-        return cls.prepare(model, device, **kwargs).run(inputs)
+        """Takes the options of `prepare`, and those of a run."""
+        for_run = _take(kwargs, {"run_options", *_RUN_ATTRIBUTES}.difference(_SESSION_ATTRIBUTES))
+        return cls.prepare(model, device, **kwargs).run(inputs, **for_run)
 
     @classmethod
     def run_node(
@@ -114,7 +153,7 @@ class TencastBackend(Backend):
         # The operator's last change, since the newest opset itself may be past Tencast's.
         known = onnx.defs.has(node.op_type, node.domain)
         newest = onnx.defs.get_schema(node.op_type, node.domain).since_version if known else 1
-        opset = onnx.helper.make_opsetid(node.domain, kwargs.get("opset_version", max(newest, 7)))
+        opset = onnx.helper.make_opsetid(node.domain, kwargs.pop("opset_version", max(newest, 7)))
         model = onnx.helper.make_model(graph, opset_imports=[opset])
         # A session must know its outputs' types before an input's value can decide their shapes.
         return cls.run_model(onnx.shape_inference.infer_shapes(model), feeds, device, **kwargs)
