@@ -10,6 +10,7 @@
 #include "llvm/Support/Path.h"
 
 #include "support/Calibration.h"
+#include <atomic>
 #include <fcntl.h>
 #include <link.h>
 #include <sys/stat.h>
@@ -108,6 +109,17 @@ void touch(const std::string &path) {
   utimensat(AT_FDCWD, path.c_str(), times, 0);
 }
 
+/// Removes what killed processes left, and makes private any entry of ours that is not.
+void tidy(StringRef folder) {
+  StagedFile::removeAbandoned(folder);
+  for (const std::string &path : listFolder(folder)) {
+    struct stat status{};
+    if (isEntry(path) && lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+        status.st_uid == geteuid() && (status.st_mode & (S_IRWXG | S_IRWXO)) != 0)
+      chmod(path.c_str(), status.st_mode & S_IRWXU);
+  }
+}
+
 Expected<bundle::Loaded> readEntry(StringRef path, StringRef key, const ThreadPool &threads) {
   TENCAST_TRY(File file, File::open(path));
   // An entry is code: in a folder that others can write, run only our own or the administrator's.
@@ -197,7 +209,7 @@ std::optional<bundle::Loaded> Cache::load(StringRef key, const ThreadPool &threa
       llvm::expectedToOptional(readEntry(getPath(key), key, threads));
   if (loaded) {
     touch(getPath(key));
-    tidy();
+    tidy(folder);
   }
   return loaded;
 }
@@ -234,17 +246,16 @@ void Cache::store(StringRef key, Draft draft, const bundle::SymbolTable &symbols
   trim(capacity);
 }
 
-void Cache::tidy() const {
-  StagedFile::removeAbandoned(folder);
-  for (const std::string &path : listFolder(folder))
-    if (struct stat status{}; isEntry(path) && lstat(path.c_str(), &status) == 0 &&
-                              S_ISREG(status.st_mode) && status.st_uid == geteuid() &&
-                              (status.st_mode & (S_IRWXG | S_IRWXO)) != 0)
-      chmod(path.c_str(), status.st_mode & S_IRWXU);
+void Cache::tidyOnce() {
+  static std::atomic<size_t> lastFolder = 0;
+  std::string folder = getFolder();
+  size_t hash = std::hash<std::string>()(folder);
+  if (!folder.empty() && lastFolder.exchange(hash) != hash)
+    tidy(folder);
 }
 
 void Cache::trim(int64_t size) const {
-  tidy();
+  tidy(folder);
   std::vector<std::tuple<llvm::sys::TimePoint<>, std::string, int64_t>> entries;
   for (const std::string &path : listFolder(folder))
     if (fs::file_status status; isEntry(path) && !fs::status(path, status))

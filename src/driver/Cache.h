@@ -13,6 +13,10 @@ public:
   /// Reads TENCAST_CACHE_DIR and TENCAST_CACHE_SIZE. Fails only if the size is not one.
   static Expected<Cache> fromEnvironment();
 
+  /// Loading and storing make private any entry of ours that is not. This does so for a process
+  /// that does neither, once for each folder.
+  static void tidyOnce();
+
   /// A digest of all that decides the code: the model, the options, the CPU and this compiler.
   static std::string getKey(llvm::StringRef modelDigest, const ShapeOptions &shapes,
                             bool usesWinograd);
@@ -32,9 +36,7 @@ public:
 
 private:
   std::string getPath(llvm::StringRef key) const;
-  /// Removes what killed processes left, and makes private any entry of ours that is not.
-  void tidy() const;
-  /// Tidies, and removes the least recently used entries beyond `size`.
+  /// Removes what killed processes left, then the least recently used entries beyond `size`.
   void trim(int64_t size) const;
 
   std::string folder; ///< Empty if there is no cache.

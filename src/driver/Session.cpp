@@ -84,6 +84,8 @@ Error Session::openModel() {
     return model->explain(makeError("only a bundle has entry points"));
   if (options.usesCache && llvm::all_of(options.observers, std::mem_fn(&Observer::allowsCache))) {
     TENCAST_TRY(cache, Cache::fromEnvironment());
+  } else {
+    Cache::tidyOnce();
   }
   TENCAST_TRY(summary, model->summarize(options.shapes));
   if (!options.dimsIfPresent.empty()) {

@@ -62,11 +62,11 @@ def test_the_cache_is_private(tmp_path, monkeypatch, cli):
     ]
 
 
-def test_an_entry_that_others_can_read_is_made_private(cache_dir):
-    tencast.InferenceSession(Network().bytes, cache=True)
+@pytest.mark.parametrize("cache", [False, True])
+def test_an_entry_that_others_can_read_is_made_private(cache_dir, cache):
     old = cache_dir / f"{'0' * 32}.tencast"
     old.touch(0o644)
-    tencast.InferenceSession(Network().bytes, cache=True)
+    tencast.InferenceSession(Network().bytes, cache=cache)
     assert get_mode(old) == 0o600
 
 
