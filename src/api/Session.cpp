@@ -104,6 +104,8 @@ Metadata Session::getMetadata() const {
 }
 
 std::vector<Tensor> Session::run(std::span<const Feed> feeds, Interrupter interrupter) {
+  if (interrupter.flag && *interrupter.flag)
+    throw Error("the call was interrupted before it began");
   Interruption interruption(interrupter.flag, interrupter.ask);
   return nameOutputs(session->getSignature(), unwrap(session->run({feeds.data(), feeds.size()})));
 }

@@ -216,7 +216,6 @@ Expected<backend::Object> Session::finish(bundle::Parts &parts, const Pages &con
 }
 
 Session::Outputs Session::run(llvm::ArrayRef<Feed> feeds) {
-  TENCAST_CHECK(checkInterruption());
   uint64_t seed = nextSeed.fetch_add(1, std::memory_order_relaxed);
   if (summary.unranked.empty() && feeds.size() <= declared.signature.inputs.size())
     return run(declared, feeds, seed);

@@ -18,10 +18,13 @@ Expected<int64_t> HostTensor::countBytes(ElementType type, llvm::ArrayRef<int64_
 Expected<HostTensor> HostTensor::allocate(ElementType type, llvm::ArrayRef<int64_t> shape) {
   constexpr int64_t alignment = 64;
   TENCAST_TRY(int64_t bytes, countBytes(type, shape));
-  void *memory = std::aligned_alloc(alignment, llvm::alignTo(uint64_t(bytes) + 1, alignment));
+  // aligned_alloc bypasses the thread's cache of blocks, which shows in a small model's call.
+  void *memory = std::malloc(llvm::alignTo(uint64_t(bytes) + 1, alignment) + alignment);
   if (!memory)
     return makeError("out of memory: a tensor needs {0} bytes", bytes);
-  return HostTensor{type, llvm::to_vector<6>(shape), {static_cast<char *>(memory), std::free}};
+  char *data = static_cast<char *>(memory) + (-reinterpret_cast<uintptr_t>(memory) % alignment);
+  return HostTensor{
+      type, llvm::to_vector<6>(shape), {data, [memory](char *) { std::free(memory); }}};
 }
 
 int64_t HostTensor::getElementCount() const {
