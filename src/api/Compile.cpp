@@ -62,7 +62,6 @@ Expected<bundle::Destination> claimFiles(llvm::StringRef name, const Files &file
   if (!files.depfile.empty())
     outputs.push_back(files.depfile);
   TENCAST_CHECK(checkOutputs(options, inputs, outputs));
-  TENCAST_CHECK(checkReplaceable(files.depfile, ".d"));
   return bundle::Destination::claim(files.folder, name, names, inputs);
 }
 

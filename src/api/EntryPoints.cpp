@@ -107,6 +107,7 @@ void shareProfiles(llvm::ArrayRef<EntryPoint> points, std::vector<driver::EntryP
     if (entries.size() == 1)
       continue;
     std::vector<driver::ModelNodes> models;
+    models.reserve(entries.size());
     for (const driver::EntryPoint *entry : entries)
       models.push_back(unwrap(driver::ModelNodes::read(entry->source, entry->shapes)));
     for (auto [entry, own] : llvm::zip_equal(entries, models)) {

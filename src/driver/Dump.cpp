@@ -98,7 +98,8 @@ Expected<Module> loadDump(Context &context, const importer::Source &source,
                           const ShapeOptions &shapes) {
   if (!shapes.shapes.empty() || !shapes.constants.empty() || !shapes.outputs.empty())
     return makeError("a dump's shapes, constants and outputs were set when it was imported");
-  if (shapes.precision.isLowered() || shapes.precision.probe != Precision::None)
+  if (shapes.precision.isLowered() || shapes.precision.probe != Precision::None ||
+      !shapes.precision.floatNodes.empty())
     return makeError("a dump's precision was set when it was imported");
   TENCAST_TRY(Dump dump, parseDump(context, source));
   TENCAST_CHECK(checkIsWhole(*dump.module, /*isReproducer=*/!dump.pipeline.empty()));

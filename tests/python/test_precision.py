@@ -4,9 +4,18 @@ import json
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from embedding_bags import combine_bags, make_bag_model, write_bag
-from onnx_models import assert_same, make_model, random, run_compiled, run_interpreted, serialize
+from onnx_models import (
+    assert_same,
+    make_model,
+    parse,
+    random,
+    run_compiled,
+    run_interpreted,
+    serialize,
+)
 from small_models import build, node, value
 
 import tencast
@@ -295,6 +304,30 @@ def test_bad_profiles(old, new, message, shell):
     network.profile.write_text(network.profile.read_text().replace(old, new))
     with pytest.raises(tencast.Error, match=message):
         network.get_error(quantize=network.profile)
+
+
+def test_a_profile_follows_functions_and_stablehlo(shell):
+    import jax
+
+    a, b = random(32, 32), random(32, 33)
+    lowered = jax.jit(lambda x: (x @ a, x @ b)).lower(random(8, 32))
+    (shell.folder / "model.mlir").write_text(lowered.as_text())
+    model = parse("""g (float[8, 32] x) => (float[8, 32] y, float[8, 33] z) {
+        y = own.Layer(x, a)  z = own.Layer(x, b) }
+        <domain: "own", opset_import: ["": 17]> Layer (x, w) => (y) { y = MatMul(x, w) }""")
+    model.opset_import.add(domain="own", version=1)
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (a, b), "ab"))
+    shell.save(model)
+    np.save(shell.folder / "x.npy", random(8, 32))
+    for path in ("model.mlir", "model.onnx"):
+        shell("calibrate", path, "--inputs=x.npy", "-o", "p.json")
+        first = json.loads(shell("inspect", path, "--json").stdout)["outputs"][0]["name"]
+        command = ("inspect", path, "--quantize=p.json", f"--output={first}")
+        shell(*command)
+        profile = json.loads(shell.read("p.json"))
+        profile["layers"][1]["node"] += "x"
+        (shell.folder / "p.json").write_text(json.dumps(profile))
+        assert f"names '{profile['layers'][1]['node']}'" in shell(*command, status=1).stderr
 
 
 def test_a_profile_serves_parts_of_its_model(shell):

@@ -125,6 +125,7 @@ def test_strings_become_numbers(shell):
     encoder = node("LabelEncoder", ["x"], ["y"], domain="ai.onnx.ml")
     encoder.attribute.append(helper.make_attribute("keys_strings", words))
     encoder.attribute.append(helper.make_attribute("values_floats", [SECRET] * 2))
+    encoder.attribute.append(helper.make_attribute("default_string", "SECRET" * 9))
     model = build([encoder], [], [value("y", [2])], x=np.array(words, object))
     model.opset_import.add(domain="ai.onnx.ml", version=2)
     shell.save(model)

@@ -35,7 +35,8 @@ struct Picker {
   bool picks(bool isItem = true) { return isItem && chosen.contains(count++); }
 
   template <typename List>
-  void eraseFrom(List *list, std::function<bool(const typename List::value_type &)> isItem = {}) {
+  void eraseFrom(List *list,
+                 const std::function<bool(const typename List::value_type &)> &isItem = {}) {
     for (auto item = list->begin(); item != list->end();)
       item = picks(!isItem || isItem(*item)) ? list->erase(item) : std::next(item);
   }
@@ -173,9 +174,12 @@ bool refillAttribute(proto::AttributeProto &attribute, const Refilling &refillin
 bool holdsData(const proto::NodeProto &node, const proto::AttributeProto &attribute) {
   if (node.op_type() == "Constant")
     return !attribute.has_t() && !attribute.has_sparse_tensor() && !attribute.has_ref_attr_name();
-  StringRef name = attribute.name();
-  return (!node.domain().empty() && (attribute.has_f() || !attribute.floats().empty())) ||
-         name.ends_with("_strings") || name == "stopwords";
+  if (StringRef name = attribute.name(); name.ends_with("_strings") || name == "stopwords")
+    return true;
+  // A shorter text is likely the name of a mode.
+  constexpr size_t minDataText = 32;
+  return !node.domain().empty() &&
+         (attribute.has_f() || !attribute.floats().empty() || attribute.s().size() >= minDataText);
 }
 
 bool refillTensor(proto::TensorProto &tensor, const Refilling &refilling, size_t seed) {
