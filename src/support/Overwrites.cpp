@@ -5,15 +5,22 @@
 #include "llvm/Support/FileSystem.h"
 
 #include <filesystem>
+#include <sys/param.h>
 
 namespace tencast {
 
 std::string resolvePath(llvm::StringRef path) {
   std::error_code code;
   std::filesystem::path resolved = std::filesystem::absolute(path.str(), code);
-  // Links are followed only up to the first missing folder, which a later ".." may cancel.
-  for (int turn = 0; turn < 2 && !code; ++turn)
-    resolved = std::filesystem::weakly_canonical(resolved, code);
+  // Each turn follows links only up to the first missing file. A later ".." may cancel that, and a
+  // link to a missing file is written through.
+  for (int turn = 0; turn < MAXSYMLINKS && !code; ++turn) {
+    std::filesystem::path next = std::filesystem::weakly_canonical(resolved, code);
+    if (llvm::sys::fs::is_symlink_file(next.string()))
+      next = next.parent_path() / std::filesystem::read_symlink(next, code);
+    if (std::exchange(resolved, next) == next)
+      break;
+  }
   return code ? path.str() : resolved.string();
 }
 

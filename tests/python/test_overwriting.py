@@ -105,12 +105,14 @@ def test_a_tensors_data_and_a_bundles_parts_are_inputs(shell):
     "line",
     [
         "profile model.onnx --trace page --html ./page",
+        "profile model.onnx --trace page --html link",
         "compile model.onnx -o out --depfile out/model.h",
         "compile model.onnx -o out --mlir-generate-reproducer=out/../out/model.o",
         "run model.onnx -o y.npz --mlir-pass-pipeline-crash-reproducer=y.npz",
     ],
 )
 def test_two_outputs_cannot_be_one_file(shell, line):
+    (shell.folder / "link").symlink_to("page")
     assert "would be one file" in refuse(shell, *line.split())
 
 
