@@ -30,12 +30,7 @@ int32_t tencast_pool_size(const tencast_pool *pool);
 
 /* A tencast_parallel_for. The caller is worker 0, and every task runs in its floating-point mode.
  * If `pool` is null or busy with another call, the caller runs all of its tasks itself. */
-void tencast_pool_parallel_for(void *pool, tencast_task task, void *data, int32_t count)
-#if defined(__GNUC__) && defined(__ELF__) && !defined(__PIC__) && !defined(TENCAST_POOL_SOURCE)
-    /* A program at a fixed address cannot take the address of a library's protected function. */
-    __asm__("tencast_pool_parallel_for.extern")
-#endif
-        ;
+void tencast_pool_parallel_for(void *pool, tencast_task task, void *data, int32_t count);
 
 #ifdef __cplusplus
 }

@@ -1,6 +1,5 @@
 """`tencast reduce`, on ONNX models and on IR."""
 
-import re
 import shlex
 import signal
 import subprocess
@@ -27,11 +26,6 @@ def load(shell, name="small"):
 
 def get_names(model):
     return [node.name or node.output[0] for node in model.graph.node]
-
-
-def get_origins(result):
-    """What the nodes that are left were called in the model."""
-    return re.findall("'(.*?)'", result.stdout.split("it comes from ")[1].splitlines()[0])
 
 
 def keeping(shell, condition):
@@ -64,11 +58,9 @@ def check_candidates(shell, run=True):
 )
 def test_a_planted_fault_comes_down_to_its_nodes(shell, fault, mode, status, nodes):
     planted = shell.planting(fault, "l3/bias")
-    result = planted(*REDUCE, mode)
-    assert "small.onnx: 2 nodes" in result.stdout
-    assert get_origins(result) == nodes
+    assert "small.onnx: 2 nodes" in planted(*REDUCE, mode).stdout
     model, feeds = load(shell)
-    assert set(get_names(model)) == {"l3/bias", "node0"}
+    assert get_names(model) == nodes
     assert model.ByteSize() < 500
     run_onnxruntime(model, feeds)
     assert not list((shell.folder / "tmp").iterdir())
@@ -98,15 +90,15 @@ command = [{str(shell.tools / "tencast")!r}, "run", sys.argv[1], "-o", "got.npz"
 assert b"l3/tanh" in open(sys.argv[1], "rb").read()
 subprocess.check_call([*command, "--input", sys.argv[1][:-4] + "inputs.npz"])
 got = np.load("got.npz")
-wanted = np.load("wanted.npy")
-tanh = got["l3.t"] if "l3.t" in got else wanted if b"l3.t" in open(sys.argv[1], "rb").read() else 0
-assert tanh.shape == (5, 24) and np.allclose(tanh, wanted, atol=1e-5)
+assert "l3.t" not in got or np.allclose(got["l3.t"], np.load("wanted.npy"), atol=1e-5)
+assert "l3.t" not in got or got["l3.t"].shape == (5, 24)
 """)
     shell(*REDUCE, "--test", script, "--input", "x.npy")
     small, feeds = load(shell)
     assert get_names(small) == ["l3/tanh"]
-    (cut,) = feeds.values()
-    np.testing.assert_allclose(np.tanh(cut), np.load(shell.folder / "wanted.npy"), atol=1e-5)
+    np.testing.assert_allclose(
+        np.tanh(feeds["l3.q"]), np.load(shell.folder / "wanted.npy"), atol=1e-5
+    )
 
 
 def test_every_candidate_of_a_transformer_is_valid(shell):
@@ -164,8 +156,8 @@ def test_edges_of_unknown_type_are_not_cut(shell):
             a = Relu(x)  text = Cast<to = 8>(a)  same = Identity(text)  b = Cast<to = 1>(same)
             y = Neg(b) }""")
     )
-    result = shell(*REDUCE, "--test", keeping(shell, 'grep -qa Identity "$1"'))
-    assert get_origins(result) == ["text", "same", "b", "y"]
+    shell(*REDUCE, "--test", keeping(shell, 'grep -qa Identity "$1"'))
+    assert get_names(load(shell)[0]) == ["text", "same", "b", "y"]
     check_candidates(shell)
 
 
@@ -183,8 +175,8 @@ def test_sequences_subgraphs_and_packed_weights(shell):
         ]
     )
     shell.save(model)
-    script = keeping(shell, 'grep -qa then_branch "$1" && grep -qa SplitTo "$1"')
-    assert get_origins(shell(*REDUCE, "--test", script)) == ["parts", "joined", "c"]
+    shell(*REDUCE, "--test", keeping(shell, 'grep -qa then_branch "$1" && grep -qa SplitTo "$1"'))
+    assert get_names(load(shell)[0]) == ["parts", "joined", "c"]
     check_candidates(shell)
 
 

@@ -34,45 +34,45 @@ def annotate(message):
 
 def make_secret_model():
     def constant(name, array):
-        return node("Constant", [], [name], value=numpy_helper.from_array(array, "SECRET tensor"))
+        return node("Constant", [], [name], value=numpy_helper.from_array(array, name))
 
     def make_function(name):
-        scale = node("Constant", [], ["SECRET_c"])
+        scale = node("Constant", [], ["c"])
         scale.attribute.append(helper.make_attribute_ref("value_float", onnx.AttributeProto.FLOAT))
-        scale.attribute[0].ref_attr_name = "SECRET_scale"
+        scale.attribute[0].ref_attr_name = "scale"
         nodes = [
             scale,
-            constant("SECRET_d", secrets(6)),
-            node("Sum", ["SECRET_in", "SECRET_c", "SECRET_d"], ["SECRET_out"], "SECRET/sum"),
+            constant("d", secrets(6)),
+            node("Sum", ["in", "c", "d"], ["out"], "net/sum"),
         ]
         opsets = [helper.make_opsetid("", 21)]
-        ports = ["SECRET_in"], ["SECRET_out"]
-        return helper.make_function("SECRET.co", name, *ports, nodes, opsets, ["SECRET_scale"])
+        ports = ["in"], ["out"]
+        return helper.make_function("local", name, *ports, nodes, opsets, ["scale"])
 
     def make_branch(name):
         weights = [numpy_helper.from_array(secrets(6), f"{name}.w")]
-        nodes = [node("Mul", ["SECRET_f", f"{name}.w"], [name])]
-        return helper.make_graph(nodes, name, [], [value(name, ["SECRET_rows", 6])], weights)
+        nodes = [node("Mul", ["f", f"{name}.w"], [name])]
+        return helper.make_graph(nodes, "SECRET", [], [value(name, ["rows", 6])], weights)
 
-    branches = {"then_branch": make_branch("SECRET_t"), "else_branch": make_branch("SECRET_e")}
+    branches = {"then_branch": make_branch("t"), "else_branch": make_branch("e")}
     nodes = [
-        node("DequantizeLinear", ["SECRET_packed", "SECRET_step"], ["SECRET_w"], "SECRET/widen"),
-        node("Sub", ["SECRET_x", "SECRET_w"], ["SECRET_s"]),
-        node("SECRET_Used", ["SECRET_s"], ["SECRET_f"], domain="SECRET.co", SECRET_scale=SECRET),
-        node("If", ["SECRET_flag"], ["SECRET_y"], "SECRET/if", **branches),
+        node("DequantizeLinear", ["packed", "step"], ["w"], "net/widen"),
+        node("Sub", ["x", "w"], ["s"]),
+        node("Used", ["s"], ["f"], domain="local", scale=SECRET),
+        node("If", ["flag"], ["y"], "net/if", **branches),
     ]
-    inputs = [value("SECRET_x", ["SECRET_rows", 6]), value("SECRET_flag", [], bool)]
-    model = build(nodes, inputs, [value("SECRET_y", ["SECRET_rows", 6])], SECRET_step=SECRET)
+    inputs = [value("x", ["rows", 6]), value("flag", [], bool)]
+    model = build(nodes, inputs, [value("y", ["rows", 6])], step=SECRET)
     packed = bytes([SECRET_BYTE] * 3)
     model.graph.initializer.append(
-        helper.make_tensor("SECRET_packed", onnx.TensorProto.INT4, [6], packed, raw=True)
+        helper.make_tensor("packed", onnx.TensorProto.INT4, [6], packed, raw=True)
     )
     model.ir_version, model.opset_import[0].version = 10, 21
-    model.opset_import.extend(helper.make_opsetid(name, 1) for name in ("SECRET.co", "SECRET.org"))
-    model.functions.extend(make_function(name) for name in ("SECRET_Used", "SECRET_Unused"))
+    model.opset_import.extend(helper.make_opsetid(name, 1) for name in ("local", "SECRET.org"))
+    model.functions.extend(make_function(name) for name in ("Used", "SECRET"))
     model.graph.name = model.domain = "SECRET"
-    model.graph.quantization_annotation.add(tensor_name="SECRET_x")
-    model.training_info.add().algorithm.CopyFrom(make_branch("SECRET_training"))
+    model.graph.quantization_annotation.add(tensor_name="SECRET")
+    model.training_info.add().algorithm.CopyFrom(make_branch("SECRET"))
     model.configuration.add(name="SECRET", num_devices=1)
     annotate(model)
     return model
@@ -84,15 +84,15 @@ def read_results(shell):
 
 def test_nothing_stays_that_the_failure_does_not_need(shell):
     shell.save(make_secret_model())
-    np.savez(shell.folder / "in.npz", SECRET_x=secrets(2, 6), SECRET_flag=True)
-    needs = " && ".join(f'grep -qa {op} "$1"' for op in ("Dequantize", "Sub", "then_branch"))
-    needs += f""" && {shell.tools}/tencast inspect "$1" | grep -q '[[][a-zA-Z][a-zA-Z_0-9]*, '"""
-    needs += ' && grep -qaP "\\x22.(SECRET_Used|function0)" "$1"'
+    np.savez(shell.folder / "in.npz", x=secrets(2, 6), flag=True)
+    needed = ("Dequantize", "Sub", "then_branch", r"\x22.Used")  # The last is a node's operator.
+    needs = " && ".join(f'grep -qaP "{op}" "$1"' for op in needed)
     shell(*REDUCE, "--test", needs, "--input=in.npz")
     for secret in (b"SECRET", SECRET.tobytes(), bytes([SECRET_BYTE] * 3), b"stack_trace"):
         assert secret not in read_results(shell)
     model = onnx.load(shell.folder / "small.onnx")
     assert (len(model.graph.node), len(model.functions)) == (4, 1)
+    assert [n.name or n.output[0] for n in model.graph.node] == ["net/widen", "s", "f", "net/if"]
     onnx.checker.check_model(model, full_check=True)
     run_onnxruntime(model, dict(np.load(shell.folder / "small.inputs.npz")))
 
@@ -104,11 +104,11 @@ def test_what_the_failure_needs_stays(shell):
     model.graph.initializer[2].CopyFrom(numpy_helper.from_array(secrets(24, 24), "l1.w"))
     shell.save(model)
     (shell.folder / "value").write_bytes(SECRET.tobytes())
-    needs = 'grep -qa "a note" "$1" && grep -qa l1/tanh "$1" && LC_ALL=C grep -qaFf value "$1"'
+    needs = 'grep -qa "a note" "$1" && LC_ALL=C grep -qaFf value "$1"'
     shell(*REDUCE, "--test", needs)
     result = read_results(shell)
-    assert all(needed in result for needed in (b"a note", b"l1/tanh", SECRET.tobytes()))
-    assert (result.count(b"l1"), result.count(b"SECRET")) == (1, 0)
+    assert all(needed in result for needed in (b"a note", SECRET.tobytes()))
+    assert b"SECRET" not in result
 
 
 def test_values_that_must_differ_become_noise(shell):
@@ -144,14 +144,14 @@ def assert_anonymous(shell):
 
 @pytest.mark.parametrize("stage", ["before=simplify", "after=fuse", "after=plan-memory", "crash"])
 @pytest.mark.parametrize("width", [24, 200])
-def test_ir_keeps_no_names_paths_or_weights(shell, stage, width):
+def test_ir_keeps_no_paths_or_weights(shell, stage, width):
     nodes = [
-        node("MatMul", ["SECRET_x", "SECRET_w"], ["SECRET_p"], "SECRET/product"),
-        node("Add", ["SECRET_p", "SECRET_b"], ["SECRET_y"], "SECRET/shift"),
+        node("MatMul", ["x", "w"], ["p"], "net/product"),
+        node("Add", ["p", "b"], ["y"], "net/shift"),
     ]
-    ports = [[value(name, ["SECRET_rows", width])] for name in ("SECRET_x", "SECRET_y")]
-    shell.save(build(nodes, *ports, SECRET_w=secrets(width, width), SECRET_b=SECRET), "SECRET.onnx")
-    command = ("compile", "SECRET.onnx", "-o", "out", "--dim=SECRET_rows=1..4")
+    ports = [[value(name, ["rows", width])] for name in ("x", "y")]
+    shell.save(build(nodes, *ports, w=secrets(width, width), b=SECRET), "SECRET.onnx")
+    command = ("compile", "SECRET.onnx", "-o", "out", "--dim=rows=1..4")
     if stage == "crash":
         planted, flag = shell.planting("crash"), "--mlir-pass-pipeline-crash-reproducer=SECRET.mlir"
         planted(*command, flag, status=-signal.SIGSEGV)
@@ -165,15 +165,15 @@ def test_ir_keeps_no_names_paths_or_weights(shell, stage, width):
         needs += ' && grep -qE "graph.(weight|constant)" "$1"'
         shell("reduce", dump, "--test", needs, "-o", "small.mlir")
         shell.opt("small.mlir")
+        assert "net/product" in shell.read("small.mlir")
     assert_anonymous(shell)
 
 
-def test_stablehlo_keeps_no_names_paths_or_weights(shell):
+def test_stablehlo_keeps_no_paths_or_weights(shell):
     import jax
 
-    @jax.named_scope("SECRET_scope")
-    def SECRET_function(SECRET_x):
-        return {"SECRET_y": jax.numpy.tanh(SECRET_x @ secrets(200, 200).cumsum(0) * SECRET)}
+    def SECRET_function(x):
+        return {"y": jax.numpy.tanh(x @ secrets(200, 200).cumsum(0) * SECRET)}
 
     lowered = jax.jit(SECRET_function).lower(secrets(3, 200))
     (shell.folder / "SECRET.mlir").write_text(lowered.as_text(debug_info=True))

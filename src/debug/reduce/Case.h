@@ -28,7 +28,6 @@ public:
   virtual ~Case() = default;
 
   virtual size_t getNodeCount() const = 0;
-  virtual std::vector<std::string> getNodeNames() const = 0;
   virtual std::vector<NamedTensor> getInputs() const = 0;
   /// Large weights go into `data`, if the format has such a file and the model had one.
   virtual Error write(llvm::StringRef path, DataFile &data) const = 0;
@@ -54,12 +53,12 @@ public:
   virtual size_t getTensorCount() const { return 0; }
   virtual Result withPlainTensors(Span tensors, Fill fill) const { return nullptr; }
 
-  /// Notes are all that says where a model comes from, and has no part in what it computes.
+  /// Notes are all that says where a model comes from, and has no part in what it computes. The
+  /// names of nodes and values are none: by them the user finds the culprit in the whole model.
   virtual size_t getNoteCount() const = 0;
   virtual Result withoutNotes(Span notes) const = 0;
-  /// Of the names that are still the model's own.
-  virtual size_t getNameCount() const = 0;
-  virtual Result withoutNames(Span names) const = 0;
+  /// Weights that are still in the model's own files no longer say where those are.
+  virtual Result withoutWeightPaths() const { return nullptr; }
 };
 
 /// Computing the values of a case may take this long.

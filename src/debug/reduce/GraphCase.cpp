@@ -295,11 +295,9 @@ public:
   }
 
 private:
-  Result withChange(llvm::function_ref<void(mlir::ModuleOp)> change,
-                    const Renamer &) const override {
+  Result withChange(llvm::function_ref<bool(mlir::ModuleOp)> change) const override {
     Draft next = copy();
-    change(*next.module);
-    return make(std::move(next));
+    return change(*next.module) ? make(std::move(next)) : nullptr;
   }
 
   Draft copy() const {

@@ -10,7 +10,6 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/IR/Verifier.h"
-#include "llvm/ADT/SetVector.h"
 #include "llvm/Support/Regex.h"
 
 namespace tencast::debug {
@@ -97,15 +96,11 @@ public:
   }
 
 private:
-  Result withChange(llvm::function_ref<void(mlir::ModuleOp)> change,
-                    const Renamer &names) const override {
+  Result withChange(llvm::function_ref<bool(mlir::ModuleOp)> change) const override {
     driver::Module next = module.get().clone();
-    change(*next);
-    std::vector<NamedTensor> renamed = inputs;
-    for (NamedTensor &input : renamed)
-      input.name = names.get("v", input.name);
-    return verifies(*next) ? std::make_shared<CodeCase>(setting, std::move(next), renamed)
-                           : nullptr;
+    return change(*next) && verifies(*next)
+               ? std::make_shared<CodeCase>(setting, std::move(next), inputs)
+               : nullptr;
   }
 
   std::vector<NamedTensor> inputs;
@@ -127,29 +122,13 @@ Error IRCase::write(StringRef path, DataFile &) const {
   return writeStandalone(*module, options, "", path);
 }
 
-std::vector<std::string> IRCase::getNodeNames() const {
-  llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>> names;
-  module.get().walk([&](Operation *op) {
-    bool isNode = llvm::isa_and_present<mlir::func::FuncOp>(op->getParentOp()) && !isStored(op);
-    if (isNode || isa<program::CallOp>(op))
-      names.insert_range(getHeldNodes(op));
-  });
-  return names.takeVector();
+size_t IRCase::getNoteCount() const { return noteKinds; }
+
+Case::Result IRCase::withoutNotes(Span chosen) const {
+  return withChange([&](mlir::ModuleOp copy) { return dropNotes(copy, chosen); });
 }
 
-size_t IRCase::getNoteCount() const {
-  return dropFileLocations(*driver::Module(module.get().clone())) ? 1 : 0;
-}
-
-Case::Result IRCase::withoutNotes(Span) const { return withChange(dropFileLocations, {}); }
-
-size_t IRCase::getNameCount() const { return listNames(*module).getCount(); }
-
-Case::Result IRCase::withoutNames(Span chosen) const {
-  Renamer names = listNames(*module);
-  names.choose(chosen);
-  return withChange([&](mlir::ModuleOp copy) { replaceNames(copy, names); }, names);
-}
+Case::Result IRCase::withoutWeightPaths() const { return withChange(dropWeightPaths); }
 
 bool IRCase::verifies(mlir::ModuleOp candidate) const {
   bool isValid = succeeded(mlir::verify(candidate));

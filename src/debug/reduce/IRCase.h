@@ -18,18 +18,14 @@ public:
       : setting(std::move(setting)), module(std::move(module)) {}
 
   Error write(llvm::StringRef path, DataFile &) const override;
-  std::vector<std::string> getNodeNames() const override;
 
-  /// The one note is where in which files the operations stood.
   size_t getNoteCount() const override;
-  Result withoutNotes(Span) const override;
-  size_t getNameCount() const override;
-  Result withoutNames(Span chosen) const override;
+  Result withoutNotes(Span chosen) const override;
+  Result withoutWeightPaths() const override;
 
 protected:
-  /// A copy after a `change` that leaves its values alone, and gives its inputs these `names`.
-  virtual Result withChange(llvm::function_ref<void(mlir::ModuleOp)> change,
-                            const Renamer &names) const = 0;
+  /// A copy after a `change` that leaves its values alone. Null if that says that it did nothing.
+  virtual Result withChange(llvm::function_ref<bool(mlir::ModuleOp)> change) const = 0;
   bool verifies(mlir::ModuleOp candidate) const;
 
   std::shared_ptr<Setting> setting;

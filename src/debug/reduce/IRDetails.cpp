@@ -1,8 +1,7 @@
-// Rewrites attributes, types and locations in place.
+// Rewrites attributes, constants and locations in place.
 #include "debug/reduce/IRDetails.h"
 
 #include "graph/Builder.h"
-#include "graph/Lookups.h"
 #include "graph/Maps.h"
 #include "graph/Weights.h"
 #include "interpreter/Interpreter.h"
@@ -17,16 +16,31 @@ constexpr int64_t maxRefilledBytes = 64 << 10;
 /// In the end, one that is in a file gets other values up to this size.
 constexpr int64_t maxSpelledBytes = 16 << 20;
 
-/// The attributes that hold a name, with its kind.
-constexpr auto namingAttributes =
-    std::to_array<std::pair<llvm::StringLiteral, llvm::StringLiteral>>({
-        {"graph.name", "v"},
-        {graph::baggedInputsAttribute, "v"},
-        {"key", "v"},
-        {"name", "v"},
-        {"file", "file"},
-        {"message", "check"},
-    });
+bool dropFileLocations(mlir::ModuleOp module) {
+  bool hasAny = false;
+  mlir::AttrTypeReplacer replacer;
+  replacer.addReplacement([&](mlir::FileLineColRange) -> mlir::Attribute {
+    hasAny = true;
+    return mlir::UnknownLoc::get(module.getContext());
+  });
+  replacer.recursivelyReplaceElementsIn(module, /*replaceAttrs=*/false, /*replaceLocs=*/true);
+  return hasAny;
+}
+
+/// Sets the attribute `name` of each operation that has one. Says whether any changed.
+bool replaceTexts(mlir::ModuleOp module, StringRef name, StringRef text) {
+  bool hasChanged = false;
+  auto replacement = mlir::StringAttr::get(module.getContext(), text);
+  module.walk([&](Operation *op) {
+    if (auto old = op->getAttrOfType<mlir::StringAttr>(name); old && old != replacement) {
+      op->setAttr(name, replacement);
+      hasChanged = true;
+    }
+  });
+  return hasChanged;
+}
+
+bool dropMessages(mlir::ModuleOp module) { return replaceTexts(module, "message", "a check"); }
 
 /// The bundle's name, with which the symbols of the model's program start.
 StringRef findSymbolPrefix(mlir::ModuleOp module) {
@@ -39,62 +53,26 @@ StringRef findSymbolPrefix(mlir::ModuleOp module) {
   return prefix;
 }
 
-void mapNames(mlir::ModuleOp module, llvm::function_ref<std::string(StringRef, StringRef)> map) {
-  mlir::Builder builder(module);
-  auto mapText = [&](StringRef kind, mlir::Attribute value) {
-    return value.replace(
-        [&](mlir::StringAttr name) -> std::pair<mlir::Attribute, mlir::WalkResult> {
-          return {builder.getStringAttr(map(kind, name)), mlir::WalkResult::skip()};
-        });
-  };
-  auto mapDims = [&](ArrayRef<Expr> exprs) {
-    return llvm::map_to_vector(exprs, [&](const Expr &expr) {
-      return expr.substitute([&](const Atom &atom) -> std::optional<Expr> {
-        if (atom.kind != Atom::Symbol)
-          return std::nullopt;
-        return Expr::symbol(map("dim", atom.name), atom.range);
-      });
-    });
-  };
-  auto mapSymbol = [&, prefix = findSymbolPrefix(module)](StringRef name) {
+bool dropSymbolPrefix(mlir::ModuleOp module) {
+  constexpr llvm::StringLiteral plainPrefix = "model";
+  StringRef prefix = findSymbolPrefix(module);
+  if (prefix.empty() || prefix == plainPrefix)
+    return false;
+  auto rename = [&](mlir::StringAttr name) {
     StringRef rest = name;
-    bool hasPrefix =
-        !prefix.empty() && rest.consume_front(prefix) && (rest.empty() || rest.front() == '_');
-    return builder.getStringAttr(hasPrefix ? map("model", prefix) + rest.str() : name.str());
+    bool hasPrefix = rest.consume_front(prefix) && (rest.empty() || rest.front() == '_');
+    return hasPrefix ? mlir::StringAttr::get(module.getContext(), plainPrefix + rest) : name;
   };
-
+  module.walk([&](Operation *op) {
+    if (auto name = op->getAttrOfType<mlir::StringAttr>(mlir::SymbolTable::getSymbolAttrName()))
+      mlir::SymbolTable::setSymbolName(op, rename(name));
+  });
   mlir::AttrTypeReplacer replacer;
-  replacer.addReplacement([&](mlir::NameLoc location) -> mlir::Attribute {
-    return mlir::NameLoc::get(builder.getStringAttr(map("node", location.getName())),
-                              location.getChildLoc());
-  });
   replacer.addReplacement([&](mlir::FlatSymbolRefAttr symbol) -> mlir::Attribute {
-    return mlir::FlatSymbolRefAttr::get(mapSymbol(symbol.getValue()));
+    return mlir::FlatSymbolRefAttr::get(rename(symbol.getAttr()));
   });
-  replacer.addReplacement([&](mlir::DictionaryAttr attributes) -> mlir::Attribute {
-    mlir::NamedAttrList list(attributes);
-    for (auto [name, kind] : namingAttributes)
-      if (mlir::Attribute value = list.get(name))
-        list.set(name, mapText(kind, value));
-    if (auto symbol = attributes.getAs<mlir::StringAttr>(mlir::SymbolTable::getSymbolAttrName()))
-      list.set(mlir::SymbolTable::getSymbolAttrName(), mapSymbol(symbol));
-    // It is a checksum of the weight that was in the file.
-    if (list.get("file") != attributes.get("file"))
-      list.erase("graph.sample");
-    return list.getDictionary(builder.getContext());
-  });
-  replacer.addReplacement([&](graph::ExprsAttr exprs) -> mlir::Attribute {
-    return graph::ExprsAttr::get(builder.getContext(), mapDims(exprs.getValue()));
-  });
-  replacer.addReplacement([&](graph::TensorType type) -> Type {
-    return graph::TensorType::get(mapDims(type.getShape()), type.getElementType());
-  });
-  replacer.addReplacement([&](program::BufferType type) -> Type {
-    return program::BufferType::get(builder.getContext(), type.getTensor(),
-                                    mapDims(type.getStrides()));
-  });
-  replacer.recursivelyReplaceElementsIn(module, /*replaceAttrs=*/true, /*replaceLocs=*/true,
-                                        /*replaceTypes=*/true);
+  replacer.recursivelyReplaceElementsIn(module);
+  return true;
 }
 
 Expected<bool> refillScalar(arith::ConstantOp scalar, Fill fill, size_t seed) {
@@ -134,37 +112,19 @@ Expected<bool> refillOp(Operation *op, Fill fill, size_t seed) {
 
 } // namespace
 
-bool dropFileLocations(mlir::ModuleOp module) {
+bool dropNotes(mlir::ModuleOp module, Span chosen) {
+  constexpr std::array kinds{dropFileLocations, dropMessages, dropSymbolPrefix};
+  static_assert(kinds.size() == noteKinds);
   bool hasAny = false;
-  mlir::AttrTypeReplacer replacer;
-  replacer.addReplacement([&](mlir::FileLineColRange) -> mlir::Attribute {
-    hasAny = true;
-    return mlir::UnknownLoc::get(module.getContext());
-  });
-  replacer.recursivelyReplaceElementsIn(module, /*replaceAttrs=*/false, /*replaceLocs=*/true);
+  for (auto [index, drop] : llvm::enumerate(kinds))
+    hasAny |= chosen.contains(index) && drop(module);
   return hasAny;
 }
 
-Renamer listNames(mlir::ModuleOp module) {
-  Renamer names;
-  mapNames(module, [&](StringRef kind, StringRef name) {
-    names.add(kind, name);
-    return name.str();
-  });
-  return names;
-}
-
-void replaceNames(mlir::ModuleOp module, const Renamer &names) {
-  mapNames(module, [&](StringRef kind, StringRef name) { return names.get(kind, name); });
-  // The resource that holds a weight's bytes is called after it.
-  module.walk([](graph::WeightOp weight) {
-    if (weight.getFile())
-      return;
-    if (std::optional<graph::Blob> bytes = llvm::expectedToOptional(graph::getBytes(weight)))
-      graph::setBytes(weight, *bytes);
-    else
-      graph::elideBytes(weight, 0);
-  });
+bool dropWeightPaths(mlir::ModuleOp module) {
+  // It is a checksum of the weight in the file.
+  module.walk([](graph::WeightOp weight) { weight->removeAttr("graph.sample"); });
+  return replaceTexts(module, "file", "weights");
 }
 
 bool isStored(Operation *op) { return isa<graph::WeightOp, graph::ConstantOp>(op); }

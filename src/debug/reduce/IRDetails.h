@@ -1,18 +1,18 @@
 // What IR tells of the model that it came from.
 #pragma once
 
-#include "debug/reduce/Renamer.h"
+#include "debug/reduce/Case.h"
 #include "graph/Graph.h"
 
 namespace tencast::debug {
 
-/// Takes files and lines out of the locations. Says whether there were any.
-bool dropFileLocations(mlir::ModuleOp module);
-
-/// Notes the names of nodes, ports, weights and their files, dimensions and symbols, and the
-/// messages of checks.
-Renamer listNames(mlir::ModuleOp module);
-void replaceNames(mlir::ModuleOp module, const Renamer &names);
+/// The files and lines in locations; the messages of checks, which may quote those; and the name of
+/// the model's file in symbols.
+constexpr size_t noteKinds = 3;
+/// Drops the `chosen` kinds of notes. Says whether there were any.
+bool dropNotes(mlir::ModuleOp module, Span chosen);
+/// Has the weights that are in files name one that does not exist. Says whether there were any.
+bool dropWeightPaths(mlir::ModuleOp module);
 
 bool isStored(Operation *op);
 /// Replaces a weight or a constant.

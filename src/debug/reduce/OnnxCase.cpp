@@ -3,7 +3,6 @@
 #include "debug/reduce/OnnxDetails.h"
 #include "import/Tensor.h"
 #include "import/onnx/DataTypes.h"
-#include "import/onnx/NodeOrder.h"
 #include "support/Samples.h"
 
 namespace tencast::debug {
@@ -77,10 +76,6 @@ public:
 
   size_t getNodeCount() const override { return graph.nodes.size(); }
   size_t getOutputCount() const override { return graph.outputs.size(); }
-  size_t getNoteCount() const override { return count(dropNotes); }
-  size_t getNameCount() const override { return count(replaceNames); }
-  Result withoutNotes(Span notes) const override { return apply(dropNotes, notes); }
-  Result withoutNames(Span names) const override { return apply(replaceNames, names); }
   Error write(StringRef path, DataFile &data) const override { return graph.write(path, data); }
 
   /// The inner tensors count after the sources.
@@ -90,12 +85,15 @@ public:
     return sources.size() + refillInnerTensors(copy, {}, unused);
   }
 
-  std::vector<std::string> getNodeNames() const override {
-    std::vector<std::string> names;
-    names.reserve(graph.nodes.size());
-    for (const OnnxGraph::Node &node : graph.nodes)
-      names.push_back(onnx::getName(*node).str());
-    return names;
+  size_t getNoteCount() const override {
+    OnnxGraph copy = graph;
+    return dropNotes(copy, {});
+  }
+
+  Result withoutNotes(Span notes) const override {
+    OnnxGraph next = graph;
+    dropNotes(next, notes);
+    return std::make_shared<OnnxCase>(std::move(next));
   }
 
   std::vector<NamedTensor> getInputs() const override {
@@ -221,19 +219,6 @@ public:
   }
 
 private:
-  using Change = size_t (*)(OnnxGraph &, Span);
-
-  size_t count(Change change) const {
-    OnnxGraph copy = graph;
-    return change(copy, {});
-  }
-
-  Ptr apply(Change change, Span chosen) const {
-    OnnxGraph next = graph;
-    change(next, chosen);
-    return std::make_shared<OnnxCase>(std::move(next));
-  }
-
   bool hasSameShapes(const OnnxGraph &next) const {
     return llvm::all_of(graph.edges, [&](const auto &edge) {
       const std::optional<HostTensor> &value = edge.second.value;

@@ -1,10 +1,11 @@
 // Visits copies of a graph's messages, and changes them.
 #include "debug/reduce/OnnxDetails.h"
 
-#include "debug/reduce/Renamer.h"
 #include "import/onnx/DataTypes.h"
 #include "import/onnx/TensorFile.h"
 #include "import/onnx/Walk.h"
+
+#include <set>
 
 namespace tencast::debug {
 namespace {
@@ -67,64 +68,6 @@ std::set<FunctionKey> findUsedOperators(const OnnxGraph &graph) {
         addCalls(function);
   }
   return used;
-}
-
-/// Hands `visit` each name in the graph's messages, with its kind.
-void visitNames(OnnxGraph &graph, llvm::function_ref<void(StringRef, std::string &)> visit) {
-  // An operator that is no function of the model's is known by its name, and so is its domain.
-  std::set<FunctionKey> functions;
-  llvm::StringSet<> ownDomains;
-  for (const proto::FunctionProto &function : graph.shell->functions())
-    functions.insert(getKey(function)), ownDomains.insert(function.domain());
-  for (const FunctionKey &key : findUsedOperators(graph))
-    if (!functions.contains(key))
-      ownDomains.erase(std::get<0>(key));
-  ownDomains.erase("ai.onnx");
-
-  auto visitAll = [&](StringRef kind, Strings *names) {
-    for (std::string &name : *names)
-      visit(kind, name);
-  };
-  auto visitDomain = [&](auto &holder) {
-    if (ownDomains.contains(holder.domain()))
-      visit("domain", *holder.mutable_domain());
-  };
-  auto visitFunction = [&](auto &holder, std::string &name, auto &attributes) {
-    if (!functions.contains({holder.domain(), name, holder.overload()}))
-      return;
-    visit("function", name);
-    visitDomain(holder);
-    if (holder.has_overload())
-      visit("overload", *holder.mutable_overload());
-    for (proto::AttributeProto &attribute : attributes)
-      visit("attribute", *attribute.mutable_name());
-  };
-  walkCopies(graph, [&]<typename Message>(Message &message) {
-    if constexpr (requires { message.opset_import(); })
-      llvm::for_each(*message.mutable_opset_import(), visitDomain);
-    if constexpr (std::is_same_v<Message, proto::NodeProto> ||
-                  std::is_same_v<Message, proto::FunctionProto>) {
-      visitAll("v", message.mutable_input());
-      visitAll("v", message.mutable_output());
-    }
-    if constexpr (std::is_same_v<Message, proto::NodeProto>) {
-      if (message.has_name())
-        visit("node", *message.mutable_name());
-      visitFunction(message, *message.mutable_op_type(), *message.mutable_attribute());
-    } else if constexpr (std::is_same_v<Message, proto::FunctionProto>) {
-      visitFunction(message, *message.mutable_name(), *message.mutable_attribute_proto());
-      visitAll("attribute", message.mutable_attribute());
-    } else if constexpr (std::is_same_v<Message, proto::AttributeProto>) {
-      if (message.has_ref_attr_name())
-        visit("attribute", *message.mutable_ref_attr_name());
-    } else if constexpr (std::is_same_v<Message, proto::TensorShapeProto::Dimension>) {
-      if (message.has_dim_param())
-        visit("dim", *message.mutable_dim_param());
-    } else if constexpr (requires { message.mutable_name(); }) {
-      if (message.has_name())
-        visit(std::is_same_v<Message, proto::GraphProto> ? "graph" : "v", *message.mutable_name());
-    }
-  });
 }
 
 bool refillStrings(Strings &strings, Fill fill) {
@@ -239,6 +182,10 @@ size_t dropNotes(OnnxGraph &graph, Span chosen) {
       picker.eraseFrom(message.mutable_opset_import(), [&](const auto &opset) {
         return !domains.contains(opset.domain()) && message.opset_import_size() > 1;
       });
+    // ONNX demands that a graph has a name.
+    if constexpr (std::is_same_v<Message, proto::GraphProto>)
+      if (picker.picks(message.name() != "graph"))
+        message.set_name("graph");
     if constexpr (std::is_same_v<Message, proto::ModelProto>) {
       if (picker.picks(message.has_producer_name()))
         message.clear_producer_name();
@@ -254,23 +201,6 @@ size_t dropNotes(OnnxGraph &graph, Span chosen) {
     }
   });
   return picker.count;
-}
-
-size_t replaceNames(OnnxGraph &graph, Span chosen) {
-  Renamer names;
-  visitNames(graph, [&](StringRef kind, std::string &name) { names.add(kind, name); });
-  for (const auto &[name, edge] : graph.edges)
-    names.add("v", name);
-  names.choose(chosen);
-
-  visitNames(graph, [&](StringRef kind, std::string &name) { name = names.get(kind, name); });
-  for (std::string &output : graph.outputs)
-    output = names.get("v", output);
-  for (auto &[name, edge] : std::exchange(graph.edges, {}))
-    graph.edges[names.get("v", name)] = std::move(edge);
-  for (const auto &[name, size] : std::exchange(graph.dims, {}))
-    graph.dims[names.get("dim", name)] = size;
-  return names.getCount();
 }
 
 size_t refillInnerTensors(OnnxGraph &graph, Span chosen, Refilling &refilling) {

@@ -8,10 +8,9 @@ namespace tencast::debug {
 
 // Each changes the `chosen` ones of some items, and returns how many items there were.
 
-/// Descriptions, metadata, annotations, training, and the functions and opsets that are not used.
+/// Descriptions, metadata, annotations, training, the names of graphs, and the functions and opsets
+/// that are not used.
 size_t dropNotes(OnnxGraph &graph, Span chosen);
-/// Those of values, nodes, graphs, dimensions, and of functions with their domains and attributes.
-size_t replaceNames(OnnxGraph &graph, Span chosen);
 
 struct Refilling {
   Fill fill = Fill::Ones;

@@ -143,8 +143,6 @@ public:
     return Error::success();
   }
 
-  void forgetNodeNames() override { nodes.clear(); }
-
   Expected<bool> isInteresting(const Candidate &candidate, double seconds) override {
     TENCAST_TRY(Ending ending, runInChild([&] { return observe(candidate); }, seconds));
     return ending.kind == Ending::Success &&

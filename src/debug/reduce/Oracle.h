@@ -21,8 +21,6 @@ public:
   virtual Expected<std::string> start(const Candidate &candidate, double seconds) = 0;
   /// Learns more about the failure, now that this is cheap.
   virtual Error refine(const Candidate &candidate, double seconds) { return Error::success(); }
-  /// From now on the graph stays as it is, but its nodes may get other names.
-  virtual void forgetNodeNames() {}
   /// A test that takes longer than `seconds` says no.
   virtual Expected<bool> isInteresting(const Candidate &candidate, double seconds) = 0;
 };

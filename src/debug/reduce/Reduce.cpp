@@ -3,7 +3,6 @@
 #include "debug/reduce/Reduce.h"
 
 #include "debug/Child.h"
-#include "debug/Text.h"
 #include "debug/reduce/DataFile.h"
 #include "support/Files.h"
 #include "support/Overwrites.h"
@@ -29,7 +28,6 @@ constexpr double slownessFactor = 4;
 constexpr double minTestSeconds = 10;
 /// Axes of one extent shrink apart if there are so few that all their subsets can be tried.
 constexpr size_t maxSeparateAxes = 5;
-constexpr size_t maxShownNodes = 12;
 
 /// From the smallest. A fault at the edge of a tile needs the remainder to stay.
 std::set<int64_t> getSmallerExtents(int64_t extent) {
@@ -58,14 +56,11 @@ public:
     std::string summary = llvm::formatv("{0}: {1}, from {2}, in {3} tests", options.output,
                                         describe(), before, testCount);
     if (error)
-      return makeError(
-          "{0}\nthe best so far is {1}; it may still have the model's names and weights",
-          llvm::toString(std::move(error)), summary);
+      return makeError("{0}\nthe best so far is {1}; it may still have the model's weights",
+                       llvm::toString(std::move(error)), summary);
     if (!best->getInputs().empty())
       summary += "\n" + getInputsPath(options.output) + ": its inputs";
-    if (!keptNodes.empty())
-      summary += "\nit comes from " + formatNodes(keptNodes, maxShownNodes);
-    if (!advice.empty())
+    if (std::string advice = best->getAdvice(); !advice.empty())
       summary += "\nnote: " + advice;
     return llvm::formatv("the failure: {0}\n{1}\n", StringRef(failure).rtrim(), summary);
   }
@@ -105,8 +100,6 @@ private:
       TENCAST_CHECK(refill(Fill::Pattern));
       TENCAST_CHECK(cut());
     }
-    keptNodes = best->getNodeNames();
-    advice = best->getAdvice();
     // After the cutting, which would turn the new nodes back into weights.
     TENCAST_CHECK(refill(Fill::Computed));
     return anonymize();
@@ -117,8 +110,7 @@ private:
     TENCAST_CHECK(sweep(&Case::getNoteCount, [&](Span span) { return best->withoutNotes(span); }));
     TENCAST_CHECK(refill(Fill::Remaining));
     TENCAST_CHECK(refill(Fill::Noise));
-    oracle.forgetNodeNames();
-    return sweep(&Case::getNameCount, [&](Span span) { return best->withoutNames(span); });
+    return attempt(best->withoutWeightPaths()).takeError();
   }
 
   Error cut() {
@@ -234,9 +226,6 @@ private:
   std::string path;
   Case::Ptr best;
   std::string keptData;
-  // Of the result, before its names were replaced.
-  std::vector<std::string> keptNodes;
-  std::string advice;
   double seconds = 0;
   int64_t testCount = 1;
 };
