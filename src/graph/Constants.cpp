@@ -18,6 +18,24 @@ constexpr int64_t maxWidenedBytes = 4 << 10;
 
 int64_t countBytes(Value tensor) { return getTensorType(tensor).getByteSize().getConstantTerm(); }
 
+bool holdsHalves(Value tensor) {
+  return isa<mlir::Float16Type, mlir::BFloat16Type>(getElementType(tensor));
+}
+
+/// The tensor whose elements the op only moves or widens, or null.
+Value findCopied(Operation *op) {
+  auto map = dyn_cast<MapOp>(op);
+  if (!map)
+    return nullptr;
+  auto widening = map.getYielded().getDefiningOp<arith::ExtFOp>();
+  auto read = (widening ? widening.getIn() : map.getYielded()).getDefiningOp<ReadOp>();
+  return read ? read.getTensor() : Value();
+}
+
+int64_t countElements(Value tensor) {
+  return getTensorType(tensor).getElementCount().getConstantTerm();
+}
+
 } // namespace
 
 Constants::Constants(mlir::Block &block) {
@@ -35,16 +53,23 @@ void Constants::update(Operation *op) {
       usesDimensions(op))
     return;
   fixed.insert_range(op->getResults());
+  Value copied = findCopied(op);
+  auto isAvailable = [&](Value operand) { return contains(operand) || widened.contains(operand); };
+  if (!llvm::all_of(getTensorOperands(op), isAvailable))
+    return;
+  if (copied && (widened.contains(copied) || holdsHalves(copied)) &&
+      countElements(op->getResult(0)) <= countElements(copied))
+    widened.insert(op->getResult(0));
+
   int64_t sourceBytes = 0;
   int64_t growth = freeGrowthBytes;
   for (Value operand : getTensorOperands(op)) {
-    if (!contains(operand))
+    if (copied && !contains(operand))
       return;
-    sourceBytes += countBytes(operand);
+    sourceBytes += countBytes(operand) * (holdsHalves(operand) && !copied ? 2 : 1);
     if (auto source = operand.getDefiningOp<MapOp>(); source && source.getPinned())
       growth = 0;
-    if (isa<mlir::Float16Type, mlir::BFloat16Type>(getElementType(operand)) &&
-        countBytes(operand) > maxWidenedBytes)
+    if (holdsHalves(operand) && countBytes(operand) > maxWidenedBytes)
       growth = 0;
   }
   // A pinned map is a packed weight, which grows only by its padding.
@@ -56,7 +81,14 @@ void Constants::update(Operation *op) {
   };
   if (mayGrow || countBytes(op->getResult(0)) <= sourceBytes + growth ||
       (!op->use_empty() && llvm::all_of(op->getUsers(), shrinksIt)))
-    tensors.insert_range(op->getResults());
+    for (Value result : op->getResults())
+      include(result);
+}
+
+void Constants::include(Value tensor) {
+  if (tensors.insert(tensor).second)
+    for (Value operand : getTensorOperands(tensor.getDefiningOp()))
+      include(operand);
 }
 
 void Constants::inlineWideReads(MapOp map) const {

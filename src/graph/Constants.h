@@ -8,7 +8,8 @@
 namespace tencast::graph {
 
 /// A tensor is constant if it depends on no input and no dimension, and storing it would not make
-/// the weights larger: a broadcast or a widening cast is cheaper to redo than to load.
+/// the weights larger: a broadcast or a widening cast is cheaper to redo than to load. What is
+/// computed from 16-bit floats is float32, and is measured against their size in that type.
 class Constants {
 public:
   explicit Constants(mlir::Block &block);
@@ -23,8 +24,13 @@ public:
   void inlineWideReads(MapOp map) const;
 
 private:
+  /// Makes a constant of the tensor, and of the widened ones on the way to it.
+  void include(Value tensor);
+
   llvm::DenseSet<Value> tensors;
   llvm::DenseSet<Value> fixed;
+  /// The fixed tensors that only widen or rearrange a constant of 16-bit floats.
+  llvm::DenseSet<Value> widened;
 };
 
 /// Whether anything in the op, its types included, uses a free dimension.

@@ -134,6 +134,31 @@ def test_weights_stay_narrow(cli):
 
 
 @pytest.mark.parametrize(
+    ("weights", "compute"),
+    [
+        ("v = Mul(w, s)", lambda w, s: w * s),
+        ("u = Mul(w, s) v = Transpose(u)", lambda w, s: (w * s).T),
+        (
+            "u = Cast<to=1>(w) t = Transpose(u) f = Cast<to=1>(s) m = Mul(t, f) v = Cast<to=10>(m)",
+            lambda w, s: (w.T * s).astype(HALF),
+        ),
+        ("n = ReduceL2(w, one) v = Div(w, n)", lambda w, s: w / np.linalg.norm(w, axis=1)[:, None]),
+        ("u = Softmax(w) v = Mul(u, s)", lambda w, s: np.exp(w) / np.exp(w).sum(1)[:, None] * s),
+    ],
+    ids=["scaled", "turned", "cast", "normalised", "softmax"],
+)
+def test_computed_weights_are_folded_without_rounding(cli, weights, compute):
+    x, w, s = random(1, 384, dtype=HALF), random(384, 384, dtype=HALF), random(384, dtype=HALF)
+    nodes = f"{weights} p = MatMul(x, v) y = Cast<to=1>(p)"
+    bundle = compile_bundle(cli, {"net": make_model(nodes, {"x": x}, {"w": w, "s": s, "one": [1]})})
+    assert bundle.table["memory"]["activations"] < w.nbytes / 16
+    bundle["x"][:] = x
+    assert bundle.run() == OK
+    expected = x.astype(float) @ compute(w.astype(float), s.astype(float)).astype(float)
+    assert_same([bundle["y"]], [expected.astype(np.float32)], 1e-5, 1e-4)
+
+
+@pytest.mark.parametrize(
     "attention",
     [
         """present_key = Concat<axis = 2>(past_key, key)
