@@ -10,15 +10,7 @@
 #define _GNU_SOURCE
 #endif
 
-/* A shared library that holds a pool uses its own, though the process has loaded another. */
-#define TENCAST_POOL_SOURCE
-#ifdef __ELF__
-#pragma GCC visibility push(protected)
-#endif
 #include "tencast_pool.h"
-#ifdef __ELF__
-#pragma GCC visibility pop
-#endif
 
 #include <pthread.h>
 #include <sched.h>
@@ -443,13 +435,6 @@ void tencast_pool_parallel_for(void *opaque, tencast_task task, void *data, int3
   wait_until(is_finished, pool, &pool->workers[0].sleeper, pool->spin_nanoseconds);
   __atomic_store_n(&pool->busy, 0, __ATOMIC_RELEASE);
 }
-
-#ifdef __ELF__
-/* The name that tencast_pool.h gives to programs at a fixed address. */
-void tencast_pool_parallel_for_extern(void *pool, tencast_task task, void *data,
-                                      int32_t count) __asm__("tencast_pool_parallel_for.extern")
-    __attribute__((alias("tencast_pool_parallel_for")));
-#endif
 
 /* How many CPUs this process may use. */
 

@@ -42,7 +42,8 @@ std::string formatLabel(llvm::StringRef symbol) {
 std::string wrapDeclarations(llvm::StringRef declarations, llvm::StringRef tag) {
   return llvm::formatv(
       "/* A shared library calls this very bundle, though the process has another of its name. */\n"
-      "#if !defined(__GNUC__) || !defined(__ELF__) || defined(__PIE__)\n"
+      "#if !defined(__GNUC__) || !defined(__ELF__) || defined(__PIE__) || "
+      "defined(TENCAST_UNTAGGED)\n"
       "#define TENCAST_BUNDLE_LABEL(name)\n"
       "#elif defined(__PIC__)\n"
       "#define TENCAST_BUNDLE_LABEL(name) __asm__(name \".{0}\")\n"

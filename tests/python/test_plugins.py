@@ -13,7 +13,6 @@ NETWORKS = {"a": Network(hidden=16, seed=1), "b": Network(rows=5, hidden=900, se
 IN_C = """
 #include "net.h"
 #include "tencast_pool.h"
-#include <dlfcn.h>
 static char activations[NET_ACTIVATIONS_SIZE] __attribute__((aligned(64)));
 float first(void) {
   static float x[NET_INPUT_X_ELEMENTS] = {1}, y[NET_OUTPUT_Y_ELEMENTS];
@@ -21,11 +20,8 @@ float first(void) {
   int32_t (*volatile run)(const tencast_call *) = net_run;
   tencast_call call = {.size = sizeof call, .activations = activations,
                        .placeholders = placeholders, .parallel_for = tencast_pool_parallel_for};
-#ifdef HOLDS_POOL
-  Dl_info own, pool;
-  if (!dladdr(x, &own) || !dladdr(call.parallel_for, &pool) || own.dli_fbase != pool.dli_fbase)
-    return 0;
-#endif
+  void (*volatile destroy)(tencast_pool *) = tencast_pool_destroy;
+  destroy(tencast_pool_create(1));
   return net_check(net_weights, NET_CONSTANTS_SIZE) || run(&call) ||
                  net_descriptor.constants_size != NET_CONSTANTS_SIZE ? 0 : y[0];
 }
@@ -60,7 +56,6 @@ for plugin in plugins:
     print(plugin.first())
 """
 EXPECTED = [network(np.eye(1, 8))[0, 0] for network in NETWORKS.values()]
-POOL = ("tencast_pool.c", "-DHOLDS_POOL", "-D_GNU_SOURCE")
 
 
 def compile_bundles(cli, *flags):
@@ -85,8 +80,8 @@ def load_plugins(folder):
 @pytest.mark.parametrize(
     ("source", "flags", "code"),
     [
-        (IN_C, (), ("net.o", *POOL)),
-        (IN_C, ("--cpu=native,generic",), ("libnet.a", *POOL)),
+        (IN_C, (), ("net.o", "tencast_pool.c")),
+        (IN_C, ("--cpu=native,generic",), ("libnet.a", "tencast_pool.c")),
         (IN_CPP, (), ("net.o", "-lstdc++")),
         (FOR_GLOW, ("--api=glow-dynamic",), ("net.o",)),
         (WITHOUT_HEADER, ("--api=glow-static",), ("net.o",)),
@@ -126,3 +121,16 @@ def test_a_program_calls_into_a_library_that_holds_the_object(cli, c_compiler, i
         command = [*compiler, *placing, path, "./plugin.so", "-lstdc++"]
         subprocess.check_call(command, cwd=folder)
         subprocess.check_call(["./a.out"], cwd=folder)
+
+
+@pytest.mark.parametrize("flags", [("-fPIE", "-pie"), ("-fPIC", "-DTENCAST_UNTAGGED")])
+def test_a_library_is_replaced_under_a_program(cli, c_compiler, flags):
+    (cli.folder / "main.c").write_text(f"{IN_C}int main(void) {{ return (int)first() & 127; }}")
+    for seed in 1, 2:
+        network = Network(hidden=16, seed=seed)
+        save(network.model, cli.folder / "net.onnx")
+        cli("compile", "net.onnx", "-o", ".", "--embed-weights", "--shared", "--with-pool")
+        if seed == 1:
+            command = [c_compiler, *flags, "main.c", "tencast_pool.c", "-L.", "-lnet"]
+            subprocess.check_call([*command, "-Wl,-rpath,$ORIGIN"], cwd=cli.folder)
+        assert subprocess.call([cli.folder / "a.out"]) == int(network(np.eye(1, 8))[0, 0]) & 127
