@@ -2,15 +2,11 @@
 #include "driver/GenericForm.h"
 
 #include "import/stablehlo/Booleans.h"
+#include "support/Descriptor.h"
 #include "support/Files.h"
 
-#include "llvm/ADT/ScopeExit.h"
-#include "llvm/Support/Errno.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
-
-#include <sys/mman.h>
-#include <unistd.h>
 
 namespace tencast::driver {
 
@@ -26,25 +22,15 @@ void setPython(std::string path) { getPython() = std::move(path); }
 
 Expected<std::unique_ptr<llvm::MemoryBuffer>> convertToGenericForm(StringRef program) {
   // The standard streams. They hold the model's weights, so they are files in memory.
-  std::array<std::string, 3> paths;
-  llvm::SmallVector<int, 3> descriptors;
-  llvm::scope_exit closeAll([&] { llvm::for_each(descriptors, close); });
-  for (std::string &path : paths) {
-    int descriptor = memfd_create("stablehlo", MFD_CLOEXEC);
-    if (descriptor < 0)
-      return makeError("cannot create a file in memory: {0}", sys::StrError());
-    descriptors.push_back(descriptor);
-    path = "/proc/self/fd/" + std::to_string(descriptor);
-  }
-  llvm::raw_fd_ostream input(descriptors[0], /*shouldClose=*/false);
-  if (program.starts_with("ML\xefR"))
-    input << program;
-  else
-    input << stablehlo::encodeBooleans(program, stablehlo::BooleanEncoding::Bytes);
-  input.flush();
-  if (std::error_code error = input.error()) {
-    input.clear_error();
-    return makeError("cannot write a file in memory: {0}", error.message());
+  std::string input = program.starts_with("ML\xefR")
+                          ? program.str()
+                          : stablehlo::encodeBooleans(program, stablehlo::BooleanEncoding::Bytes);
+  std::vector<Descriptor> streams;
+  std::vector<std::string> paths;
+  for (StringRef content : std::array<StringRef, 3>{input}) {
+    TENCAST_TRY(Descriptor stream, createMemoryFile(content));
+    paths.push_back("/proc/self/fd/" + std::to_string(stream.get()));
+    streams.push_back(std::move(stream));
   }
 
   std::string python = sys::Process::GetEnv("TENCAST_PYTHON").value_or(getPython());
