@@ -232,8 +232,8 @@ void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_
                  std::vector<std::string> outputs, std::string entry, bool usesWinograd,
                  std::string precision, std::string weights, const nb::bytes &calibration,
                  std::vector<std::string> floatNodes, decltype(api::Options::aliases) aliases,
-                 std::string regalloc, const nb::bytes &policy, bool usesCache,
-                 const Flag *cancel) {
+                 std::string regalloc, const nb::bytes &policy, bool usesCache, const Flag *cancel,
+                 nb::handle warnings) {
   api::Options options{.dims = std::move(dims),
                        .dimsIfPresent = std::move(dimsIfPresent),
                        .constants = {literals.begin(), literals.end()},
@@ -260,6 +260,11 @@ void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_
                     .shape = {feed.shape.begin(), feed.shape.end()},
                     .data = std::move(borrowed)};
   }
+  options.warn = [&](const std::string &message) {
+    nb::gil_scoped_acquire acquire;
+    if (!warnings.is_none())
+      warnings.attr("append")(message);
+  };
   api::Location location = toLocation(model, isPath);
   callInterruptibly(cancel, [&](api::Interrupter interrupter) {
     new (self) api::Session(location, options, interrupter);
@@ -305,7 +310,7 @@ NB_MODULE(_native, module) {
       .def("__init__", openSession, "model"_a, "is_path"_a, "threads"_a, "dims"_a,
            "dims_if_present"_a, "literals"_a, "arrays"_a, "outputs"_a, "entry"_a, "winograd"_a,
            "precision"_a, "weights"_a, "calibration"_a, "float_nodes"_a, "aliases"_a, "regalloc"_a,
-           "policy"_a, "cache"_a = false, "cancel"_a = nb::none())
+           "policy"_a, "cache"_a = false, "cancel"_a = nb::none(), "warnings"_a = nb::none())
       .def("inputs", [](const api::Session &self) { return toTuples(self.getInputs()); })
       .def("outputs", [](const api::Session &self) { return toTuples(self.getOutputs()); })
       .def("overridable", [](const api::Session &self) { return toTuples(self.getOverridable()); })

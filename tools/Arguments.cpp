@@ -160,6 +160,7 @@ api::Options getOptions(const Arguments &arguments, Progress &progress) {
   options.threads = arguments.threads;
   options.debugger = arguments.debugger;
   options.progress = [&](std::string_view stage) { progress.setStage(stage); };
+  options.warn = [&](const std::string &message) { progress.print("warning: " + message); };
   for (const std::string &text : arguments.aliases) {
     size_t at = text.find('=');
     if (at == std::string::npos || at == 0 || text.ends_with('='))

@@ -28,17 +28,21 @@ void Progress::setStage(std::string_view name) {
   stage = name;
 }
 
+void Progress::print(const std::string &line) {
+  std::scoped_lock lock(mutex);
+  std::fprintf(stderr, "%s%s\n", isDrawn ? "\r\033[K" : "", line.c_str());
+}
+
 void Progress::show() {
   using namespace std::chrono;
   auto start = steady_clock::now();
-  bool isShown = false;
   std::unique_lock lock(mutex);
   while (!wake.wait_for(lock, milliseconds(300), [&] { return isDone; })) {
     std::fprintf(stderr, "\r\033[K%.1f s  %.60s",
                  duration<double>(steady_clock::now() - start).count(), stage.c_str());
-    isShown = true;
+    isDrawn = true;
   }
-  if (isShown)
+  if (isDrawn)
     std::fputs("\r\033[K", stderr);
 }
 

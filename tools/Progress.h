@@ -15,6 +15,8 @@ public:
   ~Progress();
 
   void setStage(std::string_view name);
+  /// Writes a line of its own to standard error.
+  void print(const std::string &line);
 
 private:
   void show();
@@ -23,6 +25,7 @@ private:
   std::condition_variable wake;
   std::string stage;
   bool isDone = false;
+  bool isDrawn = false;
   std::thread thread;
 };
 

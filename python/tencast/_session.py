@@ -14,6 +14,7 @@ from tencast._unheeded import (
     CPU_PROVIDER,
     ProviderOptions,
     Providers,
+    warn,
     warn_ignored,
     warn_of_providers,
 )
@@ -176,6 +177,7 @@ class InferenceSession:
             cache = is_path and all(type(value) in (bool, int, float) for value in values)
         elif not isinstance(cache, bool):
             raise Error(f"cache must be True, False or None, not {cache!r}")
+        unheeded: list[str] = []
         self._native = _native.Session(
             model,
             is_path,
@@ -196,7 +198,10 @@ class InferenceSession:
             _to_path("policy", "a register allocation policy", policy),
             cache=cache,
             cancel=self._options._cancel,
+            warnings=unheeded,
         )
+        for message in unheeded:
+            warn(message)
         self._input_types = {name: dtype for name, dtype, _ in self._native.inputs()}
         self._output_indices = {port[0]: i for i, port in enumerate(self._native.outputs())}
 

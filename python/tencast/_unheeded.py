@@ -59,12 +59,16 @@ _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _ENTRIES = [*_HINTS.split(), *_REQUESTS.split(), _WEIGHTS_FOLDER]
 
 
-def warn_ignored(what: str, reason: str) -> None:
+def warn(message: str) -> None:
     """The warning names the caller's line, however deep in the package it is given."""
     frame, level = sys._getframe(), 1
     while frame.f_back and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
         frame, level = frame.f_back, level + 1
-    warnings.warn(f"{what} is ignored: {reason}", stacklevel=level)
+    warnings.warn(message, stacklevel=level)
+
+
+def warn_ignored(what: str, reason: str) -> None:
+    warn(f"{what} is ignored: {reason}")
 
 
 def _check_spelling(kind: str, name: object, known: Collection[str]) -> None:

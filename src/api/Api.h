@@ -124,6 +124,8 @@ struct Options {
   bool usesCache = true; ///< Whether a session may keep its code and weights on disk.
   /// Told each stage as it starts. It must not throw.
   std::function<void(std::string_view stage)> progress;
+  /// Told of each option that cannot be heeded, on the caller's thread.
+  std::function<void(const std::string &message)> warn = [](const std::string &) {};
   /// With one, a dump of the compiler's IR is taken as a model too.
   const Debugger *debugger = nullptr;
   Paths paths;

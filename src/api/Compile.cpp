@@ -8,6 +8,7 @@
 #include "bundle/Report.h"
 #include "driver/Model.h"
 #include "driver/Pipeline.h"
+#include "driver/Unheeded.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -88,6 +89,7 @@ std::vector<std::string> compile(std::vector<EntryPoint> points, const Options &
   bundle::Destination destination = unwrap(claimFiles(name, files, options, inputs));
 
   std::vector<driver::EntryPoint> opened = openEntryPoints(std::move(points), options);
+  llvm::for_each(driver::describeUnheededPrecision(opened), options.warn);
   driver::CompileOptions settings = getCompileOptions(name, options);
   Expected<bundle::Parts> parts = driver::compile(opened, settings);
   if (!parts && opened.size() == 1)
@@ -111,7 +113,7 @@ std::string inspect(const std::string &path, const Options &options, bool asJson
   }
 
   driver::Model model = openModel(path, options);
-  driver::EntryPoint point{unwrap(model.getSource()), getShapeOptions(options, &model)};
+  driver::EntryPoint point = getEntryPoint(model, options);
   Expected<bundle::Parts> compiled = driver::compile(
       point, getCompileOptions(bundle::getBundleName(llvm::sys::path::stem(path)), options));
   if (!compiled.errorIsA<importer::NeedsFixedDims>()) {

@@ -10,6 +10,7 @@ namespace tencast::driver {
 class Model;
 class Observer;
 struct CompileOptions;
+struct EntryPoint;
 } // namespace tencast::driver
 
 namespace tencast::api {
@@ -46,6 +47,8 @@ driver::CompileOptions getCompileOptions(const std::string &name, const Options 
 
 /// `model` gives the constants their types, and may be null if there are none.
 ShapeOptions getShapeOptions(const Options &options, const driver::Model *model);
+/// Also warns of the options that the model gives no use.
+driver::EntryPoint getEntryPoint(const driver::Model &model, const Options &options);
 void checkBundleOptions(llvm::StringRef path, const Options &options);
 
 inline std::function<void(llvm::StringRef)> getProgress(const Options &options) {

@@ -58,9 +58,10 @@ debug::Tolerance getTolerance(const Experiment &experiment) {
 
 debug::Subject getSubject(const driver::Model &model, const Experiment &experiment,
                           const Options &options) {
-  return unwrapFor(model, debug::Subject::create(
-                              unwrap(model.getSource()), getShapeOptions(options, &model),
-                              getSettings(experiment.path, options), toNamed(experiment.inputs)));
+  driver::EntryPoint point = getEntryPoint(model, options);
+  return unwrapFor(model, debug::Subject::create(point.source, point.shapes,
+                                                 getSettings(experiment.path, options),
+                                                 toNamed(experiment.inputs)));
 }
 
 template <typename Investigate>
@@ -97,8 +98,7 @@ void Debugger::explainFailure() { tools->explainFailure(); }
 std::string explain(const std::string &path, const std::string &node, const Options &options) {
   driver::Model model = openOnlyModel(path, options);
   return unwrapFor(model,
-                   debug::explain({unwrap(model.getSource()), getShapeOptions(options, &model)},
-                                  getSettings(path, options), node));
+                   debug::explain(getEntryPoint(model, options), getSettings(path, options), node));
 }
 
 std::string runReproducer(const std::string &path, const Options &options) {
@@ -188,8 +188,8 @@ std::string calibrate(const Experiment &experiment, const std::string &output,
   check(checkReplaceable(output, ".json"));
   StagedFile file = unwrap(StagedFile::create(output));
   debug::Calibration found = unwrapFor(
-      model, debug::calibrate({unwrap(model.getSource()), getShapeOptions(options, &model)},
-                              getSettings(experiment.path, options), toNamed(experiment.inputs),
+      model, debug::calibrate(getEntryPoint(model, options), getSettings(experiment.path, options),
+                              toNamed(experiment.inputs),
                               int32_t(std::min<int64_t>(options.threads, TENCAST_MAX_WORKERS))));
   check(file.append(formatCalibration(found.layers, found.samples)));
   check(file.commit());

@@ -3,6 +3,7 @@
 #include "debug/Tools.h"
 #include "driver/Model.h"
 #include "driver/Pipeline.h"
+#include "driver/Unheeded.h"
 #include "support/Calibration.h"
 #include "support/Literal.h"
 
@@ -97,6 +98,12 @@ ShapeOptions getShapeOptions(const Options &options, const driver::Model *model)
     shapes.constants = std::move(*constants);
   }
   return shapes;
+}
+
+driver::EntryPoint getEntryPoint(const driver::Model &model, const Options &options) {
+  driver::EntryPoint point{unwrap(model.getSource()), getShapeOptions(options, &model)};
+  llvm::for_each(driver::describeUnheededPrecision(point), options.warn);
+  return point;
 }
 
 driver::Model openModel(llvm::StringRef path, const Options &options) {

@@ -82,6 +82,7 @@ Session::Session(Location model, const Options &options, Interrupter interrupter
     settings.aliases.push_back({output, input});
   session = unwrap(opened ? driver::Session::open(std::move(*opened), std::move(settings))
                           : driver::Session::open(model.text, std::move(settings)));
+  llvm::for_each(session->getWarnings(), options.warn);
 }
 
 Session::~Session() = default;

@@ -2,6 +2,7 @@
 #include "driver/Session.h"
 
 #include "driver/Pipeline.h"
+#include "driver/Unheeded.h"
 #include "support/Interruption.h"
 #include "support/Job.h"
 #include "support/SideTask.h"
@@ -98,6 +99,9 @@ Error Session::openModel() {
     TENCAST_CHECK(model->copyIfSmall(summary, *SharedThreads::Lease(*threads)));
   TENCAST_CHECK(model->explain(readMetadata(*model).moveInto(metadata)));
   TENCAST_TRY(modelDigest, model->getDigest(summary, *SharedThreads::Lease(*threads)));
+
+  TENCAST_TRY(Source source, model->getSource());
+  warnings = describeUnheededPrecision(EntryPoint{std::move(source), options.shapes});
 
   declared.shapes = options.shapes;
   declared.signature = summary.signature;

@@ -52,6 +52,8 @@ public:
   const onnx::Metadata &getMetadata() const { return metadata; }
   /// Empty for a bundle.
   const importer::Summary &getSummary() const { return summary; }
+  /// One for each option that cannot be heeded.
+  const std::vector<std::string> &getWarnings() const { return warnings; }
   int32_t getThreadCount() const { return threads->getSize(); }
   int64_t getCompilationCount() const { return compilations; }
   int64_t getCacheHitCount() const { return cacheHits; }
@@ -109,6 +111,7 @@ private:
   Variant declared;
 
   onnx::Metadata metadata;
+  std::vector<std::string> warnings;
 
   std::optional<Model> model; ///< Absent if there will be nothing more to compile.
   importer::Summary summary;

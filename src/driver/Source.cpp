@@ -58,10 +58,10 @@ Expected<Module> import(Context &context, const Source &source, const ShapeOptio
       runStep(context.observers, replay->getArgument(), Outcome::BadInput, [&]() -> Error {
         if (Error error = importModel(context, source, shapes).moveInto(module))
           return error;
-        TENCAST_TRY(std::vector<std::string> unmatched,
+        TENCAST_TRY(passes::Lowering lowering,
                     passes::lowerPrecision(module->lookupSymbol<mlir::func::FuncOp>("main"),
                                            shapes.precision));
-        return checkUnmatchedLayers(unmatched, *module, source, shapes);
+        return checkUnmatchedLayers(lowering.unmatched, *module, source, shapes);
       }));
   return module;
 }

@@ -19,9 +19,6 @@ using namespace graph;
 
 namespace {
 
-/// Fewer weights than this are not worth the error of quantising them alone.
-constexpr int64_t minQuantizedWeights = 1024;
-
 struct Layer {
   Operation *op;
   Value weights;
@@ -69,7 +66,7 @@ public:
   Lowerer(mlir::func::FuncOp function, const Precision &precision)
       : function(function), precision(precision), constants(function.front()) {}
 
-  Expected<std::vector<std::string>> run() {
+  Expected<Lowering> run() {
     std::vector<Layer> layers;
     llvm::StringMap<int64_t> counts;
     for (Operation *op : getAllOps(function.front())) {
@@ -81,14 +78,14 @@ public:
       while (int64_t earlier = counts[layer.name]++)
         layer.name += "#" + std::to_string(earlier + 1);
     }
-    TENCAST_TRY(std::vector<std::string> unmatched, matchRanges(layers));
+    TENCAST_TRY(result.unmatched, matchRanges(layers));
     TENCAST_CHECK(dropFloatLayers(layers));
     if (precision.probe == Precision::None)
       llvm::for_each(layers, [&](const Layer &layer) { lower(layer); });
     else
       probe(layers);
     eraseDeadOps(function.front());
-    return unmatched;
+    return result;
   }
 
 private:
@@ -187,14 +184,17 @@ private:
         lookup.getTableMutable().assign(quantizer.quantizeRows(layer.weights, bits));
       else
         quantizer.readQuantizedRow(findGather(op), bits);
+      result.hasQuantizedWeights = true;
     } else if (const LayerRange *range = findRange(layer)) {
       op->setOperand(0, quantizer.quantizeInput(op->getOperand(0), range->min, range->max));
       op->setOperand(1, quantizer.quantizeChannels(layer.weights));
     } else if (bits) {
       op->setOperand(1, quantizer.quantizeBlocks(layer.weights, bits));
+      result.hasQuantizedWeights = true;
     } else if (precision.usesBFloat16) {
       for (mlir::OpOperand &operand : op->getOpOperands())
         operand.set(quantizer.roundToBFloat16(operand.get()));
+      result.hasBFloat16 = true;
     } else {
       return false;
     }
@@ -266,14 +266,14 @@ private:
   mlir::func::FuncOp function;
   const Precision &precision;
   Constants constants;
+  Lowering result;
 };
 
 } // namespace
 
-Expected<std::vector<std::string>> lowerPrecision(mlir::func::FuncOp function,
-                                                  const Precision &precision) {
+Expected<Lowering> lowerPrecision(mlir::func::FuncOp function, const Precision &precision) {
   if (!precision.isLowered() && precision.probe == Precision::None && precision.floatNodes.empty())
-    return std::vector<std::string>();
+    return Lowering();
   return Lowerer(function, precision).run();
 }
 

@@ -1,6 +1,7 @@
 """`--weights`, `--precision` and `--quantize`, against the same rounding done in NumPy."""
 
 import json
+import warnings
 
 import ml_dtypes
 import numpy as np
@@ -136,7 +137,8 @@ def test_the_sines_of_a_rotation_are_no_embedding():
     angles = random(900, 32)
     constants = {"c": np.cos(angles), "s": np.sin(angles)}
     model = make_model("y = RotaryEmbedding(x, c, s, p)", feeds, constants, opset=23)
-    assert_same(run(model, feeds, weights="int4"), run_compiled(model, feeds), 0, 0)
+    with pytest.warns(UserWarning, match="weights=int4 is ignored"):
+        assert_same(run(model, feeds, weights="int4"), run_compiled(model, feeds), 0, 0)
 
 
 @pytest.mark.parametrize("masked", [-np.inf, -1e4, -3e38])
@@ -144,7 +146,8 @@ def test_a_mask_is_no_embedding(masked):
     feeds = {"x": random(2, 64), "i": np.array([5, 60])}
     mask = np.triu(np.full((64, 64), masked, np.float32), 1) + random(64, 64)
     model = make_model("m = Gather(mask, i) s = Add(x, m) y = Softmax(s)", feeds, {"mask": mask})
-    assert_same(run(model, feeds, weights="int4"), run_compiled(model, feeds), 0, 0)
+    with pytest.warns(UserWarning, match="weights=int4 is ignored"):
+        assert_same(run(model, feeds, weights="int4"), run_compiled(model, feeds), 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +157,8 @@ def test_what_has_no_weights_stays_exact(nodes):
     feeds = {"i": np.array([5, 60]), "x": random(1, 100, 1)}
     model = make_model(nodes, feeds, {"t": random(64, 64) * 100})
     for options in ({"weights": "int4"}, {"precision": "bf16"}):
-        assert_same(run(model, feeds, **options), run_compiled(model, feeds), 0, 0)
+        with pytest.warns(UserWarning, match="is ignored"):
+            assert_same(run(model, feeds, **options), run_compiled(model, feeds), 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -371,3 +375,33 @@ def test_a_bundle_keeps_its_precision(shell):
     get_weights_size(shell, Network(shell).model)
     with pytest.raises(tencast.Error, match="precision was set when it was compiled"):
         tencast.InferenceSession(shell.folder / "out", weights="int8")
+
+
+@pytest.mark.parametrize(
+    ("width", "options", "ignored"),
+    [
+        (8, {"weights": "int8"}, ["weights=int8"]),
+        (8, {"weights": "int4", "precision": "bf16"}, ["weights=int4"]),
+        (64, {"weights": "int8"}, []),
+        (64, {"precision": "bf16", "keep_float": ["*"]}, ["precision=bf16"]),
+    ],
+)
+def test_a_session_warns_of_what_changes_no_layer(tmp_path, width, options, ignored):
+    feeds = {"x": random(2, width)}
+    onnx.save(make_model("y = MatMul(x, w)", feeds, {"w": random(width, width)}), tmp_path / "m")
+    for _ in "compiled", "from the cache":
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            tencast.InferenceSession(tmp_path / "m", **options)
+        assert [str(warning.message).split()[2] for warning in caught] == ignored
+        assert all(warning.filename == __file__ for warning in caught)
+
+
+def test_commands_warn_of_what_changes_no_layer(shell):
+    feeds = {"x": random(2, 64)}
+    shell.save(make_model("y = Tanh(x)", feeds), "plain.onnx")
+    shell.save(make_model("y = MatMul(x, w)", feeds, {"w": random(64, 64)}), "layer.onnx")
+    for command in ("compile", "-o", "out"), ("inspect",), ("bench", "--runs=1"), ("check",):
+        errors = shell(*command, "plain.onnx", "--precision=bf16").stderr
+        assert errors.count("warning: the option precision=bf16 is ignored") == 1
+    assert not shell("compile", "plain.onnx", "layer.onnx", "-o", "both", "--weights=int8").stderr

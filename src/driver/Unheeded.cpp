@@ -1,0 +1,45 @@
+// Lowers a copy of each graph, and sees what that changed.
+#include "driver/Unheeded.h"
+
+#include "driver/Context.h"
+#include "passes/LowerPrecision.h"
+
+namespace tencast::driver {
+namespace {
+
+Expected<passes::Lowering> tryLowering(const Source &source, const ShapeOptions &shapes) {
+  Context context;
+  TENCAST_TRY(Module module, importModel(context, source, shapes));
+  return passes::lowerPrecision(module->lookupSymbol<mlir::func::FuncOp>("main"), shapes.precision);
+}
+
+} // namespace
+
+std::vector<std::string> describeUnheededPrecision(ArrayRef<EntryPoint> points) {
+  int64_t idleBits = points.front().shapes.precision.weightBits;
+  bool isBFloat16Idle = points.front().shapes.precision.usesBFloat16;
+  for (const EntryPoint &point : points) {
+    if ((!idleBits && !isBFloat16Idle) || point.source.isDump())
+      return {};
+    // A failure is for the compilation to report.
+    std::optional<passes::Lowering> lowering =
+        llvm::expectedToOptional(tryLowering(point.source, point.shapes));
+    if (!lowering)
+      return {};
+    idleBits = lowering->hasQuantizedWeights ? 0 : idleBits;
+    isBFloat16Idle &= !lowering->hasBFloat16;
+  }
+
+  std::vector<std::string> warnings;
+  if (idleBits)
+    warnings.push_back(llvm::formatv(
+        "the option weights=int{0} is ignored: no product, convolution or embedding table is left "
+        "that has at least {1} constant float weights",
+        idleBits, passes::minQuantizedWeights));
+  if (isBFloat16Idle)
+    warnings.emplace_back("the option precision=bf16 is ignored: no product or convolution is left "
+                          "that has constant float weights");
+  return warnings;
+}
+
+} // namespace tencast::driver
