@@ -174,7 +174,9 @@ class InferenceSession:
         literals, arrays = _split_constants({} if constants is None else constants)
         if cache is None:
             values = (constants or {}).values()
-            cache = is_path and all(type(value) in (bool, int, float) for value in values)
+            # A file in memory, behind /proc/self/fd, is how a decrypted model gets a path.
+            is_stored = is_path and os.path.exists(os.path.realpath(model))
+            cache = is_stored and all(type(value) in (bool, int, float) for value in values)
         elif not isinstance(cache, bool):
             raise Error(f"cache must be True, False or None, not {cache!r}")
         unheeded: list[str] = []

@@ -49,6 +49,14 @@ def test_later_variants_of_bytes_stay_off_the_disk(cache_dir):
     assert list(cache_dir.iterdir()) == []
 
 
+def test_a_file_in_memory_stays_off_the_disk(cache_dir):
+    network = Network()
+    with open(os.memfd_create("model"), "wb", buffering=0) as file:
+        file.write(network.bytes)
+        network.check(tencast.InferenceSession(f"/proc/self/fd/{file.fileno()}"))
+    assert list(cache_dir.iterdir()) == []
+
+
 def test_the_cache_is_private(tmp_path, monkeypatch, cli):
     folder = tmp_path / "new" / "cache"
     monkeypatch.setenv("TENCAST_CACHE_DIR", str(folder))
