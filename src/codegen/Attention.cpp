@@ -10,6 +10,10 @@
 // A panel has a query in each lane. So keys and values are broadcast from wherever they lie, and
 // the softmax needs no sums across lanes. A query that fills no panel, as in decoding, goes alone,
 // with a key in each lane.
+//
+// The weights are divided by their total last, so huge values may overflow on the way. Queries
+// whose results are not finite are therefore done again, with weights that add up to 1 at most.
+#include "codegen/Checkpoints.h"
 #include "codegen/Interleave.h"
 #include "codegen/Products.h"
 
@@ -49,6 +53,8 @@ public:
     queries = e.allocate(e.getF32Type(), held * padded(std::max(keySize, valueSize)));
     weights = e.allocate(e.getF32Type(), held * padded(blockLength));
     results = e.allocate(e.getF32Type(), held * padded(valueSize));
+    if (keyCount.getRange().max > blockLength * LongSums::maxSteps)
+      earlierResults = e.allocate(e.getF32Type(), held * padded(valueSize));
 
     Exprs box(shape.drop_back(2));
     box.push_back(panels + mod(queryCount, width));
@@ -64,6 +70,8 @@ public:
 private:
   /// The softmax so far: for each vector its largest score, and then for each its sum of weights.
   using State = Values;
+  /// Gets a block's first key and its length.
+  using BlockBody = llvm::function_ref<State(const Expr &, const Expr &, ValueRange)>;
 
   // The stack, by vectors.
 
@@ -136,41 +144,110 @@ private:
 
   // What panels and single queries share.
 
-  /// `body` gets a block's first key and its length.
-  State forEachBlock(int64_t vectors, int64_t resultVectors,
-                     llvm::function_ref<State(const Expr &, const Expr &, ValueRange)> body) {
+  State forEachBlock(int64_t vectors, int64_t resultVectors, BlockBody body) {
+    // A power of two scales the weights exactly.
+    Value count = e.op<arith::SIToFPOp>(e.getF32Type(), e.materialize(maximum(keyCount, 2)));
+    Value share = e.op<arith::DivFOp>(e.constant(e.getF32FloatAttr(1)), count);
+    Value exponent = e.op<arith::AndIOp>(e.op<arith::BitcastOp>(e.getI32Type(), share),
+                                         e.constant(e.getI32IntegerAttr(0x7F800000)));
+    Value safeScale = e.op<arith::BitcastOp>(e.getF32Type(), exponent);
+
+    // The state, the scale of the weights, and whether to go on.
+    Values carried(2 * vectors, splat(0));
+    carried.append({e.constant(e.getF32FloatAttr(1)), e.holds({})});
+    carried = e.loopWhile(
+        carried, [](ValueRange last) { return last.back(); },
+        [&](ValueRange last) {
+          Value scale = last[2 * vectors];
+          weightScale = e.broadcast(scale, lanes);
+          State state = addSpans(vectors, resultVectors, body);
+          Value probe = e.loop(resultVectors, splat(0), [&](const Expr &vector, ValueRange sum) {
+            return Values{e.op<arith::AddFOp>(sum[0], load(results, vector))};
+          })[0];
+          Value isFirst = e.op<arith::CmpFOp>(arith::CmpFPredicate::OGT, scale, safeScale);
+          state.append({safeScale, e.op<arith::AndIOp>(isFirst, e.anyNonFinite(probe))});
+          return state;
+        });
+    carried.truncate(2 * vectors);
+    return carried;
+  }
+
+  /// Each span of blocks is summed on its own, so that no sum has very many terms.
+  State addSpans(int64_t vectors, int64_t resultVectors, BlockBody body) {
     e.loop(resultVectors, [&](const Expr &vector) { store(splat(0), results, vector); });
     // A finite start keeps a block that is masked whole from making NaN.
     State state(vectors, splat(std::numeric_limits<float>::lowest()));
     // With no key at all, the result is an empty sum and not 0 / 0.
     state.append(vectors, e.select(e.holds(keyCount - 1), splat(0), splat(1)));
-    return e.loop(ceilDiv(keyCount, blockLength), state, [&](const Expr &index, ValueRange old) {
-      Expr first = index * blockLength;
-      return body(first, minimum(blockLength, keyCount - first), old);
+    auto addBlocks = [&](const Expr &start, const Expr &count, ValueRange from) {
+      return e.loop(ceilDiv(count, blockLength), from, [&](const Expr &index, ValueRange old) {
+        Expr first = start + index * blockLength;
+        return body(first, minimum(blockLength, keyCount - first), old);
+      });
+    };
+    if (!earlierResults)
+      return addBlocks(0, keyCount, state);
+
+    int64_t length = blockLength * LongSums::maxSteps;
+    return e.loop(ceilDiv(keyCount, length), state, [&](const Expr &span, ValueRange old) {
+      e.when(span - 1, [&] {
+        passCheckpoint(e, kernel.call);
+        e.loop(resultVectors, [&](const Expr &vector) {
+          store(load(results, vector), *earlierResults, vector);
+          store(splat(0), results, vector);
+        });
+      });
+      State next = old.take_front(vectors);
+      next.append(vectors, splat(0));
+      next = addBlocks(span * length, minimum(length, keyCount - span * length), next);
+      return e.when(span - 1, next, [&] {
+        Values factors;
+        State joined = join(old, next, factors);
+        e.loop(resultVectors / vectors, [&](const Expr &run) {
+          addToResults(*earlierResults, run * vectors, factors,
+                       loadRun(results, run * vectors, vectors));
+        });
+        return joined;
+      });
     });
+  }
+
+  /// A NaN stays in the totals, and `getNormalizer` finds it there.
+  Value clean(Value weight) { return attend.getNanToZero() ? larger(weight, splat(0)) : weight; }
+
+  /// The state of earlier and later keys together. The later ones' largest scores are those of all.
+  /// Puts the factors for the earlier results in `factors`.
+  State join(ValueRange earlier, State later, Values &factors) {
+    size_t vectors = later.size() / 2;
+    for (size_t vector = 0; vector < vectors; ++vector) {
+      Value factor = exp(earlier[vector], later[vector]);
+      Value &total = later[vectors + vector];
+      total = e.multiplyAdd(earlier[vectors + vector], factor, total);
+      factors.push_back(clean(factor));
+    }
+    return later;
+  }
+
+  /// From the vector `first` on, `results = earlier * factors + sums`. The factors repeat.
+  void addToResults(const Buffer &earlier, const Expr &first, ValueRange factors, Values sums) {
+    Values old = loadRun(earlier, first, std::ssize(sums));
+    for (auto [index, sum] : llvm::enumerate(sums))
+      sum = e.multiplyAdd(old[index], factors[index % factors.size()], sum);
+    storeRun(sums, results, first);
   }
 
   /// Turns `steps` runs of scores into weights. Returns the new state, and puts the factors for the
   /// earlier results in `factors`.
   State weigh(const Expr &steps, ValueRange largest, ValueRange old, Values &factors) {
     int64_t vectors = std::ssize(largest);
-    // A NaN stays in the totals, and `getNormalizer` finds it there.
-    auto clean = [&](Value weight) {
-      return attend.getNanToZero() ? larger(weight, splat(0)) : weight;
-    };
-    Values totals;
-    for (int64_t vector = 0; vector < vectors; ++vector) {
-      Value factor = exp(old[vector], largest[vector]);
-      totals.push_back(e.op<arith::MulFOp>(old[vectors + vector], factor));
-      factors.push_back(clean(factor));
-    }
+    Values totals(vectors, splat(0));
     auto emitSteps = [&](const Expr &start, const Expr &runs, int64_t length) {
       totals = e.loop(runs, totals, [&](const Expr &run, ValueRange partial) {
         Expr first = (start + run * length) * vectors;
         Values sums = partial;
         Values powers = loadRun(weights, first, length * vectors);
         for (auto [index, power] : llvm::enumerate(powers)) {
-          power = exp(power, largest[index % vectors]);
+          power = e.op<arith::MulFOp>(exp(power, largest[index % vectors]), weightScale);
           sums[index % vectors] = e.op<arith::AddFOp>(sums[index % vectors], power);
           power = clean(power);
         }
@@ -181,7 +258,7 @@ private:
     int64_t length = llvm::divideCeilSigned(chainsAtOnce, vectors);
     emitSteps(0, floorDiv(steps, length), length);
     emitSteps(steps - mod(steps, length), mod(steps, length), 1);
-    return llvm::to_vector<4>(llvm::concat<Value>(largest, totals));
+    return join(old, llvm::to_vector<4>(llvm::concat<Value>(largest, totals)), factors);
   }
 
   /// What the results are multiplied by.
@@ -295,13 +372,11 @@ private:
   void addValues(const Expr &firstKey, const Expr &count, ValueRange factors) {
     int64_t vectors = tiling.tileVectors;
     e.loopRuns(valueSize, tiling.tileRows, [&](const Expr &first, int64_t rows) {
-      Values sums = loadRun(results, first * vectors, rows * vectors);
-      for (auto [index, sum] : llvm::enumerate(sums))
-        sum = e.op<arith::MulFOp>(sum, factors[index % vectors]);
-      sums = multiplyPanel(weights, count, sums, [&](int64_t row, const Expr &step) {
-        return read(averages, value, {0, firstKey + step, first + row});
-      });
-      storeRun(sums, results, first * vectors);
+      Values sums = multiplyPanel(weights, count, Values(rows * vectors, splat(0)),
+                                  [&](int64_t row, const Expr &step) {
+                                    return read(averages, value, {0, firstKey + step, first + row});
+                                  });
+      addToResults(results, first * vectors, factors, sums);
     });
   }
 
@@ -379,9 +454,7 @@ private:
 
   void addValuesToSingle(const Expr &firstKey, const Expr &count, Value factor) {
     e.loopRuns(valueSize, schedule::sumsInFlight * lanes, [&](const Expr &first, int64_t size) {
-      Values sums = loadRun(results, floorDiv(first, lanes), llvm::divideCeilSigned(size, lanes));
-      for (Value &sum : sums)
-        sum = e.op<arith::MulFOp>(sum, factor);
+      Values sums(llvm::divideCeilSigned(size, lanes), splat(0));
       sums = e.loop(count, sums, [&](const Expr &step, ValueRange partial) {
         Values run;
         for (int64_t start = 0; start < size; start += lanes) {
@@ -393,7 +466,7 @@ private:
         addOuterProduct(e, [&](int64_t) { return e.load(weights, step); }, run, next);
         return next;
       });
-      storeRun(sums, results, floorDiv(first, lanes));
+      addToResults(results, floorDiv(first, lanes), factor, sums);
     });
   }
 
@@ -423,6 +496,9 @@ private:
   Buffer queries;
   Buffer weights;
   Buffer results;
+  std::optional<Buffer> earlierResults; ///< Those of the earlier spans, if there may be several.
+
+  Value weightScale; ///< Of the attempt that is being emitted.
 };
 
 } // namespace

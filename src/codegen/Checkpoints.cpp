@@ -31,6 +31,10 @@ LLVM::LLVMFuncOp getCheckpointFunction(Emitter &caller) {
 
 } // namespace
 
+void passCheckpoint(Emitter &e, Value call) {
+  LLVM::CallOp::create(e, getCheckpointFunction(e), call);
+}
+
 Checkpoints::Checkpoints(Emitter &e, Value call, int32_t period)
     : call(call), period(period), turns(e.allocate(e.getI32Type(), 1)) {
   e.store(e.constant(e.getI32IntegerAttr(0)), turns, 0);
@@ -42,7 +46,7 @@ void Checkpoints::countTurn(Emitter &e) const {
   e.store(count, turns, 0);
   Value phase = e.op<arith::AndIOp>(count, int32(period - 1));
   e.when(e.op<arith::CmpIOp>(arith::CmpIPredicate::eq, phase, int32(0)), {}, [&] {
-    LLVM::CallOp::create(e, getCheckpointFunction(e), call);
+    passCheckpoint(e, call);
     return Values();
   });
 }

@@ -5,6 +5,9 @@
 
 namespace tencast::codegen {
 
+/// `call` is the `tencast_call`.
+void passCheckpoint(Emitter &e, Value call);
+
 /// Counts a function's turns, and passes the call's checkpoint at every `period`th.
 class Checkpoints {
 public:

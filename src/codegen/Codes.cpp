@@ -1,9 +1,10 @@
-// A few rows take the zero and the scale out of the sum:
+// A few rows take the scale out of the sum. The zero stays in it: taken out, it would cancel
+// against the codes, and a large input would spoil the columns in which its weight is zero.
 //
 //     for columns in this task's, for row:
 //       for block in the depth:
-//         for k in the block:  sums += x[k] * code[k];  inputs += x[k]
-//         totals += (sums - zero * inputs) * scale
+//         for k in the block:  sums += x[k] * (code[k] - zero)
+//         totals += sums * scale
 //       epilogue(totals)
 #include "codegen/Codes.h"
 
@@ -18,6 +19,10 @@ using schedule::codesPerRun;
 
 /// A word's codes are masked where they lie in its halves, so that a word takes one shift.
 constexpr int64_t halfBits = 16;
+/// The layout of a float32.
+constexpr int32_t fractionBits = 23;
+constexpr int32_t exponentBias = 127;
+constexpr int32_t exponentMask = 0xFF << fractionBits;
 /// A longer block is summed in parts.
 constexpr int64_t maxBlockLength = 128;
 /// Scales and zeros are read too slowly for the hardware to see a stream. In bytes.
@@ -56,6 +61,13 @@ std::optional<CodeProducts::Terms> CodeProducts::findTerms() const {
       !isUniform(found.scale, length) || (found.zero && !isUniform(*found.zero, length)))
     return std::nullopt;
 
+  if (found.zero) {
+    Operation *zero = formula[*found.zero].op;
+    auto constant = dyn_cast_or_null<arith::ConstantFloatOp>(zero);
+    found.isZeroWhole =
+        constant ? constant.value().isInteger() : llvm::isa_and_present<arith::SIToFPOp>(zero);
+  }
+
   // `(word >> bits * (k % (32 / bits))) & (2^bits - 1)`
   Id masked = getOperand(found.code, 0);
   if (!llvm::isa_and_present<arith::AndIOp>(formula[masked].op))
@@ -75,8 +87,6 @@ std::optional<CodeProducts::Terms> CodeProducts::findTerms() const {
       place.exprs[0] == found.bits * mod(Expr::index(shape.getDepthAxis(), shape.depth), perWord);
   return fits ? std::optional(found) : std::nullopt;
 }
-
-int32_t CodeProducts::getPlace(int64_t index) const { return 1 << (terms.bits * index % halfBits); }
 
 Exprs CodeProducts::getSummed(const Expr &step) const {
   Exprs summed(shape.taps.size());
@@ -110,8 +120,7 @@ Expr CodeProducts::emitFewRows() {
   // and their masks take registers too.
   int64_t most = kernel.target.vectorRegisters / 4;
   int64_t width = std::max<int64_t>(most / tiling.tileVectors, 1) * tiling.getPanelWidth();
-  int64_t length = std::min(tiling.scaleBlock, maxBlockLength);
-  Buffer inputs = e.allocate(element, length);
+  Buffer inputs = e.allocate(element, std::min(tiling.scaleBlock, maxBlockLength));
   Exprs box = shape.batch;
   box.push_back(ceilDiv(shape.columns, width));
   int64_t perTask = schedule::getItemsPerTask(kernel.likely(product(box)),
@@ -121,38 +130,51 @@ Expr CodeProducts::emitFewRows() {
     forColumns(at, index, width, [&](Tile tile) {
       e.loop(product(shape.rows), [&](const Expr &row) {
         tile.firstRow = row;
-        auto add = [&](const Expr &block, ValueRange totals) {
-          Expr start = block * length;
-          Expr runs = floorDiv(minimum(length, shape.depth - start), codesPerRun);
-          return addBlock(tile, start, runs, inputs, totals);
-        };
-        emitEpilogue(tile, e.loop(ceilDiv(shape.depth, length), getZeroSums(tile), add));
+        emitEpilogue(tile, addRow(tile, inputs));
       });
     });
   });
 }
 
-Value CodeProducts::prepareInputs(const Tile &tile, const Expr &start, const Expr &runs,
-                                  const Buffer &inputs) {
-  SmallVector<float> factors;
-  for (int64_t index = 0; index < codesPerRun; ++index)
-    factors.push_back(1 / float(getPlace(index)));
+Values CodeProducts::addRow(const Tile &tile, const Buffer &inputs) {
+  auto addAll = [&](const Expr &count, Emitter::Carried add) {
+    return addPieces(tile, count, 1, [&](const Exprs &starts, const Exprs &counts) {
+      return e.loop(counts[0], getZeroSums(tile), [&](const Expr &index, ValueRange totals) {
+        return add(starts[0] + index, totals);
+      });
+    });
+  };
+  int64_t length = std::min(tiling.scaleBlock, maxBlockLength);
+  Values sums = addAll(ceilDiv(shape.depth, length), [&](const Expr &block, ValueRange totals) {
+    Expr start = block * length;
+    Expr runs = floorDiv(minimum(length, shape.depth - start), codesPerRun);
+    return addBlock(tile, start, runs, inputs, totals);
+  });
+  // A block's sum may have overflowed for want of its scale. Decoded weights have that in them.
+  return e.when(e.anyNonFinite(sums), sums, [&] {
+    return addAll(shape.depth, [&](const Expr &step, Values totals) {
+      Values weights;
+      for (size_t vector = 0; vector < tile.vectors.size(); ++vector) {
+        Point point = getPoint(tile, 0, vector, getSummed(step));
+        weights.push_back(formula.evaluate(e, rhs, point));
+      }
+      addOuterProduct(
+          e, [&](int64_t) { return loadLhs(tile, 0, getSummed(step)); }, weights, totals);
+      return totals;
+    });
+  });
+}
+
+void CodeProducts::prepareInputs(const Tile &tile, const Expr &start, const Expr &runs,
+                                 const Buffer &inputs) {
   Lanes lanes = e.makeLanes(codesPerRun, codesPerRun);
-  Value zeros = e.broadcast(e.constant(e.getZeroAttr(element)), codesPerRun);
-  Value sum = e.loop(runs, zeros, [&](const Expr &run, ValueRange partial) {
+  e.loop(runs, [&](const Expr &run) {
     Expr step = run * codesPerRun + lanes.getIndex();
     Point point = getPoint(tile, 0, 0, getSummed(start + step));
     point.lanes = lanes;
     point.guards = compose(shape.lhsGuards, point.indices);
-    Value x = e.broadcast(formula.evaluate(e, lhs, point), codesPerRun);
-    e.store(e.op<arith::MulFOp>(x, e.constant(e.getF32VectorAttr(factors))), inputs, step, lanes);
-    return Values{e.op<arith::SubFOp>(partial[0], x)};
-  })[0];
-  for (int64_t half = codesPerRun / 2; half >= 1; half /= 2) {
-    Value low = e.slice(sum, 0, half);
-    sum = e.op<arith::AddFOp>(low, e.slice(sum, half, half));
-  }
-  return sum;
+    e.store(formula.evaluate(e, lhs, point), inputs, step, lanes);
+  });
 }
 
 Values CodeProducts::addBlock(const Tile &tile, const Expr &start, const Expr &runs,
@@ -167,7 +189,12 @@ Values CodeProducts::addBlock(const Tile &tile, const Expr &start, const Expr &r
         e.prefetch(e.getAddress(*load->buffer, load->exprs[0].compose(point.indices)), scalesAhead);
     }
   }
-  Value negatedSum = prepareInputs(tile, start, runs, inputs);
+  prepareInputs(tile, start, runs, inputs);
+  Values zeros(tile.vectors.size());
+  for (size_t vector = 0; terms.zero && vector < zeros.size(); ++vector) {
+    Point point = getPoint(tile, 0, vector, getSummed(start));
+    zeros[vector] = e.broadcast(formula.evaluate(e, *terms.zero, point), tiling.lanes);
+  }
   Values sums = e.loop(runs, getZeroSums(tile), [&](const Expr &run, ValueRange partial) {
     Values words(tile.vectors.size());
     Values next = partial;
@@ -181,21 +208,20 @@ Values CodeProducts::addBlock(const Tile &tile, const Expr &start, const Expr &r
                           tiling.getPanelWidth() * sizeof(int32_t));
       Values codes;
       for (auto [vector, word] : llvm::enumerate(words))
-        codes.push_back(loadCodes(getPoint(tile, 0, vector, getSummed(start + step)), index, word));
+        codes.push_back(loadCodes(getPoint(tile, 0, vector, getSummed(start + step)), index,
+                                  zeros[vector], word));
       addOuterProduct(e, [&](int64_t) { return e.load(inputs, step); }, codes, next);
     }
     return next;
   });
   for (auto [vector, sum] : llvm::enumerate(sums)) {
     Point point = getPoint(tile, 0, vector, getSummed(start));
-    if (terms.zero)
-      sum = e.multiplyAdd(formula.evaluate(e, *terms.zero, point), negatedSum, sum);
     sum = e.multiplyAdd(formula.evaluate(e, terms.scale, point), sum, totals[vector]);
   }
   return sums;
 }
 
-Value CodeProducts::loadCodes(Point point, int64_t index, Value &word) {
+Value CodeProducts::loadCodes(Point point, int64_t index, Value zero, Value &word) {
   auto splat = [&](int32_t x) {
     return e.broadcast(e.constant(e.getI32IntegerAttr(x)), tiling.lanes);
   };
@@ -204,9 +230,20 @@ Value CodeProducts::loadCodes(Point point, int64_t index, Value &word) {
     word = e.broadcast(formula.evaluate(e, terms.word, point), tiling.lanes);
   else if (firstBit == halfBits)
     word = e.op<arith::ShRUIOp>(word, splat(halfBits));
-  return e.op<arith::SIToFPOp>(
-      mlir::VectorType::get(tiling.lanes, element),
-      e.op<arith::AndIOp>(word, splat(((1 << terms.bits) - 1) * getPlace(index))));
+
+  // One mask keeps the code's bits, and an exponent at which they count as whole numbers. That
+  // gives the float `power + code`, so one exact subtraction both converts and centres it.
+  auto place = int32_t(firstBit % halfBits);
+  int32_t exponent = (exponentBias + fractionBits - place) << fractionBits;
+  Value bits = e.op<arith::AndIOp>(e.op<arith::OrIOp>(word, splat(exponentMask)),
+                                   splat(exponent | ((1 << terms.bits) - 1) << place));
+  Value number = e.op<arith::BitcastOp>(mlir::VectorType::get(tiling.lanes, element), bits);
+  Value power =
+      e.broadcast(e.constant(e.getF32FloatAttr(llvm::bit_cast<float>(exponent))), tiling.lanes);
+  if (zero && terms.isZeroWhole)
+    return e.op<arith::SubFOp>(number, e.op<arith::AddFOp>(power, zero));
+  Value code = e.op<arith::SubFOp>(number, power);
+  return zero ? e.op<arith::SubFOp>(code, zero) : code;
 }
 
 } // namespace tencast::codegen

@@ -27,20 +27,21 @@ private:
     std::optional<Formula::Id> zero;
     Formula::Id word = 0; ///< That holds the code.
     int64_t bits = 0;
+    bool isZeroWhole = false;
   };
 
   std::optional<Terms> findTerms() const;
   bool isUniform(Formula::Id id, int64_t span) const;
-  /// How many times too large `loadCodes` makes the `index`th code of a run.
-  int32_t getPlace(int64_t index) const;
   Exprs getSummed(const Expr &step) const;
-  /// Stores a block of the row, with what `loadCodes` makes too large divided out. Returns its sum,
-  /// negated.
-  Value prepareInputs(const Tile &tile, const Expr &start, const Expr &runs, const Buffer &inputs);
+  /// The sums for one row.
+  Values addRow(const Tile &tile, const Buffer &inputs);
+  /// Stores a block of the row, as floats side by side.
+  void prepareInputs(const Tile &tile, const Expr &start, const Expr &runs, const Buffer &inputs);
   Values addBlock(const Tile &tile, const Expr &start, const Expr &runs, const Buffer &inputs,
                   ValueRange totals);
-  /// The `index`th of a run, as floats. `word` is kept from one to the next.
-  Value loadCodes(Formula::Point point, int64_t index, Value &word);
+  /// The `index`th of a run less `zero`, which may be null, as floats. `word` is kept from one to
+  /// the next.
+  Value loadCodes(Formula::Point point, int64_t index, Value zero, Value &word);
 
   Terms terms;
 };

@@ -77,14 +77,18 @@ private:
           int64_t unroll =
               taps.back().getConstantTerm() <= maxUnrolledTaps ? taps.back().getConstantTerm() : 1;
           taps.back() = floorDiv(taps.back(), unroll);
-          emitEpilogue(
-              tile, e.loops(taps, getZeroSums(tile), [&](const Exprs &tap, ValueRange sums) {
-                return e.when(getGuards(getPoint(tile, 0, 0, tap), /*alongLine=*/false), sums, [&] {
-                  return e.loop(shape.depth, sums, [&](const Expr &channel, ValueRange partial) {
-                    return emitTaps(tile, tap, channel, unroll, isInterior, partial);
-                  });
+          auto addPiece = [&](const Exprs &starts, const Exprs &counts) {
+            return e.loops(counts, getZeroSums(tile), [&](Exprs tap, ValueRange sums) {
+              for (auto [index, start] : llvm::zip_equal(tap, starts))
+                index += start;
+              return e.when(getGuards(getPoint(tile, 0, 0, tap), /*alongLine=*/false), sums, [&] {
+                return e.loop(shape.depth, sums, [&](const Expr &channel, ValueRange partial) {
+                  return emitTaps(tile, tap, channel, unroll, isInterior, partial);
                 });
-              }));
+              });
+            });
+          };
+          emitEpilogue(tile, addPieces(tile, taps, 1, addPiece));
           return Values();
         });
   }

@@ -295,6 +295,26 @@ Value Emitter::select(Value condition, Value ifTrue, Value ifFalse) {
   return op<arith::SelectOp>(condition, operands[0], operands[1]);
 }
 
+Value Emitter::any(Value conditions, const Lanes &lanes) {
+  auto type = dyn_cast<mlir::VectorType>(conditions.getType());
+  if (!type)
+    return conditions;
+  if (Value mask = getMask(lanes))
+    conditions = op<arith::AndIOp>(conditions, mask);
+  Type bits = getIntegerType(type.getNumElements());
+  return op<arith::CmpIOp>(Predicate::ne, op<LLVM::BitcastOp>(bits, conditions),
+                           constant(getZeroAttr(bits)));
+}
+
+Value Emitter::anyNonFinite(ValueRange vectors) {
+  // Only a finite number times zero is a number.
+  Value zeros = constant(getZeroAttr(vectors.front().getType()));
+  Value sum = zeros;
+  for (Value vector : vectors)
+    sum = multiplyAdd(vector, zeros, sum);
+  return any(op<arith::CmpFOp>(arith::CmpFPredicate::UNO, sum, sum));
+}
+
 Value Emitter::multiplyAdd(Value lhs, Value rhs, Value sum) {
   Values operands{lhs, rhs, sum};
   unify(operands);

@@ -110,6 +110,10 @@ public:
   /// Broadcasts the scalars among `values` if any is a vector.
   void unify(llvm::MutableArrayRef<Value> values);
   Value select(Value condition, Value ifTrue, Value ifFalse);
+  /// One i1: whether a condition is true in any of the lanes in use.
+  Value any(Value conditions, const Lanes &lanes = {});
+  /// One i1: whether any lane of these floats is infinite or NaN.
+  Value anyNonFinite(ValueRange vectors);
   Value multiplyAdd(Value lhs, Value rhs, Value sum);
   /// `sum` plus one of the target's products of narrow numbers. `lhs` holds the same bits as a
   /// vector of `rhs`'s type would.

@@ -6,6 +6,7 @@
 //           prefetch table[indices[i + distance], strip]
 //           totals += weights[i] * table[indices[i], strip]
 //         rows[bag, strip] = epilogue(totals)
+#include "codegen/LongSums.h"
 #include "codegen/Ordered.h"
 #include "schedule/Tasks.h"
 
@@ -20,8 +21,6 @@ using Predicate = arith::CmpIPredicate;
 
 /// Enough independent sums to hide the latency of an addition.
 constexpr int64_t maxStripVectors = 8;
-/// A long bag is summed in runs, as `emitLoops` does, so that rounding errors stay small.
-constexpr int64_t runLength = 1024;
 /// About as many rows as a core can have on their way from memory.
 constexpr int64_t prefetchDistance = 16;
 constexpr int64_t cacheLineBytes = 64;
@@ -50,7 +49,7 @@ public:
         rowCount(graph::getShape(op.getTable())[0]), width(graph::getShape(op.getTable())[1]),
         capacity(graph::getShape(op.getIndices())[0]), bagCount(graph::getShape(op.getRows())[0]),
         lanes(chooseWidth(kernel, op.getRows(), width)),
-        element(table.add(op.getTable(), getIndices({rowCount, width}))) {}
+        element(table.add(op.getTable(), getIndices({rowCount, width}))), longSums(e, kernel) {}
 
   Expr emit() {
     length = clamp(readInteger(op.getLength(), {}), capacity);
@@ -183,20 +182,17 @@ private:
     Values identities = llvm::map_to_vector<4>(
         strip, [&](const Columns &columns) { return e.broadcast(identity, columns.lanes.width); });
 
-    auto addRun = [&](const Expr &run, ValueRange earlier) {
-      Expr first = span.first + run * runLength;
-      Values totals = e.loop(
-          minimum(span.count - run * runLength, runLength), identities,
-          [&](const Expr &i, ValueRange partial) { return addRow(first + i, strip, partial); });
-      for (auto [total, before] : llvm::zip_equal(totals, earlier))
-        total = combine(before, total);
-      return totals;
+    auto addPiece = [&](const Exprs &starts, const Exprs &counts) {
+      return e.loop(counts[0], identities, [&](const Expr &i, ValueRange partial) {
+        return addRow(span.first + starts[0] + i, strip, partial);
+      });
     };
-    Values totals = provablyLess(runLength, capacity) || !capacity.isConstant()
-                        ? e.loop(ceilDiv(span.count, runLength), identities, addRun)
-                        : e.loop(span.count, identities, [&](const Expr &i, ValueRange partial) {
-                            return addRow(span.first + i, strip, partial);
-                          });
+    Values totals =
+        longSums.add(span.count, 1, identities, addPiece, [&](ValueRange earlier, Values later) {
+          for (auto [total, before] : llvm::zip_equal(later, earlier))
+            total = combine(before, total);
+          return later;
+        });
 
     for (auto [columns, total] : llvm::zip_equal(strip, totals)) {
       if (op.getMode() == "mean")
@@ -271,6 +267,7 @@ private:
   Expr bagCount;
   int64_t lanes;
   Id element; ///< Of the table.
+  LongSums longSums;
   llvm::DenseMap<Value, Id> lists;
   Formula::Epilogue epilogue{};
   Expr length;

@@ -8,7 +8,9 @@
 // is a scalar; if it is kept, a "row" is a vector of rows. A map alone has no reduced axes.
 #include "schedule/Loops.h"
 #include "codegen/Formula.h"
+#include "codegen/LongSums.h"
 #include "codegen/Scalars.h"
+#include "graph/Builder.h"
 #include "graph/Maps.h"
 #include "graph/Rows.h"
 #include "support/Action.h"
@@ -45,7 +47,7 @@ graph::RowFrame getFrame(const Kernel &kernel) {
 class LoopEmitter {
 public:
   LoopEmitter(Emitter &e, const Kernel &kernel)
-      : e(e), kernel(kernel), frame(getFrame(kernel)), formula(kernel) {
+      : e(e), kernel(kernel), frame(getFrame(kernel)), formula(kernel), longSums(e, kernel) {
     findStages();
     shareCostlyMaps();
     normalizeAxes();
@@ -224,29 +226,34 @@ private:
     for (mlir::Attribute identity : reduce.getIdentities())
       identities.push_back(e.broadcast(e.constant(identity), plan.width));
 
+    auto combineVectors = [&](ValueRange lhs, ValueRange rhs) {
+      Values combined = combine(reduce, lhs, rhs);
+      for (Value &value : combined)
+        value = e.broadcast(value, plan.width);
+      return combined;
+    };
     auto accumulate = [&](Point &point, ValueRange partial) {
       Values inputs = emitPoint(stage, point);
       if (Value mask = isAcrossLanes ? e.getMask(point.lanes) : nullptr)
         for (auto [input, identity] : llvm::zip_equal(inputs, identities))
           input = e.select(mask, input, identity);
-      Values combined = combine(reduce, partial, inputs);
-      for (Value &value : combined)
-        value = e.broadcast(value, plan.width);
-      return combined;
+      return combineVectors(partial, inputs);
     };
-    Values sums;
-    if (int64_t run = plan.runLength) {
-      Expr length = nest.extents[plan.runAxis];
-      sums = e.loop(ceilDiv(length, run), identities, [&](const Expr &index, ValueRange total) {
-        Point start = row;
-        Exprs counts = nest.extents;
-        start.indices[plan.runAxis] = index * run;
-        counts[plan.runAxis] = minimum(run, length - index * run);
-        return combine(reduce, total, forEachPoint(start, counts, identities, accumulate));
-      });
-    } else {
-      sums = forEachPoint(row, nest.extents, identities, accumulate);
-    }
+    // In the order of `forEachPoint`'s loops.
+    auto axes = llvm::filter_to_vector(llvm::seq(std::ssize(nest.extents)), [&](int64_t axis) {
+      return nest.reduced[axis] && axis != plan.vectorAxis;
+    });
+    if (isAcrossLanes)
+      axes.push_back(plan.vectorAxis);
+    auto reducePiece = [&](const Exprs &starts, const Exprs &lengths) {
+      Point start = row;
+      Exprs counts = nest.extents;
+      for (auto [axis, first, length] : llvm::zip_equal(axes, starts, lengths))
+        std::tie(start.indices[axis], counts[axis]) = std::pair(first, length);
+      return forEachPoint(start, counts, identities, accumulate);
+    };
+    Values sums = longSums.add(graph::permute(nest.extents, axes), isAcrossLanes ? plan.width : 1,
+                               identities, reducePiece, combineVectors);
     if (!isAcrossLanes)
       return sums;
 
@@ -279,6 +286,7 @@ private:
   const Kernel &kernel;
   graph::RowFrame frame;
   Formula formula;
+  LongSums longSums;
   SmallVector<Stage, 4> stages;
   schedule::LoopNest nest;
   schedule::LoopSchedule plan;

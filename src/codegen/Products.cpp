@@ -35,7 +35,8 @@ Products::Products(Emitter &e, const Kernel &kernel, Operation *contraction)
       element(graph::getElementType(contraction->getResult(0))), formula(kernel),
       lhs(formula.add(contraction->getOperand(0), shape.lhsPosition)),
       rhs(formula.add(contraction->getOperand(1), shape.rhsPosition)),
-      epilogue(formula.addEpilogue(contraction->getResult(0), shape.resultPosition)) {}
+      epilogue(formula.addEpilogue(contraction->getResult(0), shape.resultPosition)),
+      longSums(e, kernel) {}
 
 Formula::Point Products::getPoint(const Tile &tile, const Expr &row, size_t vector,
                                   ArrayRef<Expr> summed) const {
@@ -95,6 +96,12 @@ void Products::prefetchStreams(Formula::Id id, Formula::Point point, int64_t byt
 Values Products::getZeroSums(const Tile &tile) {
   return Values(tile.rows * tile.vectors.size(),
                 e.broadcast(e.constant(e.getZeroAttr(element)), tiling.lanes));
+}
+
+Values Products::addPieces(const Tile &tile, ArrayRef<Expr> extents, int64_t step,
+                           LongSums::Piece piece) {
+  return element.isInteger() ? piece(Exprs(extents.size()), Exprs(extents))
+                             : longSums.add(extents, step, getZeroSums(tile), piece);
 }
 
 void Products::emitEpilogue(const Tile &tile, ValueRange sums) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/Formula.h"
+#include "codegen/LongSums.h"
 #include "graph/Contraction.h"
 #include "schedule/Tiling.h"
 
@@ -40,6 +41,9 @@ protected:
   void prefetchStreams(Formula::Id id, Formula::Point point, int64_t bytes);
   /// A zero for each accumulator, row by row.
   Values getZeroSums(const Tile &tile);
+  /// The tile's sums over a box, piece by piece as `LongSums::add` cuts it. Integers do not round,
+  /// and go in one piece.
+  Values addPieces(const Tile &tile, ArrayRef<Expr> extents, int64_t step, LongSums::Piece piece);
   /// Applies the kernel's last map, if it has one, and stores the result.
   void emitEpilogue(const Tile &tile, ValueRange sums);
 
@@ -54,6 +58,7 @@ protected:
   Formula::Epilogue epilogue;
 
 private:
+  LongSums longSums;
   std::optional<Buffer> storedTile;
 };
 

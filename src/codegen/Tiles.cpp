@@ -3,9 +3,8 @@
 //     for panel in this task's panels:
 //       for block in the sum's blocks:
 //         for tile in this task's rows:
-//           sums = 0, or what the earlier blocks left in the result
 //           for tap, for k:  sums[row, vector] += broadcast(lhs[row, tap, k]) * rhs[tap, k, vector]
-//           epilogue(sums)
+//           epilogue(sums + what the earlier blocks left in the result)
 //
 // Narrow numbers go two or four steps at once: 32 bits hold a group of them from each operand.
 // Each sum is added up in one fixed order, so the bits depend neither on the tile nor on threads.
@@ -104,20 +103,24 @@ private:
     while (axis + 1 < block.extents.size() && block.extents[axis] == 1)
       ++axis;
     Expr length = block.extents[axis];
+    // The blocks' sums are added one after another, so there must not be too many.
+    Expr blockLength = tiling.blockLength;
     // Partial sums wait in the result, which must be able to hold them.
-    if (tiling.blockLength && formula[epilogue.place].buffer->element == element)
-      block.count = maximum(ceilDiv(length, tiling.blockLength), 1);
+    if (tiling.blockLength && formula[epilogue.place].buffer->element == element) {
+      blockLength *= maximum(ceilDiv(length, tiling.blockLength * LongSums::maxSteps), 1);
+      block.count = maximum(ceilDiv(length, blockLength), 1);
+    }
 
     e.loop(block.count, [&](const Expr &index) {
       if (block.count != 1) {
         block.index = index;
-        block.starts[axis] = index * tiling.blockLength;
-        block.extents[axis] = minimum(tiling.blockLength, length - block.starts[axis]);
+        block.starts[axis] = index * blockLength;
+        block.extents[axis] = minimum(blockLength, length - block.starts[axis]);
       }
-      int64_t room =
-          std::min(length.getRange().max, block.count == 1 ? INT64_MAX : tiling.blockLength);
+      int64_t room = std::min(length.getRange().max,
+                              block.count == 1 ? INT64_MAX : blockLength.getRange().max);
       if (hasCodes && tiling.blockLength % schedule::codesPerRun == 0 &&
-          room * tiling.getPanelWidth() * groupBytes <= schedule::maxDecodedBytes) {
+          room <= schedule::maxDecodedBytes / (tiling.getPanelWidth() * groupBytes)) {
         decoded = decoded ? decoded : e.allocate(element, room * tiling.getPanelWidth());
         decode(tile, block.starts.back(), block.extents.back(), *decoded);
       }
@@ -157,18 +160,24 @@ private:
     };
     if (tiling.prefetchResult)
       prefetchResult(tile);
-    Values sums = getZeroSums(tile);
+    Values sums =
+        addPieces(tile, block.extents, getGroup(), [&](const Exprs &starts, const Exprs &counts) {
+          auto addTap = [&](Exprs at, ValueRange partial) {
+            for (auto [index, start] : llvm::zip_first(at, starts))
+              index += start;
+            at.push_back(0);
+            return emitTap(tile, block, at, starts.back(), counts.back(), partial);
+          };
+          return e.loops(ArrayRef(counts).drop_back(), getZeroSums(tile), addTap);
+        });
     sums = e.when(block.index - 1, sums, [&] {
-      Values partial = sums;
-      forEachSum(partial, [&](Value &value, Point point) {
-        value = e.broadcast(formula.evaluate(e, epilogue.place, point), tiling.lanes);
+      Values totals = sums;
+      forEachSum(totals, [&](Value &value, Point point) {
+        Value earlier = e.broadcast(formula.evaluate(e, epilogue.place, point), tiling.lanes);
+        value = element.isInteger() ? e.op<arith::AddIOp>(earlier, value)
+                                    : e.op<arith::AddFOp>(earlier, value);
       });
-      return partial;
-    });
-
-    sums = e.loops(ArrayRef(block.extents).drop_back(), sums, [&](Exprs at, ValueRange partial) {
-      at.push_back(0);
-      return emitTap(tile, block, at, partial);
+      return totals;
     });
 
     e.when(block.count - 2 - block.index, [&] {
@@ -198,8 +207,13 @@ private:
     }
   }
 
-  /// The loop over the depth. `at` is the position in the block, with a depth of 0.
-  Values emitTap(const Tile &tile, const Block &block, const Exprs &at, ValueRange initial) {
+  /// How many neighbours along the depth one step takes.
+  int64_t getGroup() const { return intrinsic.empty() ? 1 : tiling.depthGroup; }
+
+  /// The loop over `count` of the block's depth, from `first` on. `at` is the position in the
+  /// block, with a depth of 0.
+  Values emitTap(const Tile &tile, const Block &block, const Exprs &at, const Expr &first,
+                 const Expr &count, ValueRange initial) {
     Expr firstStep = getOffset(at, getDenseStrides(block.extents));
     Exprs summed = at;
     for (auto [index, start] : llvm::zip_equal(summed, block.starts))
@@ -208,7 +222,7 @@ private:
     Expr prefetchBytes = getPrefetchBytes(block);
     Value nextWeights = getNextWeights(tile, block, prefetchBytes);
 
-    int64_t group = intrinsic.empty() ? 1 : tiling.depthGroup;
+    int64_t group = getGroup();
     auto emitStep = [&](const Expr &k, Values &sums) {
       summed.back() = block.starts.back() + k;
       for (int64_t line = 0; nextWeights && line < tiling.prefetchBytes;
@@ -235,12 +249,13 @@ private:
       unroll = std::max<int64_t>(depth.getConstantTerm(), 1);
     else if (std::ssize(initial) < minFmasPerIteration && mod(depth, 2) == 0)
       unroll = 2;
-    return e.loop(floorDiv(depth, unroll), initial, [&](const Expr &index, ValueRange partial) {
-      Values sums = partial;
-      for (int64_t step = 0; step < unroll; ++step)
-        emitStep((index * unroll + step) * group, sums);
-      return sums;
-    });
+    return e.loop(floorDiv(count, group * unroll), initial,
+                  [&](const Expr &index, ValueRange partial) {
+                    Values sums = partial;
+                    for (int64_t step = 0; step < unroll; ++step)
+                      emitStep(first + (index * unroll + step) * group, sums);
+                    return sums;
+                  });
   }
 
   /// `step` counts from the start of the block.

@@ -3,9 +3,13 @@
 //     for square in this task's squares:
 //       for vector in the channels:
 //         load the square, multiply it by a matrix from both sides, and store it
+//
+// The first also bounds each square, and the last convolves it directly if those bounds do not
+// vouch for its outputs.
 #include "graph/Winograd.h"
 
 #include "codegen/Formula.h"
+#include "codegen/LongSums.h"
 #include "graph/Builder.h"
 #include "schedule/Tiling.h"
 
@@ -13,6 +17,9 @@ namespace tencast::codegen {
 namespace {
 
 using Matrix = graph::WinogradMatrices::Matrix;
+using graph::WinogradPoints;
+
+constexpr int64_t windowSize = 3;
 
 Value emitWeightedSum(Emitter &e, ArrayRef<double> weights, ValueRange vectors, int64_t width) {
   auto getWeight = [&](size_t i) {
@@ -60,6 +67,192 @@ Expr forEachSquare(Emitter &e, const Kernel &kernel, Operation *op, Value square
   });
 }
 
+/// The image's factors of the ceiling and the floor, gathered while a square is read row by row.
+class SquareBounds {
+public:
+  /// `inside` is how many outputs exist from the square's first on, down and across.
+  SquareBounds(Emitter &e, int64_t tile, int64_t width, Exprs inside)
+      : e(e), tile(tile), width(width), inside(std::move(inside)) {}
+
+  void add(Value pixel) {
+    Value size = e.op<math::AbsFOp>(e.broadcast(pixel, width));
+    // As an integer, a NaN is larger than any other magnitude.
+    Value bits = e.op<arith::BitcastOp>(mlir::VectorType::get(width, e.getI32Type()), size);
+    largest = largest ? e.op<arith::MaxSIOp>(largest, bits) : bits;
+    row.push_back(size);
+    if (std::ssize(row) < tile + 2)
+      return;
+    rowSums.push_back(addNeighbours(std::exchange(row, {})));
+    if (std::ssize(rowSums) < windowSize)
+      return;
+    Values windows = LongSums::addEach(
+        e, LongSums::addEach(e, rowSums.end()[-3], rowSums.end()[-2]), rowSums.back());
+    int64_t down = std::ssize(rowSums) - windowSize;
+    lightest.resize(tile);
+    for (auto [least, window] : llvm::zip_equal(lightest, windows))
+      least = keepLess(least, window, inside[0] - 1 - down);
+  }
+
+  Value getCeiling() {
+    Value least = e.op<arith::BitcastOp>(largest.getType(), splat(WinogradPoints::leastPixel));
+    Value zero = e.constant(e.getZeroAttr(largest.getType()));
+    Value bits = e.select(e.op<arith::CmpIOp>(arith::CmpIPredicate::eq, largest, zero), zero,
+                          e.op<arith::MaxSIOp>(largest, least));
+    Value size = e.op<arith::BitcastOp>(mlir::VectorType::get(width, e.getF32Type()), bits);
+    return e.op<arith::MulFOp>(size, size);
+  }
+
+  Value getFloor() {
+    Value least;
+    for (auto [across, column] : llvm::enumerate(lightest))
+      least = keepLess(least, column, inside[1] - 1 - int64_t(across));
+    return least;
+  }
+
+private:
+  Value splat(float number) { return e.broadcast(e.constant(e.getF32FloatAttr(number)), width); }
+
+  /// The sum of each three in a row. Two such sums share a pair.
+  Values addNeighbours(ValueRange sizes) {
+    Values sums;
+    for (int64_t first = 0; first < tile; first += 2) {
+      Value pair = e.op<arith::AddFOp>(sizes[first + 1], sizes[first + 2]);
+      sums.push_back(e.op<arith::AddFOp>(pair, sizes[first]));
+      sums.push_back(e.op<arith::AddFOp>(pair, sizes[first + 3]));
+    }
+    return sums;
+  }
+
+  /// `candidate` counts only if `guard` is not negative, or it is the first.
+  Value keepLess(Value least, Value candidate, const Expr &guard) {
+    if (!least)
+      return candidate;
+    if (!guard.isNonNegative()) {
+      auto number = [&](float x) { return e.constant(e.getF32FloatAttr(x)); };
+      Value penalty = e.select(e.holds(guard), number(0), number(HUGE_VALF));
+      candidate = e.op<arith::AddFOp>(candidate, e.broadcast(penalty, width));
+    }
+    return e.select(e.op<arith::CmpFOp>(arith::CmpFPredicate::OLT, candidate, least), candidate,
+                    least);
+  }
+
+  Emitter &e;
+  int64_t tile;
+  int64_t width;
+  Exprs inside;
+  Value largest;
+  Values row;
+  SmallVector<Values> rowSums;
+  Values lightest; ///< For each column of outputs.
+};
+
+class OutputTransformEmitter {
+public:
+  OutputTransformEmitter(Emitter &e, const Kernel &kernel, graph::WinogradOutputOp op)
+      : e(e), kernel(kernel), op(op), tile(int64_t(op.getTile())), shape(op.getType().getShape()),
+        width(schedule::Tiling::read(op).lanes), formula(kernel),
+        epilogue(formula.addEpilogue(op, getIndices(shape))),
+        pixels(e.allocate(e.getF32Type(), tile * tile * width)), longSums(e, kernel) {}
+
+  Expr emit() {
+    return forEachSquare(e, kernel, op, op.getInput(),
+                         [&](const Exprs &at, const Lanes &lanes) { emitSquare(at, lanes); });
+  }
+
+private:
+  Value loadPixel(const Expr &i, const Expr &j) {
+    Lanes all = e.makeLanes(width, width);
+    return e.broadcast(e.load(pixels, (i * tile + j) * width + all.getIndex(), all), width);
+  }
+  void storePixel(const Expr &i, const Expr &j, Value value) {
+    Lanes all = e.makeLanes(width, width);
+    e.store(value, pixels, (i * tile + j) * width + all.getIndex(), all);
+  }
+  Value splat(float number) { return e.broadcast(e.constant(e.getF32FloatAttr(number)), width); }
+
+  void emitSquare(const Exprs &at, const Lanes &lanes) {
+    const Buffer &squares = kernel.buffers.at(op.getInput());
+    auto loadPoint = [&](int64_t point) {
+      Expr offset = getOffset({point, at[0], at[1], at[2], at[3]}, squares.strides);
+      return e.broadcast(e.load(squares, offset, lanes), width);
+    };
+    emitTransform(
+        e, graph::WinogradMatrices(tile).output, width,
+        [&](int64_t i, int64_t j) { return loadPoint(i * (tile + 2) + j); },
+        [&](int64_t i, int64_t j, Value value) { storePixel(i, j, value); });
+
+    WinogradPoints points(tile);
+    Value floor = loadPoint(points.floor);
+    Value margin =
+        e.op<arith::SubFOp>(e.op<arith::MulFOp>(floor, floor), loadPoint(points.ceiling));
+    Value isDoubtful = e.op<arith::CmpFOp>(arith::CmpFPredicate::ULT, margin, splat(0));
+    Exprs inside{minimum(tile, shape[1] - at[1] * tile), minimum(tile, shape[2] - at[2] * tile)};
+    e.when(e.any(isDoubtful, lanes), {}, [&] {
+      e.loop(inside[0], [&](const Expr &row) { convolveRow(at, at[3] - lanes.getIndex(), row); });
+      return Values();
+    });
+
+    e.loops(inside, {}, [&](const Exprs &pixel, ValueRange) {
+      Formula::Point point{{at[0], at[1] * tile + pixel[0], at[2] * tile + pixel[1], at[3]}, lanes};
+      point.values[epilogue.input] = loadPixel(pixel[0], pixel[1]);
+      formula.store(e, formula.evaluate(e, epilogue.result, point), epilogue.place, point);
+      return Values();
+    });
+  }
+
+  /// Each pixel has a sum for each tap across, so that there are enough to hide their latency.
+  void convolveRow(const Exprs &at, const Expr &firstChannel, const Expr &row) {
+    const Buffer &image = kernel.buffers.at(op.getImage());
+    const Buffer &filter = kernel.buffers.at(op.getFilter());
+    ArrayRef<Expr> extents = graph::getShape(op.getImage());
+    Values zeros(tile * windowSize, splat(0));
+    auto addTap = [&](const Expr &down, const Expr &channel, ValueRange partial) {
+      Lanes all = e.makeLanes(width, width);
+      Values inputs;
+      for (int64_t j = 0; j < tile + 2; ++j) {
+        Exprs pixel{at[0], at[1] * tile + row + down - op.getPadding()[0],
+                    at[2] * tile + j - op.getPadding()[1], channel};
+        inputs.push_back(
+            e.load(image, getOffset(pixel, image.strides), {},
+                   graph::getBoundsGuards(ArrayRef(pixel).slice(1, 2), extents.slice(1, 2))));
+      }
+      Values sums = partial;
+      for (int64_t across = 0; across < windowSize; ++across) {
+        Exprs tap{floorDiv(firstChannel, graph::winogradPanelWidth), down, channel, across,
+                  mod(firstChannel, graph::winogradPanelWidth) + all.getIndex()};
+        Value weights = e.load(filter, getOffset(tap, filter.strides), all);
+        for (int64_t j = 0; j < tile; ++j) {
+          Value &sum = sums[j * windowSize + across];
+          sum = e.multiplyAdd(inputs[j + across], weights, sum);
+        }
+      }
+      return sums;
+    };
+    Values sums = longSums.add(
+        {windowSize, extents.back()}, 1, zeros, [&](const Exprs &starts, const Exprs &counts) {
+          return e.loops(counts, zeros, [&](const Exprs &step, ValueRange x) {
+            return addTap(starts[0] + step[0], starts[1] + step[1], x);
+          });
+        });
+    for (int64_t j = 0; j < tile; ++j) {
+      ValueRange own = ValueRange(sums).slice(j * windowSize, windowSize);
+      storePixel(row, j, e.op<arith::AddFOp>(e.op<arith::AddFOp>(own[0], own[1]), own[2]));
+    }
+  }
+
+  Emitter &e;
+  const Kernel &kernel;
+  graph::WinogradOutputOp op;
+  int64_t tile;
+  ArrayRef<Expr> shape;
+  int64_t width;
+  Formula formula;
+  Formula::Epilogue epilogue;
+  /// A square's outputs wait here, since one at the edge is only partly inside the image.
+  Buffer pixels;
+  LongSums longSums;
+};
+
 } // namespace
 
 Expr emitWinogradInput(Emitter &e, const Kernel &kernel, graph::WinogradInputOp op) {
@@ -67,50 +260,34 @@ Expr emitWinogradInput(Emitter &e, const Kernel &kernel, graph::WinogradInputOp 
   const Buffer &image = kernel.buffers.at(op.getInput());
   const Buffer &squares = kernel.buffers.at(op);
   return forEachSquare(e, kernel, op, op, [&](const Exprs &at, const Lanes &lanes) {
+    SquareBounds bounds(e, tile, lanes.width,
+                        {op.getOutputs()[0] - at[1] * tile, op.getOutputs()[1] - at[2] * tile});
     auto read = [&](int64_t i, int64_t j) {
       Exprs pixel{at[0], at[1] * tile + i - op.getPadding()[0],
                   at[2] * tile + j - op.getPadding()[1], at[3]};
       Exprs guards = graph::getBoundsGuards(ArrayRef(pixel).slice(1, 2),
                                             graph::getShape(op.getInput()).slice(1, 2));
-      return e.load(image, getOffset(pixel, image.strides), lanes, guards);
+      Value value = e.load(image, getOffset(pixel, image.strides), lanes, guards);
+      bounds.add(value);
+      return value;
     };
-    auto write = [&](int64_t i, int64_t j, Value value) {
-      Exprs point{i * (tile + 2) + j, at[0], at[1], at[2], at[3]};
-      e.store(value, squares, getOffset(point, squares.strides), lanes);
+    auto storePoint = [&](int64_t point, Value value) {
+      e.store(value, squares, getOffset({point, at[0], at[1], at[2], at[3]}, squares.strides),
+              lanes);
     };
-    emitTransform(e, graph::WinogradMatrices(tile).input, lanes.width, read, write);
+    emitTransform(e, graph::WinogradMatrices(tile).input, lanes.width, read,
+                  [&](int64_t i, int64_t j, Value value) {
+                    if (i == 0 && j == 0) {
+                      storePoint(WinogradPoints(tile).ceiling, bounds.getCeiling());
+                      storePoint(WinogradPoints(tile).floor, bounds.getFloor());
+                    }
+                    storePoint(i * (tile + 2) + j, value);
+                  });
   });
 }
 
 Expr emitWinogradOutput(Emitter &e, const Kernel &kernel, graph::WinogradOutputOp op) {
-  auto tile = int64_t(op.getTile());
-  ArrayRef<Expr> shape = op.getType().getShape();
-  const Buffer &squares = kernel.buffers.at(op.getInput());
-  Formula formula(kernel);
-  Formula::Epilogue epilogue = formula.addEpilogue(op, getIndices(shape));
-  // The pixels wait here, since a square at the edge is only partly inside the image.
-  Buffer pixels = e.allocate(squares.element, tile * tile * schedule::Tiling::read(op).lanes);
-
-  return forEachSquare(e, kernel, op, op.getInput(), [&](const Exprs &at, const Lanes &lanes) {
-    Lanes all = e.makeLanes(lanes.width, lanes.width);
-    auto getPlace = [&](const Expr &i, const Expr &j) {
-      return (i * tile + j) * all.width + all.getIndex();
-    };
-    auto read = [&](int64_t i, int64_t j) {
-      Exprs point{i * (tile + 2) + j, at[0], at[1], at[2], at[3]};
-      return e.load(squares, getOffset(point, squares.strides), lanes);
-    };
-    auto write = [&](int64_t i, int64_t j, Value v) { e.store(v, pixels, getPlace(i, j), all); };
-    emitTransform(e, graph::WinogradMatrices(tile).output, lanes.width, read, write);
-
-    Exprs inside{minimum(tile, shape[1] - at[1] * tile), minimum(tile, shape[2] - at[2] * tile)};
-    e.loops(inside, {}, [&](const Exprs &pixel, ValueRange) {
-      Formula::Point point{{at[0], at[1] * tile + pixel[0], at[2] * tile + pixel[1], at[3]}, lanes};
-      point.values[epilogue.input] = e.load(pixels, getPlace(pixel[0], pixel[1]), all);
-      formula.store(e, formula.evaluate(e, epilogue.result, point), epilogue.place, point);
-      return Values();
-    });
-  });
+  return OutputTransformEmitter(e, kernel, op).emit();
 }
 
 } // namespace tencast::codegen

@@ -34,17 +34,14 @@ PassList getGraphPasses(const Target &target, bool usesWinograd) {
   graph.add(passes::createSimplifyPass());
   // Needs a lookup's bounds as single views of its offsets.
   graph.add(passes::createShortenInputsPass());
-  // Before fold-scales, which would hide that weights are dequantised.
+  // Needs each dequantisation still apart from its neighbours.
   graph.add(passes::createUseIntegersPass(target));
-  // Needs each batch norm still apart from its neighbours.
-  graph.add(passes::createFoldScalesPass());
   // Needs each softmax still along the last axis.
   graph.add(passes::createFindAttentionPass());
   // Before fusion, which then finds its elementwise chains in one layout.
   graph.add(passes::createChooseLayoutsPass());
   // A loop's results keep their layouts, and algorithms are then chosen for one item.
   graph.add(passes::createSplitBatchPass());
-  // After fold-scales, which scales the plain filter.
   if (usesWinograd)
     graph.add(passes::createUseWinogradPass(target));
   graph.add(passes::createSimplifyPass());
@@ -363,7 +360,6 @@ static bool registerEachPass() {
   mlir::registerPass(passes::createSimplifyPass);
   mlir::registerPass(passes::createShortenInputsPass);
   mlir::registerPass(forHost(passes::createUseIntegersPass));
-  mlir::registerPass(passes::createFoldScalesPass);
   mlir::registerPass(passes::createFindAttentionPass);
   mlir::registerPass(passes::createChooseLayoutsPass);
   mlir::registerPass(passes::createSplitBatchPass);

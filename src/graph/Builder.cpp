@@ -78,12 +78,6 @@ Value Body::read(Value tensor, ArrayRef<Expr> at, ArrayRef<Expr> guards, ValueRa
   return op<ReadOp>(getElementType(tensor), tensor, dynamic, at, ArrayRef<Expr>(open));
 }
 
-Value Body::readPadded(Value tensor, ArrayRef<Expr> at, Value fill) {
-  Exprs guards = getBoundsGuards(at, getShape(tensor));
-  Value element = read(tensor, at, guards);
-  return guards.empty() ? element : op<arith::SelectOp>(within(guards), element, fill);
-}
-
 Value Body::readBroadcast(Value tensor) {
   return read(tensor, getBroadcastPosition(position, getShape(tensor)));
 }
@@ -228,7 +222,7 @@ Value Builder::conv(Value input, Value filter, const ConvWindow &window,
   shape.push_back(getShape(filter).back());
   return ConvOp::create(*this, TensorType::get(shape, getElementType(input)), input, filter,
                         ArrayRef(window.strides), ArrayRef(window.dilations),
-                        ArrayRef<Expr>(window.padding), window.groups);
+                        ArrayRef<Expr>(window.padding), window.groups, window.isDirect);
 }
 
 void Builder::require(ArrayRef<Expr> conditions, const llvm::Twine &message) {

@@ -17,8 +17,6 @@ public:
 
   /// Zero where a guard is negative. `Expr::operand(i, extent)` stands for `dynamic[i]`.
   Value read(Value tensor, ArrayRef<Expr> at, ArrayRef<Expr> guards = {}, ValueRange dynamic = {});
-  /// `fill` wherever `at` is outside the tensor.
-  Value readPadded(Value tensor, ArrayRef<Expr> at, Value fill);
   /// The element at this position, with NumPy's broadcasting: axes are matched from the last, and
   /// an extent of 1 repeats.
   Value readBroadcast(Value tensor);
@@ -46,6 +44,7 @@ struct ConvWindow {
   SmallVector<int64_t> dilations;
   Exprs padding; ///< Before the first element of each spatial axis.
   int64_t groups = 1;
+  bool isDirect = false;
 };
 
 class Builder : public mlir::ImplicitLocOpBuilder {

@@ -37,6 +37,10 @@ struct Contraction {
 /// Gives the convolution an input with its padding in it, and returns that.
 Value padInMemory(ConvOp conv);
 
+/// An attribute of the convolutions that together do a transposed one. A calibration profile knows
+/// them as one layer. The first has that layer's number of weights, and the others have 0.
+constexpr llvm::StringLiteral layerWeightsAttribute = "graph.layer_weights";
+
 inline bool isContraction(Operation *op) { return llvm::isa_and_present<DotOp, ConvOp>(op); }
 
 } // namespace tencast::graph

@@ -161,10 +161,12 @@ def Graph_ConvOp : Graph_Op<"conv", [Pure]> {
     `[N, spatial..., C]` and a filter `[window..., C / groups, M]` give `[N, output..., M]`. Output
     `o` and tap `t` meet at input `o * stride + t * dilation - padding`, which counts as zero
     outside the input; so the result's shape implies the padding at the far end. The filter's shape
-    is static. All three have one element type, of 32 or 64 bits.
+    is static. All three have one element type, of 32 or 64 bits. A `direct` convolution keeps its
+    own products: no other algorithm may replace it.
   }];
   let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$filter, DenseI64ArrayAttr:$strides,
-                       DenseI64ArrayAttr:$dilations, Graph_ExprsAttr:$padding, I64Attr:$groups);
+                       DenseI64ArrayAttr:$dilations, Graph_ExprsAttr:$padding, I64Attr:$groups,
+                       UnitAttr:$direct);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = [{
     $input `,` $filter `strides` $strides `dilations` $dilations `padding` $padding `groups` $groups
@@ -195,13 +197,16 @@ def Graph_WinogradInputOp : Graph_Op<"winograd_input", [Pure]> {
   let summary = "The first step of Winograd's 3x3 convolution";
   let description = [{
     Cuts `[N, H, W, C]`, with zeros around it, into overlapping squares of `tile + 2` pixels, `tile`
-    apart, and transforms each. The result is `[(tile + 2)^2, N, squares down, squares across, C]`.
-    Winograd.h has the matrices. Elements are `f32`.
+    apart, and transforms each. The result is `[points, N, squares down, squares across, C]`.
+    `outputs` are the convolution's height and width. Winograd.h has the matrices, and says what the
+    last two points hold. Elements are `f32`.
   }];
-  let arguments = (ins Graph_Tensor:$input, I64Attr:$tile, Graph_ExprsAttr:$padding);
+  let arguments = (ins Graph_Tensor:$input, I64Attr:$tile, Graph_ExprsAttr:$padding,
+                       Graph_ExprsAttr:$outputs);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = [{
-    $input `tile` $tile `padding` $padding attr-dict `:` type($input) `->` qualified(type($result))
+    $input `tile` $tile `padding` $padding `for` $outputs attr-dict `:` type($input) `->`
+    qualified(type($result))
   }];
   let hasVerifier = 1;
 }
@@ -209,12 +214,18 @@ def Graph_WinogradInputOp : Graph_Op<"winograd_input", [Pure]> {
 def Graph_WinogradOutputOp : Graph_Op<"winograd_output", [Pure]> {
   let summary = "The last step of Winograd's 3x3 convolution";
   let description = [{
-    Turns `[(tile + 2)^2, N, squares down, squares across, M]` into squares of `tile` pixels, and
-    keeps the part of them that is inside `[N, H, W, M]`.
+    Turns `[points, N, squares down, squares across, M]` into squares of `tile` pixels, and keeps the
+    part of them that is inside `[N, H, W, M]`. A square that fails the test in Winograd.h is instead
+    the plain convolution of `image` and `filter`. That is packed in panels of output channels, as
+    `[panel, tap down, C, tap across, channel in panel]`.
   }];
-  let arguments = (ins Graph_Tensor:$input, I64Attr:$tile);
+  let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$image, Graph_Tensor:$filter,
+                       I64Attr:$tile, Graph_ExprsAttr:$padding);
   let results = (outs Graph_Tensor:$result);
-  let assemblyFormat = "$input `tile` $tile attr-dict `:` type($input) `->` qualified(type($result))";
+  let assemblyFormat = [{
+    $input `tile` $tile `or` $image `,` $filter `padding` $padding attr-dict `:`
+    functional-type(operands, results)
+  }];
   let hasVerifier = 1;
 }
 
@@ -225,7 +236,7 @@ def Graph_ScanOp : Graph_Op<"scan", [Pure, SingleBlock]> {
   let description = [{
     The inputs have one shape, and each result has its input's type. Element 0 of the results is
     that of the inputs; element `i` is what the body yields for element `i - 1` of each result, then
-    element `i` of each input.
+    element `i` of each input. A running sum of floats may be more exact than that.
   }];
   let arguments = (ins Variadic<Graph_Tensor>:$inputs, I64Attr:$axis);
   let results = (outs Variadic<Graph_Tensor>:$results);
@@ -234,6 +245,10 @@ def Graph_ScanOp : Graph_Op<"scan", [Pure, SingleBlock]> {
     $inputs `along` $axis attr-dict-with-keyword `:` type($inputs) `->` type($results) $region
   }];
   let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Whether it only adds up one tensor of `f32`.
+    bool isFloatSum();
+  }];
 }
 
 def Graph_ScatterOp : Graph_Op<"scatter", [Pure, SingleBlock]> {

@@ -1,5 +1,6 @@
 // The verifiers of the graph dialect's operations.
 #include "graph/Graph.h"
+#include "graph/Winograd.h"
 
 #define GET_OP_CLASSES
 #include "graph/Graph.op-defs.inc"
@@ -94,7 +95,7 @@ LogicalResult verifyWinograd(Operation *op, uint64_t tile, Value image, Value sq
   if (tile != 2 && tile != 4)
     return op->emitOpError("needs a tile of 2 or 4");
   if (plain.size() != 4 || transformed.size() != 5 ||
-      transformed[0] != int64_t((tile + 2) * (tile + 2)) || transformed[1] != plain[0] ||
+      transformed[0] != WinogradPoints(int64_t(tile)).count || transformed[1] != plain[0] ||
       transformed[4] != plain[3] || !getElementType(image).isF32() ||
       !getElementType(squares).isF32())
     return op->emitOpError("has types that do not fit");
@@ -291,8 +292,8 @@ LogicalResult ConvOp::verify() {
 }
 
 LogicalResult WinogradInputOp::verify() {
-  if (getPadding().size() != 2)
-    return emitOpError("needs the padding above and to the left");
+  if (getPadding().size() != 2 || getOutputs().size() != 2)
+    return emitOpError("needs the padding above and to the left, and two extents of the outputs");
   return verifyWinograd(*this, getTile(), getInput(), getResult());
 }
 
@@ -302,7 +303,21 @@ LogicalResult WinogradOutputOp::verify() {
   for (size_t axis : {1, 2})
     if (getShape(getInput())[axis + 1] != ceilDiv(getType().getShape()[axis], int64_t(getTile())))
       return emitOpError("needs exactly the squares that cover its result");
+  ArrayRef<Expr> image = getShape(getImage());
+  Expr panels = ceilDiv(getType().getShape().back(), winogradPanelWidth);
+  if (getPadding().size() != 2 || image.size() != 4 || image[0] != getType().getShape()[0] ||
+      getShape(getFilter()) != ArrayRef<Expr>{panels, 3, image[3], 3, winogradPanelWidth} ||
+      !getElementType(getImage()).isF32() || !getElementType(getFilter()).isF32())
+    return emitOpError("needs the convolution's image, packed filter and padding");
   return success();
+}
+
+bool ScanOp::isFloatSum() {
+  mlir::Block &body = *getBody();
+  auto sum = dyn_cast<arith::AddFOp>(body.front());
+  return sum && sum.getType().isF32() && getNumResults() == 1 && sum.getLhs() != sum.getRhs() &&
+         llvm::all_of(sum->getOperands(), llvm::IsaPred<mlir::BlockArgument>) &&
+         body.back().getOperand(0) == sum.getResult();
 }
 
 LogicalResult AssertOp::verify() {

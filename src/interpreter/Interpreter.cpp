@@ -103,7 +103,7 @@ Expected<Tensors> compute(Operation *op, TensorLookup lookup, const DimValues &d
   else if (auto first = dyn_cast<graph::WinogradInputOp>(op))
     TENCAST_CHECK(evaluateWinogradInput(first, lookup(first.getInput()), dims, results[0]));
   else if (auto last = dyn_cast<graph::WinogradOutputOp>(op))
-    evaluateWinogradOutput(last, lookup(last.getInput()), results[0]);
+    TENCAST_CHECK(evaluateWinogradOutput(last, lookup, dims, results[0]));
   else if (auto concat = dyn_cast<graph::ConcatOp>(op))
     TENCAST_CHECK(concatenate(concat, lookup, results[0]));
   else

@@ -21,8 +21,8 @@ Error evaluateConv(graph::ConvOp op, TensorLookup lookup, const DimValues &dims,
 
 Error evaluateWinogradInput(graph::WinogradInputOp op, const HostTensor &image,
                             const DimValues &dims, const HostTensor &squares);
-void evaluateWinogradOutput(graph::WinogradOutputOp op, const HostTensor &squares,
-                            const HostTensor &image);
+Error evaluateWinogradOutput(graph::WinogradOutputOp op, TensorLookup lookup, const DimValues &dims,
+                             const HostTensor &result);
 
 Expected<SmallVector<int64_t>> evaluateAll(ArrayRef<Expr> exprs, const DimValues &dims);
 

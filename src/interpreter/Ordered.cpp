@@ -11,9 +11,16 @@ Error evaluateScan(graph::ScanOp op, TensorLookup lookup, ArrayRef<HostTensor> r
   Tuples totals(results);
   ArrayRef<int64_t> shape = inputs.getShape();
   int64_t stride = countElements(shape.drop_front(op.getAxis() + 1));
+  std::vector<double> sums(op.isFloatSum() ? stride : 0);
   for (int64_t offset = 0, count = countElements(shape); offset < count; ++offset) {
     Tuple next = inputs.load(offset);
     bool isFirst = offset / stride % shape[op.getAxis()] == 0;
+    if (!sums.empty()) {
+      double &sum = sums[offset % stride];
+      sum = (isFirst ? -0.0 : sum) + llvm::bit_cast<float>(uint32_t(next.front()));
+      totals.store(offset, {llvm::bit_cast<uint32_t>(float(sum))});
+      continue;
+    }
     totals.store(offset, isFirst ? next : machine.combine(totals.load(offset - stride), next));
   }
   return Error::success();

@@ -3,6 +3,7 @@
 
 #include "interpreter/Ops.h"
 
+#include <cmath>
 #include <cstring>
 
 namespace tencast::interpreter {
@@ -21,9 +22,32 @@ double load(const HostTensor &tensor, ArrayRef<int64_t> position) {
   return element;
 }
 
+using Pixels = llvm::function_ref<double(int64_t, int64_t)>;
+
+/// Of a square of `size` pixels. NaN if there is one.
+double findLargestMagnitude(int64_t size, Pixels pixel) {
+  double largest = 0;
+  for (int64_t index = 0; index < size * size; ++index)
+    if (double next = std::abs(pixel(index / size, index % size));
+        next > largest || std::isnan(next))
+      largest = next;
+  return largest;
+}
+
+/// The least sum of magnitudes under the windows of `down` by `across` outputs.
+double findLightestWindow(int64_t down, int64_t across, Pixels pixel) {
+  double least = HUGE_VAL;
+  for (int64_t output = 0; output < down * across; ++output) {
+    double sum = 0;
+    for (int64_t tap = 0; tap < 9; ++tap)
+      sum += std::abs(pixel(output / across + tap / 3, output % across + tap % 3));
+    least = std::fmin(least, sum);
+  }
+  return least;
+}
+
 /// The sum of `down[i] * across[j] * element(i, j)`. A weight of zero leaves its term out.
-double weigh(ArrayRef<double> down, ArrayRef<double> across,
-             llvm::function_ref<double(int64_t, int64_t)> element) {
+double weigh(ArrayRef<double> down, ArrayRef<double> across, Pixels element) {
   double sum = 0;
   for (int64_t i = 0; i < std::ssize(down); ++i)
     for (int64_t j = 0; j < std::ssize(across); ++j)
@@ -46,26 +70,55 @@ void fill(const HostTensor &result, llvm::function_ref<double(ArrayRef<int64_t>)
 Error evaluateWinogradInput(graph::WinogradInputOp op, const HostTensor &image,
                             const DimValues &dims, const HostTensor &squares) {
   TENCAST_TRY(SmallVector<int64_t> padding, evaluateAll(op.getPadding(), dims));
+  TENCAST_TRY(SmallVector<int64_t> outputs, evaluateAll(op.getOutputs(), dims));
   auto tile = int64_t(op.getTile());
   graph::WinogradMatrices::Matrix matrix = graph::WinogradMatrices(tile).input;
+  graph::WinogradPoints points(tile);
   fill(squares, [&](ArrayRef<int64_t> at) {
-    return weigh(matrix[at[0] / (tile + 2)], matrix[at[0] % (tile + 2)], [&](int64_t i, int64_t j) {
+    auto pixel = [&](int64_t i, int64_t j) {
       return load(image,
                   {at[1], at[2] * tile + i - padding[0], at[3] * tile + j - padding[1], at[4]});
-    });
+    };
+    if (at[0] == points.ceiling) {
+      double size = findLargestMagnitude(tile + 2, pixel);
+      size = size > 0 ? std::fmax(size, graph::WinogradPoints::leastPixel) : size;
+      return size * size;
+    }
+    if (at[0] == points.floor)
+      return findLightestWindow(std::min(tile, outputs[0] - at[2] * tile),
+                                std::min(tile, outputs[1] - at[3] * tile), pixel);
+    return weigh(matrix[at[0] / (tile + 2)], matrix[at[0] % (tile + 2)], pixel);
   });
   return Error::success();
 }
 
-void evaluateWinogradOutput(graph::WinogradOutputOp op, const HostTensor &squares,
-                            const HostTensor &image) {
+Error evaluateWinogradOutput(graph::WinogradOutputOp op, TensorLookup lookup, const DimValues &dims,
+                             const HostTensor &result) {
+  TENCAST_TRY(SmallVector<int64_t> padding, evaluateAll(op.getPadding(), dims));
+  HostTensor squares = lookup(op.getInput());
+  HostTensor image = lookup(op.getImage());
+  HostTensor filter = lookup(op.getFilter());
   auto tile = int64_t(op.getTile());
   graph::WinogradMatrices::Matrix matrix = graph::WinogradMatrices(tile).output;
-  fill(image, [&](ArrayRef<int64_t> at) {
-    return weigh(matrix[at[1] % tile], matrix[at[2] % tile], [&](int64_t i, int64_t j) {
-      return load(squares, {i * (tile + 2) + j, at[0], at[1] / tile, at[2] / tile, at[3]});
-    });
+  graph::WinogradPoints points(tile);
+  fill(result, [&](ArrayRef<int64_t> at) {
+    auto point = [&](int64_t index) {
+      return load(squares, {index, at[0], at[1] / tile, at[2] / tile, at[3]});
+    };
+    auto floor = float(point(points.floor));
+    if (floor * floor - float(point(points.ceiling)) >= 0)
+      return weigh(matrix[at[1] % tile], matrix[at[2] % tile],
+                   [&](int64_t i, int64_t j) { return point(i * (tile + 2) + j); });
+    double sum = 0;
+    for (int64_t channel = 0; channel < image.shape.back(); ++channel)
+      for (int64_t tap = 0; tap < 9; ++tap)
+        sum += load(image,
+                    {at[0], at[1] + tap / 3 - padding[0], at[2] + tap % 3 - padding[1], channel}) *
+               load(filter, {at[3] / graph::winogradPanelWidth, tap / 3, channel, tap % 3,
+                             at[3] % graph::winogradPanelWidth});
+    return sum;
   });
+  return Error::success();
 }
 
 } // namespace tencast::interpreter

@@ -115,28 +115,25 @@ bool findSteps(Value tensor, const RowFrame &frame, Values &steps) {
   return false;
 }
 
-/// PyTorch scales the keys, which would copy a whole cache at each step. This scales the scores.
-void moveScaleOffKeys(Values &steps) {
-  auto dot = steps.back().getDefiningOp<DotOp>();
+/// PyTorch scales the keys, which would copy a whole cache at each step. This scales the queries,
+/// which leaves each product as large as it was. A scale above 1 might make a query overflow.
+void moveScaleOffKeys(DotOp dot) {
   ReadOp view = getViewRead(dot.getRhs().getDefiningOp());
   auto keys = (view ? view.getTensor() : dot.getRhs()).getDefiningOp<MapOp>();
   auto scaled = keys ? keys.getYielded().getDefiningOp<arith::MulFOp>() : nullptr;
   llvm::APFloat scale(0.0F);
   if (!scaled || !keys->hasOneUse() || !dot.getRhs().hasOneUse() ||
       !mlir::matchPattern(scaled.getRhs(), mlir::m_ConstantFloat(&scale)) ||
-      !rewrite(dot, "scale-scores"))
+      !(std::abs(scale.convertToFloat()) <= 1) || !rewrite(dot, "scale-queries"))
     return;
   replace(scaled, scaled.getLhs());
   simplifyBody(keys);
   dot.getRhsMutable().assign(collapseViews(dot.getRhs()));
-  Builder builder(dot->getNextNode());
-  builder.setLoc(dot.getLoc());
-  Value scores = builder.map(getShape(dot), [&](Body &body) {
-    return body.op<arith::MulFOp>(body.readBroadcast(dot),
+  Value queries = dot.getLhs();
+  dot.getLhsMutable().assign(Builder(dot).map(getShape(queries), [&](Body &body) {
+    return body.op<arith::MulFOp>(body.readBroadcast(queries),
                                   body.floatConstant(body.getF32Type(), scale.convertToFloat()));
-  });
-  dot.getResult().replaceAllUsesExcept(scores, getReads(scores.getDefiningOp<MapOp>()).front());
-  steps.insert(steps.end() - 1, scores);
+  }));
 }
 
 /// The steps after the dot, as one map in the frame's shape.
@@ -173,11 +170,13 @@ private:
     if (!softmax.scores || !softmax.scores.hasNUses(2) ||
         !findSteps(softmax.scores, softmax.frame, steps))
       return;
+    if (!getElementType(dot).isF32())
+      return note({dot}, "no attention kernel: its softmax is not in float32");
     if (!getShape(dot).back().isConstant() || provablyLess(maxHeadSize, getShape(dot).back()))
       return note({dot}, "no attention kernel: a value has no fixed size of at most {0}",
                   maxHeadSize);
     rewrite(dot, "find-attention", [&] {
-      moveScaleOffKeys(steps);
+      moveScaleOffKeys(steps.back().getDefiningOp<DotOp>());
       Builder builder(dot);
       Value scores = joinSteps(builder, steps, softmax.frame);
       builder.setLoc(builder.getFusedLoc({dot.getLhs().getLoc(), dot.getLoc()}));

@@ -24,10 +24,8 @@ struct Layer {
   Value weights;
   std::vector<std::string> nodes;
   std::string name; ///< Its node's. A node's further layers gain "#2" and so on.
-
-  int64_t getWeightCount() const {
-    return getTensorType(weights).getElementCount().getConstantTerm();
-  }
+  int64_t weightCount = 0;
+  bool continuesLast = false; ///< It is a further part of the layer before it.
 };
 
 /// A map's only read, if it takes a row that the data names from a matrix.
@@ -74,6 +72,16 @@ public:
       if (!weights)
         continue;
       Layer &layer = layers.emplace_back(op, weights, getSourceNodes(op->getLoc()));
+      auto stated = op->getAttrOfType<mlir::IntegerAttr>(layerWeightsAttribute);
+      if (stated && stated.getInt() == 0 && layers.size() > 1 &&
+          layers.end()[-2].nodes == layer.nodes) {
+        layer.name = layers.end()[-2].name;
+        layer.weightCount = layers.end()[-2].weightCount;
+        layer.continuesLast = true;
+        continue;
+      }
+      layer.weightCount =
+          stated ? stated.getInt() : getTensorType(weights).getElementCount().getConstantTerm();
       layer.name = layer.nodes.empty() ? "" : llvm::json::fixUTF8(layer.nodes.back());
       while (int64_t earlier = counts[layer.name]++)
         layer.name += "#" + std::to_string(earlier + 1);
@@ -143,9 +151,9 @@ private:
       const Layer *named = std::ranges::find(layers, range.node, &Layer::name);
       if (named == layers.end() || !isContraction(named->op))
         unmatched.push_back(range.node);
-      else if (named->getWeightCount() != range.weights)
+      else if (named->weightCount != range.weights)
         return makeError("{0}: there '{1}' has {2} weights, and here {3}", problem, range.node,
-                         range.weights, named->getWeightCount());
+                         range.weights, named->weightCount);
     }
     if (!unmatched.empty() && unmatched.size() == precision.ranges.size())
       return makeError("{0}: this one has none of its layers, such as '{1}'", problem,
@@ -173,7 +181,7 @@ private:
   bool lower(const Layer &layer) {
     Operation *op = layer.op;
     Quantizer quantizer(op, constants);
-    int64_t bits = layer.getWeightCount() >= minQuantizedWeights ? precision.weightBits : 0;
+    int64_t bits = layer.weightCount >= minQuantizedWeights ? precision.weightBits : 0;
     if (!isContraction(op)) {
       int64_t width = getShape(layer.weights)[1].getConstantTerm();
       auto lookup = dyn_cast<LookupOp>(op);
@@ -243,7 +251,7 @@ private:
     Values results;
     for (const Layer &layer : layers) {
       // What a branch or a loop computes cannot be an output.
-      if (layer.op->getBlock() != end->getBlock())
+      if (layer.op->getBlock() != end->getBlock() || layer.continuesLast)
         continue;
       Builder builder(layer.op);
       builder.setInsertionPointAfter(layer.op);
@@ -251,7 +259,7 @@ private:
       if (figures.empty())
         continue;
       figures.insert(figures.begin(), builder.map({1}, [&](Body &body) {
-        return body.floatConstant(body.getF64Type(), double(layer.getWeightCount()));
+        return body.floatConstant(body.getF64Type(), double(layer.weightCount));
       }));
       results.push_back(builder.concat(figures, 0));
       signature.outputs.push_back(

@@ -32,12 +32,6 @@ std::unique_ptr<mlir::Pass> createShortenInputsPass();
 ///     dot(float(a) * s, float(w) * t)   =>   float(dot(a, w)) * (s * t)
 std::unique_ptr<mlir::Pass> createUseIntegersPass(const Target &target);
 
-/// `fold-scales`: moves a constant scale for each output channel, such as a batch norm's, into the
-/// weights, and joins the constant shifts.
-///
-///     (conv(x, w) + b) * s + t   =>   conv(x, w * s) + (b * s + t)
-std::unique_ptr<mlir::Pass> createFoldScalesPass();
-
 /// `find-attention`: joins a softmax over the scores of a dot to the dot that it weighs, and makes
 /// one map of what happens to those scores.
 ///
@@ -57,9 +51,10 @@ std::unique_ptr<mlir::Pass> createChooseLayoutsPass();
 std::unique_ptr<mlir::Pass> createSplitBatchPass();
 
 /// `use-winograd`: where the cost model finds it faster, a 3x3 convolution becomes a batch of
-/// matrix products on transformed squares of the image.
+/// matrix products on transformed squares of the image. Where those would be too inexact, the last
+/// step convolves `x` and `w` directly.
 ///
-///     conv(x, w)   =>   winograd_output(dot(winograd_input(x), transformed w))
+///     conv(x, w)   =>   winograd_output(dot(winograd_input(x), transformed w), x, w)
 std::unique_ptr<mlir::Pass> createUseWinogradPass(const Target &target);
 
 /// `schedule`: attaches a tiling to each contraction, and packs its right operand into panels.

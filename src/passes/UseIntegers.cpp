@@ -7,6 +7,7 @@
 #include "graph/Maps.h"
 #include "graph/Pass.h"
 #include "graph/Ranges.h"
+#include "interpreter/ConstantFloats.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 #include "passes/Passes.h"
@@ -40,6 +41,14 @@ struct Dequantized {
     auto read = dyn_cast<ReadOp>(scale);
     return read ? body.read(read.getTensor(), compose(scalePosition, position))
                 : Value(body.clone(*scale)->getResult(0));
+  }
+
+  /// The largest float, unless the scale is a constant.
+  double getLargestScale() const {
+    if (auto constant = dyn_cast<arith::ConstantFloatOp>(scale))
+      return std::abs(constant.value().convertToDouble());
+    auto scales = interpreter::ConstantFloats::read(cast<ReadOp>(scale).getTensor());
+    return scales ? scales->findLargestMagnitude() : std::numeric_limits<float>::max();
   }
 };
 
@@ -96,7 +105,10 @@ Operation *moveToIntegers(Operation *contraction) {
   Value weights = contraction->getOperand(1);
   std::optional<Dequantized> lhs = matchDequantized(input, /*perColumn=*/false);
   std::optional<Dequantized> rhs = matchDequantized(weights, /*perColumn=*/true);
-  if (!lhs || !rhs || getLargestSum(contraction, lhs->codes, rhs->codes) > INT32_MAX ||
+  if (!lhs || !rhs || getLargestSum(contraction, lhs->codes, rhs->codes) > INT32_MAX)
+    return contraction;
+  // If the joined scale overflowed, a sum of zero would give NaN.
+  if (!(lhs->getLargestScale() * rhs->getLargestScale() <= std::numeric_limits<float>::max()) ||
       !rewrite(contraction, "use-integers"))
     return contraction;
   Builder builder(contraction);
@@ -120,7 +132,9 @@ void moveScaleToWeights(Operation *conv, Constants &constants) {
   Value input = conv->getOperand(0);
   Value weights = conv->getOperand(1);
   std::optional<Dequantized> lhs = matchDequantized(input, /*perColumn=*/false);
-  if (!lhs || !isa<arith::ConstantOp>(lhs->scale) || !rewrite(conv, "scale-weights"))
+  // A scale above 1 might make a weight overflow.
+  if (!lhs || !isa<arith::ConstantOp>(lhs->scale) || !(lhs->getLargestScale() <= 1) ||
+      !rewrite(conv, "scale-weights"))
     return;
   Builder builder(conv);
   Value codes = lhs->viewCodes(builder, input);

@@ -2,13 +2,14 @@
 #include "schedule/Algorithm.h"
 
 #include "graph/Contraction.h"
+#include "graph/Winograd.h"
 #include "support/Action.h"
 
 namespace tencast::schedule {
 namespace {
 
 /// Winograd's weights are larger and its results less exact, so it must win clearly.
-constexpr double maxShareOfDirectCost = 0.75;
+constexpr double maxShareOfDirectCost = 0.84;
 /// With fewer channels there is too little product to pay for three passes over the image.
 constexpr int64_t minChannels = 32;
 /// A first layer's few channels lie apart, and would have to be gathered into pairs.
@@ -56,7 +57,7 @@ std::optional<int64_t> chooseWinogradTile(graph::ConvOp conv, const Target &targ
   std::optional<int64_t> choice;
   for (int64_t tile : {2, 4}) {
     int64_t squares = likely(result[0] * ceilDiv(result[1], tile) * ceilDiv(result[2], tile));
-    int64_t points = (tile + 2) * (tile + 2);
+    int64_t points = graph::WinogradPoints(tile).count;
     double cost =
         getProductCost(points, squares) + double(points * squares * transformCost) *
                                               (countVectors(filter[2]) + countVectors(filter[3]));

@@ -14,8 +14,6 @@ using llvm::divideCeilSigned;
 
 /// Above this cost a body has so many live values that four registers' worth would spill.
 constexpr int64_t lightBodyCost = 12;
-/// A float32 sum of this many equal terms is off by about 1e-5.
-constexpr int64_t maxRunSteps = 1024;
 /// Up to here, a core runs the scalar instructions side by side about as fast as one vector's.
 constexpr int64_t maxScalarPoints = 4;
 constexpr int64_t maxScalarCost = 48;
@@ -33,28 +31,6 @@ int64_t getVectorCost(const LoopNest &nest, int64_t axis, int64_t lanes) {
     if (offset.usesIndex(axis) && offset.getStride(axis) != Expr(1))
       cost += lanes;
   return cost;
-}
-
-/// Cuts the longest reduced axis into runs of about `maxRunSteps` additions.
-void chooseRuns(LoopSchedule &schedule, const LoopNest &nest, const Estimator &likely) {
-  auto getStepLength = [&](int64_t axis) {
-    return axis == schedule.vectorAxis ? schedule.width : 1;
-  };
-  int64_t longest = 0;
-  int64_t steps = 1;
-  for (int64_t axis = 0; axis < std::ssize(nest.extents); ++axis) {
-    if (!nest.reduced[axis])
-      continue;
-    int64_t most = nest.extents[axis].getRange().max / getStepLength(axis);
-    steps *= divideCeilSigned(likely(nest.extents[axis]), getStepLength(axis));
-    if (most > longest)
-      std::tie(longest, schedule.runAxis) = std::pair(most, axis);
-  }
-  int64_t step = getStepLength(schedule.runAxis);
-  int64_t others = steps / divideCeilSigned(likely(nest.extents[schedule.runAxis]), step);
-  int64_t run = std::max<int64_t>(maxRunSteps / std::max<int64_t>(others, 1), 1);
-  if (longest > run)
-    schedule.runLength = run * step;
 }
 
 } // namespace
@@ -99,7 +75,6 @@ LoopSchedule chooseLoops(const LoopNest &nest, const Target &target, const Estim
     vectors = std::min(vectors, taskVectors);
   }
   schedule.taskRows = std::max<int64_t>(taskVectors / vectors, 1);
-  chooseRuns(schedule, nest, likely);
   return schedule;
 }
 

@@ -26,10 +26,6 @@ struct LoopSchedule {
   /// If not 0, the vector axis is kept and long, and each piece of this length counts as a row.
   int64_t pieceLength = 0;
   int64_t taskRows = 1;
-  /// If not 0, runs of this length along a reduced axis are reduced on their own, and then
-  /// combined. One long sum would lose its small terms to rounding.
-  int64_t runLength = 0;
-  int64_t runAxis = 0;
 };
 
 /// The nest has at least one axis.

@@ -25,9 +25,9 @@ def shell(tencast_tool, tmp_path):
 def get_kernels(tmp_path, tencast_tool):
     """The kinds of a model's kernels, in order, when it is compiled for AVX-512."""
 
-    def compile_and_list(model):
+    def compile_and_list(model, *flags):
         onnx.save(model, tmp_path / "m.onnx")
-        command = [tencast_tool, "compile", tmp_path / "m.onnx", "-o", tmp_path]
+        command = [tencast_tool, "compile", tmp_path / "m.onnx", "-o", tmp_path, *flags]
         subprocess.run([*command, "--cpu", "x86-64-v4"], check=True, capture_output=True)
         calls = json.loads((tmp_path / "m.json").read_text())["kernels"]
         return [call["name"].split("_")[1] for call in calls]

@@ -1,5 +1,7 @@
 """The attention kernel, in the ways that exporters spell it, against NumPy in float64."""
 
+import json
+
 import numpy as np
 import pytest
 from onnx_models import assert_same, make_model, random, run_compiled, run_interpreted
@@ -92,12 +94,15 @@ def test_stored_keys_shared_heads_and_an_epilogue(queries, get_kernels):
 
 
 @pytest.mark.parametrize("outputs", [["y"], ["y", "scaled"]])
-def test_scaled_keys_are_not_copied(outputs, get_kernels):
+def test_scaled_keys_are_not_copied(outputs, get_kernels, tmp_path):
     feeds = make_feeds(1, 90, 16, 16)
     nodes = """t = Transpose<perm=[0,1,3,2]>(k) scaled = Mul(t, scale) s = MatMul(q, scaled)
                p = Softmax(s) y = MatMul(p, v)"""
     model = make_model(nodes, feeds, {"scale": np.float32(0.3)}, outputs)
-    assert (get_kernels(model) == ["attention"]) == (outputs == ["y"])
+    assert get_kernels(model)[-1] == "attention"
+    # Only the one query is scaled and stored, unless the scaled keys are wanted.
+    memory = json.loads((tmp_path / "m.json").read_text())["memory"]
+    assert (memory["activations"] <= feeds["q"].nbytes) == (outputs == ["y"])
     expected = [*attend(feeds, lambda s: s * 0.3), feeds["k"].swapaxes(2, 3) * np.float32(0.3)]
     check(model, feeds, expected[: len(outputs)])
 

@@ -47,6 +47,8 @@ double countElementsRead(Value tensor, const DimValues &dims) {
   for (Operation *user : tensor.getUsers()) {
     if (auto lookup = dyn_cast<LookupOp>(user); lookup && lookup.getTable() == tensor)
       reads += evaluate(getLookedUp(lookup), dims);
+    else if (auto output = dyn_cast<WinogradOutputOp>(user); output && output.getInput() != tensor)
+      continue; // Few outputs, if any, need the plain image and filter.
     else if (isa<ReadOp>(user))
       reads += evaluate(getElementCount(user->getParentOp()->getResult(0)), dims);
     else

@@ -37,8 +37,12 @@ public:
     TENCAST_TRY(Tensor value, prepareCache(query, 2, 5));
     if (node.getInput(4))
       pastLength = node.getInput(4).getExtent(2);
-    TENCAST_TRY(Tensor scores, node.matmul(query, node.transpose(key, {0, 1, 3, 2})));
-    TENCAST_TRY(Tensor weights, weigh(scale(scores, query.getExtent(3))));
+    // A scale that shrinks comes first and one that grows last, so that nothing overflows early.
+    bool shrinks = std::abs(node.getFloat("scale", 1)) <= 1;
+    Expr headSize = query.getExtent(3);
+    TENCAST_TRY(Tensor scores, node.matmul(shrinks ? scale(node.widen(query), headSize) : query,
+                                           node.transpose(key, {0, 1, 3, 2})));
+    TENCAST_TRY(Tensor weights, weigh(shrinks ? scores : scale(scores, headSize)));
     TENCAST_TRY(Tensor y, node.matmul(weights, node.cast(value, weights.type)));
     return mergeHeads(node, node.cast(clearBlindQueries(y), query.type));
   }
@@ -65,11 +69,10 @@ private:
     });
   }
 
-  Tensor scale(const Tensor &scores, const Expr &headSize) {
-    return node.map(scores.getShape(), [&](Point &point) {
-      return point.read(scores) * (node.has("scale")
-                                       ? Scalar(node.getFloat("scale", 1))
-                                       : 1 / sqrt(point.index(headSize, scores.type)));
+  Tensor scale(const Tensor &x, const Expr &headSize) {
+    return node.map(x.getShape(), [&](Point &point) {
+      return point.read(x) * (node.has("scale") ? Scalar(node.getFloat("scale", 1))
+                                                : 1 / sqrt(point.index(headSize, x.type)));
     });
   }
 

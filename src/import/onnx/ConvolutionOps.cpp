@@ -1,157 +1,12 @@
 // Convolutions, which run with channels innermost between two transposes, and their relatives.
+#include "import/onnx/Convolution.h"
 #include "import/onnx/Interpolation.h"
-#include "import/onnx/Window.h"
 
 namespace tencast::onnx {
 namespace {
 
-Expected<Window> readFilterWindow(Node &node, const Tensor &input, const Tensor &filter) {
-  TENCAST_CHECK(checkMinRank(input, 3));
-  TENCAST_CHECK(checkRank(filter, input.getRank(), input.getRank(), "the filter"));
-  std::optional<Ints> shape = graph::getTensorType(filter.value).getStaticShape();
-  if (!shape)
-    return needsFixedDims("the filter needs constant extents");
-  ArrayRef<int64_t> sizes = ArrayRef(*shape).drop_front(2);
-  if (ArrayRef<int64_t>(node.getInts("kernel_shape", sizes)) != sizes)
-    return makeError("'kernel_shape' differs from the filter's shape {0}",
-                     describe(filter.getShape()));
-  return Window::read(node, sizes);
-}
-
-/// The permutation that moves axis 1 to the end.
-Ints getChannelsLast(int64_t rank) {
-  Ints permutation = getAxisRange(0, rank);
-  std::rotate(permutation.begin() + 1, permutation.begin() + 2, permutation.end());
-  return permutation;
-}
-
-/// Takes operands with channels innermost, and gives ONNX's layout.
-Expected<Tensor> emitConv(Node &node, const Tensor &input, const Tensor &filter,
-                          const graph::ConvWindow &window, ArrayRef<Expr> outputs) {
-  Exprs shape = join({{input.getExtent(0), filter.getShape().back()}, outputs});
-  TENCAST_CHECK(checkShape(shape));
-  if (filter.getElementCount() == 0)
-    return node.fill(shape, input.type, 0);
-  Value conv = node.getBuilder().conv(input.value, filter.value, window, outputs);
-  return node.transpose({conv, input.type},
-                        graph::invertPermutation(getChannelsLast(input.getRank())));
-}
-
-Expected<Tensor> addBias(Node &node, const Tensor &y, const Tensor &bias) {
-  if (!bias)
-    return y;
-  TENCAST_TRY(Tensor offsets, node.conform(bias, y.getExtent(1), "the bias"));
-  return node.binary(y, node.alignTo(offsets, 1, y.getRank()), std::plus());
-}
-
 Expected<Tensor> lowerConv(Node &node) {
   TENCAST_TRY(Tensor y, convolve(node, node.getInput(0), node.getInput(1), node.getInput(2)));
-  return node.cast(y, node.getInput(0).type);
-}
-
-/// Sets the padding and the output extents of ConvTranspose's window.
-Error slideTransposed(Node &node, Window &window, ArrayRef<Expr> extents) {
-  size_t rank = extents.size();
-  TENCAST_TRY(Ints extra, getWindowInts(node, "output_padding", rank, 0));
-  // Some exporters put the batch and the channels in `output_shape` too.
-  size_t given = node.getInts("output_shape").size();
-  TENCAST_TRY(Ints wanted,
-              getWindowInts(node, "output_shape", given == rank + 2 ? given : rank, 0));
-  for (auto [i, axis] : llvm::enumerate(window.axes)) {
-    Expr full = (extents[i] - 1) * axis.stride + axis.getSpan() + extra[i];
-    if (given == 0 && !window.padsToSame()) {
-      axis.output = full - axis.before - axis.after;
-    } else {
-      axis.output = given == 0 ? extents[i] * axis.stride : wanted[wanted.size() - rank + i];
-      window.splitPadding(axis, full - axis.output);
-    }
-    TENCAST_CHECK(node.require(axis.output, "the pads remove more than there is"));
-  }
-  return Error::success();
-}
-
-/// A transposed convolution as a plain one, with no zeros put between the inputs. Each input pixel
-/// gives `stride` output pixels along an axis, one for each phase, and each phase has its own taps.
-/// The plain convolution computes the phases as further channels: [group, phases..., channel].
-struct Phases {
-  Phases(const Window &window, int64_t groups, const Expr &groupOutputs) : channels{groups} {
-    conv.groups = groups;
-    for (const WindowAxis &axis : window.axes) {
-      int64_t dilation = axis.stride == 1 ? axis.dilation : 1;
-      int64_t reach = (axis.getSpan() - 1) / axis.stride;
-      Expr first = floorDiv(axis.before, axis.stride);
-      taps.push_back(reach / dilation + 1);
-      outputs.push_back(floorDiv(axis.before + axis.output - 1, axis.stride) - first + 1);
-      channels.push_back(axis.stride);
-      conv.strides.push_back(1);
-      conv.dilations.push_back(dilation);
-      conv.padding.push_back(reach - first);
-    }
-    channels.push_back(groupOutputs);
-  }
-
-  Exprs taps;
-  Exprs outputs;
-  Exprs channels;
-  graph::ConvWindow conv;
-};
-
-/// `[C, M / groups, window...]` to the plain convolution's filter. A phase may lack some taps.
-Tensor splitFilter(Node &node, const Tensor &filter, const Window &window, const Phases &phases,
-                   const Expr &groupInputs) {
-  size_t rank = window.axes.size();
-  Exprs shape = join({phases.taps, {groupInputs, product(phases.channels)}});
-  Tensor split = node.map(shape, [&](Point &point) {
-    Exprs channel = delinearize(point.getPosition().back(), phases.channels);
-    Exprs at = {channel.front() * groupInputs + point.getPosition()[rank], channel.back()};
-    Exprs guards;
-    for (auto [i, axis] : llvm::enumerate(window.axes)) {
-      Expr flipped = (phases.taps[i] - 1 - point.getPosition()[i]) * phases.conv.dilations[i];
-      Expr distance = flipped * axis.stride + channel[i + 1];
-      at.push_back(floorDiv(distance, axis.dilation));
-      guards.append({-mod(distance, axis.dilation), axis.getSpan() - 1 - distance});
-    }
-    return point.read(filter, at, guards);
-  });
-  // The missing taps make it larger than the weight, which would keep it from being folded.
-  if (auto map = split.value.getDefiningOp<graph::MapOp>())
-    map.setPinned(split.getElementCount() != filter.getElementCount());
-  return split;
-}
-
-Expected<Tensor> lowerConvTranspose(Node &node) {
-  Tensor x = node.widen(node.getInput(0));
-  Tensor filter = node.widen(node.getInput(1));
-  TENCAST_TRY(Window window, readFilterWindow(node, x, filter));
-  TENCAST_TRY(int64_t groups, node.getCount("group", 1));
-  const Expr &channels = filter.getExtent(0);
-  TENCAST_TRY(x, node.conform(x, replace(x.getShape(), 1, channels),
-                              "for the filter " + describe(filter.getShape()) + ", the input"));
-  TENCAST_TRY(Expr groupInputs,
-              node.divide(channels, groups, "the channels do not fill whole groups"));
-  TENCAST_CHECK(slideTransposed(node, window, x.getShape().drop_front(2)));
-
-  Expr groupOutputs = filter.getExtent(1);
-  Exprs shape = join({{x.getExtent(0), groupOutputs * groups}, window.getOutputs()});
-  Phases phases(window, groups, groupOutputs);
-  TENCAST_CHECK(checkShape(shape));
-  TENCAST_CHECK(checkShape(join({phases.taps, groupInputs, phases.channels})));
-  TENCAST_TRY(Tensor stacked, emitConv(node, node.transpose(x, getChannelsLast(x.getRank())),
-                                       splitFilter(node, filter, window, phases, groupInputs),
-                                       phases.conv, phases.outputs));
-
-  Tensor y = node.map(shape, [&](Point &point) {
-    Exprs at = {point[0], 0};
-    Exprs channel = {floorDiv(point[1], groupOutputs)};
-    for (auto [axis, index] : llvm::zip(window.axes, llvm::drop_begin(point.getPosition(), 2))) {
-      at.push_back(floorDiv(index + axis.before, axis.stride) - floorDiv(axis.before, axis.stride));
-      channel.push_back(mod(index + axis.before, axis.stride));
-    }
-    channel.push_back(mod(point[1], groupOutputs));
-    at[1] = getOffset(channel, getDenseStrides(phases.channels));
-    return point.read(stacked, at);
-  });
-  TENCAST_TRY(y, addBias(node, y, node.getInput(2)));
   return node.cast(y, node.getInput(0).type);
 }
 
@@ -250,43 +105,44 @@ Expected<Tensor> lowerCausalConv(Node &node) {
   return node.cast(y, x.type);
 }
 
-/// Each element of the image sums, over the taps, the block that has that tap on it.
-Expected<Tensor> lowerCol2Im(Node &node) {
-  TENCAST_CHECK(checkRank(node.getInput(0), 3, 3, "the input"));
-  TENCAST_TRY(Exprs image, node.getShape(node.getInput(1), "image_shape"));
-  TENCAST_TRY(Ints sizes, node.getInts(node.getInput(2), "block_shape"));
-  if (sizes.size() != image.size())
-    return makeError("'image_shape' and 'block_shape' differ in length");
-  TENCAST_TRY(Window window, Window::read(node, sizes));
-  TENCAST_CHECK(window.slide(node, image, /*isPool=*/false));
-  Exprs taps = window.getSizes();
-  Exprs blocks = window.getOutputs();
-  Tensor x = node.getInput(0);
-  TENCAST_TRY(x, node.conform(x, replace(x.getShape(), 2, product(blocks)), "the input"));
-  TENCAST_TRY(Expr channels,
-              node.divide(x.getExtent(1), product(taps), "the columns do not fill whole blocks"));
-  Exprs shape = join({{x.getExtent(0), channels}, image});
-  TENCAST_CHECK(checkShape(join({shape, product(taps)})));
+} // namespace
 
-  Tensor terms = node.map(join({shape, taps}), [&](Point &point) {
-    ArrayRef<Expr> tap = ArrayRef(point.getPosition()).take_back(taps.size());
-    Exprs block;
-    Exprs guards;
-    for (auto [i, axis] : llvm::enumerate(window.axes)) {
-      Expr start = point.getPosition()[2 + i] - axis.getSource(0, tap[i]);
-      block.push_back(floorDiv(start, axis.stride));
-      guards.push_back(-mod(start, axis.stride));
-    }
-    Expr row = point[1] * product(taps) + getOffset(tap, getDenseStrides(taps));
-    return point.read(x, {point[0], row, getOffset(block, getDenseStrides(blocks))},
-                      join({guards, graph::getBoundsGuards(block, blocks)}));
-  });
-  Tensor sums =
-      node.reduce(terms, getAxisRange(std::ssize(shape), terms.getRank()), Reduction::Sum);
-  return node.cast(node.reshape(sums, shape), x.type);
+Expected<Window> readFilterWindow(Node &node, const Tensor &input, const Tensor &filter) {
+  TENCAST_CHECK(checkMinRank(input, 3));
+  TENCAST_CHECK(checkRank(filter, input.getRank(), input.getRank(), "the filter"));
+  std::optional<Ints> shape = graph::getTensorType(filter.value).getStaticShape();
+  if (!shape)
+    return needsFixedDims("the filter needs constant extents");
+  ArrayRef<int64_t> sizes = ArrayRef(*shape).drop_front(2);
+  if (ArrayRef<int64_t>(node.getInts("kernel_shape", sizes)) != sizes)
+    return makeError("'kernel_shape' differs from the filter's shape {0}",
+                     describe(filter.getShape()));
+  return Window::read(node, sizes);
 }
 
-} // namespace
+Ints getChannelsLast(int64_t rank) {
+  Ints permutation = getAxisRange(0, rank);
+  std::rotate(permutation.begin() + 1, permutation.begin() + 2, permutation.end());
+  return permutation;
+}
+
+Expected<Tensor> emitConv(Node &node, const Tensor &input, const Tensor &filter,
+                          const graph::ConvWindow &window, ArrayRef<Expr> outputs) {
+  Exprs shape = join({{input.getExtent(0), filter.getShape().back()}, outputs});
+  TENCAST_CHECK(checkShape(shape));
+  if (filter.getElementCount() == 0)
+    return node.fill(shape, input.type, 0);
+  Value conv = node.getBuilder().conv(input.value, filter.value, window, outputs);
+  return node.transpose({conv, input.type},
+                        graph::invertPermutation(getChannelsLast(input.getRank())));
+}
+
+Expected<Tensor> addBias(Node &node, const Tensor &y, const Tensor &bias) {
+  if (!bias)
+    return y;
+  TENCAST_TRY(Tensor offsets, node.conform(bias, y.getExtent(1), "the bias"));
+  return node.binary(y, node.alignTo(offsets, 1, y.getRank()), std::plus());
+}
 
 Expected<Tensor> convolve(Node &node, const Tensor &input, const Tensor &filter,
                           const Tensor &bias) {

@@ -85,8 +85,9 @@ Expected<Tensor> lowerBatchNormalization(Node &node) {
   }
 
   Tensor scale = node.binary(gamma, getInverseDeviation(node, variance), std::multiplies());
-  Tensor shift = node.binary(beta, node.binary(mean, scale, std::multiplies()), std::minus());
-  return node.reshape(node.cast(scaleAndShift(node, x, scale, shift), input.type),
+  // Joined with the bias, a large mean would leave its rounding error in the result.
+  Tensor centered = node.binary(x, mean, std::minus());
+  return node.reshape(node.cast(scaleAndShift(node, centered, scale, beta), input.type),
                       input.getShape());
 }
 

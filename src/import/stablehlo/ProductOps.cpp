@@ -174,6 +174,14 @@ Tensor multiplyWindows(Node &node, const Tensor &x, const Tensor &filter, const 
   return node.reshape(node.transpose({y, x.type}, {1, 0, 2}), shape);
 }
 
+bool wantsHighestPrecision(Operation *op) {
+  auto each = dyn_cast_or_null<mlir::ArrayAttr>(findAttribute(op, "precision_config"));
+  return each && llvm::any_of(each, [](mlir::Attribute precision) {
+           auto opaque = dyn_cast<mlir::OpaqueAttr>(precision);
+           return opaque && opaque.getAttrData().contains("HIGHEST");
+         });
+}
+
 Expected<Tensor> lowerConvolution(Node &node) {
   widenOperands(node);
   int64_t rank = node.inputs[0].getRank();
@@ -191,7 +199,8 @@ Expected<Tensor> lowerConvolution(Node &node) {
   int64_t batchGroups = readInt(node.op, "batch_group_count", 1);
   int64_t featureGroups = readInt(node.op, "feature_group_count", 1);
   TENCAST_CHECK(expect(std::min(batchGroups, featureGroups) == 1, "there is one kind of groups"));
-  graph::ConvWindow conv{.groups = batchGroups * featureGroups};
+  graph::ConvWindow conv{.groups = batchGroups * featureGroups,
+                         .isDirect = wantsHighestPrecision(node.op)};
   if (batchGroups > 1) {
     TENCAST_TRY(x, moveGroupsToChannels(node, x, batchGroups));
   }

@@ -1,0 +1,276 @@
+// ConvTranspose and Col2Im, which spread each input over a window. An output gets only the products
+// that belong to it: zeros between inputs or taps would turn an infinity into NaN in its
+// neighbours.
+#include "graph/Contraction.h"
+#include "import/onnx/Convolution.h"
+#include "interpreter/ConstantFloats.h"
+
+#include <numeric>
+
+namespace tencast::onnx {
+namespace {
+
+/// Sets the padding and the output extents of ConvTranspose's window.
+Error slideTransposed(Node &node, Window &window, ArrayRef<Expr> extents) {
+  size_t rank = extents.size();
+  TENCAST_TRY(Ints extra, getWindowInts(node, "output_padding", rank, 0));
+  // Some exporters put the batch and the channels in `output_shape` too.
+  size_t given = node.getInts("output_shape").size();
+  TENCAST_TRY(Ints wanted,
+              getWindowInts(node, "output_shape", given == rank + 2 ? given : rank, 0));
+  for (auto [i, axis] : llvm::enumerate(window.axes)) {
+    Expr full = (extents[i] - 1) * axis.stride + axis.getSpan() + extra[i];
+    if (given == 0 && !window.padsToSame()) {
+      axis.output = full - axis.before - axis.after;
+    } else {
+      axis.output = given == 0 ? extents[i] * axis.stride : wanted[wanted.size() - rank + i];
+      window.splitPadding(axis, full - axis.output);
+    }
+    TENCAST_CHECK(node.require(axis.output, "the pads remove more than there is"));
+  }
+  return Error::success();
+}
+
+/// A transposed convolution along one axis, as plain ones. The taps `phase`, `phase + period` and
+/// so on meet at the outputs `step * stride + phase * dilation`, which no other phase reaches.
+struct PhasedAxis {
+  explicit PhasedAxis(const WindowAxis &axis)
+      : axis(axis), divisor(std::gcd(axis.stride, axis.dilation)), period(axis.stride / divisor),
+        dilation(axis.dilation / divisor), phases(std::min(period, axis.size)),
+        firstStep(ceilDiv(axis.before - (phases - 1) * axis.dilation, axis.stride)),
+        steps(maximum(floorDiv(axis.before + axis.output - 1, axis.stride) - firstStep + 1, 0)) {}
+
+  /// The phase that reaches a position of the unpadded result, if `divisor` divides it.
+  Expr getPhase(const Expr &position) const {
+    // The inverse of the dilation modulo the period, by Euclid's algorithm.
+    int64_t inverse = 1;
+    for (int64_t x = dilation, y = period, other = 0; y != 0; x = std::exchange(y, x % y))
+      inverse = std::exchange(other, inverse - x / y * other);
+    return mod(mod(floorDiv(position, divisor), period) * llvm::mod(inverse, period), period);
+  }
+
+  WindowAxis axis;
+  int64_t divisor;
+  int64_t period;
+  int64_t dilation; ///< Of the plain convolutions.
+  int64_t phases;
+  Expr firstStep;
+  Expr steps;
+};
+
+/// Neighbouring phases of one axis that have equally many taps.
+struct PhaseRun {
+  int64_t first;
+  int64_t count;
+  int64_t taps;
+};
+using PhaseBox = SmallVector<PhaseRun>;
+
+/// Where the period does not divide the window, the first phases have one tap more.
+SmallVector<PhaseBox> getPhaseBoxes(ArrayRef<PhasedAxis> axes) {
+  SmallVector<PhaseBox> boxes(1);
+  for (const PhasedAxis &phased : axes) {
+    int64_t taps = phased.axis.size / phased.period;
+    int64_t longer = phased.axis.size % phased.period;
+    for (const PhaseBox &box : std::exchange(boxes, {}))
+      for (PhaseRun run : {PhaseRun{0, longer, taps + 1}, {longer, phased.phases - longer, taps}})
+        if (run.count > 0) {
+          boxes.push_back(box);
+          boxes.back().push_back(run);
+        }
+  }
+  return boxes;
+}
+
+class TransposedConv {
+public:
+  /// `filter` is `[C, M / groups, window...]`.
+  TransposedConv(Node &node, Tensor x, Tensor filter, const Window &window, int64_t groups)
+      : node(node), x(x), filter(filter), axes(window.axes.begin(), window.axes.end()),
+        groups(groups), groupInputs(floorDiv(filter.getExtent(0), groups)),
+        groupOutputs(filter.getExtent(1)),
+        shape(join({{x.getExtent(0), groupOutputs * groups}, window.getOutputs()})) {}
+
+  /// One plain convolution for each box of phases, which it computes as further channels.
+  Expected<Tensor> emitByPhases() {
+    SmallVector<PhaseBox> boxes = getPhaseBoxes(axes);
+    Tensors parts;
+    for (const PhaseBox &box : boxes) {
+      TENCAST_TRY(Tensor part, convolvePhases(box, parts.empty() ? countLayerWeights() : 0));
+      parts.push_back(part);
+    }
+    return node.map(shape, [&](Point &point) {
+      Scalar sum = readPhases(point, boxes[0], parts[0]);
+      for (auto [box, part] : llvm::drop_begin(llvm::zip_equal(boxes, parts)))
+        sum = sum + readPhases(point, box, part);
+      return sum;
+    });
+  }
+
+  /// Each input's products with all taps, as Col2Im takes them.
+  Expected<Tensor> multiplyByTaps() {
+    Expr rows = product(filter.getShape().drop_front());
+    Expr pixels = product(x.getShape().drop_front(2));
+    Exprs columns{shape[0], rows * groups, pixels};
+    TENCAST_CHECK(checkShape(columns));
+    Tensor taps = node.transpose(node.reshape(filter, {groups, groupInputs, rows}), {0, 2, 1});
+    TENCAST_TRY(Tensor y,
+                node.matmul(taps, node.reshape(x, {shape[0], groups, groupInputs, pixels})));
+    return node.reshape(y, columns);
+  }
+
+  const Exprs &getShape() const { return shape; }
+
+private:
+  /// The channels of a box's convolution: [group, phases..., channel].
+  Exprs getChannels(const PhaseBox &box) const {
+    Exprs channels{groups};
+    llvm::append_range(channels, llvm::map_range(box, std::mem_fn(&PhaseRun::count)));
+    channels.push_back(groupOutputs);
+    return channels;
+  }
+
+  /// As profiles count them: along an axis with a stride, its span filled up to whole strides.
+  int64_t countLayerWeights() const {
+    Expr count = filter.getExtent(0) * groupOutputs;
+    for (const WindowAxis &axis : llvm::map_range(axes, std::mem_fn(&PhasedAxis::axis)))
+      count *= axis.stride == 1 ? axis.size : ceilDiv(axis.getSpan(), axis.stride) * axis.stride;
+    return count.asConstant().value_or(INT64_MAX);
+  }
+
+  Expected<Tensor> convolvePhases(const PhaseBox &box, int64_t layerWeights) {
+    graph::ConvWindow conv{.groups = groups};
+    Exprs taps;
+    Exprs steps;
+    for (auto [phased, run] : llvm::zip_equal(axes, box)) {
+      taps.push_back(run.taps);
+      steps.push_back(phased.steps);
+      conv.strides.push_back(1);
+      conv.dilations.push_back(phased.dilation);
+      conv.padding.push_back((run.taps - 1) * phased.dilation - phased.firstStep);
+    }
+    Exprs channels = getChannels(box);
+    Tensor split = node.map(join({taps, {groupInputs, product(channels)}}), [&](Point &point) {
+      Exprs channel = delinearize(point.getPosition().back(), channels);
+      Exprs at = {channel.front() * groupInputs + point.getPosition()[box.size()], channel.back()};
+      for (auto [i, run] : llvm::enumerate(box))
+        at.push_back(run.first + channel[i + 1] +
+                     (run.taps - 1 - point.getPosition()[i]) * axes[i].period);
+      return point.read(filter, at);
+    });
+    TENCAST_TRY(Tensor y, emitConv(node, node.transpose(x, getChannelsLast(x.getRank())), split,
+                                   conv, steps));
+    for (Operation *user : split.value.getUsers())
+      user->setAttr(graph::layerWeightsAttribute,
+                    node.getBuilder().getI64IntegerAttr(layerWeights));
+    return y;
+  }
+
+  /// Zero where the output belongs to another box, or to none.
+  Scalar readPhases(Point &point, const PhaseBox &box, const Tensor &part) {
+    Exprs at = {point[0], 0};
+    Exprs channel = {floorDiv(point[1], groupOutputs)};
+    Exprs guards;
+    for (auto [phased, run, index] :
+         llvm::zip_equal(axes, box, llvm::drop_begin(point.getPosition(), 2))) {
+      Expr position = index + phased.axis.before;
+      Expr phase = phased.getPhase(position);
+      Expr start = phased.axis.dilation == 1 ? position : position - phase * phased.axis.dilation;
+      at.push_back(floorDiv(start, phased.axis.stride) - phased.firstStep);
+      channel.push_back(run.count == 1 ? 0 : phase - run.first);
+      guards.append(
+          {-mod(position, phased.divisor), phase - run.first, run.first + run.count - 1 - phase});
+    }
+    channel.push_back(mod(point[1], groupOutputs));
+    at[1] = getOffset(channel, getDenseStrides(getChannels(box)));
+    return point.read(part, at, guards);
+  }
+
+  Node &node;
+  Tensor x;
+  Tensor filter;
+  SmallVector<PhasedAxis> axes;
+  int64_t groups;
+  Expr groupInputs;
+  Expr groupOutputs;
+  Exprs shape;
+};
+
+/// Each element of the image sums, over the taps, the block that has that tap on it. `columns` is
+/// `[N, channels * taps, blocks]`.
+Expected<Tensor> addWindows(Node &node, const Tensor &columns, const Window &window,
+                            ArrayRef<Expr> blocks, ArrayRef<Expr> shape) {
+  Exprs taps = window.getSizes();
+  TENCAST_CHECK(checkShape(join({shape, product(taps)})));
+  Tensor terms = node.map(join({shape, taps}), [&](Point &point) {
+    ArrayRef<Expr> tap = ArrayRef(point.getPosition()).take_back(taps.size());
+    Exprs block;
+    Exprs guards;
+    for (auto [i, axis] : llvm::enumerate(window.axes)) {
+      Expr start = point.getPosition()[2 + i] - axis.getSource(0, tap[i]);
+      block.push_back(floorDiv(start, axis.stride));
+      guards.push_back(-mod(start, axis.stride));
+    }
+    Expr row = point[1] * product(taps) + getOffset(tap, getDenseStrides(taps));
+    return point.read(columns, {point[0], row, getOffset(block, getDenseStrides(blocks))},
+                      join({guards, graph::getBoundsGuards(block, blocks)}));
+  });
+  Tensor sums =
+      node.reduce(terms, getAxisRange(std::ssize(shape), terms.getRank()), Reduction::Sum);
+  return node.reshape(sums, shape);
+}
+
+/// Whether the plain convolutions' padding may be multiplied by the filter.
+bool isKnownFinite(const Tensor &filter) {
+  auto weights = interpreter::ConstantFloats::read(filter.value);
+  return weights && std::isfinite(weights->findLargestMagnitude());
+}
+
+} // namespace
+
+Expected<Tensor> lowerConvTranspose(Node &node) {
+  Tensor x = node.widen(node.getInput(0));
+  Tensor filter = node.widen(node.getInput(1));
+  TENCAST_TRY(Window window, readFilterWindow(node, x, filter));
+  TENCAST_TRY(int64_t groups, node.getCount("group", 1));
+  const Expr &channels = filter.getExtent(0);
+  TENCAST_TRY(x, node.conform(x, replace(x.getShape(), 1, channels),
+                              "for the filter " + describe(filter.getShape()) + ", the input"));
+  TENCAST_CHECK(node.divide(channels, groups, "the channels do not fill whole groups").takeError());
+  TENCAST_CHECK(slideTransposed(node, window, x.getShape().drop_front(2)));
+
+  TransposedConv conv(node, x, filter, window, groups);
+  TENCAST_CHECK(checkShape(conv.getShape()));
+  Tensor y;
+  if (filter.getElementCount() == 0) {
+    y = node.fill(conv.getShape(), x.type, 0);
+  } else if (isKnownFinite(filter)) {
+    TENCAST_TRY(y, conv.emitByPhases());
+  } else {
+    TENCAST_TRY(Tensor columns, conv.multiplyByTaps());
+    TENCAST_TRY(y, addWindows(node, columns, window, x.getShape().drop_front(2), conv.getShape()));
+  }
+  TENCAST_TRY(y, addBias(node, y, node.getInput(2)));
+  return node.cast(y, node.getInput(0).type);
+}
+
+Expected<Tensor> lowerCol2Im(Node &node) {
+  TENCAST_CHECK(checkRank(node.getInput(0), 3, 3, "the input"));
+  TENCAST_TRY(Exprs image, node.getShape(node.getInput(1), "image_shape"));
+  TENCAST_TRY(Ints sizes, node.getInts(node.getInput(2), "block_shape"));
+  if (sizes.size() != image.size())
+    return makeError("'image_shape' and 'block_shape' differ in length");
+  TENCAST_TRY(Window window, Window::read(node, sizes));
+  TENCAST_CHECK(window.slide(node, image, /*isPool=*/false));
+  Exprs taps = window.getSizes();
+  Exprs blocks = window.getOutputs();
+  Tensor x = node.getInput(0);
+  TENCAST_TRY(x, node.conform(x, replace(x.getShape(), 2, product(blocks)), "the input"));
+  TENCAST_TRY(Expr channels,
+              node.divide(x.getExtent(1), product(taps), "the columns do not fill whole blocks"));
+  TENCAST_TRY(Tensor y,
+              addWindows(node, x, window, blocks, join({{x.getExtent(0), channels}, image})));
+  return node.cast(y, x.type);
+}
+
+} // namespace tencast::onnx
