@@ -46,6 +46,8 @@ class WideToolchain(Toolchain):
     def link(self, folder):
         text = DECLARATION.sub(define_product, (folder / "model.ll").read_text())
         text = re.sub(r'"(target-cpu|target-features|tune-cpu)"="[^"]*"', '"any"', text)
+        # The bundle asks the CPU only if it has no earlier answer, so give it a yes.
+        text = re.sub(r"(\.answer = internal .*global i32) 0", r"\1 2", text)
         (folder / "plain.ll").write_text(text.replace("@llvm.x86.", "@plain."))
         command = [find_clang(), "-fPIC", "-w", "-O1", "-c", "plain.ll"]
         subprocess.run([*command, "-o", "model.o"], cwd=folder, check=True)
