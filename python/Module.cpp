@@ -1,6 +1,7 @@
-// `tencast._native`: sessions, with NumPy arrays for tensors. It uses NumPy's own C interface, as
-// the buffer protocol and DLPack each cost more than a small model's whole run.
-#include "api/Api.h"
+// `tencast._native`: sessions, with NumPy arrays for tensors.
+#include "Arrays.h"
+#include "Jit.h"
+#include "Signals.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
@@ -8,44 +9,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
-#include <numpy/arrayobject.h>
-
-#include <algorithm>
 #include <forward_list>
-
-#include <pthread.h>
 
 namespace nb = nanobind;
 namespace api = tencast::api;
 using namespace nb::literals;
+using namespace tencast::python;
 
 namespace {
-
-struct NumpyType {
-  int number;
-  std::string_view name;
-};
-
-constexpr NumpyType numpyTypes[] = {
-    {NPY_FLOAT32, "float32"}, {NPY_INT64, "int64"},     {NPY_INT32, "int32"},
-    {NPY_BOOL, "bool"},       {NPY_FLOAT16, "float16"}, {NPY_FLOAT64, "float64"},
-    {NPY_INT8, "int8"},       {NPY_INT16, "int16"},     {NPY_UINT8, "uint8"},
-    {NPY_UINT16, "uint16"},   {NPY_UINT32, "uint32"},   {NPY_UINT64, "uint64"}};
-
-/// Marks the arrays that calls give.
-constexpr const char *capsuleName = "tencast.output";
-
-nb::object stealChecked(PyObject *object) {
-  if (!object)
-    throw nb::python_error();
-  return nb::steal(object);
-}
-
-/// Names and messages may quote bytes of the model that are not UTF-8.
-nb::object toStr(std::string_view text) {
-  return stealChecked(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
-}
 
 /// The entries of a dictionary of arrays, kept alive and in place while the GIL is released.
 class Feeds {
@@ -72,27 +43,6 @@ public:
 
   std::span<const api::Feed> get() const { return feeds; }
 
-  /// Lets the call write the outputs of earlier calls that no one else can see. Each view of an
-  /// output refers to it.
-  void donate() {
-    constexpr Py_ssize_t ownReferences = 2; // The dictionary's, and that of `owners`.
-    for (size_t i = 0; i < feeds.size(); ++i) {
-      nb::handle array = owners[2 * i + 1];
-      PyObject *base = PyArray_BASE(reinterpret_cast<PyArrayObject *>(array.ptr()));
-      feeds[i].isDonated = Py_REFCNT(array.ptr()) == ownReferences &&
-                           PyCapsule_IsValid(base, capsuleName) &&
-                           PyArray_SIZE(reinterpret_cast<PyArrayObject *>(array.ptr())) > 0;
-      if (feeds[i].isDonated)
-        donated.emplace(feeds[i].data, array);
-    }
-  }
-
-  /// The donated array that holds an output, or null.
-  nb::handle findDonated(const api::Tensor &output) const {
-    auto found = donated.find(output.data.get());
-    return found == donated.end() ? nb::handle() : found->second;
-  }
-
 private:
   void add(nb::handle name, nb::object &value) {
     auto *array = reinterpret_cast<PyArrayObject *>(value.ptr());
@@ -112,9 +62,8 @@ private:
   }
 
   std::string_view getTypeName(PyArrayObject *array) {
-    const auto *type = std::ranges::find(numpyTypes, PyArray_TYPE(array), &NumpyType::number);
-    if (type != std::end(numpyTypes))
-      return type->name;
+    if (std::string_view name = findTypeName(PyArray_TYPE(array)); !name.empty())
+      return name;
     nb::handle dtype(reinterpret_cast<PyObject *>(PyArray_DESCR(array)));
     return otherTypes.emplace_front(nb::cast<std::string>(dtype.attr("name")));
   }
@@ -122,79 +71,21 @@ private:
   std::vector<api::Feed> feeds;
   std::vector<nb::object> owners;
   std::forward_list<std::string> otherTypes;
-  std::map<const void *, nb::handle> donated;
 };
-
-/// A new reference.
-PyArray_Descr *getDescriptor(std::string_view name) {
-  const auto *type = std::ranges::find(numpyTypes, name, &NumpyType::name);
-  if (type != std::end(numpyTypes))
-    return PyArray_DescrFromType(type->number);
-  nb::object dtype = nb::module_::import_("tencast._arrays").attr("get_dtype")(toStr(name));
-  return reinterpret_cast<PyArray_Descr *>(dtype.release().ptr());
-}
-
-/// Each array takes over its tensor's memory.
-nb::list toArrays(std::vector<api::Tensor> tensors, const Feeds &feeds) {
-  using Owner = std::shared_ptr<char>;
-  nb::list arrays;
-  for (api::Tensor &tensor : tensors) {
-    if (nb::handle array = feeds.findDonated(tensor)) {
-      arrays.append(array);
-      continue;
-    }
-    nb::object array = stealChecked(PyArray_NewFromDescr(
-        &PyArray_Type, getDescriptor(tensor.type), static_cast<int>(tensor.shape.size()),
-        tensor.shape.data(), nullptr, tensor.data.get(), NPY_ARRAY_CARRAY, nullptr));
-    nb::capsule owner(new Owner(std::move(tensor.data)), capsuleName,
-                      [](void *owner) noexcept { delete static_cast<Owner *>(owner); });
-    auto *output = reinterpret_cast<PyArrayObject *>(array.ptr());
-    PyArray_SetBaseObject(output, owner.release().ptr());
-    arrays.append(array);
-  }
-  return arrays;
-}
-
-using Flag = std::atomic<bool>;
-
-/// The only thread on which Python handles signals.
-unsigned long mainThread = 0;
-
-bool runSignalHandlers() {
-  nb::gil_scoped_acquire acquire;
-  return PyErr_CheckSignals() != 0;
-}
-
-/// Calls `work` without the GIL. It ends early if `flag`, which may be null, is set, or if the
-/// handler of a signal raises an exception.
-template <typename Work>
-void callInterruptibly(const Flag *flag, Work work) {
-  bool isMain = PyThread_get_thread_ident() == mainThread;
-  try {
-    nb::gil_scoped_release release;
-    work(api::Interrupter{flag, isMain ? runSignalHandlers : nullptr});
-  } catch (const api::Error &) {
-    if (PyErr_Occurred())
-      throw nb::python_error();
-    if (flag && *flag)
-      throw api::Error(
-          "the call was ended, because the terminate or cancellation flag of its options is set");
-    throw;
-  }
-}
 
 /// Calls `run` without the GIL. Gives None if the feeds must first be turned into arrays.
 template <typename Run>
-nb::object callWithFeeds(nb::handle object, const Flag *flag, Run run, bool donates = false) {
+nb::object callWithFeeds(nb::handle object, const Flag *flag, Run run) {
   Feeds feeds;
   if (!feeds.borrow(object))
     return nb::none();
-  if (donates)
-    feeds.donate();
   std::vector<api::Tensor> outputs;
   callInterruptibly(flag,
                     [&](api::Interrupter interrupter) { outputs = run(feeds.get(), interrupter); });
-  return toArrays(std::move(outputs), feeds);
+  nb::list arrays;
+  for (api::Tensor &output : outputs)
+    arrays.append(toArray(std::move(output)));
+  return arrays;
 }
 
 nb::list toTuples(const std::vector<api::Port> &ports) {
@@ -282,8 +173,7 @@ void translateError(const std::exception_ptr &exception, void *type) {
 } // namespace
 
 NB_MODULE(_native, module) {
-  if (_import_array() < 0)
-    throw nb::python_error();
+  importNumpy();
   // A daemon thread may still hold a session when Python exits, which is no leak.
   nb::set_leak_warnings(false);
 
@@ -293,9 +183,7 @@ NB_MODULE(_native, module) {
       PyExc_RuntimeError, nullptr));
   nb::register_exception_translator(translateError, module.attr("Error").inc_ref().ptr());
 
-  mainThread = nb::cast<unsigned long>(
-      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
-  pthread_atfork(nullptr, nullptr, [] { mainThread = PyThread_get_thread_ident(); });
+  findMainThread();
 
   nb::class_<Flag>(module, "Flag")
       .def(nb::init<>())
@@ -323,11 +211,10 @@ NB_MODULE(_native, module) {
           [](api::Session &self, nb::handle feeds, const Flag *terminate) {
             return callWithFeeds(feeds, terminate, std::bind_front(&api::Session::run, &self));
           },
-          nb::arg().none(), nb::arg().none() = nb::none())
-      .def("run_donating", [](api::Session &self, nb::handle feeds) {
-        return callWithFeeds(feeds, nullptr, std::bind_front(&api::Session::run, &self),
-                             /*donates=*/true);
-      });
+          nb::arg().none(), nb::arg().none() = nb::none());
+
+  bindShortcut(module);
+  bindLeafRunner(module);
 
   module.def("operators", &api::listOperators);
   module.def("ports", [](const nb::bytes &model, bool isPath) {

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -44,8 +45,38 @@ class Session:
     def compilations(self) -> int: ...
     def cache_hits(self) -> int: ...
     def run(self, feeds: object, terminate: Flag | None = None, /) -> list[NDArray[Any]] | None: ...
-    def run_donating(self, feeds: object, /) -> list[NDArray[Any]] | None: ...
 
+class LeafRunner:
+    def __init__(
+        self,
+        session: Session,
+        sources: list[Any],
+        sinks: list[Any],
+        reserve: Callable[[list[Any]], list[Any]] | None,
+        put: Callable[..., Any],
+        placement: Any,
+        /,
+    ) -> None: ...
+    def run(self, leaves: list[Any], /) -> list[Any]: ...
+
+class Shortcut:
+    def __init__(
+        self,
+        readers: list[Callable[[], object]],
+        parse: Callable[..., Any],
+        parse_options: tuple[Any, ...],
+        jax_array: type,
+        describe_other: Callable[[Any], object],
+        run: Callable[[list[Any]], list[Any]],
+        unflatten: Callable[[list[Any]], Any],
+        /,
+    ) -> None: ...
+    def set_example(self, signature: object, described: object, /) -> None: ...
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any: ...
+
+def describe_leaves(
+    leaves: list[Any], jax_array: type, describe_other: Callable[[Any], object], /
+) -> tuple[object, ...]: ...
 def operators(of_stablehlo: bool, /) -> list[tuple[str, list[str]]]: ...
 def ports(model: bytes, is_path: bool, /) -> tuple[list[_Port], list[_Port]]: ...
 def interpret(model: bytes, is_path: bool, feeds: object, /) -> list[NDArray[Any]] | None: ...

@@ -52,7 +52,10 @@ Expected<Binding> bindInputs(const Signature &signature, llvm::ArrayRef<Feed> fe
   binding.dims.assign(signature.dims.size(), unbound);
 
   for (const Feed &feed : feeds) {
-    auto input = llvm::find_if(inputs, [&](const auto &input) { return input.name == feed.name; });
+    // Feeds mostly come in the inputs' order, and a JAX function may have thousands.
+    auto input = inputs.begin() + std::min(&feed - feeds.data(), std::ssize(inputs));
+    if (input == inputs.end() || input->name != feed.name)
+      input = llvm::find_if(inputs, [&](const auto &input) { return input.name == feed.name; });
     if (input == inputs.end())
       return makeError("the model has no input '{0}'; its inputs are {1}", StringRef(feed.name),
                        listNames(inputs));

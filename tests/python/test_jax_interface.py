@@ -123,6 +123,21 @@ def test_an_unknown_option_is_an_error(tmp_path):
         tencast.export(jnp.sin, 1.0, output_dir=tmp_path, colour="red")
 
 
+@pytest.mark.parametrize("suffix", ["h", "json", "o"])
+def test_a_foreign_file_is_not_replaced(suffix, tmp_path):
+    (foreign := tmp_path / f"f.{suffix}").write_text("mine")
+    with pytest.raises(tencast.Error, match=foreign.name):
+        tencast.export(jnp.sin, 1.0, name="f", output_dir=tmp_path)
+    assert [(path, path.read_text()) for path in tmp_path.iterdir()] == [(foreign, "mine")]
+
+
+def test_the_warnings_of_the_compiler_are_passed_on(tmp_path):
+    with pytest.warns(UserWarning, match="^--skip-rewrites.*matched nothing$") as caught:
+        paths = tencast.export(jnp.sin, 1.0, output_dir=tmp_path, skip_rewrites="no-such-*")
+    assert [warning.filename for warning in caught] == [__file__]
+    assert tmp_path / "sin.o" in paths
+
+
 def test_the_program_is_in_no_temporary_file(tmp_path, monkeypatch):
     def run(command, **options):
         seen.append(os.readlink(command[2]))

@@ -3,6 +3,10 @@
 import copy
 import gc
 import logging
+import os
+import signal
+import subprocess
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from against_xla import assert_close, noise, step
+from jax.experimental.layout import Format, Layout
 
 import tencast
 from tencast import _native
@@ -125,13 +130,53 @@ def test_a_result_shares_no_memory_with_an_argument_or_a_closure():
 
 
 @pytest.mark.parametrize("shape", [(), (0, 2), (3, 5), (300_000,)])
-def test_results_are_not_copied(shape):
+@pytest.mark.parametrize("donated", [(), 0])
+def test_results_of_each_type_and_size_go_in_again(shape, donated):
     types = ["f4", "f2", "u1", bool, jnp.bfloat16, jnp.float8_e4m3fn, jnp.int4]
     arrays = [noise(*shape, dtype=np.int8).clip(0, 3).astype(dtype) for dtype in types]
-    results = tencast.jit(lambda arrays: [x.T for x in arrays])(jax.device_put(arrays))
-    assert_close(results, [x.T for x in arrays], 0)
-    for result in results[:-1] * all(shape):  # JAX packs int4.
-        assert result.unsafe_buffer_pointer() == result._tencast_output().ctypes.data
+    f = tencast.jit(lambda arrays: [jnp.flip(x) for x in arrays], donate_argnums=donated)
+    once = f(arrays)
+    assert_close(jax.tree.map(np.array, once), [np.flip(x) for x in arrays], 0)
+    assert_close(f(once), arrays, 0)
+    assert {x.is_deleted() for x in once} == {donated == 0}
+
+
+def test_small_results_share_no_memory():
+    f = tencast.jit(lambda x: [x, x, x + 1, x + 1, x * 0, x * 0])
+    results = [f(np.float32(x)) for x in (1, 2)]
+    assert jax.device_get(results) == [[1, 1, 2, 2, 0, 0], [2, 2, 3, 3, 0, 0]]
+    assert len(set(get_addresses(results))) == 12
+
+
+@both
+@pytest.mark.parametrize("donated", [(), 0])
+def test_arguments_in_other_layouts(jit, donated):
+    f, x = jit(lambda x: x + 1, donate_argnums=donated), noise(3, 4)
+    rows = jax.device_put(x, jax.devices()[0])
+    columns = jax.device_put(x, Format(Layout((1, 0)), rows.sharding))
+    assert columns.format != rows.format
+    for argument in rows, columns, np.asfortranarray(x), np.repeat(x, 2, 1)[:, ::2]:
+        assert_close(f(argument), x + 1, 0)
+
+
+def test_arguments_on_other_devices():
+    program = """if True:
+        import jax, numpy as np, tencast
+        jax.config.update("jax_num_cpu_devices", 2)
+        f = tencast.jit(lambda x: x[::-1] + 1, donate_argnums=0)
+        halves = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "a"), jax.P("a"))
+        for place in *jax.devices(), halves:
+            y = f(f(x := jax.device_put(np.arange(2), place)))
+            print(y, y.device.id, x.is_deleted())
+    """
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.splitlines() == ["[2 3] 0 True", "[2 3] 1 True", "[2 3] 0 True"]
+
+
+def test_a_repeated_call_heeds_a_transformation_around_it():
+    f, x = tencast.jit(jnp.sin), jnp.zeros(2)
+    assert_close([f(x), f(x)], [x, x], 0)
+    assert "sin" in str(jax.make_jaxpr(lambda: f(x))())
 
 
 @both
@@ -210,6 +255,27 @@ def test_donation_leaves_snapshots_alone(snap):
     assert [float(seen[0]) for seen in history] == [1, 2, 3]
 
 
+def test_a_result_of_jax_is_updated_in_place():
+    x = jnp.arange(1000.0) + 1
+    addresses = get_addresses(x)
+    y = tencast.jit(lambda x: x * 2, donate_argnums=0)(x)
+    assert (get_addresses(y), y[-1]) == (addresses, 2000)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_donation_in_a_forked_child():
+    f, x = tencast.jit(lambda xs: [x + 1 for x in xs], donate_argnums=0), np.zeros(100_000, "f")
+    f(f([x]))
+    if (child := os.fork()) == 0:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(60)
+        try:
+            os._exit(int(sum(np.asarray(y)[-1] for n in (1, 2) for y in f(f([x] * n)))))
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 6
+
+
 def test_donation_spares_what_xla_has_yet_to_read():
     f = tencast.jit(lambda x: x + 1, donate_argnums=0)
     late = jax.jit(lambda x, w: x + 0 * jax.lax.fori_loop(0, 20, lambda _, w: jnp.sin(w @ w), w))
@@ -232,7 +298,7 @@ def test_an_array_that_is_passed_twice_is_not_written(donated):
 def test_clearing_a_cache_traces_again(jit):
     scale = [1]
     f = jit(lambda x: x * scale[0])
-    for clear in (jax.clear_caches, f.clear_cache):
+    for clear in (jax.clear_caches, f.clear_cache, jit(f.__wrapped__).clear_cache):
         before = f(1)
         scale[0] += 1
         assert f(1) == before

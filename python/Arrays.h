@@ -1,0 +1,40 @@
+// Tensors as NumPy arrays. This uses NumPy's own C interface, as the buffer protocol and DLPack
+// each cost more than a small model's whole run.
+#pragma once
+
+#include "api/Api.h"
+
+#include <nanobind/nanobind.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL tencastNumpyTable
+#ifndef TENCAST_HOLDS_NUMPY_TABLE
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+namespace tencast::python {
+
+namespace nb = nanobind;
+
+/// Must come before any other use of NumPy.
+void importNumpy();
+
+inline nb::object stealChecked(PyObject *object) {
+  if (!object)
+    throw nb::python_error();
+  return nb::steal(object);
+}
+
+/// Names and messages may quote bytes of the model that are not UTF-8.
+inline nb::object toStr(std::string_view text) {
+  return stealChecked(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
+}
+
+/// The name of one of NumPy's usual types. It is empty for any other.
+std::string_view findTypeName(int number);
+
+/// The array takes over the tensor's memory.
+nb::object toArray(api::Tensor tensor);
+
+} // namespace tencast::python
