@@ -8,7 +8,7 @@ namespace {
 
 /// A costlier epilogue is emitted for one row, and loops over the stored tile. Unrolled over all
 /// accumulators it would spill, and take ten times as long to compile as the product.
-constexpr int64_t maxUnrolledEpilogueCost = 6;
+constexpr int64_t maxUnrolledEpilogueCost = 7;
 /// From this cost on it has a long chain of instructions, such as an `exp`. It then takes enough
 /// rows at once for `chainsAtOnce` vectors.
 constexpr int64_t minChainCost = 16;

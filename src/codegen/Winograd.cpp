@@ -206,34 +206,40 @@ private:
     const Buffer &filter = kernel.buffers.at(op.getFilter());
     ArrayRef<Expr> extents = graph::getShape(op.getImage());
     Values zeros(tile * windowSize, splat(0));
-    auto addTap = [&](const Expr &down, const Expr &channel, ValueRange partial) {
-      Lanes all = e.makeLanes(width, width);
-      Values inputs;
+    auto addTaps = [&](const Expr &down, const Expr &start, const Expr &count, ValueRange from) {
+      // For padding, the channels come from a row of zeros, so the inner loop has no bounds test.
+      SmallVector<Buffer> line;
       for (int64_t j = 0; j < tile + 2; ++j) {
         Exprs pixel{at[0], at[1] * tile + row + down - op.getPadding()[0],
-                    at[2] * tile + j - op.getPadding()[1], channel};
-        inputs.push_back(
-            e.load(image, getOffset(pixel, image.strides), {},
-                   graph::getBoundsGuards(ArrayRef(pixel).slice(1, 2), extents.slice(1, 2))));
+                    at[2] * tile + j - op.getPadding()[1], 0};
+        Exprs guards = graph::getBoundsGuards(ArrayRef(pixel).slice(1, 2), extents.slice(1, 2));
+        line.push_back({e.getGuardedAddress(image, getOffset(pixel, image.strides), guards,
+                                            extents.back().getConstantTerm()),
+                        image.element});
       }
-      Values sums = partial;
-      for (int64_t across = 0; across < windowSize; ++across) {
-        Exprs tap{floorDiv(firstChannel, graph::winogradPanelWidth), down, channel, across,
-                  mod(firstChannel, graph::winogradPanelWidth) + all.getIndex()};
-        Value weights = e.load(filter, getOffset(tap, filter.strides), all);
-        for (int64_t j = 0; j < tile; ++j) {
-          Value &sum = sums[j * windowSize + across];
-          sum = e.multiplyAdd(inputs[j + across], weights, sum);
+      return e.loop(count, from, [&](const Expr &step, Values sums) {
+        Lanes all = e.makeLanes(width, width);
+        Values inputs;
+        for (const Buffer &pixel : line)
+          inputs.push_back(e.broadcast(e.load(pixel, start + step), width));
+        for (int64_t across = 0; across < windowSize; ++across) {
+          Exprs tap{floorDiv(firstChannel, graph::winogradPanelWidth), down, start + step, across,
+                    mod(firstChannel, graph::winogradPanelWidth) + all.getIndex()};
+          Value weights = e.load(filter, getOffset(tap, filter.strides), all);
+          for (int64_t j = 0; j < tile; ++j) {
+            Value &sum = sums[j * windowSize + across];
+            sum = e.multiplyAdd(inputs[j + across], weights, sum);
+          }
         }
-      }
-      return sums;
+        return sums;
+      });
     };
-    Values sums = longSums.add(
-        {windowSize, extents.back()}, 1, zeros, [&](const Exprs &starts, const Exprs &counts) {
-          return e.loops(counts, zeros, [&](const Exprs &step, ValueRange x) {
-            return addTap(starts[0] + step[0], starts[1] + step[1], x);
-          });
-        });
+    auto addPiece = [&](const Exprs &starts, const Exprs &counts) {
+      return e.loop(counts[0], zeros, [&](const Expr &down, ValueRange partial) {
+        return addTaps(starts[0] + down, starts[1], counts[1], partial);
+      });
+    };
+    Values sums = longSums.add({windowSize, extents.back()}, 1, zeros, addPiece);
     for (int64_t j = 0; j < tile; ++j) {
       ValueRange own = ValueRange(sums).slice(j * windowSize, windowSize);
       storePixel(row, j, e.op<arith::AddFOp>(e.op<arith::AddFOp>(own[0], own[1]), own[2]));

@@ -1,4 +1,4 @@
-"""Models whose constants make any other order of their operations, or any other algorithm, wrong."""
+"""Models for which any other order of their operations, or any other algorithm, is wrong."""
 
 import json
 

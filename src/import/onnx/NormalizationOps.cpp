@@ -1,8 +1,12 @@
 // The normalisations. Each works on the input's own shape, in at least float32.
 #include "import/onnx/Node.h"
+#include "interpreter/ConstantFloats.h"
 
 namespace tencast::onnx {
 namespace {
+
+/// A batch norm's mean times its scale. This much adds an error of at most 1e-6 to the result.
+constexpr double maxJoinedMean = 8;
 
 Scalar square(Scalar x) { return x * x; }
 
@@ -85,10 +89,13 @@ Expected<Tensor> lowerBatchNormalization(Node &node) {
   }
 
   Tensor scale = node.binary(gamma, getInverseDeviation(node, variance), std::multiplies());
-  // Joined with the bias, a large mean would leave its rounding error in the result.
-  Tensor centered = node.binary(x, mean, std::minus());
-  return node.reshape(node.cast(scaleAndShift(node, centered, scale, beta), input.type),
-                      input.getShape());
+  // The mean joins the bias only if it is small, since it then leaves its rounding error there.
+  Tensor offset = node.binary(mean, scale, std::multiplies());
+  auto offsets = interpreter::ConstantFloats::read(offset.value);
+  Tensor y = offsets && offsets->findLargestMagnitude() <= maxJoinedMean
+                 ? scaleAndShift(node, x, scale, node.binary(beta, offset, std::minus()))
+                 : scaleAndShift(node, node.binary(x, mean, std::minus()), scale, beta);
+  return node.reshape(node.cast(y, input.type), input.getShape());
 }
 
 Expected<Tensor> lowerInstanceNormalization(Node &node) {
