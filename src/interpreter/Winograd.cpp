@@ -34,14 +34,19 @@ double findLargestMagnitude(int64_t size, Pixels pixel) {
   return largest;
 }
 
-/// The least sum of magnitudes under the windows of `down` by `across` outputs.
+/// The least sum of magnitudes under the windows of `down` by `across` outputs. It goes column by
+/// column as the kernel does, so that both keep the same NaNs.
 double findLightestWindow(int64_t down, int64_t across, Pixels pixel) {
-  double least = HUGE_VAL;
-  for (int64_t output = 0; output < down * across; ++output) {
-    double sum = 0;
-    for (int64_t tap = 0; tap < 9; ++tap)
-      sum += std::abs(pixel(output / across + tap / 3, output % across + tap % 3));
-    least = std::fmin(least, sum);
+  double least = 0;
+  for (int64_t j = 0; j < across; ++j) {
+    double column = 0;
+    for (int64_t i = 0; i < down; ++i) {
+      double sum = 0;
+      for (int64_t tap = 0; tap < 9; ++tap)
+        sum += std::abs(pixel(i + tap / 3, j + tap % 3));
+      column = i == 0 ? sum : std::min(column, sum);
+    }
+    least = j == 0 ? column : std::min(least, column);
   }
   return least;
 }

@@ -10,6 +10,9 @@ struct ChannelTaps {
   double largest = 0;
   /// The sum of each 3x3 kernel's mean, over that of each one's least.
   double meanOverLeast = 1;
+  /// How far the kernels add up over the input channels, against the root of their squares. It is
+  /// about 1 for random signs, and the root of the number of channels for equal kernels.
+  double coherence = 0;
 };
 
 struct FilterStructure {

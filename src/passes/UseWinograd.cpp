@@ -23,6 +23,14 @@ constexpr int64_t taps = 3;
 /// that bounds the error. Trained ResNets then convolve about 1% of their squares directly.
 constexpr double allowanceMargin = 2.5;
 constexpr double maxAllowance = 32;
+/// The ceiling takes the channels' errors as independent. Kernels that are alike make larger sums,
+/// which round more often the same way, so from this `coherence` on, the error grows as its square.
+constexpr double harmlessCoherence = 3;
+
+double getAllowance(const ChannelTaps &channel) {
+  double excess = std::max(channel.coherence / harmlessCoherence, 1.0);
+  return std::min(allowanceMargin * channel.meanOverLeast, maxAllowance) / (excess * excess);
+}
 
 Value makeTable(Builder &builder, ArrayRef<Expr> shape, std::vector<float> elements) {
   auto owner = std::make_shared<std::vector<float>>(std::move(elements));
@@ -54,8 +62,7 @@ Value boundTaps(Builder &builder, Value filter, ArrayRef<ChannelTaps> channels) 
   for (auto [index, channel] : llvm::enumerate(channels)) {
     double unit = std::min(1 / channel.largest, 0x1p100);
     factors[index] = float(unit);
-    factors[channels.size() + index] =
-        float(unit * std::min(allowanceMargin * channel.meanOverLeast, maxAllowance));
+    factors[channels.size() + index] = float(unit * getAllowance(channel));
   }
   Value table = makeTable(builder, {2, shape[3]}, std::move(factors));
   return pin(builder.map({2, shape[2], shape[3]}, [&](Body &body) {

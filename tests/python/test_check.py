@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from debugging import make_layers
 from onnx import numpy_helper
-from onnx_models import parse, random, run_onnxruntime
+from onnx_models import make_model, parse, random, run_onnxruntime
 from random_graphs import generate
 from small_models import node
 
@@ -47,6 +47,17 @@ def test_an_outlier_excuses_no_other_element(shell, mask):
     shell.save(model)
     shell("check", "model.onnx")
     assert "diverges" in shell.planting("wrong-kernel")("check", "model.onnx", status=1).stdout
+
+
+def test_winograd_passes_beside_a_nan(shell, get_kernels, tmp_path):
+    x = random(1, 64, 24, 24)
+    x[0, 3, 4, 5] = x[0, 7, 9, 14] = np.nan
+    np.save(tmp_path / "x.npy", x)
+    model = make_model("y = Conv(x, w)", {"x": x}, {"w": random(64, 64, 3, 3)})
+    assert "winograd" in get_kernels(model)
+    shell.save(model)
+    text = shell("check", "model.onnx", "--input", f"x={tmp_path / 'x.npy'}").stdout
+    assert "the outputs agree" in text
 
 
 def test_check_sends_a_wrong_rewrite_on_to_bisect(shell):
