@@ -87,11 +87,15 @@ std::optional<ConstantFloats> ConstantFloats::read(Value tensor) {
   return floats;
 }
 
-double ConstantFloats::findLargestMagnitude() const {
+double findLargestMagnitude(Value tensor) {
+  std::optional<ConstantFloats> floats = ConstantFloats::read(tensor);
+  if (!floats)
+    return NAN;
+  ArrayRef<int64_t> shape = floats->getShape();
   double largest = 0;
   SmallVector<int64_t> position(shape.size());
   for (int64_t left = countElements(shape); left > 0; --left) {
-    if (double size = std::abs(get(position)); size > largest || std::isnan(size))
+    if (double size = std::abs(floats->get(position)); size > largest || std::isnan(size))
       largest = size;
     advance(position, shape);
   }

@@ -19,8 +19,6 @@ public:
       offset += position[axis] * strides[axis];
     return load(data.get(), offset);
   }
-  /// NaN if there is one.
-  double findLargestMagnitude() const;
 
 private:
   std::shared_ptr<const char> data;
@@ -29,5 +27,8 @@ private:
   SmallVector<int64_t> shape;
   SmallVector<int64_t> strides;
 };
+
+/// NaN if there is one, or if the values cannot be read.
+double findLargestMagnitude(Value tensor);
 
 } // namespace tencast::interpreter

@@ -47,8 +47,8 @@ struct Dequantized {
   double getLargestScale() const {
     if (auto constant = dyn_cast<arith::ConstantFloatOp>(scale))
       return std::abs(constant.value().convertToDouble());
-    auto scales = interpreter::ConstantFloats::read(cast<ReadOp>(scale).getTensor());
-    return scales ? scales->findLargestMagnitude() : std::numeric_limits<float>::max();
+    return std::fmin(interpreter::findLargestMagnitude(cast<ReadOp>(scale).getTensor()),
+                     std::numeric_limits<float>::max());
   }
 };
 

@@ -3,6 +3,7 @@ allow, whatever its neighbours hold. docs/numerics.md states the bounds."""
 
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from onnx import helper
@@ -160,6 +161,20 @@ def test_winograd_convolutions(graph_seed, get_kernels):
     check_linear(model, lambda x, w: convolve(x, w, pads), w, inputs, WINOGRAD)
 
 
+@pytest.mark.parametrize("channels", [64, 256])
+@pytest.mark.parametrize("alike", [np.s_[:], np.s_[5]])
+@pytest.mark.parametrize("spread", [0, 0.01])
+def test_winograd_with_kernels_that_are_alike(spread, alike, channels):
+    """Their rounding errors add up over the channels. The holes grow dimmer past the threshold."""
+    w = draw_weights(np.random.default_rng(0), 64, channels, 3, 3)
+    w[alike] = (np.abs(w[:, :1]) + spread * w)[alike]
+    holes = np.ones((1, channels, 26, 26), bool)
+    holes[..., np.arange(26) % 5 > 2, :] = holes[..., np.arange(26) % 5 > 2] = False
+    inputs = [np.where(holes, 0.7, 1.5**step).astype("f") for step in range(14)]
+    model = make_model("y = Conv<pads=[1, 1, 1, 1]>(x, w)", {"x": inputs[0]}, {"w": w})
+    check_linear(model, lambda x, w: convolve(x, w, [1] * 4), w, inputs, WINOGRAD)
+
+
 def test_direct_convolutions(graph_seed):
     generator = np.random.default_rng(graph_seed)
     groups, channels = [(1, 5), (12, 1), (3, 4)][graph_seed % 3]
@@ -185,6 +200,27 @@ def test_transposed_convolutions(graph_seed, infinite_weight):
     check_linear(
         model, lambda x, w: convolve_transposed(x, w, strides, dilations), w, inputs, DIRECT
     )
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("weight", [0.5, np.inf, np.nan])
+def test_transposed_convolutions_in_jax(weight, fed):
+    generator = np.random.default_rng(0)
+    x, w = generator.standard_normal((2, 6, 5, 4), "f"), draw_weights(generator, 2, 3, 4, 3, 3)
+    w[1, 0, 0, 0, 1] = weight
+
+    def spread(x, w=w):
+        filters = w[..., ::-1, ::-1].swapaxes(1, 2).reshape(8, 3, 3, 3)
+        return jax.lax.conv_general_dilated(
+            x, filters, (1, 1), [(2, 2), (4, 4)], (2, 3), (1, 2), feature_group_count=2
+        )
+
+    def multiply(x, w):
+        groups = zip(np.split(x.astype(np.float64), 2, 1), w, strict=True)
+        return np.concatenate([convolve_transposed(*pair, (2, 3), (1, 2)) for pair in groups], 1)
+
+    y = np.asarray(tencast.jit(spread)(*[x, w][: 1 + fed]))
+    assert_bounded(y, multiply(x, w), multiply(np.abs(x), np.abs(w)), DIRECT)
 
 
 def test_attention(graph_seed, get_kernels):

@@ -1,9 +1,12 @@
 """Sums of millions of equal terms, which drift by percents if they are added one after another."""
 
+import jax
 import numpy as np
 import pytest
 from onnx import helper
 from onnx_models import make_model, run_compiled, run_interpreted
+
+import tencast
 
 LONG = 3_000_001
 TERM = np.float32(0.7)
@@ -84,6 +87,25 @@ def test_running_sums(shape, free):
     check(model, feeds, expected)
     if len(shape) == 1 and not free:
         np.testing.assert_allclose(run_interpreted(model, feeds)[0], expected, rtol=1e-7)
+
+
+def test_running_sums_of_exponentials():
+    feeds = {"x": fill(LONG)}
+    expected = TERM + np.log(np.arange(1, LONG + 1))
+    check(make_model("y = LogCumSumExp(x)", feeds, opset=29), feeds, expected)
+    np.testing.assert_allclose(tencast.jit(jax.lax.cumlogsumexp)(feeds["x"]), expected, rtol=1e-6)
+
+
+def test_several_sums_in_one_reduction():
+    def add_up(counts, x):
+        def combine(a, b):
+            return a[0] + b[0], a[1] + b[1]
+
+        return jax.lax.reduce((counts, x), (np.int32(0), np.float32(0)), combine, (0,))
+
+    count, total = tencast.jit(add_up)(np.ones(LONG, np.int32), fill(LONG))
+    assert (count, total.dtype) == (LONG, np.float32)
+    np.testing.assert_allclose(total, float(TERM) * LONG, rtol=1e-6)
 
 
 def test_a_running_sum_keeps_its_infinity_and_its_negative_zero():

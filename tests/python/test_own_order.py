@@ -60,6 +60,23 @@ CASES = {
         },
         [[0.3, 1.65]],
     ),
+    "a batch norm's large mean under a tiny scale": (
+        "y = BatchNormalization<epsilon = 0.0>(x, scale, bias, mean, variance)",
+        {"x": floats([2**23 + 1, 2**23 + 2])},
+        {
+            "scale": floats(3e-7, 7e-7),
+            "bias": floats(0, 0),
+            "mean": floats(2**23, 2**23),
+            "variance": floats(1, 1),
+        },
+        [[3e-7, 14e-7]],
+    ),
+    "a batch norm's scale that overflows with its deviation": (
+        "y = BatchNormalization<epsilon = 0.0>(x, scale, zero, zero, variance)",
+        {"x": floats([0, 2**-20])},
+        {"scale": floats(1, 2.0**120), "zero": floats(0, 0), "variance": floats(1, 2**-20)},
+        [[0, 2.0**110]],
+    ),
     "keys that shrink": (
         f"c = Mul(k, s) p = MatMul(q, c) {ATTEND}",
         {"q": 1e20 * EYE, "k": 1e20 * EYE, "v": VALUES},

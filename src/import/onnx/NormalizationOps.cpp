@@ -2,11 +2,17 @@
 #include "import/onnx/Node.h"
 #include "interpreter/ConstantFloats.h"
 
+#include <cmath>
+
 namespace tencast::onnx {
 namespace {
 
+using interpreter::findLargestMagnitude;
+
 /// A batch norm's mean times its scale. This much adds an error of at most 1e-6 to the result.
 constexpr double maxJoinedMean = 8;
+/// The same in deviations, so that a result with a tiny scale keeps its digits too.
+constexpr double maxJoinedDeviations = 32;
 
 Scalar square(Scalar x) { return x * x; }
 
@@ -53,6 +59,22 @@ Expected<Tensor> getChannelValues(Node &node, size_t i, StringRef what, const Te
   return node.alignTo(node.cast(values, x.type), 1, x.getRank());
 }
 
+/// `(x - mean) * inverse * gamma + beta`, with the constants joined as far as that is harmless.
+Tensor applyStatistics(Node &node, const Tensor &x, const Tensor &mean, const Tensor &inverse,
+                       const Tensor &gamma, const Tensor &beta) {
+  Tensor scale = node.binary(gamma, inverse, std::multiplies());
+  // The mean joins the bias only if it is small, since it then leaves its rounding error there.
+  Tensor offset = node.binary(mean, scale, std::multiplies());
+  Tensor deviations = node.binary(mean, inverse, std::multiplies());
+  if (findLargestMagnitude(offset.value) <= maxJoinedMean &&
+      findLargestMagnitude(deviations.value) <= maxJoinedDeviations)
+    return scaleAndShift(node, x, scale, node.binary(beta, offset, std::minus()));
+  Tensor centered = node.binary(x, mean, std::minus());
+  if (std::isfinite(findLargestMagnitude(scale.value)))
+    return scaleAndShift(node, centered, scale, beta);
+  return scaleAndShift(node, node.binary(centered, inverse, std::multiplies()), gamma, beta);
+}
+
 Expected<Tensor> lowerBatchNormalization(Node &node) {
   // Before opset 14, asking for the statistics is what turns training on.
   bool isTraining = node.getFlag("training_mode");
@@ -88,13 +110,7 @@ Expected<Tensor> lowerBatchNormalization(Node &node) {
     update(2, variance, moments.variance);
   }
 
-  Tensor scale = node.binary(gamma, getInverseDeviation(node, variance), std::multiplies());
-  // The mean joins the bias only if it is small, since it then leaves its rounding error there.
-  Tensor offset = node.binary(mean, scale, std::multiplies());
-  auto offsets = interpreter::ConstantFloats::read(offset.value);
-  Tensor y = offsets && offsets->findLargestMagnitude() <= maxJoinedMean
-                 ? scaleAndShift(node, x, scale, node.binary(beta, offset, std::minus()))
-                 : scaleAndShift(node, node.binary(x, mean, std::minus()), scale, beta);
+  Tensor y = applyStatistics(node, x, mean, getInverseDeviation(node, variance), gamma, beta);
   return node.reshape(node.cast(y, input.type), input.getShape());
 }
 

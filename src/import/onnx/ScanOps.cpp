@@ -28,25 +28,26 @@ Expected<Tensor> accumulate(Node &node, double identity, Combiner combine) {
 }
 
 /// A prefix is held as its largest element, and the sum of the others' `exp(element - largest)`.
-/// Nothing overflows, and a small sum keeps its digits.
+/// Nothing overflows, and a small sum keeps its digits. That sum is a float64, so it does not
+/// drift.
 Expected<Tensor> lowerLogCumSumExp(Node &node) {
   Tensor x = node.widen(node.getInput(0));
   TENCAST_TRY(int64_t axis, node.getAxis(0, x.getRank()));
   auto extend = [&](graph::Body &body, ValueRange prefix, ValueRange next) {
     Scalar largest(body, prefix[0], x.type);
-    Scalar others(body, prefix[1], x.type);
+    Scalar others(body, prefix[1], ElementType::Float64);
     Scalar element(body, next[0], x.type);
     // The difference of two equal infinities would be NaN.
-    Scalar ratio = select(element == largest, 1, exp(-abs(element - largest)));
+    Scalar distance = abs(element.to(others.getType()) - largest.to(others.getType()));
+    Scalar ratio = select(element == largest, 1, exp(-distance));
     return Values{max(largest, element).getValue(),
                   select(element > largest, (others + 1) * ratio, others + ratio).getValue()};
   };
-  Values prefixes =
-      node.getBuilder().scan({x.value, node.fill(x.getShape(), x.type, 0).value}, axis, extend);
-  Tensor logs =
-      node.binary({prefixes[0], x.type}, {prefixes[1], x.type}, [](Scalar largest, Scalar others) {
-        return largest + others.apply<math::Log1pOp>();
-      });
+  Tensor zeros = node.fill(x.getShape(), ElementType::Float64, 0);
+  Values prefixes = node.getBuilder().scan({x.value, zeros.value}, axis, extend);
+  Tensor logs = node.binary(
+      {prefixes[0], x.type}, {prefixes[1], zeros.type},
+      [](Scalar largest, Scalar others) { return largest + others.apply<math::Log1pOp>(); });
   return node.cast(logs, node.getInput(0).type);
 }
 

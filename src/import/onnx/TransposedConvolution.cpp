@@ -5,6 +5,7 @@
 #include "import/onnx/Convolution.h"
 #include "interpreter/ConstantFloats.h"
 
+#include <cmath>
 #include <numeric>
 
 namespace tencast::onnx {
@@ -220,12 +221,6 @@ Expected<Tensor> addWindows(Node &node, const Tensor &columns, const Window &win
   return node.reshape(sums, shape);
 }
 
-/// Whether the plain convolutions' padding may be multiplied by the filter.
-bool isKnownFinite(const Tensor &filter) {
-  auto weights = interpreter::ConstantFloats::read(filter.value);
-  return weights && std::isfinite(weights->findLargestMagnitude());
-}
-
 } // namespace
 
 Expected<Tensor> lowerConvTranspose(Node &node) {
@@ -244,7 +239,8 @@ Expected<Tensor> lowerConvTranspose(Node &node) {
   Tensor y;
   if (filter.getElementCount() == 0) {
     y = node.fill(conv.getShape(), x.type, 0);
-  } else if (isKnownFinite(filter)) {
+  } else if (std::isfinite(interpreter::findLargestMagnitude(filter.value))) {
+    // Only such weights may be multiplied by the plain convolutions' padding.
     TENCAST_TRY(y, conv.emitByPhases());
   } else {
     TENCAST_TRY(Tensor columns, conv.multiplyByTaps());

@@ -1,7 +1,10 @@
 // Matrix products and convolutions, which sum in at least 32 bits.
 #include "import/stablehlo/Window.h"
+#include "interpreter/ConstantFloats.h"
 
 #include "llvm/ADT/StringExtras.h"
+
+#include <cmath>
 
 namespace tencast::stablehlo {
 namespace {
@@ -174,6 +177,49 @@ Tensor multiplyWindows(Node &node, const Tensor &x, const Tensor &filter, const 
   return node.reshape(node.transpose({y, x.type}, {1, 0, 2}), shape);
 }
 
+/// A slow convolution, in which the gaps and the padding of the input meet no weight.
+Tensor addOwnProducts(Node &node, const Tensor &x, const Tensor &filter, const Window &window,
+                      int64_t groups, ArrayRef<Expr> shape) {
+  ArrayRef<Expr> summed = filter.getShape().drop_back();
+  Tensor terms = node.map(join({shape, summed}), [&](Point &at) {
+    ArrayRef<Expr> tap = ArrayRef(at.getPosition()).take_back(summed.size());
+    Expr feature = at[std::ssize(shape) - 1];
+    Exprs source{at[0]};
+    Exprs guards;
+    for (auto [index, axis] : llvm::enumerate(window)) {
+      Expr place = axis.locate(at[1 + int64_t(index)], tap[index]) - axis.input.low;
+      source.push_back(floorDiv(place, axis.input.dilation));
+      guards.push_back(-mod(place, axis.input.dilation));
+    }
+    Expr group = groups == 1 ? 0 : floorDiv(feature, maximum(floorDiv(shape.back(), groups), 1));
+    source.push_back(group * summed.back() + tap.back());
+    llvm::append_range(guards, graph::getBoundsGuards(source, x.getShape()));
+    Scalar element = at.read(x, source, guards);
+    return element * at.read(filter, join({tap, feature}), guards);
+  });
+  Ints axes = getAxisRange(std::ssize(shape), terms.getRank());
+  return node.reshape(node.reduce(terms, axes, Reduction::Sum), shape);
+}
+
+/// `y` has multiplied the gaps of a transposed convolution by weights. If one of those turns out
+/// not to be finite, a loop of one turn replaces it.
+Expected<Tensor> redoWithoutGaps(Node &node, const Tensor &y, const Tensor &x, const Tensor &filter,
+                                 const Window &window, int64_t groups) {
+  if (!isFloat(x.type) ||
+      llvm::all_of(window, [](const WindowAxis &axis) { return axis.input.dilation == 1; }) ||
+      std::isfinite(interpreter::findLargestMagnitude(filter.value)))
+    return y;
+  TENCAST_CHECK(checkShape(join({y.getShape(), filter.getShape().drop_back()})));
+  Tensor probe = node.reduce(node.unary(filter, [](const Scalar &weight) { return weight * 0; }),
+                             getAxisRange(0, filter.getRank()), Reduction::Sum);
+  Tensor isSpoilt = node.map(probe.getShape(), [&](Point &at) { return isNaN(at.read(probe)); });
+  auto redo = [&](const Expr &, ArrayRef<Tensor>) -> Expected<Iteration> {
+    return Iteration{{addOwnProducts(node, x, filter, window, groups, y.getShape())}, {}, isSpoilt};
+  };
+  TENCAST_TRY(Tensors results, node.loop(1, isSpoilt, y, redo));
+  return results.front();
+}
+
 bool wantsHighestPrecision(Operation *op) {
   auto each = dyn_cast_or_null<mlir::ArrayAttr>(findAttribute(op, "precision_config"));
   return each && llvm::any_of(each, [](mlir::Attribute precision) {
@@ -218,10 +264,14 @@ Expected<Tensor> lowerConvolution(Node &node) {
   Exprs outputs = llvm::map_to_vector<4>(window, std::mem_fn(&WindowAxis::getOutputs));
   Exprs shape = join({x.getExtent(0), outputs, filter.getExtent(rank - 1)});
   TENCAST_CHECK(checkShape(shape));
+  auto finish = [&](const Tensor &y) {
+    return node.cast(node.transpose(y, graph::invertPermutation(resultOrder)),
+                     node.getResultType());
+  };
+  if (product(shape) == 0 || x.getElementCount() == 0 || filter.getElementCount() == 0)
+    return finish(node.fill(shape, x.type, 0));
   Tensor y;
-  if (product(shape) == 0 || x.getElementCount() == 0 || filter.getElementCount() == 0) {
-    y = node.fill(shape, x.type, 0);
-  } else if (window.empty() || !graph::getTensorType(filter.value).getStaticShape()) {
+  if (window.empty() || !graph::getTensorType(filter.value).getStaticShape()) {
     y = multiplyWindows(node, x, filter, window, conv.groups, shape);
   } else {
     SmallVector<PaddedAxis> dilated{{x.getExtent(0)}};
@@ -238,7 +288,8 @@ Expected<Tensor> lowerConvolution(Node &node) {
         spread, [&](Point &at) { return readPadded(at, x, dilated, at.getPosition(), 0); });
     y = {node.getBuilder().conv(input.value, filter.value, conv, outputs), x.type};
   }
-  return node.cast(node.transpose(y, graph::invertPermutation(resultOrder)), node.getResultType());
+  TENCAST_TRY(y, redoWithoutGaps(node, y, x, filter, window, conv.groups));
+  return finish(y);
 }
 
 } // namespace

@@ -207,12 +207,20 @@ private:
     for (auto [input, first] : llvm::zip_equal(inputs, initial)) {
       Tensor lines = node.reshape(node.transpose(input, order), join({length, kept}));
       TENCAST_TRY(input, node.concat({node.broadcast(first, join({Expr(1), kept})), lines}, 0));
+      if (mayDrift(input.type, length))
+        input = node.cast(input, Float64);
     }
     Tensors totals =
         toTensors(node.getBuilder().scan(getValues(inputs), 0, fromRegion(region, inputs)), inputs);
-    for (Tensor &total : totals)
-      total = node.reshape(node.sliceAxis(total, 0, length, 1), kept);
+    for (auto [total, first] : llvm::zip_equal(totals, initial))
+      total = node.cast(node.reshape(node.sliceAxis(total, 0, length, 1), kept), first.type);
     return totals;
+  }
+
+  /// Whether the region may add up many floats, if it goes along a line in order.
+  bool mayDrift(ElementType type, const Expr &length) const {
+    return isFloat(type) && !provablyLess(length, maxFloat32Total + 1) &&
+           llvm::any_of(region.front(), [](Operation &op) { return is(&op, "add"); });
   }
 
   /// JAX writes a running total as a window as long as its axis.
@@ -234,9 +242,8 @@ private:
       return along->input.high == 0 ? x : node.reverse(x, axis);
     };
     ElementType type = inputs[0].type;
-    bool isLongSum = isFloat(type) && monoid && monoid->reduction == Reduction::Sum &&
-                     !provablyLess(along->size, maxFloat32Total + 1);
-    Tensor lines = node.cast(orient(inputs[0]), isLongSum ? Float64 : getComputeType(type));
+    Tensor lines =
+        node.cast(orient(inputs[0]), mayDrift(type, along->size) ? Float64 : getComputeType(type));
     Value scanned = node.getBuilder().scan(lines.value, axis, fromRegion(region, lines))[0];
     Tensor totals = orient({scanned, lines.type});
     return Tensors{monoid ? finish(totals) : node.cast(totals, type)};

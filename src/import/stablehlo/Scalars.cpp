@@ -391,7 +391,10 @@ Scalars evaluate(Point &at, mlir::Region &region, ArrayRef<Scalar> arguments) {
   for (auto [argument, scalar] : llvm::zip_equal(region.getArguments(), arguments))
     values.try_emplace(argument, scalar);
   auto widen = [&](ElementType type) {
-    return type == getType(region.getArgument(0)) ? arguments[0].getType() : type;
+    for (auto [argument, scalar] : llvm::zip_equal(region.getArguments(), arguments))
+      if (getType(argument) == type)
+        return scalar.getType();
+    return type;
   };
   auto getOperands = [&](Operation &op, bool areWide) {
     return llvm::map_to_vector<4>(op.getOperands(), [&](Value operand) {
