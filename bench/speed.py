@@ -11,7 +11,7 @@ from bench.engines import ENGINES, OURS, OURS_AVX2, PEERS, has_avx2
 from bench.flops import count_flops
 from bench.models import Case
 from bench.race import Entrant, Track
-from bench.table import Table
+from bench.table import Table, print_ratios
 
 # By model and threads, and then by peer: its time over ours.
 Ratios = dict[tuple[str, int], dict[str, float]]
@@ -52,9 +52,7 @@ def report_speed(cases: Sequence[Case], counts: Sequence[int], track: Track, avx
                 "" if n == counts[0] else f"{scaling:.0%}",
             )
     for peer in PEERS:
-        values = [row[peer] for row in ratios.values()]
-        mean = statistics.geometric_mean(values)
-        print(f"\nRatio to {peer}: geometric mean {mean:.2f}, lowest {min(values):.2f}")
+        print_ratios(peer, [(model, row[peer]) for (model, _), row in ratios.items()])
     return ratios
 
 

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from bench import checks
 from bench.engines import OURS, OURS_JIT, XLA, open_session
 from bench.models import Case
 from bench.race import Entrant, Track
-from bench.table import Table
+from bench.table import Table, print_ratios
 
 # What is turned off, and the options of `tencast.export` that do so.
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -50,11 +49,10 @@ def report_race(counts: Sequence[int], track: Track) -> None:
         for threads in counts:
             entrants = [Entrant(engine, case, threads) for engine in (OURS_JIT, XLA)]
             seconds = track.race(entrants, standard=standard).seconds
-            ratios.append(seconds[1] / seconds[0])
+            ratios.append((name, seconds[1] / seconds[0]))
             times = [*(f"{each * 1e3:.4g}" for each in seconds), f"{ours:.2f}", f"{theirs:.2f}"]
-            table.add(name, str(threads), *times, f"{ratios[-1]:.2f}")
-    mean = statistics.geometric_mean(ratios)
-    print(f"\nRatio to XLA: geometric mean {mean:.2f}, lowest {min(ratios):.2f}")
+            table.add(name, str(threads), *times, f"{ratios[-1][1]:.2f}")
+    print_ratios("XLA", ratios)
 
 
 def report_passes(track: Track) -> None:
