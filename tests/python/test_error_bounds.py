@@ -15,6 +15,7 @@ ROUNDING = 2.0**-24
 # In roundings of the sum of the magnitudes of an output's products. The direct sums here are short.
 DIRECT = 32
 WINOGRAD = 1024
+WINOGRAD_ALIGNED = 8192
 DENORMAL = 1e-40
 RANDOM_GRAPH_SEEDS = range(6)
 
@@ -173,6 +174,22 @@ def test_winograd_with_kernels_that_are_alike(spread, alike, channels):
     inputs = [np.where(holes, 0.7, 1.5**step).astype("f") for step in range(14)]
     model = make_model("y = Conv<pads=[1, 1, 1, 1]>(x, w)", {"x": inputs[0]}, {"w": w})
     check_linear(model, lambda x, w: convolve(x, w, [1] * 4), w, inputs, WINOGRAD)
+
+
+def test_winograd_on_signs_that_follow_the_filter(get_kernels):
+    """The channels' errors then add up, where the test of a square takes them as independent."""
+    generator = np.random.default_rng(0)
+    signs = generator.choice([-1, 1], (512, 1, 1))
+    w = draw_weights(generator, 32, 1, 3, 3) * signs + draw_weights(generator, 32, 512, 3, 3) / 100
+    is_dim = np.arange(26) % 5 < 3
+    inputs = [
+        np.where(is_dim & is_dim[:, None], 0.7, bright * signs)[None].astype(np.float32)
+        for bright in (3, 10, 20, 29, 40, 100)
+    ]
+    w = w.astype(np.float32)
+    model = make_model("y = Conv<pads=[1, 1, 1, 1]>(x, w)", {"x": inputs[0]}, {"w": w})
+    assert get_kernels(model).count("winograd") == 2
+    check_linear(model, lambda x, w: convolve(x, w, [1] * 4), w, inputs, WINOGRAD_ALIGNED)
 
 
 def test_direct_convolutions(graph_seed):

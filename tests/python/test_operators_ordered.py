@@ -496,11 +496,17 @@ def test_bits_do_not_depend_on_threads(free):
         free=free,
     )
     x = feeds["x"]
-    expected = [x.cumsum(0), x.cumsum(1), *top(x, 20, 1, True)]
+    one, three = (
+        tencast.InferenceSession(serialize(model), threads=threads).run(None, feeds)
+        for threads in (1, 3)
+    )
+    assert_same(three, one, rtol=0, atol=0)
+    # Past its first run, a line's total moves into a base, and no longer rounds as NumPy's does.
+    np.testing.assert_allclose(one[1], x.cumsum(1, np.float64), rtol=0, atol=2e-4)
+    one[1] = one[1][:, :1025]
+    expected = [x.cumsum(0), x[:, :1025].cumsum(1), *top(x, 20, 1, True)]
     expected.append(scatter(x, feeds["i"][:, 0], feeds["u"], "add"))
-    for threads in (1, 3):
-        session = tencast.InferenceSession(serialize(model), threads=threads)
-        assert_same(session.run(None, feeds), expected, rtol=0, atol=0)
+    assert_same(one, expected, rtol=0, atol=0)
 
 
 def test_a_bundle_needs_no_bounds_from_the_user(tencast_tool, tmp_path):
