@@ -39,7 +39,7 @@ public:
       pastLength = node.getInput(4).getExtent(2);
     // A scale that shrinks comes first and one that grows last, so that nothing overflows early.
     bool shrinks = std::abs(node.getFloat("scale", 1)) <= 1;
-    Expr headSize = query.getExtent(3);
+    const Expr &headSize = query.getExtent(3);
     TENCAST_TRY(Tensor scores, node.matmul(shrinks ? scale(node.widen(query), headSize) : query,
                                            node.transpose(key, {0, 1, 3, 2})));
     TENCAST_TRY(Tensor weights, weigh(shrinks ? scores : scale(scores, headSize)));
