@@ -20,6 +20,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
 )
 sys.path.append(str(REPOSITORY))  # for bench and scripts
+os.environ["TENCAST_PYTHON"] = sys.executable  # It has the JAX that reads pretty StableHLO.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["JAX_PLATFORMS"] = "cpu"  # It then looks for no other device.
 
