@@ -41,8 +41,7 @@ def test_each_form(name, forms, cli, tmp_path):
     assert_close(
         tencast.InferenceSession(tmp_path / name).run(None, {"x": noise(3, 40)})[0], expected
     )
-    environment = os.environ | {"TENCAST_PYTHON": sys.executable}
-    cli("run", name, "--input=x.npy", "-o", "y.npy", env=environment)
+    cli("run", name, "--input=x.npy", "-o", "y.npy")
     assert_close(np.load(tmp_path / "y.npy"), expected)
 
 
