@@ -108,6 +108,19 @@ def test_one_huge_kernel(threads):
     np.testing.assert_allclose(y, np.sin(x[:9] - x[:9].T).sum(1), atol=1e-5)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_one_huge_sum(threads):
+    """It is one task."""
+    model = parse("""g (float[n, 1] x, float[1, n] z) => (float y) {
+        pairs = Sub(x, z) waves = Cos(pairs) y = ReduceSum<keepdims = 0>(waves) }""")
+    session = tencast.InferenceSession(model.SerializeToString(), threads=threads)
+    x = sample(3_000_000, 1)
+    with terminated() as options:
+        session.run(None, {"x": x, "z": x.T}, options)
+    (y,) = session.run(None, {"x": x[:9], "z": x[:9].T})
+    np.testing.assert_allclose(y, np.cos(x[:9] - x[:9].T).sum(), atol=1e-4)
+
+
 @pytest.mark.parametrize("rows", [1, 2])
 def test_sorting_long_rows(rows):
     model = parse(f"g (float[{rows}, n] x, int64[1] k) => (y, i) {{ y, i = TopK(x, k) }}")
