@@ -93,7 +93,7 @@ private:
   }
 
   Lanes getLanes() { return e.makeLanes(lanes, lanes); }
-  Value splat(float number) { return e.broadcast(e.constant(e.getF32FloatAttr(number)), lanes); }
+  Value splat(float number) { return e.splat(number, lanes); }
   /// `otherwise` if `candidate` is NaN.
   Value larger(Value candidate, Value otherwise) {
     return e.select(e.op<arith::CmpFOp>(arith::CmpFPredicate::OGT, candidate, otherwise), candidate,

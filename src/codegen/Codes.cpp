@@ -238,8 +238,7 @@ Value CodeProducts::loadCodes(Point point, int64_t index, Value zero, Value &wor
   Value bits = e.op<arith::AndIOp>(e.op<arith::OrIOp>(word, splat(exponentMask)),
                                    splat(exponent | ((1 << terms.bits) - 1) << place));
   Value number = e.op<arith::BitcastOp>(mlir::VectorType::get(tiling.lanes, element), bits);
-  Value power =
-      e.broadcast(e.constant(e.getF32FloatAttr(llvm::bit_cast<float>(exponent))), tiling.lanes);
+  Value power = e.splat(llvm::bit_cast<float>(exponent), tiling.lanes);
   if (zero && terms.isZeroWhole)
     return e.op<arith::SubFOp>(number, e.op<arith::AddFOp>(power, zero));
   Value code = e.op<arith::SubFOp>(number, power);

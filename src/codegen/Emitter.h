@@ -107,6 +107,7 @@ public:
   Value getMask(const Lanes &lanes);
   Value constant(mlir::Attribute scalar);
   Value broadcast(Value value, int64_t width);
+  Value splat(float x, int64_t width) { return broadcast(constant(getF32FloatAttr(x)), width); }
   /// Broadcasts the scalars among `values` if any is a vector.
   void unify(llvm::MutableArrayRef<Value> values);
   Value select(Value condition, Value ifTrue, Value ifFalse);

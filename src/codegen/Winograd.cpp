@@ -22,9 +22,7 @@ using graph::WinogradPoints;
 constexpr int64_t windowSize = 3;
 
 Value emitWeightedSum(Emitter &e, ArrayRef<double> weights, ValueRange vectors, int64_t width) {
-  auto getWeight = [&](size_t i) {
-    return e.broadcast(e.constant(e.getF32FloatAttr(float(weights[i]))), width);
-  };
+  auto getWeight = [&](size_t i) { return e.splat(float(weights[i]), width); };
   // Starting from a weight of 1 saves a multiplication.
   const double *one = llvm::find(weights, 1.0);
   Value sum = one == weights.end() ? nullptr : e.broadcast(vectors[one - weights.begin()], width);
@@ -94,7 +92,8 @@ public:
   }
 
   Value getCeiling() {
-    Value least = e.op<arith::BitcastOp>(largest.getType(), splat(WinogradPoints::leastPixel));
+    Value least =
+        e.op<arith::BitcastOp>(largest.getType(), e.splat(WinogradPoints::leastPixel, width));
     Value zero = e.constant(e.getZeroAttr(largest.getType()));
     Value bits = e.select(e.op<arith::CmpIOp>(arith::CmpIPredicate::eq, largest, zero), zero,
                           e.op<arith::MaxSIOp>(largest, least));
@@ -110,8 +109,6 @@ public:
   }
 
 private:
-  Value splat(float number) { return e.broadcast(e.constant(e.getF32FloatAttr(number)), width); }
-
   /// The sum of each three in a row. Two such sums share a pair.
   Values addNeighbours(ValueRange sizes) {
     Values sums;
@@ -168,7 +165,6 @@ private:
     Lanes all = e.makeLanes(width, width);
     e.store(value, pixels, (i * tile + j) * width + all.getIndex(), all);
   }
-  Value splat(float number) { return e.broadcast(e.constant(e.getF32FloatAttr(number)), width); }
 
   void emitSquare(const Exprs &at, const Lanes &lanes) {
     const Buffer &squares = kernel.buffers.at(op.getInput());
@@ -185,7 +181,7 @@ private:
     Value floor = loadPoint(points.floor);
     Value margin =
         e.op<arith::SubFOp>(e.op<arith::MulFOp>(floor, floor), loadPoint(points.ceiling));
-    Value isDoubtful = e.op<arith::CmpFOp>(arith::CmpFPredicate::ULT, margin, splat(0));
+    Value isDoubtful = e.op<arith::CmpFOp>(arith::CmpFPredicate::ULT, margin, e.splat(0, width));
     Exprs inside{minimum(tile, shape[1] - at[1] * tile), minimum(tile, shape[2] - at[2] * tile)};
     e.when(e.any(isDoubtful, lanes), {}, [&] {
       e.loop(inside[0], [&](const Expr &row) { convolveRow(at, at[3] - lanes.getIndex(), row); });
@@ -205,7 +201,7 @@ private:
     const Buffer &image = kernel.buffers.at(op.getImage());
     const Buffer &filter = kernel.buffers.at(op.getFilter());
     ArrayRef<Expr> extents = graph::getShape(op.getImage());
-    Values zeros(tile * windowSize, splat(0));
+    Values zeros(tile * windowSize, e.splat(0, width));
     auto addTaps = [&](const Expr &down, const Expr &start, const Expr &count, ValueRange from) {
       // For padding, the channels come from a row of zeros, so the inner loop has no bounds test.
       SmallVector<Buffer> line;
