@@ -14,7 +14,7 @@ declare -A debian_packages=(
            protobuf-compiler python3-dev"
   [unit]="libgtest-dev"
   [debug]="lldb-22"
-  [test]="git llvm-22-tools lldb-22 qemu-user libc6-dev-arm64-cross libgcc-12-dev-arm64-cross
+  [test]="git gcc llvm-22-tools lldb-22 qemu-user libc6-dev-arm64-cross libgcc-12-dev-arm64-cross
           libc6-dev-riscv64-cross libgcc-12-dev-riscv64-cross
           qemu-system-arm gcc-arm-none-eabi libnewlib-arm-none-eabi"
   [lint]="git clang-format-22 clang-tidy-22"
