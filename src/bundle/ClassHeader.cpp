@@ -28,6 +28,7 @@ public:
       offsets.push_back(array.offset.str());
     llvm::StringMap<std::string> values = {
         {"NAME", symbols.name},
+        {"TAG", symbols.tag},
         {"CONSTANTS_SIZE", std::to_string(symbols.constantsSize)},
         {"PLACEHOLDERS_SIZE", formatv("size_t({0})", symbols.placeholdersSize.value_or(0))},
         {"ACTIVATIONS_SIZE", std::to_string(symbols.getActivationsSize().value_or(0))},

@@ -30,6 +30,10 @@ IN_CPP = """
 #include "net.hpp"
 extern "C" float first() {
   auto net = std::make_shared<net_model>();
+  net_model local;
+  // Another bundle's constructor would place the arrays otherwise.
+  if (net->result_y_data() - net->arg_x_data() != local.result_y_data() - local.arg_x_data())
+    return 0;
   net->arg_x(0, 0) = 1;
   return net->run() && net->arg_x_count() == NET_INPUT_X_ELEMENTS ? net->result_y(0, 0) : 0;
 }
@@ -72,9 +76,9 @@ def link_plugin(folder, compiler, source, *flags):
     subprocess.check_call(command, cwd=folder)
 
 
-def load_plugins(folder):
+def load_plugins(folder, check=True):
     command = [sys.executable, "-c", HOST, *(folder / name / "plugin.so" for name in NETWORKS)]
-    return subprocess.run(command, capture_output=True, text=True)
+    return subprocess.run(command, capture_output=True, text=True, check=check)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +110,7 @@ def test_a_plugin_never_calls_another_bundles_library(cli, c_compiler):
     assert [float(line) for line in load_plugins(cli.folder).stdout.split()] == EXPECTED
     # The loader takes the first libnet.so for both.
     link_plugin(cli.folder / "a", [c_compiler], IN_C, *library)
-    assert "undefined symbol: net_" in load_plugins(cli.folder).stderr
+    assert "undefined symbol: net_" in load_plugins(cli.folder, check=False).stderr
 
 
 @pytest.mark.parametrize("placing", [("-fPIE", "-pie"), ("-fno-pie", "-no-pie"), ("-fPIC",)])
