@@ -1,4 +1,4 @@
-# Finds LLVM, MLIR and LLD 22, and offers them as the statically linked target `tencast_llvm`.
+# Finds LLVM, MLIR and LLD 22, and offers them as the statically linked target `tencast_llvm_libraries`.
 
 find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 if(NOT LLVM_VERSION_MAJOR EQUAL 22)
@@ -19,9 +19,9 @@ foreach(library IN LISTS MLIR_EXPORTED_TARGETS LLD_EXPORTED_TARGETS)
   endif()
 endforeach()
 
-add_library(tencast_llvm INTERFACE)
-target_include_directories(tencast_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
-target_link_libraries(tencast_llvm INTERFACE
+add_library(tencast_llvm_libraries INTERFACE)
+target_include_directories(tencast_llvm_libraries SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
+target_link_libraries(tencast_llvm_libraries INTERFACE
   MLIRArithDialect MLIRFuncDialect MLIRMathDialect MLIRSCFDialect MLIRVectorDialect MLIRLLVMDialect
   MLIRArithToLLVM MLIRControlFlowToLLVM MLIRFuncToLLVM MLIRMathToLLVM MLIRSCFToControlFlow
   MLIRUBToLLVM MLIRVectorToLLVM MLIRReconcileUnrealizedCasts

@@ -7,7 +7,7 @@ add_library(tencast_common INTERFACE)
 target_include_directories(tencast_common INTERFACE
   ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/runtime)
 target_include_directories(tencast_common SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/generated)
-target_link_libraries(tencast_common INTERFACE tencast_llvm)
+target_link_libraries(tencast_common INTERFACE tencast_llvm_libraries)
 target_link_libraries(tencast_precompiled PRIVATE tencast_common)
 target_compile_options(tencast_common INTERFACE "SHELL:-Xclang -fno-pch-timestamp")
 target_precompile_headers(tencast_precompiled PRIVATE

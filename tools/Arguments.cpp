@@ -79,7 +79,7 @@ std::pair<std::string, api::Constant> parseConstant(const std::string &text) {
                    ": write INPUT=VALUE, as in sr=16000, size=1,3,8 or mask=mask.npy");
 }
 
-api::Options getShapeOptions(const ShapeFlags &flags) {
+api::Options getImportOptions(const ShapeFlags &flags) {
   api::Options options{.outputs = flags.outputs, .floatNodes = flags.floatNodes};
   for (const std::string &path : flags.calibrations)
     if (!std::exchange(options.calibration, path).empty())
@@ -147,7 +147,7 @@ std::vector<api::Tensor> readTensors(const std::vector<std::string> &flags) {
 }
 
 api::Options getOptions(const Arguments &arguments, Progress &progress) {
-  api::Options options = getShapeOptions(arguments.common);
+  api::Options options = getImportOptions(arguments.common);
   options.triple = arguments.triple;
   options.cpu = arguments.cpu;
   options.precision = arguments.precision;
@@ -182,7 +182,7 @@ std::vector<api::EntryPoint> getEntryPoints(const Arguments &arguments) {
     usesModel |= at == std::string::npos;
     points.push_back({text.substr(0, at),
                       at == std::string::npos ? arguments.models.front() : text.substr(at + 1),
-                      getShapeOptions(flags)});
+                      getImportOptions(flags)});
   }
   if (!usesModel && !arguments.models.empty())
     throw UsageError("no --entry uses " + arguments.models.front());

@@ -2,7 +2,7 @@
 // it is internal: it may change in any release. Failures are thrown as api::Error.
 #pragma once
 
-#include "driver/Feed.h"
+#include "session/Feed.h"
 
 #include <atomic>
 #include <functional>
@@ -13,9 +13,9 @@
 #include <variant>
 #include <vector>
 
-namespace tencast::driver {
+namespace tencast::session {
 class Session;
-} // namespace tencast::driver
+} // namespace tencast::session
 
 namespace tencast::debug {
 class Tools;
@@ -31,7 +31,7 @@ public:
   ~Error() override;
 };
 
-using driver::Feed;
+using session::Feed;
 
 /// A dense row-major array.
 struct Tensor {
@@ -164,7 +164,7 @@ public:
   void addSampleInputs(std::vector<Tensor> &tensors) const;
 
 private:
-  std::shared_ptr<driver::Session> session;
+  std::shared_ptr<session::Session> session;
 };
 
 std::vector<Tensor> interpret(Location model, std::span<const Feed> feeds);

@@ -6,7 +6,7 @@
 #include "bundle/Names.h"
 #include "bundle/Placeholders.h"
 #include "bundle/Report.h"
-#include "driver/Model.h"
+#include "driver/ModelFile.h"
 #include "driver/Pipeline.h"
 #include "driver/Unheeded.h"
 
@@ -112,7 +112,7 @@ std::string inspect(const std::string &path, const Options &options, bool asJson
     return formatSymbols(unwrap(bundle::readSymbols(path)), asJson);
   }
 
-  driver::Model model = openModel(path, options);
+  driver::ModelFile model = openModel(path, options);
   driver::EntryPoint point = getEntryPoint(model, options);
   Expected<bundle::Parts> compiled = driver::compile(
       point, getCompileOptions(bundle::getBundleName(llvm::sys::path::stem(path)), options));

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "api/Api.h"
+#include "options/ImportOptions.h"
+#include "options/RegisterAllocation.h"
 #include "support/HostTensor.h"
-#include "support/RegisterAllocation.h"
-#include "support/Signature.h"
 
 namespace tencast::driver {
-class Model;
+class ModelFile;
 class Observer;
 struct CompileOptions;
 struct EntryPoint;
@@ -40,15 +40,15 @@ inline HostTensor toHostTensor(const Tensor &tensor) {
 /// NumPy's name for a byte of no known type.
 constexpr std::string_view rawByte = "void8";
 
-driver::Model openModel(llvm::StringRef path, const Options &options);
+driver::ModelFile openModel(llvm::StringRef path, const Options &options);
 std::vector<driver::Observer *> getObservers(const Options &options);
 RegisterAllocation getAllocation(const Options &options);
 driver::CompileOptions getCompileOptions(const std::string &name, const Options &options);
 
 /// `model` gives the constants their types, and may be null if there are none.
-ShapeOptions getShapeOptions(const Options &options, const driver::Model *model);
+ImportOptions getImportOptions(const Options &options, const driver::ModelFile *model);
 /// Also warns of the options that the model gives no use.
-driver::EntryPoint getEntryPoint(const driver::Model &model, const Options &options);
+driver::EntryPoint getEntryPoint(const driver::ModelFile &model, const Options &options);
 void checkBundleOptions(llvm::StringRef path, const Options &options);
 
 inline std::function<void(llvm::StringRef)> getProgress(const Options &options) {

@@ -9,10 +9,10 @@
 #include "debug/profile/Profile.h"
 #include "debug/reduce/Cases.h"
 #include "debug/reduce/Reduce.h"
-#include "driver/Model.h"
+#include "driver/ModelFile.h"
 
 #include "debug/Calibrate.h"
-#include "support/Calibration.h"
+#include "options/Calibration.h"
 #include "llvm/Support/Path.h"
 
 namespace tencast::api {
@@ -22,12 +22,12 @@ namespace {
 constexpr double defaultSeconds = 600;
 
 template <typename T>
-T unwrapFor(const driver::Model &model, Expected<T> value) {
+T unwrapFor(const driver::ModelFile &model, Expected<T> value) {
   check(model.explain(value.takeError()));
   return std::move(*value);
 }
 
-driver::Model openOnlyModel(const std::string &path, const Options &options) {
+driver::ModelFile openOnlyModel(const std::string &path, const Options &options) {
   if (bundle::isBundlePath(path))
     check(makeError("{0}: a bundle holds no IR; give the model that it was compiled from", path));
   return openModel(path, options);
@@ -56,7 +56,7 @@ debug::Tolerance getTolerance(const Experiment &experiment) {
   return experiment.tolerance > 0 ? debug::Tolerance{experiment.tolerance} : debug::Tolerance();
 }
 
-debug::Subject getSubject(const driver::Model &model, const Experiment &experiment,
+debug::Subject getSubject(const driver::ModelFile &model, const Experiment &experiment,
                           const Options &options) {
   driver::EntryPoint point = getEntryPoint(model, options);
   return unwrapFor(model, debug::Subject::create(point.source, point.shapes,
@@ -66,7 +66,7 @@ debug::Subject getSubject(const driver::Model &model, const Experiment &experime
 
 template <typename Investigate>
 Verdict investigate(const Experiment &experiment, const Options &options, Investigate run) {
-  driver::Model model = openOnlyModel(experiment.path, options);
+  driver::ModelFile model = openOnlyModel(experiment.path, options);
   debug::Subject subject = getSubject(model, experiment, options);
   // A child process must not take the lock of the progress line.
   subject.options.progress = nullptr;
@@ -96,13 +96,13 @@ void Debugger::finish() { check(tools->finish()); }
 void Debugger::explainFailure() { tools->explainFailure(); }
 
 std::string explain(const std::string &path, const std::string &node, const Options &options) {
-  driver::Model model = openOnlyModel(path, options);
+  driver::ModelFile model = openOnlyModel(path, options);
   return unwrapFor(model,
                    debug::explain(getEntryPoint(model, options), getSettings(path, options), node));
 }
 
 std::string runReproducer(const std::string &path, const Options &options) {
-  driver::Model model = openOnlyModel(path, options);
+  driver::ModelFile model = openOnlyModel(path, options);
   driver::Source source = unwrap(model.getSource());
   if (!source.isDump())
     check(makeError("{0}: this is no reproducer: it is not MLIR", path));
@@ -124,11 +124,11 @@ Verdict bisect(const Experiment &experiment, const Options &options) {
 
 std::string reduce(const Experiment &experiment, const Reduction &reduction,
                    const Options &options) {
-  driver::Model model = openOnlyModel(experiment.path, options);
+  driver::ModelFile model = openOnlyModel(experiment.path, options);
   check(checkOutputs(options, listInputs(options.paths),
                      {reduction.output, debug::getInputsPath(reduction.output)}));
   driver::Source source = unwrap(model.getSource());
-  ShapeOptions shapes = getShapeOptions(options, &model);
+  ImportOptions shapes = getImportOptions(options, &model);
   if (shapes.precision.isLowered() || !options.floatNodes.empty())
     check(makeError("reduce takes no lower precision; give it a dump, in which that is applied"));
   if (source.format == driver::Source::StableHlo)
@@ -157,7 +157,7 @@ std::string reduce(const Experiment &experiment, const Reduction &reduction,
 
 std::string profile(const Experiment &experiment, const Profiling &profiling,
                     const Options &options) {
-  driver::Model model = openOnlyModel(experiment.path, options);
+  driver::ModelFile model = openOnlyModel(experiment.path, options);
   debug::Subject subject = getSubject(model, experiment, options);
   for (const std::string &dim : subject.madeUpDims)
     check(model.explain(
@@ -184,7 +184,7 @@ std::string profile(const Experiment &experiment, const Profiling &profiling,
 
 std::string calibrate(const Experiment &experiment, const std::string &output,
                       const Options &options) {
-  driver::Model model = openOnlyModel(experiment.path, options);
+  driver::ModelFile model = openOnlyModel(experiment.path, options);
   check(checkReplaceable(output, ".json"));
   StagedFile file = unwrap(StagedFile::create(output));
   debug::Calibration found = unwrapFor(

@@ -4,7 +4,7 @@
 #include "api/Convert.h"
 #include "bundle/Names.h"
 #include "bundle/Placeholders.h"
-#include "driver/Model.h"
+#include "driver/ModelFile.h"
 #include "driver/Profiles.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -128,7 +128,7 @@ void shareProfiles(llvm::ArrayRef<EntryPoint> points, std::vector<driver::EntryP
 std::vector<driver::EntryPoint> openEntryPoints(std::vector<EntryPoint> points,
                                                 const Options &common) {
   nameEntryPoints(points);
-  std::vector<driver::Model> models;
+  std::vector<driver::ModelFile> models;
   std::vector<importer::Summary> summaries;
   for (const EntryPoint &point : points) {
     models.push_back(openModel(point.path, common));
@@ -139,7 +139,7 @@ std::vector<driver::EntryPoint> openEntryPoints(std::vector<EntryPoint> points,
 
   std::vector<driver::EntryPoint> opened;
   for (auto [point, model] : llvm::zip_equal(points, models)) {
-    ShapeOptions shapes = getShapeOptions(point.options, &model);
+    ImportOptions shapes = getImportOptions(point.options, &model);
     llvm::Error unbounded = checkDimsAreBounded(unwrap(model.summarize(shapes)).signature);
     if (points.size() > 1)
       unbounded = withContext("entry point '" + point.name + "'", std::move(unbounded));

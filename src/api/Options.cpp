@@ -1,10 +1,10 @@
 // Checks the user's dimensions and constants, and puts them in the importer's terms.
 #include "api/Convert.h"
 #include "debug/Tools.h"
-#include "driver/Model.h"
+#include "driver/ModelFile.h"
 #include "driver/Pipeline.h"
 #include "driver/Unheeded.h"
-#include "support/Calibration.h"
+#include "options/Calibration.h"
 #include "support/Literal.h"
 
 namespace tencast::api {
@@ -48,7 +48,7 @@ Expected<HostTensor> makeConstant(const Constant &constant, const importer::Inpu
 }
 
 Expected<std::map<std::string, HostTensor>> makeConstants(const Options &options,
-                                                          const driver::Model &model) {
+                                                          const driver::ModelFile &model) {
   auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(options.constants));
   TENCAST_TRY(driver::Source source, model.getSource());
   if (source.isDump())
@@ -80,10 +80,10 @@ Expected<Precision> getPrecision(const Options &options) {
 
 } // namespace
 
-ShapeOptions getShapeOptions(const Options &options, const driver::Model *model) {
-  ShapeOptions shapes{.shapes = options.shapes,
-                      .outputs = options.outputs,
-                      .precision = unwrap(getPrecision(options))};
+ImportOptions getImportOptions(const Options &options, const driver::ModelFile *model) {
+  ImportOptions shapes{.shapes = options.shapes,
+                       .outputs = options.outputs,
+                       .precision = unwrap(getPrecision(options))};
   for (const auto &[name, range] : options.dims) {
     auto [min, max] = range;
     if (min < 0 || min > max || max >= Expr::unboundedDim)
@@ -100,14 +100,14 @@ ShapeOptions getShapeOptions(const Options &options, const driver::Model *model)
   return shapes;
 }
 
-driver::EntryPoint getEntryPoint(const driver::Model &model, const Options &options) {
-  driver::EntryPoint point{unwrap(model.getSource()), getShapeOptions(options, &model)};
+driver::EntryPoint getEntryPoint(const driver::ModelFile &model, const Options &options) {
+  driver::EntryPoint point{unwrap(model.getSource()), getImportOptions(options, &model)};
   llvm::for_each(driver::describeUnheededPrecision(point), options.warn);
   return point;
 }
 
-driver::Model openModel(llvm::StringRef path, const Options &options) {
-  return unwrap(driver::Model::open(path, /*acceptsDump=*/options.debugger));
+driver::ModelFile openModel(llvm::StringRef path, const Options &options) {
+  return unwrap(driver::ModelFile::open(path, /*acceptsDump=*/options.debugger));
 }
 
 driver::Observers getObservers(const Options &options) {

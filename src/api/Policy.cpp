@@ -1,10 +1,10 @@
 // `tencast mlgo export`.
 #include "api/Convert.h"
 #include "debug/Crash.h"
-#include "driver/Cache.h"
 #include "driver/Policies.h"
-#include "regalloc/Export.h"
+#include "session/Cache.h"
 #include "support/Digest.h"
+#include "llvm/regalloc/Export.h"
 
 #include "llvm/Support/FileSystem.h"
 
@@ -35,7 +35,7 @@ std::string exportPolicy(const PolicyExport &request) {
 
   llvm::SmallString<128> parent(request.folder);
   if (parent.empty()) {
-    std::string cache = driver::Cache::getFolder();
+    std::string cache = session::Cache::getFolder();
     if (cache.empty())
       throw Error("there is no folder for caches; name one with -o");
     parent = joinPath(cache, "policies");

@@ -1,5 +1,5 @@
 // Running models, for the fronts.
-#include "driver/Session.h"
+#include "session/Session.h"
 
 #include "api/Convert.h"
 #include "bundle/Placeholders.h"
@@ -12,9 +12,9 @@
 namespace tencast::api {
 namespace {
 
-driver::Model open(Location model, const Options &options) {
+driver::ModelFile open(Location model, const Options &options) {
   return model.isPath ? openModel(model.text, options)
-                      : unwrap(driver::Model::fromBytes(model.text));
+                      : unwrap(driver::ModelFile::fromBytes(model.text));
 }
 
 std::vector<Port> toPorts(llvm::ArrayRef<Placeholder> placeholders) {
@@ -64,12 +64,12 @@ Session::Session(Location model, const Options &options, Interrupter interrupter
     check(makeError("the number of threads is {0}; give 1 or more, or 0 for all", options.threads));
   if (model.isPath && bundle::isBundlePath(model.text))
     checkBundleOptions(model.text, options);
-  std::optional<driver::Model> opened;
+  std::optional<driver::ModelFile> opened;
   if (!model.isPath || !options.constants.empty())
     opened.emplace(open(model, options));
-  driver::SessionOptions settings{
+  session::SessionOptions settings{
       static_cast<int32_t>(std::min<int64_t>(options.threads, TENCAST_MAX_WORKERS)),
-      getShapeOptions(options, opened ? &*opened : nullptr),
+      getImportOptions(options, opened ? &*opened : nullptr),
       options.dimsIfPresent,
       getProgress(options),
       options.entry,
@@ -80,8 +80,8 @@ Session::Session(Location model, const Options &options, Interrupter interrupter
   settings.allocation = getAllocation(options);
   for (const auto &[output, input] : options.aliases)
     settings.aliases.push_back({output, input});
-  session = unwrap(opened ? driver::Session::open(std::move(*opened), std::move(settings))
-                          : driver::Session::open(model.text, std::move(settings)));
+  session = unwrap(opened ? session::Session::open(std::move(*opened), std::move(settings))
+                          : session::Session::open(model.text, std::move(settings)));
   llvm::for_each(session->getWarnings(), options.warn);
 }
 
@@ -112,9 +112,9 @@ std::vector<Tensor> Session::run(std::span<const Feed> feeds, Interrupter interr
 }
 
 std::vector<Tensor> interpret(Location location, std::span<const Feed> feeds) {
-  driver::Model model = open(location, {});
+  driver::ModelFile model = open(location, {});
   return nameOutputs(unwrap(model.summarize({})).signature,
-                     unwrap(driver::interpret(model, {feeds.data(), feeds.size()})));
+                     unwrap(session::interpret(model, {feeds.data(), feeds.size()})));
 }
 
 } // namespace tencast::api

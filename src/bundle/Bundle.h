@@ -1,10 +1,10 @@
 // A bundle's files: writing them, finding them and loading them into this process.
 #pragma once
 
-#include "backend/SharedLibrary.h"
 #include "bundle/Destination.h"
 #include "bundle/Exports.h"
 #include "bundle/Manifest.h"
+#include "object/SharedLibrary.h"
 #include "support/Pages.h"
 #include "support/ThreadPool.h"
 
@@ -13,7 +13,7 @@ namespace tencast::bundle {
 /// What the compiler makes.
 struct Parts {
   SymbolTable symbols;
-  backend::Module code;
+  native::Module code;
   /// Computes the constants region into `symbols.constantsSize` zeroed bytes that are aligned to
   /// 64, such as a mapping of the new weights file. Keeps the models alive.
   std::function<Error(char *region)> writeConstants;
@@ -27,7 +27,7 @@ struct WriteOptions {
   bool withPool = false;   ///< The thread pool's source.
   bool withShared = false; ///< libNAME.so
   bool withStatic = false; ///< libNAME.a
-  backend::Listings listings;
+  native::Listings listings;
   /// Paths with their content, which are written together with the bundle.
   std::map<std::string, std::string> otherFiles;
 };
@@ -62,7 +62,7 @@ struct Loaded {
   SymbolTable symbols;
   size_t entryIndex = 0;
   Pages constants; ///< Empty if they are embedded.
-  std::shared_ptr<backend::SharedLibrary> library;
+  std::shared_ptr<object::SharedLibrary> library;
   Function function = nullptr;
 };
 

@@ -2,7 +2,7 @@
 #include "bundle/CpuChoice.h"
 
 #include "bundle/Function.h"
-#include "target/Probes.h"
+#include "llvm/Probes.h"
 
 #include "llvm/IR/InlineAsm.h"
 

@@ -180,8 +180,8 @@ private:
 
 } // namespace
 
-Expected<backend::Object> emitObject(backend::Module code, SymbolTable &symbols,
-                                     const ExportOptions &options) {
+Expected<native::Object> emitObject(native::Module code, SymbolTable &symbols,
+                                    const ExportOptions &options) {
   Exporter exporter(code.get(), symbols);
   TENCAST_CHECK(exporter.addDescriptors());
   if (options.flushesDenormals)
@@ -191,7 +191,7 @@ Expected<backend::Object> emitObject(backend::Module code, SymbolTable &symbols,
   if (options.api != Api::Tencast)
     TENCAST_CHECK(addGlowSymbols(code.get(), symbols, options.api));
   std::string draft = options.weights ? bindSymbols(code.get(), *options.weights) : "";
-  TENCAST_TRY(backend::Object object, std::move(code).emit(options.listings));
+  TENCAST_TRY(native::Object object, std::move(code).emit(options.listings));
   symbols.stackSize = object.stackSize;
   if (options.weights)
     symbols.tag = completeTag(object, draft);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bundle/Function.h"
-#include "target/Target.h"
+#include "llvm/Target.h"
 
 namespace tencast::bundle {
 

@@ -1,7 +1,7 @@
 // What the small functions around a bundle's entry points are written with.
 #pragma once
 
-#include "support/CallField.h"
+#include "codegen/CallField.h"
 #include "support/Error.h"
 
 #include "llvm/IR/IRBuilder.h"

@@ -27,7 +27,7 @@ std::string bindSymbols(llvm::Module &module, llvm::StringRef weights) {
   return tag;
 }
 
-std::string completeTag(backend::Object &object, llvm::StringRef draft) {
+std::string completeTag(native::Object &object, llvm::StringRef draft) {
   std::string tag = getDigest(object.bytes).substr(0, tagLength);
   for (std::string *text : {&object.bytes, &object.llvm, &object.assembly})
     for (size_t at = 0; (at = text->find(draft, at)) != std::string::npos; at += tagLength)

@@ -11,7 +11,7 @@
 //                function in a library.
 #pragma once
 
-#include "backend/Backend.h"
+#include "llvm/Module.h"
 
 namespace tencast::bundle {
 
@@ -19,7 +19,7 @@ namespace tencast::bundle {
 /// returns is a draft.
 std::string bindSymbols(llvm::Module &module, llvm::StringRef weights);
 /// Puts the real tag in the place of the draft, and returns it.
-std::string completeTag(backend::Object &object, llvm::StringRef draft);
+std::string completeTag(native::Object &object, llvm::StringRef draft);
 
 /// What ends the C declaration of an exported symbol.
 std::string formatLabel(llvm::StringRef symbol);

@@ -121,7 +121,7 @@ Expected<SymbolTable> readSymbols(StringRef path) {
 Expected<Loaded> Loaded::create(SymbolTable symbols, StringRef library, Pages constants,
                                 size_t entryIndex) {
   const Entry &entry = symbols.entries[entryIndex];
-  TENCAST_TRY(auto loaded, backend::SharedLibrary::load(library));
+  TENCAST_TRY(auto loaded, object::SharedLibrary::load(library));
   TENCAST_TRY(void *function, loaded->lookup(entry.prefix + "_run"));
   TENCAST_TRY(void *address, loaded->lookup(entry.prefix + "_descriptor"));
   const auto *descriptor = static_cast<const tencast_descriptor *>(address);
@@ -153,7 +153,7 @@ Expected<Loaded> load(StringRef path, StringRef entryName, const ThreadPool &thr
   if (!manifest.symbols.embedsWeights) {
     TENCAST_TRY(constants, readWeights(table, manifest, threads));
   }
-  TENCAST_TRY(std::string library, backend::linkSharedLibrary(object->getBuffer()));
+  TENCAST_TRY(std::string library, object::linkSharedLibrary(object->getBuffer()));
   TENCAST_TRY(Loaded loaded,
               Loaded::create(std::move(manifest.symbols), library, std::move(constants), *entry));
   TENCAST_CHECK(withContext(table, passUnfitVariants(loaded)));

@@ -1,7 +1,7 @@
 // Which inputs and outputs of a bundle's entry points are the same array.
 #pragma once
 
-#include "support/Signature.h"
+#include "expr/Signature.h"
 
 namespace tencast::bundle {
 

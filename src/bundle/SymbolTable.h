@@ -1,8 +1,8 @@
 // What a bundle says about itself: the content of NAME.json.
 #pragma once
 
-#include "support/Signature.h"
-#include "target/Target.h"
+#include "expr/Signature.h"
+#include "llvm/Target.h"
 
 #include <map>
 

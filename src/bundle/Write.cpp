@@ -117,7 +117,7 @@ private:
     if (options.api != Api::Tencast && !options.embedsWeights)
       TENCAST_CHECK(stageGlowWeights(weights));
 
-    TENCAST_TRY(backend::Object object,
+    TENCAST_TRY(native::Object object,
                 emitObject(std::move(code), manifest.symbols,
                            {weights, options.api, options.listings, options.flushesDenormals}));
     TENCAST_CHECK(stage(name + ".o", object.bytes));
@@ -125,11 +125,11 @@ private:
     if (options.withShared) {
       std::string file = "lib" + name + ".so";
       const std::string &triple = manifest.symbols.entries.front().target.triple;
-      TENCAST_TRY(std::string library, backend::linkSharedLibrary(object.bytes, file, triple));
+      TENCAST_TRY(std::string library, object::linkSharedLibrary(object.bytes, file, triple));
       TENCAST_CHECK(stage(file, library));
     }
     if (options.withStatic) {
-      TENCAST_TRY(std::string library, backend::archive(object.bytes, name + ".o"));
+      TENCAST_TRY(std::string library, object::archive(object.bytes, name + ".o"));
       TENCAST_CHECK(stage("lib" + name + ".a", library));
     }
     if (options.listings.llvm)
@@ -138,7 +138,7 @@ private:
   }
 
   const Destination &destination;
-  backend::Module code;
+  native::Module code;
   std::function<Error(char *region)> writeConstants;
   Manifest manifest;
   std::string name;

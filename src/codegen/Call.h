@@ -1,8 +1,8 @@
 // What the functions between the C ABI and the kernels are written with.
 #pragma once
 
+#include "codegen/CallField.h"
 #include "codegen/Emitter.h"
-#include "support/CallField.h"
 
 namespace tencast::codegen {
 

@@ -12,7 +12,7 @@
 // docs/numerics.md lists the functions and their errors.
 #pragma once
 
-#include "target/Target.h"
+#include "llvm/Target.h"
 
 #include <memory>
 

@@ -2,8 +2,8 @@
 #include "codegen/Formula.h"
 
 #include "codegen/Scalars.h"
+#include "expr/IndexSpace.h"
 #include "graph/Maps.h"
-#include "support/IndexSpace.h"
 
 #include "llvm/ADT/BitVector.h"
 

@@ -3,7 +3,7 @@
 
 #include "codegen/Emitter.h"
 #include "schedule/Estimator.h"
-#include "target/Target.h"
+#include "llvm/Target.h"
 
 namespace tencast::codegen {
 

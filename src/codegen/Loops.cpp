@@ -10,11 +10,11 @@
 #include "codegen/Formula.h"
 #include "codegen/LongSums.h"
 #include "codegen/Scalars.h"
+#include "expr/IndexSpace.h"
+#include "graph/Action.h"
 #include "graph/Builder.h"
 #include "graph/Maps.h"
 #include "graph/Rows.h"
-#include "support/Action.h"
-#include "support/IndexSpace.h"
 
 namespace tencast::codegen {
 namespace {

@@ -1,7 +1,7 @@
 // Decides which loops are small, and which of their buffers go on the stack.
 #include "codegen/SmallLoops.h"
 
-#include "support/Action.h"
+#include "graph/Action.h"
 
 namespace tencast::codegen {
 namespace {

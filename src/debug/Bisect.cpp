@@ -3,7 +3,7 @@
 #include "debug/Check.h"
 #include "debug/Culprit.h"
 #include "debug/KernelCheck.h"
-#include "driver/Context.h"
+#include "driver/CompilerContext.h"
 
 namespace tencast::debug {
 namespace {
@@ -84,7 +84,7 @@ private:
 
   Expected<Report> findWrongStage() {
     Snapshots snapshots;
-    driver::Context context(subject.getObservers({&filter, &snapshots}));
+    driver::CompilerContext context(subject.getObservers({&filter, &snapshots}));
     TENCAST_CHECK(driver::compile(context, driver::EntryPoint{subject.source, subject.shapes},
                                   subject.options)
                       .takeError());
@@ -136,7 +136,7 @@ Expected<Verdict> bisect(const Subject &subject, const Expectation &expectation,
   if (!subject.isGraph)
     return makeError("bisection needs a model, or IR from before `bufferize`");
   TENCAST_CHECK(subject.options.targets.front().checkRunsOnHost());
-  driver::Context context;
+  driver::CompilerContext context;
   TENCAST_TRY(driver::Module module, driver::import(context, subject.source, subject.shapes));
   TENCAST_TRY(Judge judge, Judge::create(module->lookupSymbol<mlir::func::FuncOp>("main"),
                                          subject.inputs, expectation.tolerance));

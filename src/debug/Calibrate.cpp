@@ -1,7 +1,7 @@
 // Runs a model with probes in place of its outputs.
 #include "debug/Calibrate.h"
 
-#include "driver/Context.h"
+#include "driver/CompilerContext.h"
 #include "driver/Dump.h"
 #include "support/Literal.h"
 
@@ -54,7 +54,7 @@ Expected<std::vector<Samples>> cutAllSamples(const Signature &signature,
   for (const NamedTensor &array : arrays)
     if (!std::ranges::count(signature.inputs, array.name, &Placeholder::name))
       return makeError("the model has no input '{0}'; its inputs are {1}", array.name,
-                       driver::listNames(signature.inputs));
+                       listNames(signature.inputs));
   std::vector<Samples> inputs;
   for (const Placeholder &input : signature.inputs) {
     TENCAST_TRY(inputs.emplace_back(), cutSamples(input, arrays));
@@ -100,11 +100,11 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
   TENCAST_TRY(importer::Summary summary, driver::summarize(model.source, model.shapes));
   TENCAST_TRY(std::vector<Samples> inputs, cutAllSamples(summary.signature, std::move(arrays)));
   Calibration found{.samples = inputs.empty() ? 1 : inputs.front().count};
-  ShapeOptions shapes = model.shapes;
+  ImportOptions shapes = model.shapes;
   shapes.precision.probe = Precision::Ranges;
   ThreadPool pool(threads);
   std::optional<Subject> subject;
-  std::optional<driver::Executable> code;
+  std::optional<session::Executable> code;
   for (int64_t index = 0; index < found.samples; ++index) {
     std::vector<NamedTensor> sample;
     sample.reserve(inputs.size());
@@ -116,7 +116,7 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
       if (subject->signature.outputs.empty())
         return makeError("there is nothing to quantise: no product with float weights lies outside "
                          "branches and loops");
-      driver::Context context(options.observers);
+      driver::CompilerContext context(options.observers);
       TENCAST_TRY(bundle::Loaded loaded, subject->load(context, nullptr));
       code.emplace(std::move(loaded));
     } else {
@@ -146,7 +146,7 @@ Expected<std::string> describeLosses(const Subject &subject, const Tensors &outp
 
   other.shapes.precision = subject.shapes.precision;
   other.shapes.precision.probe = Precision::Errors;
-  driver::Context context;
+  driver::CompilerContext context;
   TENCAST_TRY(driver::Module module, driver::import(context, other.source, other.shapes));
   std::vector<Placeholder> layers = driver::getSignature(*module).outputs;
   if (layers.empty())

@@ -3,7 +3,7 @@
 
 #include "debug/Calibrate.h"
 #include "debug/KernelCheck.h"
-#include "driver/Context.h"
+#include "driver/CompilerContext.h"
 
 namespace tencast::debug {
 namespace {
@@ -60,7 +60,7 @@ Expected<Tensors> Expectation::getInOrder(const Signature &signature) const {
     }
     if (!isUsed)
       return makeError("--expected: the model has no output '{0}'; its outputs are {1}", given.name,
-                       driver::listNames(signature.outputs));
+                       listNames(signature.outputs));
   }
   return ordered;
 }
@@ -73,7 +73,7 @@ Expected<Verdict> check(const Subject &subject, const Expectation &expectation) 
   if (kernels.divergence)
     return verdict;
 
-  driver::Context context;
+  driver::CompilerContext context;
   TENCAST_TRY(driver::Module module, driver::import(context, subject.source, subject.shapes));
   if (!subject.isGraph && !kernels.runError.empty())
     return llvm::createStringError(kernels.runError);

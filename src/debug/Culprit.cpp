@@ -3,7 +3,7 @@
 
 #include "debug/Text.h"
 #include "debug/Trace.h"
-#include "support/Action.h"
+#include "graph/Action.h"
 
 #include "llvm/ADT/StringExtras.h"
 

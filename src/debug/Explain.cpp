@@ -3,11 +3,11 @@
 
 #include "debug/Text.h"
 #include "debug/Trace.h"
+#include "graph/Action.h"
 #include "graph/Control.h"
 #include "import/onnx/NodeNames.h"
 #include "program/Passes.h"
 #include "program/Program.h"
-#include "support/Action.h"
 
 #include "mlir/IR/AsmState.h"
 #include "llvm/ADT/StringExtras.h"

@@ -110,7 +110,7 @@ Expected<KernelReport> checkKernels(const Subject &subject, Tolerance tolerance,
   Watcher weights(findings, watching.weights);
   Watcher model(findings, watching.model);
   TENCAST_TRY(bundle::Loaded loaded, subject.load(watching.context, &weights.hook));
-  driver::Executable code(std::move(loaded));
+  session::Executable code(std::move(loaded));
   Expected<Tensors> outputs = subject.run(code, model.hook);
   KernelReport &report = findings.report;
   watching.module->walk([&](program::LoopOp) { report.hasLoops = true; });

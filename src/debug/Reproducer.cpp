@@ -3,7 +3,7 @@
 
 #include "debug/Text.h"
 #include "driver/Dump.h"
-#include "target/Target.h"
+#include "llvm/Target.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -84,7 +84,7 @@ Error Reproducer::checkGenerated() const {
 
 Expected<std::string> runReproducer(const importer::Source &source,
                                     const driver::Observers &observers) {
-  driver::Context context(observers);
+  driver::CompilerContext context(observers);
   TENCAST_TRY(driver::Dump dump, driver::parseDump(context, source));
   if (dump.pipeline.empty())
     return makeError("this is no reproducer: it holds no pipeline");

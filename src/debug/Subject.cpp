@@ -2,20 +2,20 @@
 #include "debug/Subject.h"
 
 #include "driver/Dump.h"
-#include "driver/Narrowing.h"
 #include "driver/Resume.h"
 #include "graph/Control.h"
+#include "session/Narrowing.h"
 #include "support/Samples.h"
 
 namespace tencast::debug {
 namespace {
 
-driver::Feed getFeed(StringRef name, const HostTensor &tensor) {
+session::Feed getFeed(StringRef name, const HostTensor &tensor) {
   return {name, getInfo(tensor.type).name, tensor.shape, tensor.data.get()};
 }
 
-std::vector<driver::Feed> getFeeds(ArrayRef<NamedTensor> tensors) {
-  std::vector<driver::Feed> feeds;
+std::vector<session::Feed> getFeeds(ArrayRef<NamedTensor> tensors) {
+  std::vector<session::Feed> feeds;
   for (const NamedTensor &named : tensors)
     feeds.push_back(getFeed(named.name, named.tensor));
   return feeds;
@@ -54,13 +54,13 @@ Expected<std::vector<std::string>> addSamples(const Signature &signature,
 }
 
 /// Whether these sizes are as the importer assumed.
-bool fitsAssumptions(mlir::ModuleOp module, const driver::Dims &dims) {
+bool fitsAssumptions(mlir::ModuleOp module, const session::Dims &dims) {
   Signature signature = driver::getSignature(module);
   DimValues sizes;
   bool fits = true;
   for (auto [dim, size] : llvm::zip_equal(signature.dims, dims)) {
     sizes[dim.name] = size;
-    fits &= driver::contains(dim.range, size);
+    fits &= contains(dim.range, size);
   }
   module.walk([&](graph::RequireOp require) {
     for (const Expr &condition : require.getConditions())
@@ -90,12 +90,12 @@ int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range) {
   return std::clamp(isFirstAxis ? 1 : primes[position % primes.size()], range.min, range.max);
 }
 
-Expected<Subject> Subject::create(const driver::Source &source, ShapeOptions shapes,
+Expected<Subject> Subject::create(const driver::Source &source, ImportOptions shapes,
                                   const driver::CompileOptions &options,
                                   std::vector<NamedTensor> given) {
   TENCAST_TRY(importer::Summary summary, driver::summarize(source, shapes));
   TENCAST_CHECK(completeInputs(summary.signature, given));
-  ShapeOptions ranked = shapes;
+  ImportOptions ranked = shapes;
   for (const NamedTensor &input : given)
     if (llvm::is_contained(summary.unranked, input.name) ||
         std::ranges::count(summary.overridable, input.name, &Placeholder::name))
@@ -113,16 +113,16 @@ Expected<Subject> Subject::create(const driver::Source &source, ShapeOptions sha
     subject.madeUpDims = madeUp;
     return subject;
   }
-  std::vector<driver::Feed> feeds = getFeeds(given);
-  if (driver::Dims axes = driver::findDivergentAxes(signature, feeds, shapes);
+  std::vector<session::Feed> feeds = getFeeds(given);
+  if (session::Dims axes = session::findDivergentAxes(signature, feeds, shapes);
       !axes.empty() && !source.isDump())
-    return create(source, driver::separateAxes(shapes, signature, axes), options, given);
-  TENCAST_TRY(driver::Binding binding, driver::bindInputs(signature, feeds));
+    return create(source, session::separateAxes(shapes, signature, axes), options, given);
+  TENCAST_TRY(session::Binding binding, session::bindInputs(signature, feeds));
   for (auto [dim, size] : llvm::zip_equal(signature.dims, binding.dims))
     if (shapes.dims.contains(dim.name) || source.isDump())
-      TENCAST_CHECK(driver::checkRange(dim, size));
+      TENCAST_CHECK(checkRange(dim, size));
 
-  driver::Context context(options.observers);
+  driver::CompilerContext context(options.observers);
   Expected<driver::Module> module = driver::import(context, source, shapes);
   std::vector<std::string> needed;
   bool needsSizes = module ? !source.isDump() && !fitsAssumptions(**module, binding.dims)
@@ -131,14 +131,14 @@ Expected<Subject> Subject::create(const driver::Source &source, ShapeOptions sha
       module.takeError(), [&](const importer::NeedsInputValues &need) { needed = need.inputs; });
   if (!needed.empty()) {
     TENCAST_CHECK(std::move(error));
-    TENCAST_TRY(shapes, driver::withValues(shapes, needed, feeds));
+    TENCAST_TRY(shapes, session::withValues(shapes, needed, feeds));
     std::erase_if(given, [&](auto &input) { return llvm::is_contained(needed, input.name); });
     return create(source, shapes, options, given);
   }
   if (needsSizes && !binding.dims.empty()) {
     llvm::consumeError(std::move(error));
     return create(source,
-                  driver::withRanges(shapes, driver::fixDims(signature, binding.dims, nullptr)),
+                  session::withRanges(shapes, session::fixDims(signature, binding.dims, nullptr)),
                   options, given);
   }
   TENCAST_CHECK(std::move(error));
@@ -160,7 +160,8 @@ driver::Observers Subject::getObservers(const driver::Observers &more) const {
   return all;
 }
 
-Expected<bundle::Loaded> Subject::load(driver::Context &context, const ThreadPool *watcher) const {
+Expected<bundle::Loaded> Subject::load(driver::CompilerContext &context,
+                                       const ThreadPool *watcher) const {
   TENCAST_CHECK(options.targets.front().checkRunsOnHost());
   if (watcher && hasCode)
     return makeError("code that is already emitted cannot be watched; use an earlier dump");
@@ -170,24 +171,24 @@ Expected<bundle::Loaded> Subject::load(driver::Context &context, const ThreadPoo
               driver::compile(context, driver::EntryPoint{source, shapes}, own));
   TENCAST_TRY(Pages constants, Pages::allocate(parts.symbols.constantsSize));
   TENCAST_CHECK(parts.writeConstants(constants.getData()));
-  TENCAST_TRY(backend::Object object, bundle::emitObject(std::move(parts.code), parts.symbols));
-  TENCAST_TRY(std::string library, backend::linkSharedLibrary(object.bytes));
+  TENCAST_TRY(native::Object object, bundle::emitObject(std::move(parts.code), parts.symbols));
+  TENCAST_TRY(std::string library, object::linkSharedLibrary(object.bytes));
   return bundle::Loaded::create(std::move(parts.symbols), library, std::move(constants));
 }
 
-Expected<Tensors> Subject::run(driver::Executable &code, const ThreadPool &threads) const {
-  std::vector<driver::Feed> feeds;
+Expected<Tensors> Subject::run(session::Executable &code, const ThreadPool &threads) const {
+  std::vector<session::Feed> feeds;
   for (auto [port, input] : llvm::zip_equal(signature.inputs, inputs))
     feeds.push_back(getFeed(port.name, input));
-  TENCAST_TRY(driver::Binding binding, driver::bindInputs(code.getSignature(), feeds));
+  TENCAST_TRY(session::Binding binding, session::bindInputs(code.getSignature(), feeds));
   // The interpreter's seed is 0 too.
   return code.run(binding, /*seed=*/0, threads);
 }
 
 Expected<Tensors> Subject::run(const driver::Observers &observers) const {
-  driver::Context context(getObservers(observers));
+  driver::CompilerContext context(getObservers(observers));
   TENCAST_TRY(bundle::Loaded loaded, load(context, nullptr));
-  driver::Executable code(std::move(loaded));
+  session::Executable code(std::move(loaded));
   return run(code, ThreadPool(0));
 }
 

@@ -1,8 +1,8 @@
 // A model with all that it takes to compile and run it once.
 #pragma once
 
-#include "driver/Executable.h"
 #include "driver/Pipeline.h"
+#include "session/Executable.h"
 #include "support/Npy.h"
 
 namespace tencast::debug {
@@ -20,19 +20,19 @@ Error completeInputs(const Signature &signature, std::vector<NamedTensor> &given
 struct Subject {
   /// Makes up the inputs that `given` lacks, and fixes as little of the model as it takes to
   /// compile for them.
-  static Expected<Subject> create(const driver::Source &source, ShapeOptions shapes,
+  static Expected<Subject> create(const driver::Source &source, ImportOptions shapes,
                                   const driver::CompileOptions &options,
                                   std::vector<NamedTensor> given);
 
   /// Gives every output. `observers` come after those of the options.
   Expected<Tensors> run(const driver::Observers &observers) const;
   /// Compiles, and loads the code. `watcher` is as in `CompileOptions`.
-  Expected<bundle::Loaded> load(driver::Context &context, const ThreadPool *watcher) const;
-  Expected<Tensors> run(driver::Executable &code, const ThreadPool &threads) const;
+  Expected<bundle::Loaded> load(driver::CompilerContext &context, const ThreadPool *watcher) const;
+  Expected<Tensors> run(session::Executable &code, const ThreadPool &threads) const;
   driver::Observers getObservers(const driver::Observers &more) const;
 
   driver::Source source;
-  ShapeOptions shapes;
+  ImportOptions shapes;
   driver::CompileOptions options;
   Signature signature;
   Tensors inputs;      ///< In the signature's order.

@@ -2,7 +2,7 @@
 #include "debug/Trace.h"
 
 #include "debug/Text.h"
-#include "support/Action.h"
+#include "graph/Action.h"
 
 #include "mlir/Debug/Counter.h"
 #include "mlir/Rewrite/PatternApplicator.h"

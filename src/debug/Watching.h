@@ -1,7 +1,7 @@
 // Telling which call of a program a thread hook has been handed. The code must announce its calls.
 #pragma once
 
-#include "driver/Context.h"
+#include "driver/CompilerContext.h"
 #include "program/Program.h"
 
 namespace tencast::debug {
@@ -35,7 +35,7 @@ class WatchingContext : private driver::Observer {
 public:
   explicit WatchingContext(driver::Observers others);
 
-  driver::Context context;
+  driver::CompilerContext context;
   driver::Module module;
   std::optional<WatchedProgram> model;
   std::optional<WatchedProgram> weights;

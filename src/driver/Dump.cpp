@@ -1,7 +1,6 @@
 // Parses dumps, and checks that they hold all that a compilation needs.
 #include "driver/Dump.h"
 
-#include "driver/Binding.h"
 #include "graph/Control.h"
 #include "graph/Substitute.h"
 #include "program/Passes.h"
@@ -73,7 +72,7 @@ Error applyDims(FuncOp function, const std::map<std::string, Interval> &wanted) 
 
 } // namespace
 
-Expected<Dump> parseDump(Context &context, const importer::Source &source) {
+Expected<Dump> parseDump(CompilerContext &context, const importer::Source &source) {
   StringRef text = source.buffer->getBuffer();
   text.consume_front(byteOrderMark);
   if (size_t count = text.count("// -----// IR Dump "); count > 1)
@@ -94,8 +93,8 @@ Expected<Dump> parseDump(Context &context, const importer::Source &source) {
   return dump;
 }
 
-Expected<Module> loadDump(Context &context, const importer::Source &source,
-                          const ShapeOptions &shapes) {
+Expected<Module> loadDump(CompilerContext &context, const importer::Source &source,
+                          const ImportOptions &shapes) {
   if (!shapes.shapes.empty() || !shapes.constants.empty() || !shapes.outputs.empty())
     return makeError("a dump's shapes, constants and outputs were set when it was imported");
   if (shapes.precision.isLowered() || shapes.precision.probe != Precision::None ||
@@ -113,8 +112,8 @@ Expected<Module> loadDump(Context &context, const importer::Source &source,
 }
 
 Expected<importer::Summary> summarizeDump(const importer::Source &source,
-                                          const ShapeOptions &shapes) {
-  Context context;
+                                          const ImportOptions &shapes) {
+  CompilerContext context;
   TENCAST_TRY(Module module, loadDump(context, source, shapes));
   llvm::SetVector<StringRef> files;
   module->walk([&](graph::WeightOp weight) {

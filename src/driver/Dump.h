@@ -1,7 +1,7 @@
 // Reading printed IR back, so that a compilation can go on from it.
 #pragma once
 
-#include "driver/Context.h"
+#include "driver/CompilerContext.h"
 #include "driver/Source.h"
 #include "support/Files.h"
 
@@ -16,13 +16,13 @@ struct Dump {
 };
 
 /// Takes any IR that verifies.
-Expected<Dump> parseDump(Context &context, const importer::Source &source);
+Expected<Dump> parseDump(CompilerContext &context, const importer::Source &source);
 
 /// Takes only a whole model. Of `shapes`, a dump can still follow the ranges of dimensions.
-Expected<Module> loadDump(Context &context, const importer::Source &source,
-                          const ShapeOptions &shapes);
+Expected<Module> loadDump(CompilerContext &context, const importer::Source &source,
+                          const ImportOptions &shapes);
 Expected<importer::Summary> summarizeDump(const importer::Source &source,
-                                          const ShapeOptions &shapes);
+                                          const ImportOptions &shapes);
 
 /// Of a whole model, at any stage.
 Signature getSignature(mlir::ModuleOp module);

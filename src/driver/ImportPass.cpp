@@ -1,7 +1,7 @@
 // The pass `import-onnx`.
 #include "driver/ImportPass.h"
 
-#include "driver/Model.h"
+#include "driver/ModelFile.h"
 #include "graph/Pass.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -40,7 +40,7 @@ private:
   }
 
   Error import() {
-    ShapeOptions options{.outputs = {outputs.begin(), outputs.end()}};
+    ImportOptions options{.outputs = {outputs.begin(), outputs.end()}};
     for (StringRef dim : dims) {
       TENCAST_TRY(std::vector<int64_t> range, parseSizes(dim.rsplit('=').second, ".."));
       if (range.empty() || range.front() > range.back())
@@ -51,7 +51,7 @@ private:
       auto [input, extents] = shape.rsplit('=');
       TENCAST_TRY(options.shapes[input.str()], parseSizes(extents, "x"));
     }
-    TENCAST_TRY(Model model, Model::open(file));
+    TENCAST_TRY(ModelFile model, ModelFile::open(file));
     TENCAST_TRY(Source source, model.getSource());
     TENCAST_TRY(auto module, importModel(getContext(), source, options));
     getOperation().getRegion().takeBody(module->getRegion());
@@ -61,7 +61,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<mlir::Pass> createImportPass(StringRef file, const ShapeOptions &shapes) {
+std::unique_ptr<mlir::Pass> createImportPass(StringRef file, const ImportOptions &shapes) {
   auto pass = std::make_unique<ImportPass>();
   llvm::SmallString<256> absolute(file);
   pass->file =

@@ -1,7 +1,7 @@
 // The importer as a pass, for `tencast-opt` and for reproducers.
 #pragma once
 
-#include "support/Signature.h"
+#include "options/ImportOptions.h"
 
 #include <memory>
 
@@ -14,6 +14,6 @@ namespace tencast::driver {
 /// `import-onnx`: replaces the module's content by the model in `file`. Its options hold the
 /// dimensions, shapes and outputs of `shapes`.
 std::unique_ptr<mlir::Pass> createImportPass(llvm::StringRef file = "",
-                                             const ShapeOptions &shapes = {});
+                                             const ImportOptions &shapes = {});
 
 } // namespace tencast::driver

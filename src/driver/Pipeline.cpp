@@ -4,7 +4,7 @@
 #include "bundle/Names.h"
 #include "codegen/EmitKernels.h"
 #include "codegen/ExpandMath.h"
-#include "driver/Context.h"
+#include "driver/CompilerContext.h"
 #include "driver/Dump.h"
 #include "driver/ImportPass.h"
 #include "driver/Policies.h"
@@ -69,7 +69,7 @@ PassList getCodePasses(const Target &target, bool announcesCalls) {
   PassList code;
   code.add(codegen::createEmitKernelsPass(target, announcesCalls));
   code.add(codegen::createExpandMathPass(target));
-  code.add(backend::createLowerToLLVMPass());
+  code.add(native::createLowerToLLVMPass());
   return code;
 }
 
@@ -117,7 +117,7 @@ Expected<T> unlessChanged(ArrayRef<EntryPoint> points, Expected<T> result) {
 /// Compiles each entry point for each CPU, into one module of LLVM's and one constants region.
 class Compiler {
 public:
-  Compiler(Context &context, ArrayRef<EntryPoint> points, const CompileOptions &options)
+  Compiler(CompilerContext &context, ArrayRef<EntryPoint> points, const CompileOptions &options)
       : context(context), points(points), options(options), symbols{.name = options.name} {}
 
   Expected<bundle::Parts> run() {
@@ -130,7 +130,7 @@ public:
         TENCAST_CHECK(explain(point, checkResumable(*module, signature, points.size(), options)));
     addEntries();
 
-    TENCAST_TRY(backend::Module code, backend::Module::create(options.targets.back()));
+    TENCAST_TRY(native::Module code, native::Module::create(options.targets.back()));
     if (options.allocation.kind != RegisterAllocation::Default) {
       auto policy = loadPolicy(options.allocation.policy, options.targets.back());
       TENCAST_CHECK(withContext("cannot use the policy", policy.takeError()));
@@ -239,13 +239,13 @@ private:
     mlir::OpPassManager &programs = passes.nest<mlir::ModuleOp>();
     addTo(programs, getProgramPasses(options.reusesMemory));
     addTo(programs, getCodePasses(entry.target, options.weightsWatcher));
-    programs.addPass(backend::createEmitObjectPass(entry.target));
+    programs.addPass(native::createEmitObjectPass(entry.target));
     for (Observer *observer : context.observers)
       observer->startPipeline(formatPipeline(passes));
   }
 
   Error compileEntry(mlir::ModuleOp module, bundle::Entry &entry, SymbolCollector &collector,
-                     backend::Module &code) {
+                     native::Module &code) {
     announce("optimising");
     rename(module, entry.prefix);
     TENCAST_CHECK(optimize(module, entry));
@@ -262,13 +262,13 @@ private:
     TENCAST_TRY(WeightsWriter writer, WeightsWriter::create(getEntry(weights)));
 
     announce("generating code");
-    backend::Object weightsObject;
+    native::Object weightsObject;
     SideTask weightsCompiler;
     if (writer.needsCode()) {
       // The weights' bits must not depend on whether this machine has FMA, or on its vectors.
       Target host = Target::getHost().getBaseline();
       TENCAST_CHECK(generate(weights, host, [&](mlir::ModuleOp lowered) -> Error {
-        TENCAST_TRY(backend::Module own, backend::Module::create(host));
+        TENCAST_TRY(native::Module own, native::Module::create(host));
         TENCAST_CHECK(own.add(lowered, host));
         // Observers follow one step at a time.
         return weightsCompiler.start(context.observers.empty(),
@@ -296,14 +296,14 @@ private:
     TENCAST_CHECK(context.run(code,
                               getRemaining(code, getCodePasses(target, options.weightsWatcher)),
                               /*verify=*/false));
-    std::unique_ptr<mlir::Pass> replay = backend::createEmitObjectPass(target);
+    std::unique_ptr<mlir::Pass> replay = native::createEmitObjectPass(target);
     for (Observer *observer : context.observers)
       observer->foreseeStep(replay.get(), code);
     return runStep(context.observers, replay->getArgument(), Outcome::InternalError,
                    [&] { return compile(code); });
   }
 
-  Context &context;
+  CompilerContext &context;
   ArrayRef<EntryPoint> points;
   const CompileOptions &options;
   std::vector<bundle::Alias> aliases = options.aliases;
@@ -322,24 +322,24 @@ private:
 } // namespace
 
 Expected<bundle::Parts> compile(ArrayRef<EntryPoint> points, const CompileOptions &options) {
-  Context context(options.observers);
+  CompilerContext context(options.observers);
   return compile(context, points, options);
 }
 
-Expected<bundle::Parts> compile(Context &context, ArrayRef<EntryPoint> points,
+Expected<bundle::Parts> compile(CompilerContext &context, ArrayRef<EntryPoint> points,
                                 const CompileOptions &options) {
   return unlessChanged(points, Compiler(context, points, options).run());
 }
 
-Error checkImport(const Source &source, const ShapeOptions &shapes) {
-  Context context;
+Error checkImport(const Source &source, const ImportOptions &shapes) {
+  CompilerContext context;
   return llvm::handleErrors(import(context, source, shapes).takeError(),
                             [](const importer::NeedsFixedDims &) {});
 }
 
-Expected<std::vector<HostTensor>> interpret(const Source &source, const ShapeOptions &shapes,
+Expected<std::vector<HostTensor>> interpret(const Source &source, const ImportOptions &shapes,
                                             ArrayRef<HostTensor> inputs) {
-  Context context;
+  CompilerContext context;
   TENCAST_TRY(Module module, import(context, source, shapes));
   if (!getMain(*module))
     return makeError("the interpreter takes only IR from before `bufferize`");
@@ -349,7 +349,7 @@ Expected<std::vector<HostTensor>> interpret(const Source &source, const ShapeOpt
 void registerDialects(mlir::DialectRegistry &registry) {
   registry.insert<graph::GraphDialect, program::ProgramDialect, mlir::func::FuncDialect,
                   arith::ArithDialect, math::MathDialect>();
-  backend::registerDialects(registry);
+  native::registerDialects(registry);
 }
 
 static bool registerEachPass() {
@@ -373,8 +373,8 @@ static bool registerEachPass() {
   mlir::registerPass([] { return program::createPlanMemoryPass(); });
   mlir::registerPass([] { return codegen::createEmitKernelsPass(Target::getHost()); });
   mlir::registerPass([] { return codegen::createExpandMathPass(); });
-  mlir::registerPass(backend::createLowerToLLVMPass);
-  mlir::registerPass(forHost(backend::createEmitObjectPass));
+  mlir::registerPass(native::createLowerToLLVMPass);
+  mlir::registerPass(forHost(native::createEmitObjectPass));
   mlir::PassPipelineRegistration<>(
       "graph-to-program", "Every pass before emit-kernels", [](mlir::OpPassManager &passes) {
         addTo(passes.nest<mlir::func::FuncOp>(),

@@ -5,8 +5,8 @@
 #include "bundle/Slots.h"
 #include "driver/Observer.h"
 #include "driver/Source.h"
+#include "options/RegisterAllocation.h"
 #include "support/HostTensor.h"
-#include "support/RegisterAllocation.h"
 
 #include <functional>
 
@@ -18,7 +18,7 @@ namespace tencast::driver {
 
 struct EntryPoint {
   Source source;
-  ShapeOptions shapes;
+  ImportOptions shapes;
   std::string name; ///< Part of a C identifier. May be empty if it is the only one.
 };
 
@@ -40,15 +40,15 @@ struct CompileOptions {
 /// Thread-safe. Dimensions that are left free stay symbolic.
 Expected<bundle::Parts> compile(llvm::ArrayRef<EntryPoint> points, const CompileOptions &options);
 /// The same, in a context that outlives the call, and whose observers count.
-Expected<bundle::Parts> compile(Context &context, llvm::ArrayRef<EntryPoint> points,
+Expected<bundle::Parts> compile(CompilerContext &context, llvm::ArrayRef<EntryPoint> points,
                                 const CompileOptions &options);
 
 /// Fails if the model cannot be imported, even when more of it is fixed.
-Error checkImport(const Source &source, const ShapeOptions &shapes);
+Error checkImport(const Source &source, const ImportOptions &shapes);
 
 /// Runs a model as imported on the reference interpreter. Inputs and outputs are in the
 /// signature's order.
-Expected<std::vector<HostTensor>> interpret(const Source &source, const ShapeOptions &shapes,
+Expected<std::vector<HostTensor>> interpret(const Source &source, const ImportOptions &shapes,
                                             llvm::ArrayRef<HostTensor> inputs);
 
 /// For textual pipelines: every dialect, and every pass in MLIR's global registry.

@@ -68,7 +68,7 @@ Expected<CompiledPolicy> compilePolicy(StringRef content, StringRef architecture
   TENCAST_TRY(policy.architecture, checkProperties(std::move(metadata.properties), architecture));
   TENCAST_TRY(policy.weights, onnx::readInitializer(source, "weights"));
 
-  ShapeOptions shapes{.dims = {{"decisions", {1, 1}}}, .ranks = {{"weights", 1}}};
+  ImportOptions shapes{.dims = {{"decisions", {1, 1}}}, .ranks = {{"weights", 1}}};
   TENCAST_TRY(bundle::Parts parts,
               compile(EntryPoint{source, shapes},
                       {.name = regalloc::networkName.str(), .targets = {host}}));
@@ -79,11 +79,11 @@ Expected<CompiledPolicy> compilePolicy(StringRef content, StringRef architecture
   regalloc::Region constants(parts.symbols.constantsSize);
   TENCAST_CHECK(parts.writeConstants(constants.get()));
   policy.constants.assign(constants.get(), parts.symbols.constantsSize);
-  TENCAST_TRY(backend::Object object,
+  TENCAST_TRY(native::Object object,
               bundle::emitObject(std::move(parts.code), parts.symbols,
                                  {.weights = StringRef(constants.get(), policy.constants.size()),
                                   .flushesDenormals = true}));
-  TENCAST_TRY(policy.library, backend::linkSharedLibrary(object.bytes));
+  TENCAST_TRY(policy.library, object::linkSharedLibrary(object.bytes));
   return policy;
 }
 
@@ -97,7 +97,7 @@ Expected<std::shared_ptr<const regalloc::Policy>> loadPolicy(StringRef content,
   TENCAST_TRY(CompiledPolicy compiled,
               compilePolicy(content.empty() ? getShippedPolicy(architecture) : content,
                             architecture, Target::getHost().getBaseline()));
-  TENCAST_TRY(auto library, backend::SharedLibrary::load(compiled.library));
+  TENCAST_TRY(auto library, object::SharedLibrary::load(compiled.library));
   TENCAST_TRY(regalloc::Policy policy,
               regalloc::Policy::load([&](StringRef name) { return library->lookup(name); },
                                      compiled.constants, compiled.weights));

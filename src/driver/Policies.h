@@ -1,8 +1,8 @@
 // Register allocation policies: checking their files, and compiling them with this compiler.
 #pragma once
 
-#include "regalloc/Policy.h"
-#include "target/Target.h"
+#include "llvm/Target.h"
+#include "llvm/regalloc/Policy.h"
 
 #include <memory>
 

@@ -1,7 +1,7 @@
 // Tells a layer that options have dropped from a name that is wrong.
 #include "driver/Profiles.h"
 
-#include "driver/Context.h"
+#include "driver/CompilerContext.h"
 #include "graph/Contraction.h"
 #include "import/onnx/NodeNames.h"
 
@@ -40,7 +40,7 @@ std::string quoteLayers(ArrayRef<std::string> layers) {
 
 } // namespace
 
-Expected<ModelNodes> ModelNodes::read(const Source &source, const ShapeOptions &shapes) {
+Expected<ModelNodes> ModelNodes::read(const Source &source, const ImportOptions &shapes) {
   ModelNodes nodes;
   if (source.format == Source::Onnx) {
     TENCAST_TRY(onnx::NodeNames found, onnx::readNodeNames(source));
@@ -48,9 +48,9 @@ Expected<ModelNodes> ModelNodes::read(const Source &source, const ShapeOptions &
       nodes.names.insert(llvm::json::fixUTF8(node));
   } else if (source.format == Source::StableHlo) {
     // Only the importer names its operations. Some programs import only with their constants.
-    ShapeOptions whole = shapes;
+    ImportOptions whole = shapes;
     whole.outputs.clear();
-    Context context;
+    CompilerContext context;
     for (bool keepsConstants : {true, false}) {
       if (!keepsConstants && std::exchange(whole.constants, {}).empty())
         break;
@@ -64,7 +64,7 @@ Expected<ModelNodes> ModelNodes::read(const Source &source, const ShapeOptions &
 bool ModelNodes::has(StringRef layer) const { return holdsNodeOf(names, layer); }
 
 Error checkUnmatchedLayers(ArrayRef<std::string> unmatched, mlir::ModuleOp module,
-                           const Source &source, const ShapeOptions &shapes) {
+                           const Source &source, const ImportOptions &shapes) {
   if (unmatched.empty())
     return Error::success();
   TENCAST_TRY(ModelNodes all, ModelNodes::read(source, shapes));

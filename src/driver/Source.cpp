@@ -18,7 +18,7 @@ bool looksLikeIR(llvm::StringRef bytes) {
                       [&](llvm::StringRef start) { return bytes.starts_with(start); });
 }
 
-Expected<importer::Summary> summarize(const Source &source, const ShapeOptions &shapes) {
+Expected<importer::Summary> summarize(const Source &source, const ImportOptions &shapes) {
   auto read = source.isDump()                 ? summarizeDump
               : source.format == Source::Onnx ? onnx::summarize
                                               : stablehlo::summarize;
@@ -32,13 +32,13 @@ Expected<std::vector<importer::InputType>> readInputTypes(const Source &source,
 }
 
 Expected<Module> importModel(mlir::MLIRContext &context, const Source &source,
-                             const ShapeOptions &shapes) {
+                             const ImportOptions &shapes) {
   return (source.format == Source::Onnx ? onnx::importModel
                                         : stablehlo::importModel)(context, source, shapes);
 }
 
-Expected<Source> toDump(const Source &source, const ShapeOptions &shapes) {
-  Context context;
+Expected<Source> toDump(const Source &source, const ImportOptions &shapes) {
+  CompilerContext context;
   TENCAST_TRY(Module module, importModel(context, source, shapes));
   std::string text;
   llvm::raw_string_ostream stream(text);
@@ -46,7 +46,8 @@ Expected<Source> toDump(const Source &source, const ShapeOptions &shapes) {
   return Source{{llvm::MemoryBuffer::getMemBufferCopy(text), source.path}, Source::Dump};
 }
 
-Expected<Module> import(Context &context, const Source &source, const ShapeOptions &shapes) {
+Expected<Module> import(CompilerContext &context, const Source &source,
+                        const ImportOptions &shapes) {
   if (source.isDump())
     return loadDump(context, source, shapes);
   Module module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));

@@ -5,7 +5,7 @@
 
 namespace tencast::driver {
 
-class Context;
+class CompilerContext;
 
 struct Source : importer::Source {
   enum Format : uint8_t { Onnx, StableHlo, Dump } format = Onnx;
@@ -16,17 +16,17 @@ struct Source : importer::Source {
 /// Whether a file starts as MLIR does. No ONNX model starts so.
 bool looksLikeIR(llvm::StringRef bytes);
 
-Expected<importer::Summary> summarize(const Source &source, const ShapeOptions &shapes);
+Expected<importer::Summary> summarize(const Source &source, const ImportOptions &shapes);
 /// Unlike `summarize`, it works on a model that would not import as it stands. Not for a dump.
 Expected<std::vector<importer::InputType>> readInputTypes(const Source &source,
                                                           llvm::ArrayRef<std::string> names);
 /// The importer alone. Not for a dump.
 Expected<mlir::OwningOpRef<mlir::ModuleOp>>
-importModel(mlir::MLIRContext &context, const Source &source, const ShapeOptions &shapes);
+importModel(mlir::MLIRContext &context, const Source &source, const ImportOptions &shapes);
 /// The imported graph, printed.
-Expected<Source> toDump(const Source &source, const ShapeOptions &shapes);
+Expected<Source> toDump(const Source &source, const ImportOptions &shapes);
 /// A module with the function `@main`, unless it is a dump from after `bufferize`.
-Expected<mlir::OwningOpRef<mlir::ModuleOp>> import(Context &context, const Source &source,
-                                                   const ShapeOptions &shapes);
+Expected<mlir::OwningOpRef<mlir::ModuleOp>> import(CompilerContext &context, const Source &source,
+                                                   const ImportOptions &shapes);
 
 } // namespace tencast::driver

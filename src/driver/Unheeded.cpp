@@ -1,14 +1,14 @@
 // Lowers a copy of each graph, and sees what that changed.
 #include "driver/Unheeded.h"
 
-#include "driver/Context.h"
+#include "driver/CompilerContext.h"
 #include "passes/LowerPrecision.h"
 
 namespace tencast::driver {
 namespace {
 
-Expected<passes::Lowering> tryLowering(const Source &source, const ShapeOptions &shapes) {
-  Context context;
+Expected<passes::Lowering> tryLowering(const Source &source, const ImportOptions &shapes) {
+  CompilerContext context;
   TENCAST_TRY(Module module, importModel(context, source, shapes));
   return passes::lowerPrecision(module->lookupSymbol<mlir::func::FuncOp>("main"), shapes.precision);
 }

@@ -30,8 +30,8 @@ Expected<WeightsWriter> WeightsWriter::create(program::EntryOp entry) {
 }
 
 Error WeightsWriter::loadCode(StringRef object) {
-  TENCAST_TRY(std::string linked, backend::linkSharedLibrary(object));
-  TENCAST_TRY(library, backend::SharedLibrary::load(linked));
+  TENCAST_TRY(std::string linked, object::linkSharedLibrary(object));
+  TENCAST_TRY(library, object::SharedLibrary::load(linked));
   return Error::success();
 }
 

@@ -1,7 +1,7 @@
 // Filling the constants region.
 #pragma once
 
-#include "backend/SharedLibrary.h"
+#include "object/SharedLibrary.h"
 #include "program/Program.h"
 #include "support/ThreadPool.h"
 
@@ -24,7 +24,7 @@ private:
   std::vector<std::pair<int64_t, graph::Blob>> copies; ///< With their offsets in the region.
   int64_t activationsSize = 0;
   bool hasCalls = false;
-  std::shared_ptr<backend::SharedLibrary> library;
+  std::shared_ptr<object::SharedLibrary> library;
 };
 
 } // namespace tencast::driver

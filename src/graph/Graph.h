@@ -1,8 +1,8 @@
 // The graph dialect. Graph.td documents its operations.
 #pragma once
 
+#include "expr/Signature.h"
 #include "graph/WeightStore.h"
-#include "support/Signature.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,9 +1,9 @@
 // Queries on maps, and inlining.
 #include "graph/Maps.h"
 
+#include "expr/IndexSpace.h"
 #include "graph/Builder.h"
 #include "graph/Control.h"
-#include "support/IndexSpace.h"
 
 #include "mlir/IR/IRMapping.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/Graph.h"
-#include "target/Target.h"
+#include "llvm/Target.h"
 
 #include "mlir/Pass/Pass.h"
 

@@ -1,8 +1,8 @@
 // Matches tensors to the rows of a reduction.
 #include "graph/Rows.h"
 
+#include "expr/IndexSpace.h"
 #include "graph/Maps.h"
-#include "support/IndexSpace.h"
 
 namespace tencast::graph {
 

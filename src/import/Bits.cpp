@@ -1,7 +1,7 @@
 // Mixes bits, and reads fields of them, which may span several words.
 #include "import/Bits.h"
 
-#include "import/Emitter.h"
+#include "import/TensorBuilder.h"
 
 #include <numeric>
 

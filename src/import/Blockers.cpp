@@ -1,7 +1,7 @@
 // Words the list of what stops an import.
 #include "import/Blockers.h"
 
-#include "import/Emitter.h"
+#include "import/TensorBuilder.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -2,7 +2,7 @@
 #include "import/Context.h"
 
 #include "graph/Control.h"
-#include "import/Emitter.h"
+#include "import/TensorBuilder.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"

@@ -3,6 +3,7 @@
 
 #include "import/KnownValues.h"
 #include "import/LoopNotes.h"
+#include "options/ImportOptions.h"
 
 #include "llvm/ADT/ScopeExit.h"
 
@@ -11,7 +12,7 @@ namespace tencast::importer {
 class Context {
 public:
   /// `builder` is at the end of the function, whose arguments are the signature's inputs.
-  Context(graph::Builder &builder, const Signature &signature, const ShapeOptions &options)
+  Context(graph::Builder &builder, const Signature &signature, const ImportOptions &options)
       : builder(builder), function(*builder.getInsertionBlock()),
         known(computed, options.isCareful), signature(signature), options(options) {}
 
@@ -58,7 +59,7 @@ public:
 
 private:
   const Signature &signature;
-  const ShapeOptions &options;
+  const ImportOptions &options;
 };
 
 } // namespace tencast::importer

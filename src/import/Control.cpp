@@ -1,6 +1,6 @@
 // Emits what only a run can tell: computed sizes, loops and random keys.
 #include "import/Bits.h"
-#include "import/Emitter.h"
+#include "import/TensorBuilder.h"
 #include "import/Unrounded.h"
 
 #include <bit>
@@ -14,7 +14,7 @@ constexpr auto int64 = ElementType::Int64;
 /// again whenever that turns out wrong.
 class LoopBuilder : LoopForm {
 public:
-  LoopBuilder(Emitter &e, StringRef name, const Expr &limit, const Tensor &condition,
+  LoopBuilder(TensorBuilder &e, StringRef name, const Expr &limit, const Tensor &condition,
               ArrayRef<Tensor> initial)
       : e(e), context(e.getContext()), name(name), limit(limit), initial(initial),
         carriedCount(initial.size()), outerDims(context.computed.size()),
@@ -25,7 +25,7 @@ public:
       tensor = toCarried(tensor);
   }
 
-  Expected<Tensors> build(Emitter::LoopBody body) {
+  Expected<Tensors> build(TensorBuilder::LoopBody body) {
     if (notes.isWeary() && notes.form)
       recall(*notes.form);
     for (;; notes.countRetry()) {
@@ -95,7 +95,7 @@ private:
   }
 
   /// Whether the body is right as it was emitted.
-  Expected<bool> attempt(mlir::Block &block, Emitter::LoopBody body) {
+  Expected<bool> attempt(mlir::Block &block, TensorBuilder::LoopBody body) {
     counter = context.makeDim(name + ":iteration", limit.getRange().max - 1);
     dims.clear();
     for (int64_t most : bounds)
@@ -284,7 +284,7 @@ private:
     return ordered;
   }
 
-  Emitter &e;
+  TensorBuilder &e;
   Context &context;
   StringRef name;
   Expr limit;
@@ -304,7 +304,7 @@ private:
 
 } // namespace
 
-Expr Emitter::defineSize(const Tensor &value, StringRef what, const Expr &most) {
+Expr TensorBuilder::defineSize(const Tensor &value, StringRef what, const Expr &most) {
   Tensor wide = cast(value, int64);
   if (std::optional<Expr> size = known.find(wide, 0); size && !provablyLess(*size, 0)) {
     builder.require(*size, subject + ": '" + what + "' is negative");
@@ -319,12 +319,12 @@ Expr Emitter::defineSize(const Tensor &value, StringRef what, const Expr &most) 
   return dim;
 }
 
-Expected<Tensors> Emitter::loop(const Expr &limit, const Tensor &condition,
-                                ArrayRef<Tensor> initial, LoopBody body) {
+Expected<Tensors> TensorBuilder::loop(const Expr &limit, const Tensor &condition,
+                                      ArrayRef<Tensor> initial, LoopBody body) {
   return LoopBuilder(*this, name, limit, condition, initial).build(body);
 }
 
-Tensor Emitter::drawKey(std::optional<float> seed) {
+Tensor TensorBuilder::drawKey(std::optional<float> seed) {
   constexpr auto uint64 = ElementType::UInt64;
   Tensor call{graph::SeedOp::create(builder, graph::TensorType::get({}, builder.getI64Type())),
               uint64};

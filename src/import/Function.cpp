@@ -28,7 +28,7 @@ mlir::func::FuncOp addMain(mlir::ModuleOp module) {
 } // namespace
 
 Function::Function(mlir::MLIRContext &mlirContext, const Signature &declared,
-                   const ShapeOptions &options)
+                   const ImportOptions &options)
     : signature{.inputs = declared.inputs, .dims = declared.dims},
       module(mlir::ModuleOp::create(mlir::UnknownLoc::get(&mlirContext))), op(addMain(*module)),
       builder(op.getLoc(), &op.front(), op.front().end()), context(builder, signature, options) {

@@ -8,7 +8,7 @@ namespace tencast::importer {
 class Function {
 public:
   /// The outputs of `declared` are ignored.
-  Function(mlir::MLIRContext &mlirContext, const Signature &declared, const ShapeOptions &options);
+  Function(mlir::MLIRContext &mlirContext, const Signature &declared, const ImportOptions &options);
   Function(const Function &) = delete;
 
   void addOutput(StringRef name, const Tensor &tensor);

@@ -1,5 +1,5 @@
 // Keeps the size of a tensor from overflowing, even if the tensor is never stored.
-#include "import/Emitter.h"
+#include "import/TensorBuilder.h"
 
 namespace tencast::importer {
 namespace {
@@ -45,7 +45,7 @@ void boundTerms(const Expr &expr, Exprs &conditions) {
 
 } // namespace
 
-Error Emitter::checkSize(const Tensor &result, ArrayRef<Tensor> operands) {
+Error TensorBuilder::checkSize(const Tensor &result, ArrayRef<Tensor> operands) {
   TENCAST_CHECK(checkShape(result.getShape()));
   Exprs conditions;
   for (const Expr &extent : result.getShape())

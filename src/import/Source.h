@@ -1,7 +1,7 @@
 // What every importer takes, and what it can say of a model.
 #pragma once
 
-#include "support/Signature.h"
+#include "options/ImportOptions.h"
 
 #include "llvm/Support/MemoryBuffer.h"
 

@@ -1,12 +1,12 @@
 // Copies an attention's operands into the order in which its kernel reads them.
 #include "passes/AttentionOperands.h"
 
+#include "expr/IndexSpace.h"
+#include "graph/Action.h"
 #include "graph/Attention.h"
 #include "graph/Builder.h"
 #include "graph/Maps.h"
 #include "passes/Bodies.h"
-#include "support/Action.h"
-#include "support/IndexSpace.h"
 
 namespace tencast::passes {
 

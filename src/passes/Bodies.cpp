@@ -1,10 +1,10 @@
 // Algebraic simplification of scalar bodies. Every rule holds for NaN, infinity and signed zero.
 #include "passes/Bodies.h"
 
+#include "graph/Action.h"
 #include "graph/Builder.h"
 #include "graph/Maps.h"
 #include "interpreter/Interpreter.h"
-#include "support/Action.h"
 
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"

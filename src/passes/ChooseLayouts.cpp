@@ -1,5 +1,6 @@
 // The pass `choose-layouts`. A convolution keeps its channels innermost; every other op can store
 // its result in any order, and takes the one in which its main input already lies.
+#include "graph/Action.h"
 #include "graph/Builder.h"
 #include "graph/Constants.h"
 #include "graph/Contraction.h"
@@ -9,7 +10,6 @@
 #include "passes/Bodies.h"
 #include "passes/Passes.h"
 #include "schedule/Estimator.h"
-#include "support/Action.h"
 
 namespace tencast::passes {
 

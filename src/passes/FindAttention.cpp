@@ -1,5 +1,6 @@
 // The pass `find-attention`. It goes by what maps compute, not by how many of them a model spends
 // on it, so a Softmax node and its five steps are alike.
+#include "graph/Action.h"
 #include "graph/Attention.h"
 #include "graph/Builder.h"
 #include "graph/Control.h"
@@ -8,7 +9,6 @@
 #include "graph/Rows.h"
 #include "passes/Bodies.h"
 #include "passes/Passes.h"
-#include "support/Action.h"
 
 #include "mlir/IR/Matchers.h"
 

@@ -1,4 +1,6 @@
 // The pass `fuse`. It first decides which ops belong together, and only then makes the kernels.
+#include "expr/IndexSpace.h"
+#include "graph/Action.h"
 #include "graph/Attention.h"
 #include "graph/Builder.h"
 #include "graph/Constants.h"
@@ -12,8 +14,6 @@
 #include "passes/Passes.h"
 #include "schedule/Estimator.h"
 #include "schedule/Tiling.h"
-#include "support/Action.h"
-#include "support/IndexSpace.h"
 
 namespace tencast::passes {
 

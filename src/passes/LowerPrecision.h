@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/Graph.h"
+#include "options/Precision.h"
 
 namespace tencast::passes {
 

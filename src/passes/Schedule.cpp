@@ -1,4 +1,5 @@
 // The pass `schedule`.
+#include "graph/Action.h"
 #include "graph/Attention.h"
 #include "graph/Builder.h"
 #include "graph/Constants.h"
@@ -11,7 +12,6 @@
 #include "passes/Passes.h"
 #include "passes/Storage.h"
 #include "schedule/Tiling.h"
-#include "support/Action.h"
 
 namespace tencast::passes {
 

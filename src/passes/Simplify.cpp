@@ -1,4 +1,5 @@
 // The pass `simplify`.
+#include "graph/Action.h"
 #include "graph/Builder.h"
 #include "graph/Constants.h"
 #include "graph/Control.h"
@@ -7,7 +8,6 @@
 #include "interpreter/Interpreter.h"
 #include "passes/Bodies.h"
 #include "passes/Passes.h"
-#include "support/Action.h"
 
 #include <map>
 

@@ -1,6 +1,7 @@
 // The pass `split-batch`. A batch's activations pass through memory where one item's would stay in
 // cache, so the start of the graph runs item by item, for as long as that saves more than it costs
 // to read the weights again.
+#include "graph/Action.h"
 #include "graph/Builder.h"
 #include "graph/Constants.h"
 #include "graph/Control.h"
@@ -8,7 +9,6 @@
 #include "graph/Pass.h"
 #include "passes/Passes.h"
 #include "schedule/Batch.h"
-#include "support/Action.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 

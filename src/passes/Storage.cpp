@@ -1,11 +1,11 @@
 // Finds the narrow numbers behind a contraction's operands.
 #include "passes/Storage.h"
 
+#include "graph/Action.h"
 #include "graph/Maps.h"
 #include "graph/Ranges.h"
 #include "passes/Bodies.h"
 #include "schedule/Algorithm.h"
-#include "support/Action.h"
 
 namespace tencast::passes {
 

@@ -1,10 +1,10 @@
 // Takes dequantised weights apart into codes, scales and zeros, however a model spells them.
 #include "passes/Storage.h"
 
+#include "graph/Action.h"
 #include "graph/Maps.h"
 #include "graph/Ranges.h"
 #include "passes/Bodies.h"
-#include "support/Action.h"
 
 namespace tencast::passes {
 

@@ -1,5 +1,6 @@
 // The pass `use-integers`. Exporters write a quantised product in floats or in integers; this moves
 // it to whichever is faster. The sums are exact in both.
+#include "graph/Action.h"
 #include "graph/Builder.h"
 #include "graph/Constants.h"
 #include "graph/Contraction.h"
@@ -12,7 +13,6 @@
 #include "mlir/IR/Matchers.h"
 #include "passes/Passes.h"
 #include "schedule/Algorithm.h"
-#include "support/Action.h"
 
 namespace tencast::passes {
 

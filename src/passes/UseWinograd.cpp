@@ -1,4 +1,5 @@
 // The pass `use-winograd`.
+#include "graph/Action.h"
 #include "graph/Builder.h"
 #include "graph/Constants.h"
 #include "graph/Control.h"
@@ -9,7 +10,6 @@
 #include "passes/FilterStructure.h"
 #include "passes/Passes.h"
 #include "schedule/Algorithm.h"
-#include "support/Action.h"
 
 namespace tencast::passes {
 

@@ -2,6 +2,7 @@
 #include "graph/Constants.h"
 #include "graph/Control.h"
 
+#include "graph/Action.h"
 #include "graph/Pass.h"
 #include "graph/Sources.h"
 #include "passes/Bodies.h"
@@ -9,7 +10,6 @@
 #include "program/Program.h"
 #include "program/Views.h"
 #include "schedule/Estimator.h"
-#include "support/Action.h"
 
 #include "tencast.h"
 

@@ -1,10 +1,10 @@
 // The pass `order-kernels`.
+#include "graph/Action.h"
 #include "graph/Pass.h"
 #include "memory/Order.h"
 #include "program/Passes.h"
 #include "program/Program.h"
 #include "schedule/Estimator.h"
-#include "support/Action.h"
 
 namespace tencast::program {
 namespace {

@@ -1,9 +1,9 @@
 // The pass `plan-memory`.
+#include "graph/Action.h"
 #include "graph/Pass.h"
 #include "memory/Planner.h"
 #include "program/Passes.h"
 #include "program/Program.h"
-#include "support/Action.h"
 
 #include "tencast.h"
 

@@ -1,8 +1,8 @@
 // Recognises slices and reshapes.
 #include "program/Views.h"
 
+#include "expr/IndexSpace.h"
 #include "graph/Maps.h"
-#include "support/IndexSpace.h"
 
 namespace tencast::program {
 namespace {

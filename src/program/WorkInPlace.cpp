@@ -1,9 +1,9 @@
 // The pass `work-in-place`.
+#include "graph/Action.h"
 #include "graph/Pass.h"
 #include "program/Overwrite.h"
 #include "program/Passes.h"
 #include "program/Views.h"
-#include "support/Action.h"
 
 #include "llvm/ADT/StringSet.h"
 

@@ -1,9 +1,9 @@
 // Compares the algorithms for a convolution, counting time in vector FMAs.
 #include "schedule/Algorithm.h"
 
+#include "graph/Action.h"
 #include "graph/Contraction.h"
 #include "graph/Winograd.h"
-#include "support/Action.h"
 
 namespace tencast::schedule {
 namespace {

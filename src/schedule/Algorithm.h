@@ -3,7 +3,7 @@
 
 #include "graph/Graph.h"
 #include "schedule/Estimator.h"
-#include "target/Target.h"
+#include "llvm/Target.h"
 
 namespace tencast::schedule {
 

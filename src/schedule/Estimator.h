@@ -1,7 +1,7 @@
 // Likely sizes. Code is tuned for them, and is right for every size.
 #pragma once
 
-#include "support/Signature.h"
+#include "expr/Signature.h"
 
 namespace tencast::schedule {
 

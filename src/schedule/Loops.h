@@ -2,7 +2,7 @@
 #pragma once
 
 #include "schedule/Estimator.h"
-#include "target/Target.h"
+#include "llvm/Target.h"
 
 namespace tencast::schedule {
 

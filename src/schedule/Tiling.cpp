@@ -1,10 +1,10 @@
 // Chooses how a contraction is cut up, from its shape and the target alone.
 #include "schedule/Tiling.h"
 
+#include "graph/Action.h"
 #include "graph/Attention.h"
 #include "schedule/Algorithm.h"
 #include "schedule/Tasks.h"
-#include "support/Action.h"
 
 #include <array>
 

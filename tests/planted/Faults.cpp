@@ -1,7 +1,6 @@
 // Faults for the debugging tools to find. TENCAST_FAULT names one, and TENCAST_FAULT_NODE keeps it
 // to the ops of one source node.
 #include "Variables.h"
-#include "backend/Flatten.h"
 #include "codegen/Kernel.h"
 #include "debug/Text.h"
 #include "graph/Contraction.h"
@@ -9,6 +8,7 @@
 #include "memory/Planner.h"
 #include "passes/Kernels.h"
 #include "schedule/Tiling.h"
+#include "llvm/Flatten.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/InstIterator.h"
@@ -39,8 +39,8 @@ TENCAST_WRAP(Verify, memory::verify,
              "_ZN7tencast6memory6verifyEN4llvm8ArrayRefINS0_7RequestEEERKNS0_4PlanEl");
 TENCAST_WRAP(VerifyModule, llvm::verifyModule,
              "_ZN4llvm12verifyModuleERKNS_6ModuleEPNS_11raw_ostreamEPb");
-TENCAST_WRAP(FlattenCallers, backend::flattenCallers,
-             "_ZN7tencast7backend14flattenCallersERN4llvm6ModuleERNS1_11PassBuilderERNS1_15AnalysisManagerINS1_8FunctionEJEEE");
+TENCAST_WRAP(FlattenCallers, native::flattenCallers,
+             "_ZN7tencast6native14flattenCallersERN4llvm6ModuleERNS1_11PassBuilderERNS1_15AnalysisManagerINS1_8FunctionEJEEE");
 // clang-format on
 
 namespace {

@@ -166,7 +166,7 @@ TEST(Backend, ObjectsForEveryArchitectureLink) {
     std::string object =
         orThrow(compileText(writeRegisterTile(2, 2, 1), orThrow(Target::get(triple, "")))).bytes;
     EXPECT_PRED2(contains, object, ".note.GNU-stack") << triple;
-    EXPECT_EQ(getMessage(backend::linkSharedLibrary(object)), "") << triple;
+    EXPECT_EQ(getMessage(object::linkSharedLibrary(object)), "") << triple;
   }
 }
 
@@ -183,12 +183,12 @@ TEST(Backend, SurvivesAFatalErrorInLLVM) {
 
 TEST(Backend, TruncatedFilesAreErrors) {
   std::string object = orThrow(compileText(writeConstantFunction(1), Target::getHost())).bytes;
-  std::string library = orThrow(backend::linkSharedLibrary(object));
+  std::string library = orThrow(object::linkSharedLibrary(object));
   for (size_t size = 0; size < object.size(); size += 7)
-    EXPECT_NE(getMessage(backend::linkSharedLibrary(object.substr(0, size))), "") << size;
+    EXPECT_NE(getMessage(object::linkSharedLibrary(object.substr(0, size))), "") << size;
   for (size_t size = 0; size < library.size(); size += 7)
-    EXPECT_NE(getMessage(backend::SharedLibrary::load(library.substr(0, size))), "") << size;
-  EXPECT_NE(getMessage(backend::linkSharedLibrary(library)), "");
+    EXPECT_NE(getMessage(object::SharedLibrary::load(library.substr(0, size))), "") << size;
+  EXPECT_NE(getMessage(object::linkSharedLibrary(library)), "");
 }
 
 TEST(Backend, ThreadsCompileAndLoadAtOnce) {
@@ -223,7 +223,7 @@ TEST(Backend, AProcessForkedDuringACompilationCompiles) {
 }
 
 TEST(Backend, ALibraryLoadedFromTheSameDescriptorIsNotMistakenForOurs) {
-  std::string other = orThrow(backend::linkSharedLibrary(
+  std::string other = orThrow(object::linkSharedLibrary(
       orThrow(compileText(writeConstantFunction(1), Target::getHost())).bytes));
   int descriptor = memfd_create("other", 0);
   ASSERT_EQ(write(descriptor, other.data(), other.size()), ssize_t(other.size()));

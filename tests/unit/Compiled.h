@@ -2,9 +2,9 @@
 #pragma once
 
 #include "Expect.h"
-#include "backend/Backend.h"
-#include "backend/SharedLibrary.h"
 #include "codegen/ExpandMath.h"
+#include "object/SharedLibrary.h"
+#include "llvm/Module.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Diagnostics.h"
@@ -14,9 +14,9 @@
 
 namespace tencast::test {
 
-inline Expected<backend::Object> compileText(llvm::StringRef text, const Target &target) {
+inline Expected<native::Object> compileText(llvm::StringRef text, const Target &target) {
   mlir::DialectRegistry registry;
-  backend::registerDialects(registry);
+  native::registerDialects(registry);
   mlir::MLIRContext context(registry, mlir::MLIRContext::Threading::DISABLED);
   std::string messages;
   mlir::ScopedDiagnosticHandler handler(
@@ -24,18 +24,18 @@ inline Expected<backend::Object> compileText(llvm::StringRef text, const Target 
   auto module = mlir::parseSourceString<mlir::ModuleOp>(text, &context);
   mlir::PassManager passes(&context);
   passes.addPass(codegen::createExpandMathPass(target));
-  passes.addPass(backend::createLowerToLLVMPass());
+  passes.addPass(native::createLowerToLLVMPass());
   if (!module || mlir::failed(passes.run(*module)))
     return llvm::createStringError(messages);
-  return backend::emitObject(*module, target);
+  return native::emitObject(*module, target);
 }
 
 /// A module that is loaded into this process.
 class Compiled {
 public:
   explicit Compiled(llvm::StringRef text, const Target &target = Target::getHost())
-      : library(orThrow(backend::SharedLibrary::load(
-            orThrow(backend::linkSharedLibrary(orThrow(compileText(text, target)).bytes))))) {}
+      : library(orThrow(object::SharedLibrary::load(
+            orThrow(object::linkSharedLibrary(orThrow(compileText(text, target)).bytes))))) {}
 
   template <typename Function>
   Function *get(llvm::StringRef name) const {
@@ -43,7 +43,7 @@ public:
   }
 
 private:
-  std::shared_ptr<backend::SharedLibrary> library;
+  std::shared_ptr<object::SharedLibrary> library;
 };
 
 } // namespace tencast::test

@@ -1,5 +1,5 @@
 // Expressions: that simplification keeps values, and finds what the emitters rely on.
-#include "support/Expr.h"
+#include "expr/Expr.h"
 
 #include "llvm/Support/MathExtras.h"
 

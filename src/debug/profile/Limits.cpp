@@ -1,9 +1,9 @@
 // Compiles and times two loops: one of multiply-adds in registers, and one of loads.
 #include "debug/profile/Limits.h"
 
-#include "backend/Backend.h"
 #include "debug/profile/Clock.h"
 #include "driver/Dump.h"
+#include "llvm/Module.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -77,17 +77,17 @@ Expected<Limits> Limits::create(const Target &target, const ThreadPool &threads)
       llvm::formatv("!vector = vector<{0}xf32>\n!bits = vector<{0}xi32>\n", lanes).str() +
       makeLoop("multiply", sums, target.hasFma ? fusedStep : separateStep) +
       makeLoop("load", loadsPerStep, loadStep);
-  driver::Context context;
+  driver::CompilerContext context;
   TENCAST_TRY(driver::Dump loops,
               driver::parseDump(context, {llvm::MemoryBuffer::getMemBuffer(text)}));
   driver::PassList passes;
-  passes.add(backend::createLowerToLLVMPass());
+  passes.add(native::createLowerToLLVMPass());
   TENCAST_CHECK(context.run(*loops.module, std::move(passes), /*verify=*/true));
-  TENCAST_TRY(backend::Object object, backend::emitObject(*loops.module, target));
-  TENCAST_TRY(std::string linked, backend::linkSharedLibrary(object.bytes));
+  TENCAST_TRY(native::Object object, native::emitObject(*loops.module, target));
+  TENCAST_TRY(std::string linked, object::linkSharedLibrary(object.bytes));
 
   Limits limits(threads);
-  TENCAST_TRY(limits.library, backend::SharedLibrary::load(linked));
+  TENCAST_TRY(limits.library, object::SharedLibrary::load(linked));
   TENCAST_TRY(void *multiply, limits.library->lookup("multiply"));
   TENCAST_TRY(void *load, limits.library->lookup("load"));
   limits.multiply = reinterpret_cast<Loop>(multiply);

@@ -1,10 +1,10 @@
 // What this machine can do, as loops that do nothing else measure it.
 #pragma once
 
-#include "backend/SharedLibrary.h"
+#include "object/SharedLibrary.h"
 #include "support/Pages.h"
 #include "support/ThreadPool.h"
-#include "target/Target.h"
+#include "llvm/Target.h"
 
 #include <map>
 
@@ -29,7 +29,7 @@ private:
   explicit Limits(const ThreadPool &threads) : threads(&threads) {}
 
   const ThreadPool *threads;
-  std::shared_ptr<backend::SharedLibrary> library;
+  std::shared_ptr<object::SharedLibrary> library;
   Loop multiply = nullptr;
   Loop read = nullptr;
   int64_t flopsPerStep = 0;

@@ -25,7 +25,7 @@ double getMedian(std::vector<double> &values) {
 
 class Profiler {
 public:
-  Profiler(const Subject &subject, driver::Executable &code, const WatchedProgram &program,
+  Profiler(const Subject &subject, session::Executable &code, const WatchedProgram &program,
            const ThreadPool &threads)
       : subject(subject), code(code), program(program), works(program.getCalls().size()),
         times(works.size()) {
@@ -193,7 +193,7 @@ private:
   }
 
   const Subject &subject;
-  driver::Executable &code;
+  session::Executable &code;
   const WatchedProgram &program;
   const ThreadPool hook{watch, this};
   tencast_call pool{}; ///< Holds the real hook.
@@ -223,7 +223,7 @@ Expected<Profile> profile(const Subject &subject, int32_t threadCount, int64_t r
   WatchingContext watching(subject.getObservers({}));
   TENCAST_TRY(bundle::Loaded loaded, subject.load(watching.context, &threads));
   int64_t constantsSize = loaded.symbols.constantsSize;
-  driver::Executable code(std::move(loaded));
+  session::Executable code(std::move(loaded));
   const Target &target = subject.options.targets.front();
   TENCAST_TRY(Limits limits, Limits::create(target, threads));
   TENCAST_TRY(Profile result,

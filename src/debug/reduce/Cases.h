@@ -7,11 +7,11 @@
 namespace tencast::debug {
 
 /// Each makes up the inputs that `given` lacks.
-Case::Result readOnnxCase(const importer::Source &source, const ShapeOptions &shapes,
+Case::Result readOnnxCase(const importer::Source &source, const ImportOptions &shapes,
                           std::vector<NamedTensor> given);
 /// A graph, a program or generated code. A reproducer keeps its pipeline, and gets no weights
 /// that it did not hold, unless the test `needsWeights`.
-Case::Result readIRCase(const importer::Source &source, const ShapeOptions &shapes,
+Case::Result readIRCase(const importer::Source &source, const ImportOptions &shapes,
                         std::vector<NamedTensor> given, bool needsWeights);
 
 } // namespace tencast::debug

@@ -136,7 +136,7 @@ bool IRCase::verifies(mlir::ModuleOp candidate) const {
   return isValid;
 }
 
-Case::Result readIRCase(const importer::Source &source, const ShapeOptions &shapes,
+Case::Result readIRCase(const importer::Source &source, const ImportOptions &shapes,
                         std::vector<NamedTensor> given, bool needsWeights) {
   auto setting = std::make_shared<IRCase::Setting>();
   TENCAST_TRY(driver::Dump dump, driver::parseDump(setting->context, source));

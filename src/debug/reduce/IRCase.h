@@ -2,14 +2,14 @@
 #pragma once
 
 #include "debug/reduce/IRDetails.h"
-#include "driver/Context.h"
+#include "driver/CompilerContext.h"
 
 namespace tencast::debug {
 
 class IRCase : public Case {
 public:
   struct Setting {
-    driver::Context context;
+    driver::CompilerContext context;
     std::string pipeline; ///< Of a reproducer.
     bool isWeightless = false;
   };

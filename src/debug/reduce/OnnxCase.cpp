@@ -374,7 +374,7 @@ private:
 
 } // namespace
 
-Case::Result readOnnxCase(const importer::Source &source, const ShapeOptions &shapes,
+Case::Result readOnnxCase(const importer::Source &source, const ImportOptions &shapes,
                           std::vector<NamedTensor> given) {
   TENCAST_TRY(OnnxGraph graph, OnnxGraph::read(source, shapes, std::move(given)));
   return std::make_shared<OnnxCase>(std::move(graph));

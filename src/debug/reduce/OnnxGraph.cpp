@@ -179,7 +179,7 @@ std::string getDimName(const proto::TensorShapeProto::Dimension &dim, StringRef 
   return dim.dim_param().empty() ? llvm::formatv("{0}:{1}", input, axis) : dim.dim_param();
 }
 
-Error applyOptions(OnnxGraph &graph, ArrayRef<std::string> inputs, const ShapeOptions &shapes) {
+Error applyOptions(OnnxGraph &graph, ArrayRef<std::string> inputs, const ImportOptions &shapes) {
   for (const auto &[name, value] : shapes.constants)
     graph.edges[name] = {.value = value, .isConstant = true};
   for (const auto &[name, shape] : shapes.shapes) {
@@ -200,7 +200,7 @@ Error applyOptions(OnnxGraph &graph, ArrayRef<std::string> inputs, const ShapeOp
 }
 
 /// Gives each free dimension of an input a size. One that the user has fixed stops being free.
-Error settleDims(OnnxGraph &graph, const std::string &input, const ShapeOptions &shapes) {
+Error settleDims(OnnxGraph &graph, const std::string &input, const ImportOptions &shapes) {
   Edge &edge = graph.edges[input];
   if (!edge.type.tensor_type().has_shape())
     return Error::success();
@@ -226,7 +226,7 @@ Error settleDims(OnnxGraph &graph, const std::string &input, const ShapeOptions 
   return Error::success();
 }
 
-Error bindInputs(OnnxGraph &graph, ArrayRef<std::string> inputs, const ShapeOptions &shapes,
+Error bindInputs(OnnxGraph &graph, ArrayRef<std::string> inputs, const ImportOptions &shapes,
                  std::vector<NamedTensor> given) {
   Signature ports;
   for (const std::string &name : inputs)
@@ -240,7 +240,7 @@ Error bindInputs(OnnxGraph &graph, ArrayRef<std::string> inputs, const ShapeOpti
     auto port = std::ranges::find(ports.inputs, input.name, &Placeholder::name);
     if (port == ports.inputs.end())
       return makeError("the model has no input '{0}'; its inputs are {1}", input.name,
-                       driver::listNames(ports.inputs));
+                       listNames(ports.inputs));
     if (port->type != input.tensor.type)
       return makeError("input '{0}' has the type {1}, but {2} is expected", input.name,
                        getInfo(input.tensor.type).name, getInfo(port->type).name);
@@ -326,7 +326,7 @@ proto::TypeProto Edge::getType() const {
   return exact;
 }
 
-Expected<OnnxGraph> OnnxGraph::read(const importer::Source &source, const ShapeOptions &shapes,
+Expected<OnnxGraph> OnnxGraph::read(const importer::Source &source, const ImportOptions &shapes,
                                     std::vector<NamedTensor> given) {
   TENCAST_TRY(onnx::Model model, onnx::Model::parse(source, /*keepsAnnotations=*/true));
   OnnxGraph graph;

@@ -34,7 +34,7 @@ struct OnnxGraph {
   using Node = std::shared_ptr<const proto::NodeProto>;
 
   /// Applies `shapes`, but for ranges, and gives each input the value in `given` or a made-up one.
-  static Expected<OnnxGraph> read(const importer::Source &source, const ShapeOptions &shapes,
+  static Expected<OnnxGraph> read(const importer::Source &source, const ImportOptions &shapes,
                                   std::vector<NamedTensor> given);
   Error write(llvm::StringRef path, DataFile &data) const;
 

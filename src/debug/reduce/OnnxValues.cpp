@@ -3,7 +3,7 @@
 #include "debug/Child.h"
 #include "debug/reduce/Case.h"
 #include "debug/reduce/OnnxGraph.h"
-#include "driver/Context.h"
+#include "driver/CompilerContext.h"
 #include "driver/Dump.h"
 #include "interpreter/Interpreter.h"
 #include "support/Samples.h"
@@ -17,11 +17,11 @@ namespace {
 constexpr size_t maxGroupSize = 64;
 
 /// Imports some nodes. The edges that they read are constants, unless `keepsInputs`.
-Expected<driver::Module> importNodes(driver::Context &context, const OnnxGraph &part,
+Expected<driver::Module> importNodes(driver::CompilerContext &context, const OnnxGraph &part,
                                      bool keepsInputs) {
   proto::ModelProto model = *part.shell;
   proto::GraphProto &graph = *model.mutable_graph();
-  ShapeOptions shapes;
+  ImportOptions shapes;
   for (const std::string &name : part.getSources()) {
     const Edge &edge = part.edges.at(name);
     if (edge.stored) {
@@ -118,7 +118,7 @@ private:
 
   OnnxGraph &graph;
   llvm::StringMap<size_t> producers;
-  driver::Context context;
+  driver::CompilerContext context;
 };
 
 /// Whether a node's results are the same in every run with inputs of these shapes.
@@ -172,7 +172,7 @@ Error OnnxGraph::findFreeDims() {
       if (edges.at(name).value)
         all.outputs.push_back(name);
   auto listNames = [&]() -> Expected<Report> {
-    driver::Context context;
+    driver::CompilerContext context;
     TENCAST_TRY(driver::Module module, importNodes(context, all, /*keepsInputs=*/true));
     Report report;
     for (const Placeholder &output : driver::getSignature(*module).outputs)

@@ -6,7 +6,7 @@
 #include "debug/Reproducer.h"
 #include "debug/Text.h"
 #include "driver/Dump.h"
-#include "driver/Model.h"
+#include "driver/ModelFile.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -55,13 +55,13 @@ private:
 };
 
 Expected<driver::Source> open(const Candidate &candidate) {
-  TENCAST_TRY(driver::Model model, driver::Model::open(candidate.path, candidate.isDump));
+  TENCAST_TRY(driver::ModelFile model, driver::ModelFile::open(candidate.path, candidate.isDump));
   return model.getSource();
 }
 
 Expected<Subject> makeSubject(const Candidate &candidate, const Trial &trial) {
   TENCAST_TRY(driver::Source source, open(candidate));
-  ShapeOptions shapes;
+  ImportOptions shapes;
   for (const auto &dim : trial.dims)
     if (!candidate.isDump &&
         !llvm::errorToBool(driver::summarize(source, {.dims = {dim}}).takeError()))
@@ -163,7 +163,7 @@ private:
   Expected<Report> withJudge(const Subject &subject, Use use) const {
     if (!subject.isGraph)
       return Report();
-    driver::Context context;
+    driver::CompilerContext context;
     TENCAST_TRY(driver::Module module, driver::import(context, subject.source, subject.shapes));
     TENCAST_TRY(Judge judge, Judge::create(module->lookupSymbol<mlir::func::FuncOp>("main"),
                                            subject.inputs, trial.tolerance));

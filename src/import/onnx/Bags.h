@@ -17,8 +17,8 @@ Tensor lowerBagLoop(FlowNode &flow, const proto::GraphProto &body, const Expr &c
 /// nothing but the bounds of their bags. A shorter array changes nothing else in the model.
 SmallVector<StringRef> findBaggedInputs(const proto::GraphProto &graph);
 
-/// What `Emitter::reduce` would give, if `terms` is `table[indices] * weights[..., None]`, with or
-/// without the weights, and the axes are the last of the indices. Null otherwise.
+/// What `TensorBuilder::reduce` would give, if `terms` is `table[indices] * weights[..., None]`,
+/// with or without the weights, and the axes are the last of the indices. Null otherwise.
 Tensor lowerFixedBags(Node &node, const Tensor &terms, ArrayRef<int64_t> axes, StringRef mode);
 
 /// A lookup in which all the indices exist. `weights` may be null.

@@ -155,7 +155,7 @@ void allowEmptyCaches(const proto::GraphProto &graph, ArrayRef<const Declaration
   }
 }
 
-Expected<Ranges> getRanges(const proto::GraphProto &graph, const ShapeOptions &options) {
+Expected<Ranges> getRanges(const proto::GraphProto &graph, const ImportOptions &options) {
   std::vector<const Declaration *> inputs = getFedInputs(graph);
   for (const auto &[name, range] : options.dims) {
     if (range.min < 0 || range.min > range.max || range.max > Expr::unboundedDim)
@@ -179,7 +179,7 @@ Expected<Ranges> getRanges(const proto::GraphProto &graph, const ShapeOptions &o
 
 } // namespace
 
-void applyRanks(proto::GraphProto &graph, const ShapeOptions &options) {
+void applyRanks(proto::GraphProto &graph, const ImportOptions &options) {
   for (Declaration &input : *graph.mutable_input()) {
     auto rank = options.ranks.find(input.name());
     if (rank == options.ranks.end() || !input.type().has_tensor_type())
@@ -197,7 +197,8 @@ void applyRanks(proto::GraphProto &graph, const ShapeOptions &options) {
   }
 }
 
-std::vector<std::string> findUnranked(const proto::GraphProto &graph, const ShapeOptions &options) {
+std::vector<std::string> findUnranked(const proto::GraphProto &graph,
+                                      const ImportOptions &options) {
   std::vector<std::string> names;
   for (const Declaration *input : getFedInputs(graph))
     if (input->type().has_tensor_type() && !input->type().tensor_type().has_shape() &&
@@ -207,7 +208,7 @@ std::vector<std::string> findUnranked(const proto::GraphProto &graph, const Shap
 }
 
 std::vector<Placeholder> findOverridable(const proto::GraphProto &graph,
-                                         const ShapeOptions &options) {
+                                         const ImportOptions &options) {
   llvm::StringSet<> initialized;
   for (const proto::TensorProto &initializer : graph.initializer())
     initialized.insert(initializer.name());
@@ -219,7 +220,7 @@ std::vector<Placeholder> findOverridable(const proto::GraphProto &graph,
   return inputs;
 }
 
-Expected<Signature> declareInputs(const proto::GraphProto &graph, const ShapeOptions &options,
+Expected<Signature> declareInputs(const proto::GraphProto &graph, const ImportOptions &options,
                                   Blockers &blockers) {
   std::vector<const Declaration *> inputs = getFedInputs(graph);
   TENCAST_TRY(Ranges ranges, getRanges(graph, options));
@@ -253,7 +254,7 @@ Expected<Signature> declareInputs(const proto::GraphProto &graph, const ShapeOpt
 }
 
 Expected<std::vector<const Declaration *>> getOutputs(const proto::GraphProto &graph,
-                                                      const ShapeOptions &options) {
+                                                      const ImportOptions &options) {
   auto pointers = llvm::make_pointer_range(graph.output());
   std::vector<const Declaration *> all(pointers.begin(), pointers.end());
   if (all.empty())
@@ -272,7 +273,7 @@ Expected<std::vector<const Declaration *>> getOutputs(const proto::GraphProto &g
   return kept;
 }
 
-Error checkDimNames(const proto::GraphProto &graph, const ShapeOptions &options,
+Error checkDimNames(const proto::GraphProto &graph, const ImportOptions &options,
                     ArrayRef<std::string> computed) {
   std::vector<std::string> names = getDimNames(getFedInputs(graph), options.dims);
   for (const std::string &name : llvm::make_first_range(options.dims))
@@ -281,7 +282,7 @@ Error checkDimNames(const proto::GraphProto &graph, const ShapeOptions &options,
   return Error::success();
 }
 
-bool declareOutputs(const proto::GraphProto &graph, const ShapeOptions &options,
+bool declareOutputs(const proto::GraphProto &graph, const ImportOptions &options,
                     Signature &signature) {
   // declareInputs and getOutputs have accepted these options.
   Ranges ranges = llvm::cantFail(getRanges(graph, options));

@@ -36,7 +36,7 @@ Exprs findRadices(const Expr &length) {
 
 class Fourier {
 public:
-  Fourier(Emitter &emitter, ElementType type, bool isInverse)
+  Fourier(TensorBuilder &emitter, ElementType type, bool isInverse)
       : emitter(emitter), type(type), isInverse(isInverse) {}
 
   /// `radices` is empty if the length has none.
@@ -198,14 +198,15 @@ private:
     return multiplyEach(x, chirp, count, padded);
   }
 
-  Emitter &emitter;
+  TensorBuilder &emitter;
   ElementType type;
   bool isInverse;
 };
 
 } // namespace
 
-Tensor transformFourier(Emitter &emitter, const Tensor &signal, const Expr &count, bool isInverse) {
+Tensor transformFourier(TensorBuilder &emitter, const Tensor &signal, const Expr &count,
+                        bool isInverse) {
   Exprs radices = findRadices(signal.getExtent(signal.getRank() - 2));
   // Bluestein's three transforms would spread float32's rounding over bins that should be zero.
   ElementType type = radices.empty() ? ElementType::Float64 : signal.type;

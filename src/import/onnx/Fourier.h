@@ -1,7 +1,7 @@
 // The discrete Fourier transform, as a few small matrix products.
 #pragma once
 
-#include "import/Emitter.h"
+#include "import/TensorBuilder.h"
 #include "import/onnx/Importer.h"
 
 namespace tencast::onnx {
@@ -9,6 +9,7 @@ namespace tencast::onnx {
 /// The first `count` bins of the transform of `signal`, which is `[..., length, 1 or 2]`: real
 /// numbers, or pairs of a real and an imaginary part. It is float32 or float64, and not empty along
 /// the length. The result is `[..., count, 2]`. An inverse is not divided by the length.
-Tensor transformFourier(Emitter &emitter, const Tensor &signal, const Expr &count, bool isInverse);
+Tensor transformFourier(TensorBuilder &emitter, const Tensor &signal, const Expr &count,
+                        bool isInverse);
 
 } // namespace tencast::onnx

@@ -218,7 +218,7 @@ private:
     if (node.op_type() == "Identity" && items.size() == 1 && !items[0].tensor)
       return inputs;
     builder.setLoc(mlir::NameLoc::get(builder.getStringAttr(name)));
-    Node lowered(Emitter(context, node.op_type(), name), model, opset, operands, attributes,
+    Node lowered(TensorBuilder(context, node.op_type(), name), model, opset, operands, attributes,
                  flow ? node.output_size() : countOutputs(node));
     size_t earlierDims = context.computed.size();
     Expected<Items> results = flow ? lowerFlow(*flow, lowered, items, isUsed, scope)

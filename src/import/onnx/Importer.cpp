@@ -26,7 +26,7 @@ Error checkDeclaredType(const proto::ValueInfoProto &declared, const Tensor &out
 }
 
 Expected<Module> buildModule(mlir::MLIRContext &context, const Model &model,
-                             const ShapeOptions &options,
+                             const ImportOptions &options,
                              std::vector<std::string> *computedDims = nullptr) {
   const proto::GraphProto &graph = model.getProto().graph();
   TENCAST_TRY(auto declarations, getOutputs(graph, options));
@@ -55,14 +55,14 @@ Expected<Module> buildModule(mlir::MLIRContext &context, const Model &model,
   return function.finish();
 }
 
-Expected<Signature> inferSignature(const Model &model, const ShapeOptions &options) {
+Expected<Signature> inferSignature(const Model &model, const ImportOptions &options) {
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   TENCAST_TRY(Module module, buildModule(context, model, options));
   return graph::getSignature(*module->getOps<mlir::func::FuncOp>().begin());
 }
 
 /// The options may also bound a size that the model computes, which only an import can name.
-Error checkOptions(const Model &model, const ShapeOptions &options) {
+Error checkOptions(const Model &model, const ImportOptions &options) {
   const proto::GraphProto &graph = model.getProto().graph();
   TENCAST_CHECK(getOutputs(graph, options).takeError());
   if (!llvm::errorToBool(checkDimNames(graph, options, {})))
@@ -74,7 +74,7 @@ Error checkOptions(const Model &model, const ShapeOptions &options) {
 }
 
 /// The signature with made-up values for the inputs that decide shapes: zeros, or ones.
-Expected<Signature> inferWithValues(const Model &model, ShapeOptions options, bool useOnes) {
+Expected<Signature> inferWithValues(const Model &model, ImportOptions options, bool useOnes) {
   Blockers unused;
   TENCAST_TRY(Signature declared, declareInputs(model.getProto().graph(), options, unused));
   return llvm::handleExpected(
@@ -99,7 +99,7 @@ Expected<Signature> inferWithValues(const Model &model, ShapeOptions options, bo
 
 /// Sets the outputs of a model that imports only when more is fixed. Types do not depend on sizes,
 /// so any that it takes show them. Returns false if it takes none of those tried.
-bool probeOutputs(const Model &model, ShapeOptions options, Signature &signature) {
+bool probeOutputs(const Model &model, ImportOptions options, Signature &signature) {
   for (int64_t size : {1, 4, 256}) {
     for (const Dimension &dim : signature.dims) {
       int64_t value = std::clamp(size, dim.range.min, dim.range.max);
@@ -163,14 +163,14 @@ private:
   Summary &summary;
 };
 
-Expected<Model> parse(const Source &source, const ShapeOptions &options) {
+Expected<Model> parse(const Source &source, const ImportOptions &options) {
   TENCAST_TRY(Model model, Model::parse(source));
   applyRanks(*model.getMutableProto().mutable_graph(), options);
   return model;
 }
 
 /// The outputs' types may have to be inferred, which takes some rank that the model accepts.
-Expected<Summary> summarizeUnranked(const Source &source, ShapeOptions options,
+Expected<Summary> summarizeUnranked(const Source &source, ImportOptions options,
                                     const std::vector<std::string> &unranked) {
   constexpr int64_t highestLikelyRank = 5;
   for (int64_t rank = 0;; ++rank) {
@@ -191,7 +191,7 @@ Expected<Summary> summarizeUnranked(const Source &source, ShapeOptions options,
 
 } // namespace
 
-Expected<Summary> summarize(const Source &source, const ShapeOptions &options) {
+Expected<Summary> summarize(const Source &source, const ImportOptions &options) {
   TENCAST_TRY(Model model, parse(source, options));
   const proto::GraphProto &graph = model.getProto().graph();
   if (std::vector<std::string> unranked = findUnranked(graph, options); !unranked.empty())
@@ -227,7 +227,7 @@ Expected<Summary> summarize(const Source &source, const ShapeOptions &options) {
 }
 
 Expected<Module> importModel(mlir::MLIRContext &context, const Source &source,
-                             const ShapeOptions &options) {
+                             const ImportOptions &options) {
   TENCAST_TRY(Model model, parse(source, options));
   return buildModule(context, model, options);
 }

@@ -8,10 +8,10 @@ namespace tencast::onnx {
 using namespace importer;
 
 /// Fast: it touches no weight.
-Expected<Summary> summarize(const Source &source, const ShapeOptions &options);
+Expected<Summary> summarize(const Source &source, const ImportOptions &options);
 
 /// Gives a module with the function `@main`, whose signature `graph::getSignature` reads.
 Expected<mlir::OwningOpRef<mlir::ModuleOp>>
-importModel(mlir::MLIRContext &context, const Source &source, const ShapeOptions &options);
+importModel(mlir::MLIRContext &context, const Source &source, const ImportOptions &options);
 
 } // namespace tencast::onnx

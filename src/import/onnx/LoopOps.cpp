@@ -13,8 +13,8 @@ struct ItemIteration {
   Tensor condition;
 };
 
-/// `Emitter::loop`, where a carried value may be a sequence. Like that, it assumes the simplest
-/// form for each, and starts again when the body shows it wrong.
+/// `TensorBuilder::loop`, where a carried value may be a sequence. Like that, it assumes the
+/// simplest form for each, and starts again when the body shows it wrong.
 class ItemLoop {
 public:
   using Body = llvm::function_ref<Expected<ItemIteration>(const Expr &counter, ArrayRef<Item>)>;

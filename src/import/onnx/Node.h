@@ -1,7 +1,7 @@
 // One node of a model, as an operator's lowering sees it, and the tables of operators.
 #pragma once
 
-#include "import/Emitter.h"
+#include "import/TensorBuilder.h"
 #include "import/onnx/Model.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -17,14 +17,14 @@ inline constexpr int64_t newestOpset = 29;
 
 using Attributes = llvm::SmallMapVector<StringRef, const proto::AttributeProto *, 8>;
 
-class Node : public Emitter {
+class Node : public TensorBuilder {
 public:
   /// The longest list whose elements may become dimensions.
   static constexpr int64_t maxComputedSizes = 64;
 
-  Node(Emitter emitter, const Model &model, int64_t opset, Tensors inputs, Attributes attributes,
-       size_t outputCount)
-      : Emitter(std::move(emitter)), model(model), opset(opset), inputs(std::move(inputs)),
+  Node(TensorBuilder emitter, const Model &model, int64_t opset, Tensors inputs,
+       Attributes attributes, size_t outputCount)
+      : TensorBuilder(std::move(emitter)), model(model), opset(opset), inputs(std::move(inputs)),
         attributes(std::move(attributes)), outputs(outputCount) {}
 
   int64_t getOpset() const { return opset; }

@@ -174,7 +174,7 @@ Expected<Tensors> Node::call(StringRef type, ArrayRef<Tensor> operands, ArrayRef
     if (const Attribute *attribute = value.index() ? &made.back() : attributes.lookup(key))
       passed[key] = attribute;
   }
-  Node part(Emitter(*this), model, version, Tensors(operands), passed, outputCount);
+  Node part(TensorBuilder(*this), model, version, Tensors(operands), passed, outputCount);
   TENCAST_CHECK(lower(*findOperator(type), part));
   return Tensors(part.getOutputs());
 }

@@ -12,11 +12,11 @@ static auto onValues(Combiner combine, ElementType type) {
   };
 }
 
-Tensor getPositions(Emitter &emitter, ArrayRef<Expr> shape, int64_t axis) {
+Tensor getPositions(TensorBuilder &emitter, ArrayRef<Expr> shape, int64_t axis) {
   return emitter.map(shape, [&](Point &point) { return point.index(point[axis]); });
 }
 
-Tensor take(Emitter &emitter, const Tensor &tensor, int64_t axis, const Tensor &indices) {
+Tensor take(TensorBuilder &emitter, const Tensor &tensor, int64_t axis, const Tensor &indices) {
   return emitter.map(replace(tensor.getShape(), axis, indices.getExtent(0)), [&](Point &point) {
     return point.gather(tensor, point.getPosition(), axis, point.read(indices, point[axis]));
   });
@@ -33,13 +33,13 @@ Error checkElementIndices(Node &node, const Tensor &data, const Tensor &indices,
   return Error::success();
 }
 
-Tensor scan(Emitter &emitter, const Tensor &tensor, int64_t axis, Combiner combine) {
+Tensor scan(TensorBuilder &emitter, const Tensor &tensor, int64_t axis, Combiner combine) {
   return {emitter.getBuilder().scan(tensor.value, axis, onValues(combine, tensor.type))[0],
           tensor.type};
 }
 
-Tensor scatter(Emitter &emitter, const Tensor &base, const Tensor &indices, const Tensor &updates,
-               Combiner combine) {
+Tensor scatter(TensorBuilder &emitter, const Tensor &base, const Tensor &indices,
+               const Tensor &updates, Combiner combine) {
   std::array rows{base, updates};
   holdAlike(emitter.getBuilder(), rows);
   return {emitter.getBuilder().scatter(rows[0].value, indices.value, rows[1].value,
@@ -53,7 +53,7 @@ Scalar isEquivalent(const Scalar &lhs, const Scalar &rhs) {
   return isFloat(a.getType()) ? (a == b) | (isNaN(a) & isNaN(b)) : a == b;
 }
 
-Sorted sort(Emitter &emitter, const Tensor &tensor, const Expr &count, bool descending) {
+Sorted sort(TensorBuilder &emitter, const Tensor &tensor, const Expr &count, bool descending) {
   auto precedes = [&](graph::Body &body, ValueRange lhs, ValueRange rhs) {
     Scalar low = Scalar(body, lhs[0], tensor.type).to(getComputeType(tensor.type));
     Scalar high = Scalar(body, rhs[0], tensor.type).to(low.getType());
@@ -69,7 +69,7 @@ Sorted sort(Emitter &emitter, const Tensor &tensor, const Expr &count, bool desc
   return {{results[0], tensor.type}, {results[1], ElementType::Int64}};
 }
 
-Tensor numberTrue(Emitter &emitter, const Tensor &flags) {
+Tensor numberTrue(TensorBuilder &emitter, const Tensor &flags) {
   Tensor totals = scan(emitter, emitter.cast(flags, ElementType::Int64), 0, std::plus());
   return emitter.unary(totals, [](Scalar total) { return total - 1; });
 }
@@ -90,7 +90,7 @@ Expected<Tensor> findTrue(Node &node, const Tensor &flags) {
                  getPositions(node, flags.getShape(), 0));
 }
 
-Expected<Tensor> unravel(Emitter &emitter, const Tensor &offsets, ArrayRef<Expr> shape) {
+Expected<Tensor> unravel(TensorBuilder &emitter, const Tensor &offsets, ArrayRef<Expr> shape) {
   if (shape.empty())
     return emitter.fill({0, offsets.getExtent(0)}, ElementType::Int64, 0);
   Tensors coordinates;

@@ -8,20 +8,20 @@ namespace tencast::onnx {
 using Combiner = llvm::function_ref<Scalar(Scalar, Scalar)>;
 
 /// An int64 tensor in which each element is its own position along `axis`.
-Tensor getPositions(Emitter &emitter, ArrayRef<Expr> shape, int64_t axis);
-inline Tensor flatten(Emitter &emitter, const Tensor &tensor) {
+Tensor getPositions(TensorBuilder &emitter, ArrayRef<Expr> shape, int64_t axis);
+inline Tensor flatten(TensorBuilder &emitter, const Tensor &tensor) {
   return emitter.reshape(tensor, tensor.getElementCount());
 }
 /// The slices along `axis` that a list of valid indices names.
-Tensor take(Emitter &emitter, const Tensor &tensor, int64_t axis, const Tensor &indices);
+Tensor take(TensorBuilder &emitter, const Tensor &tensor, int64_t axis, const Tensor &indices);
 /// Checks that each of `indices`, put in place of its own coordinate on `axis`, lies in `data`.
 Error checkElementIndices(Node &node, const Tensor &data, const Tensor &indices, int64_t axis);
 
 /// Running totals, in the tensor's own type.
-Tensor scan(Emitter &emitter, const Tensor &tensor, int64_t axis, Combiner combine);
+Tensor scan(TensorBuilder &emitter, const Tensor &tensor, int64_t axis, Combiner combine);
 /// As `graph.scatter`. Without `combine`, an update replaces its row.
-Tensor scatter(Emitter &emitter, const Tensor &base, const Tensor &indices, const Tensor &updates,
-               Combiner combine = nullptr);
+Tensor scatter(TensorBuilder &emitter, const Tensor &base, const Tensor &indices,
+               const Tensor &updates, Combiner combine = nullptr);
 
 /// As for sorting, where NaN equals itself.
 Scalar isEquivalent(const Scalar &lhs, const Scalar &rhs);
@@ -33,13 +33,14 @@ struct Sorted {
 
 /// The `count` smallest, or largest, elements along the last axis, in order. NaN is above every
 /// number, and equal elements keep their order.
-Sorted sort(Emitter &emitter, const Tensor &tensor, const Expr &count, bool descending = false);
+Sorted sort(TensorBuilder &emitter, const Tensor &tensor, const Expr &count,
+            bool descending = false);
 
 /// For a list of booleans: the index of the latest true one, counted among the true ones.
-Tensor numberTrue(Emitter &emitter, const Tensor &flags);
+Tensor numberTrue(TensorBuilder &emitter, const Tensor &flags);
 /// The positions of the true ones in a list of booleans. Their number is the size NODE:count.
 Expected<Tensor> findTrue(Node &node, const Tensor &flags);
 /// The position in `shape` of each row-major offset in a list: `[rank, offsets]`.
-Expected<Tensor> unravel(Emitter &emitter, const Tensor &offsets, ArrayRef<Expr> shape);
+Expected<Tensor> unravel(TensorBuilder &emitter, const Tensor &offsets, ArrayRef<Expr> shape);
 
 } // namespace tencast::onnx

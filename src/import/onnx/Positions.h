@@ -1,7 +1,7 @@
 // The check for indices that may not count from the end.
 #pragma once
 
-#include "import/Emitter.h"
+#include "import/TensorBuilder.h"
 
 #include "import/onnx/Importer.h"
 #include "tencast.h"
@@ -9,7 +9,7 @@
 namespace tencast::onnx {
 
 /// Asserts that each index is in [0, extent).
-inline void assertPositions(Emitter &emitter, const Tensor &indices, const Expr &extent) {
+inline void assertPositions(TensorBuilder &emitter, const Tensor &indices, const Expr &extent) {
   auto isInRange = [&](Point &point, Scalar index) {
     Scalar isValid = isValidIndex(index, point.index(extent));
     return isValid & (index >= 0);

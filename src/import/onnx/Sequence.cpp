@@ -9,7 +9,7 @@ SmallVector<bool> getRagged(const SequenceShape &shape) {
 }
 
 /// `[length, box...]`, with zeros beyond the tensor's own box.
-Tensor enlarge(Emitter &e, const Tensor &boxes, ArrayRef<Expr> box) {
+Tensor enlarge(TensorBuilder &e, const Tensor &boxes, ArrayRef<Expr> box) {
   if (boxes.getShape().drop_front() == box)
     return boxes;
   return e.map(join({boxes.getExtent(0), box}), [&](Point &at) {
@@ -18,7 +18,7 @@ Tensor enlarge(Emitter &e, const Tensor &boxes, ArrayRef<Expr> box) {
   });
 }
 
-Tensor listExtents(Emitter &e, const Expr &length, ArrayRef<Expr> shape) {
+Tensor listExtents(TensorBuilder &e, const Expr &length, ArrayRef<Expr> shape) {
   Expr rank = std::ssize(shape);
   return e.broadcast(
       e.getKnownValues().materialize(e.getBuilder(), ElementType::Int64, rank, shape),
@@ -53,7 +53,7 @@ void forgetInnerExtents(SequenceShape &shape, const ComputedDims &computed, size
       extent.reset();
 }
 
-Padded pad(Emitter &e, const Sequence &sequence, const SequenceShape &shape) {
+Padded pad(TensorBuilder &e, const Sequence &sequence, const SequenceShape &shape) {
   SmallVector<Padded> parts;
   if (sequence.front)
     parts.push_back(*sequence.front);
@@ -84,7 +84,7 @@ Padded pad(Emitter &e, const Sequence &sequence, const SequenceShape &shape) {
   return result;
 }
 
-Expected<Padded> pad(Emitter &e, const Sequence &sequence) {
+Expected<Padded> pad(TensorBuilder &e, const Sequence &sequence) {
   std::optional<SequenceShape> shape;
   TENCAST_CHECK(includeShape(shape, sequence));
   if (!shape)
@@ -92,7 +92,7 @@ Expected<Padded> pad(Emitter &e, const Sequence &sequence) {
   return pad(e, sequence, *shape);
 }
 
-Tensor getItem(Emitter &e, const Padded &sequence, const Tensor &index) {
+Tensor getItem(TensorBuilder &e, const Padded &sequence, const Tensor &index) {
   Exprs shape(sequence.getBox());
   for (int64_t axis : getAxisRange(0, std::ssize(shape)))
     if (sequence.ragged[axis])

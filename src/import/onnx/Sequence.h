@@ -2,7 +2,7 @@
 // where only a run can tell their length or an index.
 #pragma once
 
-#include "import/Emitter.h"
+#include "import/TensorBuilder.h"
 #include "import/onnx/Importer.h"
 
 namespace tencast::onnx {
@@ -34,12 +34,12 @@ Error includeShape(std::optional<SequenceShape> &shape, const Sequence &sequence
 void forgetInnerExtents(SequenceShape &shape, const ComputedDims &computed, size_t outerDims);
 
 /// `shape` must hold of the sequence.
-Padded pad(Emitter &e, const Sequence &sequence, const SequenceShape &shape);
+Padded pad(TensorBuilder &e, const Sequence &sequence, const SequenceShape &shape);
 /// The same, with the sequence's own shape. Fails if it is an empty list.
-Expected<Padded> pad(Emitter &e, const Sequence &sequence);
+Expected<Padded> pad(TensorBuilder &e, const Sequence &sequence);
 
 /// The tensor at a valid index, which is an int64 scalar.
-Tensor getItem(Emitter &e, const Padded &sequence, const Tensor &index);
+Tensor getItem(TensorBuilder &e, const Padded &sequence, const Tensor &index);
 
 /// The tensors that hold a padded sequence, and the other way, which consumes them.
 Tensors getParts(const Padded &sequence);

@@ -122,7 +122,7 @@ std::vector<Placeholder> declareOutputs(mlir::func::FuncOp main, Namer &namer) {
 
 } // namespace
 
-Expected<Declarations> Declarations::read(const Program &program, const ShapeOptions &options) {
+Expected<Declarations> Declarations::read(const Program &program, const ImportOptions &options) {
   Namer namer;
   Ranges ranges = options.dims;
   Declarations all{.inputs = declareInputs(program, ranges, namer)};

@@ -8,7 +8,7 @@ namespace tencast::stablehlo {
 struct Declarations {
   /// `params['w'][0]` is called `params.w.0`. With no name in the text, they are `arg0`, `result0`
   /// and so on. Tuples are flattened.
-  static Expected<Declarations> read(const Program &program, const ShapeOptions &options);
+  static Expected<Declarations> read(const Program &program, const ImportOptions &options);
 
   Signature signature; ///< Without the inputs that are constants, or the outputs that are dropped.
   std::vector<Placeholder> inputs; ///< All of them.

@@ -63,7 +63,7 @@ Form findForm(StringRef bytes) {
   return hasAny({"= stablehlo.", "= chlo.", "= sdy.", "\"vhlo."}) ? Form::Foreign : Form::Generic;
 }
 
-Expected<Summary> summarize(const Source &source, const ShapeOptions &options) {
+Expected<Summary> summarize(const Source &source, const ImportOptions &options) {
   TENCAST_TRY(Program program, parseSupported(source));
   TENCAST_TRY(Declarations declared, Declarations::read(program, options));
   Summary summary{.signature = std::move(declared.signature)};
@@ -75,7 +75,7 @@ Expected<Summary> summarize(const Source &source, const ShapeOptions &options) {
 }
 
 Expected<mlir::OwningOpRef<mlir::ModuleOp>>
-importModel(mlir::MLIRContext &context, const Source &source, const ShapeOptions &options) {
+importModel(mlir::MLIRContext &context, const Source &source, const ImportOptions &options) {
   TENCAST_TRY(Program program, parseSupported(source));
   TENCAST_TRY(Declarations declared, Declarations::read(program, options));
   Function function(context, declared.signature, options);

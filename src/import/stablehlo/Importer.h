@@ -14,12 +14,12 @@ enum class Form : uint8_t {
 /// `bytes` start as MLIR does.
 Form findForm(llvm::StringRef bytes);
 
-Expected<importer::Summary> summarize(const importer::Source &source, const ShapeOptions &options);
+Expected<importer::Summary> summarize(const importer::Source &source, const ImportOptions &options);
 
 /// Gives a module with the function `@main`, whose signature `graph::getSignature` reads.
 Expected<mlir::OwningOpRef<mlir::ModuleOp>> importModel(mlir::MLIRContext &context,
                                                         const importer::Source &source,
-                                                        const ShapeOptions &options);
+                                                        const ImportOptions &options);
 
 /// One for each name, of an input or of a constant whose resource the text leaves out.
 Expected<std::vector<importer::InputType>> readInputTypes(const importer::Source &source,

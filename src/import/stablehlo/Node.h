@@ -1,8 +1,8 @@
 // One operation of a program while it is lowered, and the tables of operations.
 #pragma once
 
-#include "import/Emitter.h"
 #include "import/Function.h"
+#include "import/TensorBuilder.h"
 #include "import/stablehlo/Program.h"
 
 #include <functional>
@@ -37,10 +37,10 @@ private:
 /// All but those that tell a custom call the shapes of its results, which follow from the others.
 ValueRange getOwnOperands(Operation *op);
 
-class Node : public Emitter {
+class Node : public TensorBuilder {
 public:
   Node(Scope &scope, Operation *op, StringRef name)
-      : Emitter(scope.context, getKind(op), name), scope(scope), op(op),
+      : TensorBuilder(scope.context, getKind(op), name), scope(scope), op(op),
         inputs(scope.lookUp(getOwnOperands(op))) {}
 
   /// A list with a number for each of `count` axes. Without `fallback`, it must be there.

@@ -1,0 +1,112 @@
+// Opens and identifies models.
+#include "driver/ModelFile.h"
+
+#include "driver/GenericForm.h"
+#include "import/stablehlo/Importer.h"
+#include "support/Job.h"
+
+#include "llvm/Support/FileSystem.h"
+
+namespace tencast::driver {
+namespace {
+
+/// Copying this much takes about a tenth of a second. A larger model is not held twice in memory.
+constexpr int64_t maxCopiedBytes = 512 << 20;
+
+std::string getAbsolutePath(llvm::StringRef path) {
+  llvm::SmallString<256> absolute(path);
+  return std::string(llvm::sys::fs::make_absolute(absolute) ? path : absolute.str());
+}
+
+} // namespace
+
+Expected<ModelFile> ModelFile::open(llvm::StringRef path, bool acceptsDump) {
+  ModelFile model;
+  model.path = path;
+  model.absolutePath = getAbsolutePath(path);
+  TENCAST_TRY(auto content, model.files->get(path));
+  TENCAST_CHECK(model.explain(model.identify(content, acceptsDump)));
+  return model;
+}
+
+Error ModelFile::identify(const std::shared_ptr<llvm::MemoryBuffer> &content, bool acceptsDump) {
+  if (!path.ends_with(".mlir") && !looksLikeIR(content->getBuffer()))
+    return Error::success();
+  stablehlo::Form form = stablehlo::findForm(content->getBuffer());
+  format = form != stablehlo::Form::None ? Source::StableHlo
+           : acceptsDump                 ? Source::Dump
+                                         : Source::Onnx;
+  if (form != stablehlo::Form::Foreign)
+    return Error::success();
+  TENCAST_TRY(bytes, runJob<std::unique_ptr<llvm::MemoryBuffer>>(
+                         [content] { return convertToGenericForm(content->getBuffer()); }));
+  return std::exchange(files, std::make_shared<MappedFiles>())->checkUnchanged();
+}
+
+Expected<ModelFile> ModelFile::fromBytes(llvm::StringRef bytes) {
+  std::shared_ptr<llvm::MemoryBuffer> copy = llvm::MemoryBuffer::getMemBufferCopy(bytes);
+  if (!copy)
+    return makeError("out of memory: the model needs {0} bytes", bytes.size());
+  ModelFile model;
+  model.bytes = copy;
+  TENCAST_CHECK(model.identify(copy, /*acceptsDump=*/false));
+  return model;
+}
+
+Expected<Source> ModelFile::getSource() const {
+  if (bytes)
+    return Source{{bytes, path}, format};
+  TENCAST_TRY(auto buffer, files->get(absolutePath));
+  // Messages read best with the user's own spelling, which holds until the process changes folder.
+  bool isStillValid = getAbsolutePath(path) == absolutePath;
+  return Source{{std::move(buffer), isStillValid ? path : absolutePath, files}, format};
+}
+
+Expected<importer::Summary> ModelFile::summarize(const ImportOptions &shapes) const {
+  TENCAST_TRY(Source source, getSource());
+  Expected<importer::Summary> summary = driver::summarize(source, shapes);
+  if (!summary)
+    return explain(summary.takeError());
+  return summary;
+}
+
+Expected<std::string> ModelFile::getDigest(const importer::Summary &summary,
+                                           const ThreadPool &threads) const {
+  TENCAST_TRY(Source source, getSource());
+  std::string digests = tencast::getDigest(source.buffer->getBuffer(), threads);
+  for (const std::string &external : summary.externalFiles) {
+    TENCAST_TRY(auto data, files->get(external));
+    digests += tencast::getDigest(data->getBuffer(), threads);
+  }
+  TENCAST_CHECK(checkUnchanged());
+  return tencast::getDigest(digests);
+}
+
+Error ModelFile::checkUnchanged() const { return files->checkUnchanged(); }
+
+ModelFile ModelFile::renew() const {
+  ModelFile model = *this;
+  model.files = std::make_shared<MappedFiles>(*files);
+  model.files->forgetChanges();
+  return model;
+}
+
+Error ModelFile::copyIfSmall(const importer::Summary &summary, const ThreadPool &threads) {
+  for (const std::string &external : summary.externalFiles)
+    TENCAST_CHECK(files->get(external).takeError());
+  return files->getSize() <= maxCopiedBytes ? files->copyIntoMemory(threads) : Error::success();
+}
+
+void ModelFile::releasePages() const { files->releasePages(); }
+
+Error ModelFile::explain(Error error) const {
+  if (!error || path.empty())
+    return error;
+  std::string message = llvm::toString(std::move(error));
+  TENCAST_CHECK(checkUnchanged());
+  if (llvm::StringRef(message).starts_with(path + ":"))
+    return llvm::createStringError(message);
+  return makeError("{0}: {1}", path, message);
+}
+
+} // namespace tencast::driver

@@ -1,0 +1,49 @@
+// A model that may be compiled long after it was opened.
+#pragma once
+
+#include "driver/Source.h"
+#include "support/Digest.h"
+#include "support/MappedFiles.h"
+
+namespace tencast::driver {
+
+/// It holds no descriptor, and outlives the removal or replacement of its files. Only `renew` may
+/// be called by several threads at once.
+class ModelFile {
+public:
+  /// A dump can name any file and hold any code, so it is taken only where that is asked for.
+  static Expected<ModelFile> open(llvm::StringRef path, bool acceptsDump = false);
+  /// Copies the bytes.
+  static Expected<ModelFile> fromBytes(llvm::StringRef bytes);
+
+  Expected<Source> getSource() const;
+  Expected<importer::Summary> summarize(const ImportOptions &shapes) const;
+  /// Of the content as it is now, and that of the external files.
+  Expected<std::string> getDigest(const importer::Summary &summary,
+                                  const ThreadPool &threads) const;
+
+  /// Fails if one of its files has been written since it was opened or renewed.
+  Error checkUnchanged() const;
+  /// The same model for a later compilation, whose caller compares the digest.
+  ModelFile renew() const;
+  /// Copies the files into memory, where writing them does no harm, unless they are large.
+  Error copyIfSmall(const importer::Summary &summary, const ThreadPool &threads);
+  /// Until the next compilation, mapped files take no memory.
+  void releasePages() const;
+
+  /// Makes an error start with the model's path, if it has one. If a file has been written
+  /// meanwhile, that is the likely cause, and the error says so instead.
+  Error explain(Error error) const;
+
+private:
+  /// Finds the format, and converts StableHLO that is not in the generic form.
+  Error identify(const std::shared_ptr<llvm::MemoryBuffer> &content, bool acceptsDump);
+
+  std::string path; ///< As the user spelt it. Empty for bytes.
+  std::string absolutePath;
+  Source::Format format = Source::Onnx;
+  std::shared_ptr<MappedFiles> files = std::make_shared<MappedFiles>();
+  std::shared_ptr<llvm::MemoryBuffer> bytes; ///< If there are any, they stand for the file.
+};
+
+} // namespace tencast::driver

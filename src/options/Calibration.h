@@ -1,0 +1,15 @@
+// The file that `tencast calibrate` writes. docs/quantization.md describes it.
+#pragma once
+
+#include "options/Precision.h"
+#include "support/Error.h"
+
+#include "llvm/ADT/ArrayRef.h"
+
+namespace tencast {
+
+std::string formatCalibration(llvm::ArrayRef<LayerRange> layers, int64_t samples);
+/// Gives at least one layer, and finite ranges.
+Expected<std::vector<LayerRange>> readCalibration(llvm::StringRef path);
+
+} // namespace tencast

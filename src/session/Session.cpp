@@ -1,0 +1,393 @@
+// Chooses, loads or compiles the code for each call.
+#include "session/Session.h"
+
+#include "driver/Pipeline.h"
+#include "driver/Unheeded.h"
+#include "support/Interruption.h"
+#include "support/Job.h"
+#include "support/SideTask.h"
+
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringExtras.h"
+#include <random>
+
+namespace tencast::session {
+namespace {
+
+/// What a narrower variant fixes: the first element of its key.
+enum Narrowing : uint8_t { GiveRanks, SeparateAxes, BeCareful, NarrowDims, FixValues };
+
+/// The inputs whose values an import asked for. Consumes such an error, and returns any other.
+Error takeNeededInputs(Error error, std::vector<std::string> &names) {
+  return llvm::handleErrors(std::move(error),
+                            [&](const importer::NeedsInputValues &need) { names = need.inputs; });
+}
+
+Expected<onnx::Metadata> readMetadata(const driver::ModelFile &model) {
+  TENCAST_TRY(driver::Source source, model.getSource());
+  return source.format == driver::Source::Onnx ? onnx::readMetadata(source) : onnx::Metadata();
+}
+
+} // namespace
+
+Session::Session(SessionOptions options)
+    : options(std::move(options)), threads(SharedThreads::get(this->options.threads)),
+      nextSeed(uint64_t(std::random_device()()) << 32) {}
+
+Expected<std::shared_ptr<Session>> Session::open(llvm::StringRef path, SessionOptions options) {
+  if (!bundle::isBundlePath(path)) {
+    if (path.ends_with(".o") || path.ends_with(".weights.bin"))
+      return makeError("{0}: this is part of a bundle; give its folder or its .json file", path);
+    TENCAST_TRY(driver::ModelFile model, driver::ModelFile::open(path, options.acceptsDump));
+    return open(std::move(model), std::move(options));
+  }
+  std::shared_ptr<Session> session(new Session(std::move(options)));
+  TENCAST_CHECK(runJob("", [session, path = path.str()] { return session->openBundle(path); }));
+  return session;
+}
+
+Expected<std::shared_ptr<Session>> Session::open(driver::ModelFile model, SessionOptions options) {
+  std::shared_ptr<Session> session(new Session(std::move(options)));
+  session->model.emplace(std::move(model));
+  TENCAST_CHECK(runJob("", [session] { return session->openModel(); }));
+  return session;
+}
+
+void Session::adoptDimsIfPresent(const Signature &available) {
+  for (const Dimension &dim : available.dims)
+    if (auto found = options.dimsIfPresent.find(dim.name); found != options.dimsIfPresent.end())
+      options.shapes.dims.try_emplace(dim.name, found->second, found->second);
+}
+
+Error Session::openBundle(llvm::StringRef path) {
+  if (!options.shapes.shapes.empty())
+    return makeError("{0}: a bundle's shapes were set when it was compiled", path);
+  TENCAST_TRY(bundle::Loaded loaded,
+              bundle::load(path, options.entry, *SharedThreads::Lease(*threads)));
+  declared.code = std::make_shared<Executable>(std::move(loaded));
+  Signature &signature = declared.signature = declared.code->getSignature();
+
+  adoptDimsIfPresent(signature);
+  for (const auto &[name, range] : options.shapes.dims) {
+    auto dim = llvm::find_if(signature.dims, [&](const auto &dim) { return dim.name == name; });
+    if (dim == signature.dims.end())
+      return makeError("{0}: the bundle has no free dimension '{1}'; it has {2}", path, name,
+                       listNames(signature.dims));
+    TENCAST_CHECK(withContext(path, checkRange(*dim, range.min)));
+    TENCAST_CHECK(withContext(path, checkRange(*dim, range.max)));
+    dim->range = range;
+  }
+  return Error::success();
+}
+
+Error Session::openModel() {
+  if (!options.entry.empty())
+    return model->explain(makeError("only a bundle has entry points"));
+  if (options.usesCache &&
+      llvm::all_of(options.observers, std::mem_fn(&driver::Observer::allowsCache))) {
+    TENCAST_TRY(cache, Cache::fromEnvironment());
+  } else {
+    Cache::tidyOnce();
+  }
+  TENCAST_TRY(summary, model->summarize(options.shapes));
+  if (!options.dimsIfPresent.empty()) {
+    adoptDimsIfPresent(summary.signature);
+    TENCAST_TRY(summary, model->summarize(options.shapes));
+  }
+  bool mayCompileAgain =
+      !summary.signature.dims.empty() || !summary.overridable.empty() || !summary.unranked.empty();
+  if (mayCompileAgain)
+    TENCAST_CHECK(model->copyIfSmall(summary, *SharedThreads::Lease(*threads)));
+  TENCAST_CHECK(model->explain(readMetadata(*model).moveInto(metadata)));
+  TENCAST_TRY(modelDigest, model->getDigest(summary, *SharedThreads::Lease(*threads)));
+
+  TENCAST_TRY(driver::Source source, model->getSource());
+  warnings =
+      driver::describeUnheededPrecision(driver::EntryPoint{std::move(source), options.shapes});
+
+  declared.shapes = options.shapes;
+  declared.signature = summary.signature;
+  if (summary.unranked.empty())
+    TENCAST_CHECK(prepare(*model, declared));
+  if (!mayCompileAgain && declared.code && !declared.code->computesSizes()) {
+    model.reset();
+    return Error::success();
+  }
+  TENCAST_CHECK(model->copyIfSmall(summary, *SharedThreads::Lease(*threads)));
+  model->releasePages();
+  return Error::success();
+}
+
+Error Session::prepare(const driver::ModelFile &current, Variant &variant) {
+  Expected<std::shared_ptr<Executable>> compiled = loadOrCompile(current, variant.shapes);
+  if (compiled) {
+    variant.code = std::move(*compiled);
+    variant.signature = variant.code->getSignature();
+    return Error::success();
+  }
+  return current.explain(llvm::handleErrors(
+      takeNeededInputs(compiled.takeError(), variant.neededInputs),
+      [&](std::unique_ptr<importer::NeedsFixedDims> need) {
+        variant.neededDims = need->dims;
+        return variant.signature.dims.empty() ? Error(std::move(need)) : Error(Error::success());
+      }));
+}
+
+Expected<std::shared_ptr<Session::Variant>> Session::makeVariant(Recipe recipe) {
+  driver::ModelFile current = model->renew();
+  llvm::scope_exit release([&] { current.releasePages(); });
+  TENCAST_CHECK(current.explain(checkDigest(current)));
+  if (recipe.trial) {
+    TENCAST_TRY(driver::Source source, current.getSource());
+    TENCAST_CHECK(
+        withContext(recipe.trialName, current.explain(driver::checkImport(source, *recipe.trial))));
+  }
+  TENCAST_TRY(importer::Summary narrowed, current.summarize(recipe.shapes));
+  auto variant = std::make_shared<Variant>(std::move(recipe.shapes), std::move(narrowed.signature));
+  TENCAST_CHECK(prepare(current, *variant));
+  TENCAST_CHECK(current.checkUnchanged());
+  return variant;
+}
+
+Error Session::checkDigest(const driver::ModelFile &current) const {
+  TENCAST_TRY(std::string digest, current.getDigest(summary, *SharedThreads::Lease(*threads)));
+  if (digest != modelDigest)
+    return makeError("the model has changed on disk since it was opened; open it again");
+  return Error::success();
+}
+
+Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const driver::ModelFile &current,
+                                                             const ImportOptions &shapes) {
+  std::string subject = modelDigest;
+  for (const bundle::Alias &alias : options.aliases)
+    subject += " alias " + llvm::toHex(alias.output) + " " + llvm::toHex(alias.input);
+  subject +=
+      " regalloc " + std::to_string(options.allocation.kind) + getDigest(options.allocation.policy);
+  std::string key = Cache::getKey(subject, shapes, options.usesWinograd);
+  if (std::optional<bundle::Loaded> loaded = cache.load(key, *SharedThreads::Lease(*threads))) {
+    ++cacheHits;
+    return std::make_shared<Executable>(std::move(*loaded));
+  }
+
+  TENCAST_TRY(driver::Source source, current.getSource());
+  for (driver::Observer *observer : options.observers)
+    observer->startCompilation(key);
+  Expected<bundle::Parts> compilation =
+      driver::compile(driver::EntryPoint{source, shapes}, {.aliases = options.aliases,
+                                                           .usesWinograd = options.usesWinograd,
+                                                           .progress = options.progress,
+                                                           .observers = options.observers,
+                                                           .allocation = options.allocation});
+  Expected<Pages> constants = Pages::allocate(compilation ? compilation->symbols.constantsSize : 0);
+  Error failure = llvm::joinErrors(compilation.takeError(), constants.takeError());
+  Cache::Draft draft;
+  native::Object object;
+  if (!failure)
+    failure = finish(*compilation, *constants, key, draft).moveInto(object);
+  if (isInterrupted())
+    return llvm::joinErrors(std::move(failure), checkInterruption());
+  // Code from other bytes than were hashed must be neither run nor stored. A change is also the
+  // likely cause of any failure.
+  if (Error changed = checkDigest(current)) {
+    llvm::consumeError(std::move(failure));
+    return changed;
+  }
+  TENCAST_CHECK(std::move(failure));
+  ++compilations;
+
+  TENCAST_TRY(std::string library, object::linkSharedLibrary(object.bytes));
+  TENCAST_TRY(auto loaded, bundle::Loaded::create(std::move(compilation->symbols), library,
+                                                  std::move(*constants)));
+  cache.store(key, std::move(draft), loaded.symbols, library);
+  return std::make_shared<Executable>(std::move(loaded));
+}
+
+Expected<native::Object> Session::finish(bundle::Parts &parts, const Pages &constants,
+                                         llvm::StringRef key, Cache::Draft &draft) {
+  llvm::StringRef weights(constants.getData(), parts.symbols.constantsSize);
+  if (options.progress)
+    options.progress("writing weights");
+  SideTask writer;
+  // Observers follow one step at a time.
+  TENCAST_CHECK(writer.start(options.observers.empty(), [&]() -> Error {
+    TENCAST_CHECK(parts.writeConstants(constants.getData()));
+    draft = cache.storeWeights(key, weights, *SharedThreads::Lease(*threads));
+    return Error::success();
+  }));
+  if (options.progress)
+    options.progress("generating code");
+  TENCAST_TRY(native::Object object, bundle::emitObject(std::move(parts.code), parts.symbols));
+  TENCAST_CHECK(writer.wait());
+  return object;
+}
+
+Session::Outputs Session::run(llvm::ArrayRef<Feed> feeds) {
+  uint64_t seed = nextSeed.fetch_add(1, std::memory_order_relaxed);
+  if (summary.unranked.empty() && feeds.size() <= declared.signature.inputs.size())
+    return run(declared, feeds, seed);
+  return runWithRanks(feeds, seed);
+}
+
+Session::Outputs Session::runWithRanks(llvm::ArrayRef<Feed> feeds, uint64_t seed) {
+  std::vector<std::string> names = summary.unranked;
+  for (const Placeholder &input : summary.overridable)
+    names.push_back(input.name);
+  ImportOptions shapes = declared.shapes;
+  Dims key{GiveRanks};
+  for (auto [index, name] : llvm::enumerate(names)) {
+    const Feed *feed = llvm::find_if(feeds, [&](Feed given) { return given.name == name; });
+    if (feed != feeds.end())
+      key.append({int64_t(index), shapes.ranks[name] = std::ssize(feed->shape)});
+    else if (index < summary.unranked.size())
+      return makeError("input '{0}' is missing", name);
+  }
+  if (shapes.ranks.empty())
+    return run(declared, feeds, seed);
+  return runNarrower(declared, key, [&] { return Recipe{shapes}; }, feeds, seed);
+}
+
+Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint64_t seed) {
+  const Signature &signature = variant.signature;
+  Expected<Binding> binding = bindInputs(signature, feeds);
+  if (!binding) {
+    Dims axes = model ? findDivergentAxes(signature, feeds, variant.shapes) : Dims();
+    if (axes.empty())
+      return binding.takeError();
+    llvm::consumeError(binding.takeError());
+    Dims key{SeparateAxes};
+    llvm::append_range(key, axes);
+    return runNarrower(
+        variant, key, [&] { return Recipe{separateAxes(variant.shapes, signature, axes)}; }, feeds,
+        seed);
+  }
+
+  auto isOutside = [](const Dimension &dim, int64_t value) { return !contains(dim.range, value); };
+  // A range that the user gave is a limit; one that the compiler assumed is not.
+  for (auto [dim, value] : llvm::zip(signature.dims, binding->dims))
+    if (isOutside(dim, value) && (!model || options.shapes.dims.contains(dim.name)))
+      return checkRange(dim, value);
+  if (Ranges outside = fixDims(signature, binding->dims, isOutside); !outside.empty())
+    return runWithRanges(variant, outside, feeds, seed);
+  if (!variant.neededInputs.empty())
+    return runWithValues(variant, variant.neededInputs, feeds, seed);
+  if (!variant.code)
+    return runWithRanges(variant, narrowForImport(signature, binding->dims, variant.neededDims),
+                         feeds, seed);
+
+  Outputs outputs = variant.code->run(*binding, seed, *SharedThreads::Lease(*threads));
+  if (!model || !outputs.errorIsA<UnfitSizes>())
+    return outputs;
+  if (signature.dims.empty()) {
+    std::vector<std::string> sizeInputs = findSizeInputs(signature, *binding);
+    if (sizeInputs.empty() || !variant.code->computesSizes())
+      return outputs;
+    llvm::consumeError(outputs.takeError());
+    return runWithValues(variant, sizeInputs, feeds, seed);
+  }
+  Ranges ranges;
+  llvm::handleAllErrors(outputs.takeError(), [&](const UnfitSizes &unfit) {
+    ranges = fixUnitDims(signature, binding->dims, unfit.condition);
+  });
+  if (!ranges.empty())
+    return runWithRanges(variant, ranges, feeds, seed);
+  ranges = fixDims(signature, binding->dims, nullptr);
+  if (variant.shapes.isCareful)
+    return runWithRanges(variant, ranges, feeds, seed);
+  auto beCareful = [&] {
+    Recipe recipe{variant.shapes, withRanges(variant.shapes, ranges),
+                  "with " + formatDims(signature, binding->dims)};
+    recipe.shapes.isCareful = true;
+    return recipe;
+  };
+  return runNarrower(variant, {BeCareful}, beCareful, feeds, seed);
+}
+
+Session::Outputs Session::runNarrower(Variant &variant, const Dims &key, Narrow narrow,
+                                      llvm::ArrayRef<Feed> feeds, uint64_t seed) {
+  while (true) {
+    if (std::shared_ptr<Variant> narrower = variant.narrower->find(key))
+      return run(*narrower, feeds, seed);
+    TENCAST_TRY(Recipe recipe, narrow());
+    std::string name = llvm::formatv("{0} {1}", static_cast<void *>(variant.narrower.get()),
+                                     llvm::iterator_range(key));
+    TENCAST_CHECK(runJob(name, [self = shared_from_this(), siblings = variant.narrower, key,
+                                recipe = std::move(recipe)]() mutable {
+      // Another call's job may have ended since this call looked.
+      return siblings->get(key, [&] { return self->makeVariant(std::move(recipe)); }).takeError();
+    }));
+  }
+}
+
+Session::Outputs Session::runWithValues(Variant &variant, llvm::ArrayRef<std::string> names,
+                                        llvm::ArrayRef<Feed> feeds, uint64_t seed) {
+  Dims key{FixValues};
+  for (const std::string &name : names) {
+    HostTensor value = borrow(*llvm::find_if(feeds, [&](Feed feed) { return feed.name == name; }));
+    llvm::append_range(key, value.shape);
+    llvm::append_range(key, llvm::StringRef(value.data.get(), value.getByteSize()));
+  }
+  return runNarrower(
+      variant, key,
+      [&]() -> Expected<Recipe> {
+        TENCAST_TRY(ImportOptions shapes, withValues(variant.shapes, names, feeds));
+        return Recipe{std::move(shapes)};
+      },
+      withoutNamed(feeds, names), seed);
+}
+
+Session::Outputs Session::runWithRanges(Variant &variant, const Ranges &ranges,
+                                        llvm::ArrayRef<Feed> feeds, uint64_t seed) {
+  Dims key{NarrowDims};
+  std::string fixed;
+  for (const Dimension &dim : ranges) {
+    key.append({dim.range.min, dim.range.max, std::ssize(dim.name)});
+    llvm::append_range(key, dim.name);
+    if (dim.range.min == dim.range.max)
+      fixed += llvm::formatv("{0}{1}={2}", fixed.empty() ? "with " : ", ", dim.name, dim.range.min);
+  }
+  Outputs outputs = runNarrower(
+      variant, key, [&] { return Recipe{withRanges(variant.shapes, ranges)}; }, feeds, seed);
+  if (!outputs && !fixed.empty())
+    return withContext(fixed, outputs.takeError());
+  return outputs;
+}
+
+namespace {
+
+Expected<std::vector<HostTensor>>
+interpret(const driver::ModelFile &model, const ImportOptions &shapes, llvm::ArrayRef<Feed> feeds) {
+  TENCAST_TRY(importer::Summary summary, model.summarize(shapes));
+  TENCAST_TRY(Binding binding, bindInputs(summary.signature, feeds));
+  std::vector<HostTensor> inputs;
+  for (const Feed *feed : binding.inputs)
+    inputs.push_back(borrow(*feed));
+  TENCAST_TRY(driver::Source source, model.getSource());
+  Expected<std::vector<HostTensor>> outputs = driver::interpret(source, shapes, inputs);
+  if (outputs)
+    return outputs;
+
+  std::vector<std::string> names;
+  Error error = takeNeededInputs(outputs.takeError(), names);
+  if (error && binding.dims.empty())
+    names = findSizeInputs(summary.signature, binding);
+  if (names.empty() && binding.dims.empty())
+    return model.explain(std::move(error));
+  llvm::consumeError(std::move(error));
+  if (names.empty())
+    return interpret(model, withRanges(shapes, fixDims(summary.signature, binding.dims, nullptr)),
+                     feeds);
+  TENCAST_TRY(ImportOptions fixed, withValues(shapes, names, feeds));
+  return interpret(model, fixed, withoutNamed(feeds, names));
+}
+
+} // namespace
+
+Expected<std::vector<HostTensor>> interpret(const driver::ModelFile &model,
+                                            llvm::ArrayRef<Feed> feeds) {
+  ImportOptions shapes;
+  for (const Feed &feed : feeds)
+    shapes.ranks[std::string(feed.name)] = std::ssize(feed.shape);
+  return interpret(model, shapes, feeds);
+}
+
+} // namespace tencast::session

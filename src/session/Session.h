@@ -1,0 +1,131 @@
+// A model or a bundle, ready to run on any inputs that it takes.
+#pragma once
+
+#include "bundle/Slots.h"
+#include "driver/ModelFile.h"
+#include "driver/Observer.h"
+#include "import/onnx/Metadata.h"
+#include "options/RegisterAllocation.h"
+#include "session/Cache.h"
+#include "session/Executable.h"
+#include "session/Narrowing.h"
+#include "session/SharedThreads.h"
+
+#include <atomic>
+
+namespace tencast::session {
+
+struct SessionOptions {
+  int32_t threads = 0; ///< 0 is every CPU that this process may use.
+  /// For a bundle, `dims` may only narrow its ranges.
+  ImportOptions shapes;
+  /// Like `shapes.dims`, which wins, but a name that the model lacks is ignored.
+  std::map<std::string, int64_t> dimsIfPresent;
+  std::function<void(llvm::StringRef stage)> progress;
+  std::string entry; ///< Of a bundle that has several.
+  driver::Observers observers;
+  bool acceptsDump = false;
+  bool usesWinograd = true;
+  /// For a model: the outputs that may take the memory of a donated input.
+  std::vector<bundle::Alias> aliases;
+  RegisterAllocation allocation;
+  bool usesCache = true; ///< Without it, nothing of the model is written to disk.
+};
+
+/// A model is compiled once for all sizes. Only what this code cannot take gets a variant of its
+/// own: a size that breaks an assumption, every size of a model that imports only with fixed
+/// dimensions, and each value of an input that decides a rank or an axis. Exporters give one name
+/// to axes that may differ: when they do, the model is compiled again with them apart.
+///
+/// Opening and compiling are jobs: they can be interrupted, and calls that overlap share them.
+class Session : public std::enable_shared_from_this<Session> {
+public:
+  /// `path` is a model or a bundle.
+  static Expected<std::shared_ptr<Session>> open(llvm::StringRef path, SessionOptions options);
+  static Expected<std::shared_ptr<Session>> open(driver::ModelFile model, SessionOptions options);
+
+  /// Gives every output, newly allocated unless it is in a donated feed. Thread-safe.
+  Expected<std::vector<HostTensor>> run(llvm::ArrayRef<Feed> feeds);
+
+  const Signature &getSignature() const { return declared.signature; }
+  /// Empty for a bundle.
+  const onnx::Metadata &getMetadata() const { return metadata; }
+  /// Empty for a bundle.
+  const importer::Summary &getSummary() const { return summary; }
+  /// One for each option that cannot be heeded.
+  const std::vector<std::string> &getWarnings() const { return warnings; }
+  int32_t getThreadCount() const { return threads->getSize(); }
+  int64_t getCompilationCount() const { return compilations; }
+  int64_t getCacheHitCount() const { return cacheHits; }
+
+private:
+  using Outputs = Expected<std::vector<HostTensor>>;
+
+  /// The code for one set of options.
+  struct Variant {
+    ImportOptions shapes;
+    Signature signature;
+    std::shared_ptr<Executable> code; ///< Null if more must be fixed first: the two below.
+    std::vector<std::string> neededInputs;
+    std::set<std::string> neededDims;
+    using Variants = LruCache<Variant, 8>; ///< Few, since each has its own copy of the weights.
+    std::shared_ptr<Variants> narrower = std::make_shared<Variants>();
+  };
+
+  /// How to make a narrower variant.
+  struct Recipe {
+    ImportOptions shapes;
+    /// If the model cannot be imported with these, it is not worth a compilation.
+    std::optional<ImportOptions> trial = std::nullopt;
+    std::string trialName; ///< For the message.
+  };
+  using Narrow = llvm::function_ref<Expected<Recipe>()>;
+
+  explicit Session(SessionOptions options);
+
+  Error openBundle(llvm::StringRef path);
+  Error openModel();
+  void adoptDimsIfPresent(const Signature &available);
+  Expected<std::shared_ptr<Executable>> loadOrCompile(const driver::ModelFile &current,
+                                                      const ImportOptions &shapes);
+  /// Computes the weights and starts their cache entry, while LLVM generates the code.
+  Expected<native::Object> finish(bundle::Parts &parts, const Pages &constants, llvm::StringRef key,
+                                  Cache::Draft &draft);
+  Error checkDigest(const driver::ModelFile &current) const;
+  /// `variant` has its shapes, and the signature that the model declares with them.
+  Error prepare(const driver::ModelFile &current, Variant &variant);
+  Expected<std::shared_ptr<Variant>> makeVariant(Recipe recipe);
+  Outputs run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint64_t seed);
+  /// For feeds that show the rank of an input, or override an initializer.
+  Outputs runWithRanks(llvm::ArrayRef<Feed> feeds, uint64_t seed);
+  /// Runs the variant that `narrow` describes. `key` tells it from its siblings.
+  Outputs runNarrower(Variant &variant, const Dims &key, Narrow narrow, llvm::ArrayRef<Feed> feeds,
+                      uint64_t seed);
+  Outputs runWithValues(Variant &variant, llvm::ArrayRef<std::string> names,
+                        llvm::ArrayRef<Feed> feeds, uint64_t seed);
+  Outputs runWithRanges(Variant &variant, const Ranges &ranges, llvm::ArrayRef<Feed> feeds,
+                        uint64_t seed);
+
+  SessionOptions options;
+  std::shared_ptr<SharedThreads> threads;
+  Variant declared;
+
+  onnx::Metadata metadata;
+  std::vector<std::string> warnings;
+
+  std::optional<driver::ModelFile> model; ///< Absent if there will be nothing more to compile.
+  importer::Summary summary;
+  std::string modelDigest;
+  Cache cache;
+
+  /// The upper half is random, and the lower counts the calls.
+  std::atomic<uint64_t> nextSeed;
+  std::atomic<int64_t> compilations = 0;
+  std::atomic<int64_t> cacheHits = 0;
+};
+
+/// Runs a model on the reference interpreter, and fixes as little of it as that takes.
+Expected<std::vector<HostTensor>> interpret(const driver::ModelFile &model,
+                                            llvm::ArrayRef<Feed> feeds);
+
+} // namespace tencast::session

@@ -1,0 +1,25 @@
+// Running a bundle that has state as a plain function: the old value in, and the new one out.
+#pragma once
+
+#include "bundle/Bundle.h"
+#include "session/Binding.h"
+#include "session/OutputMemory.h"
+
+namespace tencast::session {
+
+/// The arrays of one call, so that the caller's inputs are never written.
+class States {
+public:
+  /// Fills an array for each state, and points the state's slot at it.
+  static Expected<States> create(const bundle::Loaded &loaded, const Binding &binding,
+                                 llvm::MutableArrayRef<void *> placeholders, OutputMemory &memory);
+
+  /// If `output` is state, copies its new value into `tensor`, which has the right shape.
+  void read(const Placeholder &output, HostTensor &tensor) const;
+
+private:
+  std::map<int64_t, HostTensor> arrays;  ///< By slot.
+  std::map<int64_t, HostTensor> donated; ///< The feeds that serve as arrays themselves.
+};
+
+} // namespace tencast::session
