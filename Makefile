@@ -80,8 +80,8 @@ docs: build
 # clang-tidy reads generated headers, the examples' among them.
 lint: build demo-bundle
 	@scripts/setup.sh .venv test lint
-	.venv/bin/python tests/python/voice_example.py build/bin/tencast build/vad
-	.venv/bin/python tests/python/text_example.py build/bin/tencast build/text
+	PYTHONPATH=tests/python .venv/bin/python -m helpers.voice_example build/bin/tencast build/vad
+	PYTHONPATH=tests/python .venv/bin/python -m helpers.text_example build/bin/tencast build/text
 	PYTHONPATH=build/python .venv/bin/python examples/jax/export.py build/reach
 	scripts/lint.sh
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import voice_example
 from bench import export
 from huggingface_hub import hf_hub_download
 from real_models import compile_once, decode, fetch, read_recording, resample
 from transformers import WhisperProcessor
+
+from helpers import voice_example
 
 WHISPER = "openai/whisper-tiny"
 VOICE = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")

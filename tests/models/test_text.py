@@ -3,13 +3,14 @@
 from functools import partial
 
 import numpy as np
-import text_example
 from bench import export
 from bench.models import RECIPES
 from bench.text import REPOSITORY as SMOLLM
 from huggingface_hub import hf_hub_download
 from real_models import compile_once, decode, fetch
 from transformers import AutoTokenizer
+
+from helpers import text_example
 
 GPT = "distilbert/distilgpt2"
 

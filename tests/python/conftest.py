@@ -3,8 +3,9 @@ import subprocess
 
 import onnx
 import pytest
-from commands import Command
-from debugging import Shell, make_layers
+
+from helpers.commands import Command
+from helpers.debugging import Shell, make_layers
 
 
 @pytest.fixture

@@ -1,0 +1,86 @@
+"""Runs ONNX's own node tests as they are. Each passes, or is listed in node_test_misses.py."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test import BackendTest
+from onnx.backend.test.loader import load_model_tests
+from scripts import document_operators
+
+import tencast
+import tencast.backend
+from helpers.node_test_misses import DISPUTED, REFUSED
+from helpers.onnx_models import make_model, run_compiled, run_interpreted
+from tencast._internal import list_operators
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    CASES = {case.name.removeprefix("test_"): case for case in load_model_tests(kind="node")}
+
+REFUSALS = {name: miss.message for miss in REFUSED for name in miss.tests.split()}
+DISPUTES = [name for miss in DISPUTED for name in miss.tests.split()]
+PASSING = sorted(CASES.keys() - {*REFUSALS, *DISPUTES})
+
+
+def unpack(values):
+    return [onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
+
+
+def check(case, run):
+    """Compares as ONNX's runner does."""
+    for inputs, expected in case.data_sets:
+        actual = run(unpack(inputs))
+        BackendTest.assert_similar_outputs(unpack(expected), actual, case.rtol, case.atol)
+
+
+def check_compiled(case):
+    check(case, tencast.backend.prepare(case.model, threads=1).run)
+
+
+def check_interpreted(case):
+    def run(inputs):
+        pairs = zip(case.model.graph.input, inputs, strict=True)
+        return run_interpreted(case.model, {port.name: np.asarray(x) for port, x in pairs})
+
+    check(case, run)
+
+
+@pytest.mark.parametrize("name", PASSING)
+def test_node(name):
+    check_compiled(CASES[name])
+    check_interpreted(CASES[name])
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+def test_refused(name):
+    with pytest.raises(tencast.Error, match=REFUSALS[name]):
+        check_compiled(CASES[name])
+
+
+@pytest.mark.parametrize("name", DISPUTES)
+def test_disputed(name):
+    with pytest.raises(AssertionError):
+        for _ in range(5):  # Ten random bits may match once by chance.
+            check_compiled(CASES[name])
+
+
+def test_the_share_that_passes():
+    assert len(PASSING) / len(CASES) >= 0.92
+
+
+def test_the_page_of_operators_is_current():
+    page = document_operators.PAGE.read_text()
+    assert page == document_operators.update(page), "run `make docs`"
+
+
+def test_the_listed_operators_are_the_supported_ones():
+    def is_supported(name):
+        with pytest.raises(tencast.Error) as refusal:
+            run_compiled(make_model(f"y = {name}<unheard_of=1>()", {}), {})
+        return "this operator is not supported" not in str(refusal.value)
+
+    listed = [name for family in list_operators().values() for name in family]
+    names = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    assert sorted(listed) == sorted(filter(is_supported, names.union(listed)))

@@ -1,0 +1,104 @@
+"""The distributions of the random operators. Each bound is five standard errors or more."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tencast
+from helpers.onnx_models import (
+    assert_same,
+    make_model,
+    random,
+    run_compiled,
+    run_interpreted,
+    serialize,
+)
+
+COUNT = 200_000
+
+
+def draw(nodes, feeds=None, outputs="y"):
+    feeds = feeds or {}
+    return run_compiled(make_model(nodes, feeds, outputs=outputs, opset=22), feeds)
+
+
+def assert_frequency(events, probability):
+    error = math.sqrt(probability * (1 - probability) / events.size)
+    assert abs(events.mean() - probability) <= 5 * error
+
+
+def assert_independent(a, b):
+    assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 5 / math.sqrt(a.size)
+
+
+@pytest.mark.parametrize(("number", "dtype"), [(1, np.float32), (11, np.float64)])
+def test_uniform_and_normal(number, dtype):
+    common = f"shape=[{COUNT // 256}, 256], dtype={number}, seed=1.0"
+    nodes = f"""u = RandomUniform<{common}, low=-1.0, high=3.0>()
+        n = RandomNormal<{common}, mean=2.0, scale=3.0>()"""
+    uniform, normal = draw(nodes, outputs="un")
+    assert uniform.dtype == normal.dtype == dtype
+    assert -1 <= uniform.min() < uniform.max() < 3
+    for z in (-3.5, -2, -1, -0.3, 0, 0.5, 1, 2, 3.5):
+        probability = (1 + math.erf(z / math.sqrt(2))) / 2
+        assert_frequency(uniform < 4 * probability - 1, probability)
+        assert_frequency(normal < 2 + 3 * z, probability)
+    for x in (uniform, normal):
+        assert_independent(x[1:], x[:-1])
+        assert_independent(x[:, 1:], x[:, :-1])
+
+
+def test_rounding_does_not_reach_the_upper_end():
+    (y,) = draw("y = RandomUniformLike<seed=1.0>(x)", {"x": np.zeros(COUNT, ml_dtypes.bfloat16)})
+    assert y.dtype == ml_dtypes.bfloat16
+    assert 0.99 < float(y.max()) < 1
+
+
+def test_nodes_and_calls_differ():
+    feeds = {"x": np.zeros(COUNT, np.float32)}
+    model = make_model(
+        "a = RandomNormalLike(x) b = RandomNormalLike(x)", feeds, None, "ab", free=True
+    )
+    session = tencast.InferenceSession(serialize(model), threads=1)
+    first, second = session.run(None, feeds), session.run(None, feeds)
+    assert_independent(*first)
+    assert_independent(first[0], second[0])
+
+
+def test_a_seed_repeats_in_every_engine():
+    def make(seed):
+        return make_model(f"y = RandomUniform<shape=[999], seed={seed}>()", {})
+
+    assert_same(run_compiled(make(1.0), {}), run_interpreted(make(1.0), {}), 0, 0)
+    assert_independent(*run_compiled(make(1.0), {}), *run_compiled(make(2.0), {}))
+
+
+def test_bernoulli():
+    probabilities = [0, 0.01, 0.5, 0.9, 1]
+    feeds = {"x": np.tile(np.float32(probabilities), (COUNT // 5, 1))}
+    (y,) = draw("y = Bernoulli<dtype=9, seed=1.0>(x)", feeds)
+    for column, probability in zip(y.T, probabilities, strict=True):
+        assert_frequency(column, probability)
+
+
+def test_multinomial():
+    logits = np.float32([[0, 1, -np.inf, -3], [1000, 1000, 998, 0]])
+    (y,) = draw(f"y = Multinomial<sample_size={COUNT // 4}, seed=1.0>(x)", {"x": logits})
+    assert y.dtype == np.int32
+    for samples, row in zip(y, logits.astype(float), strict=True):
+        weights = np.exp(row - row.max())
+        for outcome, weight in enumerate(weights):
+            assert_frequency(samples == outcome, weight / weights.sum())
+
+
+def test_dropout_with_operands_given_at_run_time():
+    feeds = {"x": random(COUNT), "ratio": np.array(0.25, np.float32), "mode": np.array(True)}
+    model = make_model("y, mask = Dropout<seed=1>(x, ratio, mode)", feeds, outputs=["y", "mask"])
+    session = tencast.InferenceSession(serialize(model), threads=1)
+    y, mask = session.run(None, feeds)
+    assert_frequency(mask, 0.75)
+    assert_same([y], [feeds["x"] * mask / np.float32(0.75)])
+    resting = session.run(None, feeds | {"mode": np.array(False)})
+    assert_same(resting, [feeds["x"], np.ones(COUNT, bool)], 0, 0)
