@@ -18,7 +18,7 @@ class Session;
 } // namespace tencast::session
 
 namespace tencast::debug {
-class Tools;
+class ObserverSet;
 } // namespace tencast::debug
 
 #pragma GCC visibility push(default)
@@ -90,7 +90,7 @@ public:
   /// After a failure has been printed: leaves a reproducer, if it was an internal error.
   void explainFailure();
 
-  const std::unique_ptr<debug::Tools> tools;
+  const std::unique_ptr<debug::ObserverSet> tools;
 };
 
 /// The files that a command was given.

@@ -4,8 +4,8 @@
 #include "bundle/Names.h"
 #include "debug/Check.h"
 #include "debug/Explain.h"
+#include "debug/ObserverSet.h"
 #include "debug/Reproducer.h"
-#include "debug/Tools.h"
 #include "debug/profile/Profile.h"
 #include "debug/reduce/Cases.h"
 #include "debug/reduce/Reduce.h"
@@ -56,24 +56,24 @@ debug::Tolerance getTolerance(const Experiment &experiment) {
   return experiment.tolerance > 0 ? debug::Tolerance{experiment.tolerance} : debug::Tolerance();
 }
 
-debug::Subject getSubject(const driver::ModelFile &model, const Experiment &experiment,
-                          const Options &options) {
+debug::Workload getWorkload(const driver::ModelFile &model, const Experiment &experiment,
+                            const Options &options) {
   driver::EntryPoint point = getEntryPoint(model, options);
-  return unwrapFor(model, debug::Subject::create(point.source, point.shapes,
-                                                 getSettings(experiment.path, options),
-                                                 toNamed(experiment.inputs)));
+  return unwrapFor(model, debug::Workload::create(point.source, point.shapes,
+                                                  getSettings(experiment.path, options),
+                                                  toNamed(experiment.inputs)));
 }
 
 template <typename Investigate>
 Verdict investigate(const Experiment &experiment, const Options &options, Investigate run) {
   driver::ModelFile model = openOnlyModel(experiment.path, options);
-  debug::Subject subject = getSubject(model, experiment, options);
+  debug::Workload workload = getWorkload(model, experiment, options);
   // A child process must not take the lock of the progress line.
-  subject.options.progress = nullptr;
+  workload.options.progress = nullptr;
   getProgress(options)("comparing");
   debug::Verdict verdict = unwrapFor(
       model,
-      run(subject, debug::Expectation{toNamed(experiment.expected), getTolerance(experiment)}));
+      run(workload, debug::Expectation{toNamed(experiment.expected), getTolerance(experiment)}));
   return {verdict.text, verdict.hasFault};
 }
 
@@ -87,7 +87,7 @@ std::vector<DebugFlag> listDebugFlags() {
 }
 
 Debugger::Debugger(const std::vector<std::pair<std::string, std::string>> &flags, char **argv)
-    : tools(unwrap(debug::Tools::create(unwrap(debug::parseFlags(flags)), argv))) {}
+    : tools(unwrap(debug::ObserverSet::create(unwrap(debug::parseFlags(flags)), argv))) {}
 
 Debugger::~Debugger() = default;
 
@@ -115,8 +115,8 @@ Verdict checkModel(const Experiment &experiment, const Options &options) {
 
 Verdict bisect(const Experiment &experiment, const Options &options) {
   return investigate(experiment, options,
-                     [&](const debug::Subject &subject, const debug::Expectation &expectation) {
-                       return debug::bisect(subject, expectation,
+                     [&](const debug::Workload &workload, const debug::Expectation &expectation) {
+                       return debug::bisect(workload, expectation,
                                             experiment.seconds > 0 ? experiment.seconds
                                                                    : defaultSeconds);
                      });
@@ -144,7 +144,8 @@ std::string reduce(const Experiment &experiment, const Reduction &reduction,
       unwrapFor(model, source.isDump() ? debug::readIRCase(source, shapes, inputs, isMismatch)
                                        : debug::readOnnxCase(source, shapes, inputs));
 
-  debug::Trial trial{shapes.dims, getSettings(experiment.path, options), getTolerance(experiment)};
+  debug::OracleOptions trial{shapes.dims, getSettings(experiment.path, options),
+                             getTolerance(experiment)};
   trial.options.progress = nullptr;
   std::unique_ptr<debug::Oracle> oracle = !reduction.script.empty()
                                               ? debug::createScriptOracle(reduction.script)
@@ -158,8 +159,8 @@ std::string reduce(const Experiment &experiment, const Reduction &reduction,
 std::string profile(const Experiment &experiment, const Profiling &profiling,
                     const Options &options) {
   driver::ModelFile model = openOnlyModel(experiment.path, options);
-  debug::Subject subject = getSubject(model, experiment, options);
-  for (const std::string &dim : subject.madeUpDims)
+  debug::Workload workload = getWorkload(model, experiment, options);
+  for (const std::string &dim : workload.madeUpDims)
     check(model.explain(
         makeError("the dimension '{0}' is free; pass {1}, or give an input that has it", dim,
                   bundle::formatDimFlag(dim, "N"))));
@@ -174,7 +175,7 @@ std::string profile(const Experiment &experiment, const Profiling &profiling,
     files.emplace_back(unwrap(StagedFile::create(path)), format);
   }
   auto threads = int32_t(std::min<int64_t>(options.threads, TENCAST_MAX_WORKERS));
-  debug::Profile result = unwrapFor(model, debug::profile(subject, threads, profiling.runs));
+  debug::Profile result = unwrapFor(model, debug::profile(workload, threads, profiling.runs));
   for (auto &[file, format] : files)
     check(file.append(format(result)));
   for (auto &[file, format] : files)

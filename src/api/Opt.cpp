@@ -1,6 +1,6 @@
 // `tencast-opt`: MLIR's driver, with our dialects, our passes and our debugging flags.
 #include "api/Paths.h"
-#include "debug/Tools.h"
+#include "debug/ObserverSet.h"
 #include "driver/PassList.h"
 #include "driver/Pipeline.h"
 #include "graph/Pass.h"
@@ -65,7 +65,7 @@ struct ProgressEraser : driver::Observer {
   }
 };
 
-llvm::Error checkOptOutputs(const debug::Tools &tools, llvm::ArrayRef<char *> arguments,
+llvm::Error checkOptOutputs(const debug::ObserverSet &tools, llvm::ArrayRef<char *> arguments,
                             const mlir::MlirOptMainConfig &config, StringRef inputPath,
                             StringRef input, StringRef outputPath) {
   std::vector<std::string> inputs{inputPath == "-" ? "/dev/stdin" : inputPath.str(),
@@ -94,7 +94,7 @@ int runOpt(int argc, char **argv) {
   Expected<debug::Settings> settings = debug::parseFlags(takeFlags(arguments));
   if (!settings)
     return fail(llvm::toString(settings.takeError()));
-  Expected<std::unique_ptr<debug::Tools>> tools = debug::Tools::create(*settings, argv);
+  Expected<std::unique_ptr<debug::ObserverSet>> tools = debug::ObserverSet::create(*settings, argv);
   if (!tools)
     return fail(llvm::toString(tools.takeError()));
 

@@ -1,6 +1,6 @@
 // Checks the user's dimensions and constants, and puts them in the importer's terms.
 #include "api/Convert.h"
-#include "debug/Tools.h"
+#include "debug/ObserverSet.h"
 #include "driver/ModelFile.h"
 #include "driver/Pipeline.h"
 #include "driver/Unheeded.h"

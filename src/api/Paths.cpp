@@ -3,7 +3,7 @@
 
 #include "api/Convert.h"
 #include "bundle/Bundle.h"
-#include "debug/Tools.h"
+#include "debug/ObserverSet.h"
 #include "driver/Source.h"
 #include "import/onnx/DataFiles.h"
 #include "support/Overwrites.h"

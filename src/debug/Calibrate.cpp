@@ -103,7 +103,7 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
   ImportOptions shapes = model.shapes;
   shapes.precision.probe = Precision::Ranges;
   ThreadPool pool(threads);
-  std::optional<Subject> subject;
+  std::optional<Workload> workload;
   std::optional<session::Executable> code;
   for (int64_t index = 0; index < found.samples; ++index) {
     std::vector<NamedTensor> sample;
@@ -111,40 +111,40 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
     for (const Samples &input : inputs)
       sample.push_back(input.get(index));
     // An input whose value decides a shape is compiled in, and so needs code for each sample.
-    if (!subject || subject->inputs.size() != sample.size()) {
-      TENCAST_TRY(subject, Subject::create(model.source, shapes, options, sample));
-      if (subject->signature.outputs.empty())
+    if (!workload || workload->inputs.size() != sample.size()) {
+      TENCAST_TRY(workload, Workload::create(model.source, shapes, options, sample));
+      if (workload->signature.outputs.empty())
         return makeError("there is nothing to quantise: no product with float weights lies outside "
                          "branches and loops");
       driver::CompilerContext context(options.observers);
-      TENCAST_TRY(bundle::Loaded loaded, subject->load(context, nullptr));
+      TENCAST_TRY(bundle::Loaded loaded, workload->load(context, nullptr));
       code.emplace(std::move(loaded));
     } else {
-      for (auto [given, input] : llvm::zip_equal(sample, subject->inputs)) {
+      for (auto [given, input] : llvm::zip_equal(sample, workload->inputs)) {
         TENCAST_TRY(input, given.tensor.copy());
       }
     }
     std::string where = llvm::formatv("sample {0}", index);
     if (options.progress)
       options.progress(where);
-    Expected<Tensors> figures = subject->run(*code, pool);
+    Expected<Tensors> figures = workload->run(*code, pool);
     TENCAST_CHECK(withContext(where, figures.takeError()));
-    for (auto [layer, probe] : llvm::zip_equal(subject->signature.outputs, *figures))
+    for (auto [layer, probe] : llvm::zip_equal(workload->signature.outputs, *figures))
       TENCAST_CHECK(withContext(where, addRange(found.layers, layer.name, probe)));
   }
   return found;
 }
 
-Expected<std::string> describeLosses(const Subject &subject, const Tensors &outputs) {
-  Subject other = subject;
+Expected<std::string> describeLosses(const Workload &workload, const Tensors &outputs) {
+  Workload other = workload;
   other.options.aliases.clear();
   other.shapes.precision = {};
   TENCAST_TRY(Tensors exact, other.run({}));
   std::string text = "relative L2 error against the model's own precision\n";
-  for (auto [port, actual, wanted] : llvm::zip_equal(subject.signature.outputs, outputs, exact))
+  for (auto [port, actual, wanted] : llvm::zip_equal(workload.signature.outputs, outputs, exact))
     text += llvm::formatv("  {0:E1}  output '{1}'\n", getRelativeError(actual, wanted), port.name);
 
-  other.shapes.precision = subject.shapes.precision;
+  other.shapes.precision = workload.shapes.precision;
   other.shapes.precision.probe = Precision::Errors;
   driver::CompilerContext context;
   TENCAST_TRY(driver::Module module, driver::import(context, other.source, other.shapes));

@@ -1,7 +1,7 @@
 // `tencast calibrate`, and what `tencast check` says of a lower precision.
 #pragma once
 
-#include "debug/Subject.h"
+#include "debug/Workload.h"
 
 namespace tencast::debug {
 
@@ -15,8 +15,8 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
                                 const driver::CompileOptions &options,
                                 std::vector<NamedTensor> arrays, int32_t threads);
 
-/// How far the subject's `outputs` are from those at its model's own precision, and which layers
+/// How far the workload's `outputs` are from those at its model's own precision, and which layers
 /// lose the most when each alone is lowered.
-Expected<std::string> describeLosses(const Subject &subject, const Tensors &outputs);
+Expected<std::string> describeLosses(const Workload &workload, const Tensors &outputs);
 
 } // namespace tencast::debug

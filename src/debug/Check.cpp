@@ -65,48 +65,49 @@ Expected<Tensors> Expectation::getInOrder(const Signature &signature) const {
   return ordered;
 }
 
-Expected<Verdict> check(const Subject &subject, const Expectation &expectation) {
-  TENCAST_TRY(Tensors expected, expectation.getInOrder(subject.signature));
-  TENCAST_TRY(KernelReport kernels, checkKernels(subject, expectation.tolerance));
+Expected<Verdict> check(const Workload &workload, const Expectation &expectation) {
+  TENCAST_TRY(Tensors expected, expectation.getInOrder(workload.signature));
+  TENCAST_TRY(KernelReport kernels, checkKernels(workload, expectation.tolerance));
   Verdict verdict;
   reportKernels(kernels, verdict);
   if (kernels.divergence)
     return verdict;
 
   driver::CompilerContext context;
-  TENCAST_TRY(driver::Module module, driver::import(context, subject.source, subject.shapes));
-  if (!subject.isGraph && !kernels.runError.empty())
+  TENCAST_TRY(driver::Module module, driver::import(context, workload.source, workload.shapes));
+  if (!workload.isGraph && !kernels.runError.empty())
     return llvm::createStringError(kernels.runError);
   // The outputs of a program stand in for the interpreter's, which nothing can disturb.
   auto getOutputs = [&](ArrayRef<HostTensor>, interpreter::Visitor) { return kernels.outputs; };
-  std::vector<std::string> names = Judge::getNames(subject.signature);
-  TENCAST_TRY(Judge judge, subject.isGraph
-                               ? Judge::create(module->lookupSymbol<mlir::func::FuncOp>("main"),
-                                               subject.inputs, expectation.tolerance)
-                               : Judge::create(getOutputs, {}, names, expectation.tolerance));
+  std::vector<std::string> names = Comparator::getNames(workload.signature);
+  TENCAST_TRY(Comparator comparator,
+              workload.isGraph
+                  ? Comparator::create(module->lookupSymbol<mlir::func::FuncOp>("main"),
+                                       workload.inputs, expectation.tolerance)
+                  : Comparator::create(getOutputs, {}, names, expectation.tolerance));
   constexpr llvm::StringLiteral blamePass = "a pass is at fault; `tencast bisect` finds it\n";
   if (!kernels.runError.empty())
     return Verdict{
         llvm::formatv("{0}the compiled model fails, but the interpreter does not\n  {1}\n{2}",
                       verdict.text, kernels.runError, blamePass),
         true};
-  Comparison own = judge.compare(kernels.outputs);
-  if (subject.isGraph)
+  Comparison own = comparator.compare(kernels.outputs);
+  if (workload.isGraph)
     reportOutputs(own, "the interpreter's, on the model as it was read", blamePass, verdict);
   if (kernels.hasLoops && own.agrees()) {
-    TENCAST_TRY(Tensors unwatched, subject.run({}));
-    if (Comparison plain = judge.compare(unwatched); !plain.agrees())
+    TENCAST_TRY(Tensors unwatched, workload.run({}));
+    if (Comparison plain = comparator.compare(unwatched); !plain.agrees())
       reportOutputs(plain, "those above, once small loops have their kernels inlined",
                     "--skip-rewrites flatten-loop should cure it\n", verdict);
   }
   if (!expectation.outputs.empty())
-    reportOutputs(judge.compare(kernels.outputs, expected), "those expected",
-                  subject.isGraph && own.agrees()
+    reportOutputs(comparator.compare(kernels.outputs, expected), "those expected",
+                  workload.isGraph && own.agrees()
                       ? "so either the importer misreads the model, or the expectation is wrong\n"
                       : "",
                   verdict);
-  if (subject.shapes.precision.isLowered()) {
-    TENCAST_TRY(std::string losses, describeLosses(subject, kernels.outputs));
+  if (workload.shapes.precision.isLowered()) {
+    TENCAST_TRY(std::string losses, describeLosses(workload, kernels.outputs));
     verdict.text += losses;
   }
   return verdict;

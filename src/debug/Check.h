@@ -1,7 +1,7 @@
 // `tencast check` and `tencast bisect`: finding where wrong numbers come from.
 #pragma once
 
-#include "debug/Judge.h"
+#include "debug/Comparator.h"
 
 namespace tencast::debug {
 
@@ -20,10 +20,10 @@ struct Expectation {
 };
 
 /// Compares each kernel with the interpreter, and then the outputs.
-Expected<Verdict> check(const Subject &subject, const Expectation &expectation);
+Expected<Verdict> check(const Workload &workload, const Expectation &expectation);
 
 /// Finds the pass, and the rewrite in it, from which on the compiler crashes, hangs for `seconds`,
 /// or gives wrong outputs.
-Expected<Verdict> bisect(const Subject &subject, const Expectation &expectation, double seconds);
+Expected<Verdict> bisect(const Workload &workload, const Expectation &expectation, double seconds);
 
 } // namespace tencast::debug

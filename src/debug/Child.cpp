@@ -1,4 +1,4 @@
-// A child writes its report, and all that it prints, to files in memory.
+// A child writes its output, and all that it prints, to files in memory.
 #include "debug/Child.h"
 
 #include "debug/Crash.h"
@@ -29,16 +29,16 @@ constexpr size_t maxLogBytes = 4096;
 constexpr size_t tensorAlignment = 64;
 
 volatile std::sig_atomic_t isInterrupted = 0;
-int reportFile = -1; ///< In a child.
+int outputFile = -1; ///< In a child.
 
-void writeReport(const Report &report) {
-  llvm::raw_fd_ostream stream(reportFile, /*shouldClose=*/false);
+void writeOutput(const ChildOutput &output) {
+  llvm::raw_fd_ostream stream(outputFile, /*shouldClose=*/false);
   auto writeNumber = [&](int64_t number) {
     stream.write(reinterpret_cast<const char *>(&number), sizeof(number));
   };
-  writeNumber(std::ssize(report.text));
-  stream << report.text;
-  for (const HostTensor &tensor : report.tensors) {
+  writeNumber(std::ssize(output.text));
+  stream << output.text;
+  for (const HostTensor &tensor : output.tensors) {
     writeNumber(int64_t(tensor.type));
     writeNumber(std::ssize(tensor.shape));
     llvm::for_each(tensor.shape, writeNumber);
@@ -48,27 +48,27 @@ void writeReport(const Report &report) {
 }
 
 /// The tensors stay in the mapping.
-Report readReport(const std::shared_ptr<llvm::MemoryBuffer> &bytes) {
+ChildOutput readOutput(const std::shared_ptr<llvm::MemoryBuffer> &bytes) {
   const char *next = bytes->getBufferStart();
   auto readNumber = [&] {
     int64_t number = 0;
     std::memcpy(&number, std::exchange(next, next + sizeof(number)), sizeof(number));
     return number;
   };
-  Report report;
+  ChildOutput output;
   if (next == bytes->getBufferEnd())
-    return report;
+    return output;
   int64_t length = readNumber();
-  report.text.assign(std::exchange(next, next + length), length);
+  output.text.assign(std::exchange(next, next + length), length);
   while (next < bytes->getBufferEnd()) {
-    HostTensor &tensor = report.tensors.emplace_back(HostTensor{ElementType(readNumber())});
+    HostTensor &tensor = output.tensors.emplace_back(HostTensor{ElementType(readNumber())});
     tensor.shape.resize(readNumber());
     std::ranges::generate(tensor.shape, readNumber);
     next += -size_t(next - bytes->getBufferStart()) % tensorAlignment;
     tensor.data = {bytes, const_cast<char *>(next)};
     next += tensor.getByteSize();
   }
-  return report;
+  return output;
 }
 
 Expected<std::shared_ptr<llvm::MemoryBuffer>> readFile(int file) {
@@ -79,7 +79,7 @@ Expected<std::shared_ptr<llvm::MemoryBuffer>> readFile(int file) {
   return std::move(*bytes);
 }
 
-void becomeChild(int report, int log) {
+void becomeChild(int output, int log) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   for (int number : {SIGINT, SIGTERM, SIGHUP})
@@ -89,7 +89,7 @@ void becomeChild(int report, int log) {
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(log, STDOUT_FILENO);
   dup2(log, STDERR_FILENO);
-  reportFile = report;
+  outputFile = output;
   stopReproducing();
   setCrashSite("", "");
 }
@@ -121,29 +121,29 @@ std::string eraseAll(std::string text, StringRef pattern) {
 
 } // namespace
 
-std::string Ending::getSignature() const {
+std::string ChildResult::getFailureSignature() const {
   if (kind != InternalError && kind != Crash)
     return kind == Timeout ? "timeout" : "";
   // Before the report of a signal stands the message of an assertion. The address must stay.
-  auto [message, signal] = StringRef(report.text).split(signalReport);
+  auto [message, signal] = StringRef(output.text).split(signalReport);
   if (kind == InternalError)
     message = message.substr(message.find(internalError));
   return eraseAll(message.str(), R"((node '[^']*'|line [0-9]+): |\[[^]]*\]|[0-9]+)") + signal.str();
 }
 
-Expected<Ending> runInChild(llvm::function_ref<Expected<Report>()> work, double seconds) {
-  int report = memfd_create("report", MFD_CLOEXEC);
+Expected<ChildResult> runInChild(llvm::function_ref<Expected<ChildOutput>()> work, double seconds) {
+  int output = memfd_create("report", MFD_CLOEXEC);
   int log = memfd_create("log", MFD_CLOEXEC);
-  llvm::scope_exit closeFiles([&] { close(report), close(log); });
-  pid_t child = report < 0 || log < 0 ? -1 : fork();
+  llvm::scope_exit closeFiles([&] { close(output), close(log); });
+  pid_t child = output < 0 || log < 0 ? -1 : fork();
   if (child < 0)
     return makeError("cannot start a process: {0}", llvm::sys::StrError());
   if (child == 0) {
-    becomeChild(report, log);
-    Expected<Report> result = work();
-    if (result)
-      finishChild(*result);
-    llvm::errs() << llvm::toString(result.takeError());
+    becomeChild(output, log);
+    Expected<ChildOutput> made = work();
+    if (made)
+      finishChild(*made);
+    llvm::errs() << llvm::toString(made.takeError());
     if (!getCrashSite().empty())
       llvm::errs() << passPhrase << getCrashSite() << "'";
     _exit(1);
@@ -153,40 +153,40 @@ Expected<Ending> runInChild(llvm::function_ref<Expected<Report>()> work, double 
   if (isInterrupted)
     return makeError("interrupted");
 
-  Ending ending;
+  ChildResult result;
   if (status == 0) {
-    TENCAST_TRY(auto bytes, readFile(report));
-    ending.report = readReport(bytes);
-    return ending;
+    TENCAST_TRY(auto bytes, readFile(output));
+    result.output = readOutput(bytes);
+    return result;
   }
   TENCAST_TRY(auto printed, readFile(log));
   StringRef text = printed->getBuffer().take_back(maxLogBytes).trim();
-  ending.report.text = text;
-  ending.pass = text.rsplit(passPhrase).second.split('\'').first;
-  ending.kind = !status                        ? Ending::Timeout
-                : WIFSIGNALED(*status)         ? Ending::Crash
-                : text.contains(internalError) ? Ending::InternalError
-                                               : Ending::BadInput;
-  if (ending.kind == Ending::Timeout)
-    ending.report.text = llvm::formatv("it did not end within {0:F0} s", seconds);
-  else if (ending.kind == Ending::Crash && text.empty())
-    ending.report.text =
+  result.output.text = text;
+  result.pass = text.rsplit(passPhrase).second.split('\'').first;
+  result.kind = !status                        ? ChildResult::Timeout
+                : WIFSIGNALED(*status)         ? ChildResult::Crash
+                : text.contains(internalError) ? ChildResult::InternalError
+                                               : ChildResult::BadInput;
+  if (result.kind == ChildResult::Timeout)
+    result.output.text = llvm::formatv("it did not end within {0:F0} s", seconds);
+  else if (result.kind == ChildResult::Crash && text.empty())
+    result.output.text =
         llvm::formatv("{0}{1}", signalReport.drop_back(3), strsignal(WTERMSIG(*status)));
-  return ending;
+  return result;
 }
 
-void finishChild(const Report &report) {
-  writeReport(report);
+void finishChild(const ChildOutput &output) {
+  writeOutput(output);
   _exit(0);
 }
 
-Expected<Ending> runProgram(llvm::ArrayRef<std::string> arguments, double seconds) {
+Expected<ChildResult> runProgram(llvm::ArrayRef<std::string> arguments, double seconds) {
   std::vector<char *> argv;
   for (const std::string &argument : arguments)
     argv.push_back(const_cast<char *>(argument.c_str()));
   argv.push_back(nullptr);
   return runInChild(
-      [&]() -> Expected<Report> {
+      [&]() -> Expected<ChildOutput> {
         execvp(argv[0], argv.data());
         return makeError("cannot run '{0}': {1}", argv[0], llvm::sys::StrError());
       },

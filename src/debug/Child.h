@@ -8,29 +8,29 @@
 
 namespace tencast::debug {
 
-struct Report {
+struct ChildOutput {
   std::string text;
   std::vector<HostTensor> tensors;
 };
 
-struct Ending {
+struct ChildResult {
   enum Kind : uint8_t { Success, BadInput, InternalError, Crash, Timeout };
 
   Kind kind = Success;
-  Report report;    ///< After an error or a crash, the text is the message.
-  std::string pass; ///< In which an internal error or a crash came, if in any.
+  ChildOutput output; ///< After an error or a crash, the text is the message.
+  std::string pass;   ///< In which an internal error or a crash came, if in any.
 
   /// What stays the same of a failure when the model around it changes: no names, and no sizes.
-  std::string getSignature() const;
+  std::string getFailureSignature() const;
 };
 
 /// Runs `work` in a fork of this process. Whatever it starts is killed with it. Fails only if no
 /// process can be made, or after an interruption.
-Expected<Ending> runInChild(llvm::function_ref<Expected<Report>()> work, double seconds);
+Expected<ChildResult> runInChild(llvm::function_ref<Expected<ChildOutput>()> work, double seconds);
 /// Ends such a child from anywhere in its work.
-[[noreturn]] void finishChild(const Report &report);
+[[noreturn]] void finishChild(const ChildOutput &output);
 /// A program's exit status is that of the child: anything but 0 is `BadInput`.
-Expected<Ending> runProgram(llvm::ArrayRef<std::string> arguments, double seconds);
+Expected<ChildResult> runProgram(llvm::ArrayRef<std::string> arguments, double seconds);
 
 /// Makes SIGINT, SIGTERM and SIGHUP end the current child with an error, and not this process.
 void interruptOnSignals();

@@ -60,7 +60,7 @@ Hook *activeHook = nullptr;
 
 class Hook : public driver::Observer {
 public:
-  explicit Hook(const Counter &counter) : counter(counter), execution(*this) {
+  explicit Hook(const RewriteCounter &counter) : counter(counter), execution(*this) {
     execution.addBreakpointManager(&breakpoints);
     activeHook = this;
     tencastDebuggerStart();
@@ -201,7 +201,7 @@ private:
     return index < choices.size() ? choices[index] : nullptr;
   }
 
-  const Counter &counter;
+  const RewriteCounter &counter;
   Breakpoints breakpoints;
   mlir::tracing::ExecutionContext execution;
   const ActionActiveStack *stopped = nullptr;
@@ -212,7 +212,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<driver::Observer> createDebuggerHook(const Counter &counter) {
+std::unique_ptr<driver::Observer> createDebuggerHook(const RewriteCounter &counter) {
   return std::make_unique<Hook>(counter);
 }
 

@@ -21,6 +21,6 @@ const char *tencastDebuggerFormat(const char *kind, const void *word);
 namespace tencast::debug {
 
 /// `--mlir-enable-debugger-hook`. It comes after `counter` among the observers.
-std::unique_ptr<driver::Observer> createDebuggerHook(const Counter &counter);
+std::unique_ptr<driver::Observer> createDebuggerHook(const RewriteCounter &counter);
 
 } // namespace tencast::debug

@@ -23,7 +23,7 @@ std::string indent(StringRef text) {
 
 class Follower : public driver::Observer {
 public:
-  Follower(StringRef node, const Counter &counter) : node(node), counter(counter) {}
+  Follower(StringRef node, const RewriteCounter &counter) : node(node), counter(counter) {}
 
   void beforePass(mlir::Pass *pass, Operation *op) override {
     if (std::exchange(hasStarted, true))
@@ -111,7 +111,7 @@ private:
   }
 
   std::string node;
-  const Counter &counter;
+  const RewriteCounter &counter;
   bool hasStarted = false;
   bool isPlanned = false;
   std::string text;
@@ -145,7 +145,7 @@ Expected<std::string> explain(const driver::EntryPoint &point, driver::CompileOp
       !known.nodes.contains(node) && producer != known.producers.end())
     node = producer->second;
 
-  TENCAST_TRY(std::unique_ptr<Counter> counter, Counter::create());
+  TENCAST_TRY(std::unique_ptr<RewriteCounter> counter, RewriteCounter::create());
   Follower follower(node, *counter);
   options.observers.insert(options.observers.end(), {counter.get(), &follower});
   TENCAST_CHECK(driver::compile(point, options).takeError());

@@ -1,8 +1,8 @@
 // The compiled code hands every call to a thread hook, which interprets the kernel beside it.
 #include "debug/KernelCheck.h"
 
+#include "debug/Instrumentation.h"
 #include "debug/Text.h"
-#include "debug/Watching.h"
 
 namespace tencast::debug {
 namespace {
@@ -36,7 +36,7 @@ struct Findings {
 /// Watches the calls of one program.
 class Watcher {
 public:
-  Watcher(Findings &findings, const std::optional<WatchedProgram> &program)
+  Watcher(Findings &findings, const std::optional<InstrumentedProgram> &program)
       : findings(findings), program(program) {}
 
   const ThreadPool hook{watch, this};
@@ -47,18 +47,18 @@ private:
     RunningCall call = watcher.program->decode(data);
     ++watcher.findings.callsRun;
 
-    Expected<std::optional<Judge>> judge = watcher.interpret(call);
+    Expected<std::optional<Comparator>> comparator = watcher.interpret(call);
     for (int32_t index = 0; index < count; ++index)
       task(data, index, 0);
-    if (Error error = !judge   ? judge.takeError()
-                      : *judge ? watcher.compare(call, **judge)
-                               : Error::success())
+    if (Error error = !comparator   ? comparator.takeError()
+                      : *comparator ? watcher.compare(call, **comparator)
+                                    : Error::success())
       watcher.findings.problem =
           llvm::formatv("kernel '{0}': {1}", call.op.getKernel(), llvm::toString(std::move(error)));
   }
 
   /// Nothing, if the call is not to be compared.
-  Expected<std::optional<Judge>> interpret(RunningCall &call) {
+  Expected<std::optional<Comparator>> interpret(RunningCall &call) {
     auto isChosen = [&](StringRef node) { return llvm::is_contained(findings.nodes, node); };
     if (findings.report.divergence || !findings.problem.empty() ||
         (!findings.nodes.empty() && llvm::none_of(getHeldNodes(call.op), isChosen)))
@@ -73,10 +73,10 @@ private:
     auto run = [&call](ArrayRef<HostTensor> given, interpreter::Visitor visit) {
       return interpreter::runKernel(*call.body, given, call.dims, visit);
     };
-    return Judge::create(run, inputs, std::move(names), findings.tolerance);
+    return Comparator::create(run, inputs, std::move(names), findings.tolerance);
   }
 
-  Error compare(RunningCall &call, Judge &judge) {
+  Error compare(RunningCall &call, Comparator &comparator) {
     Tensors results;
     for (auto [buffer, data] :
          llvm::zip(call.op.getOutputs(), call.buffers.drop_front(inputs.size()))) {
@@ -84,7 +84,7 @@ private:
     }
     KernelReport &report = findings.report;
     Finding finding{call.op.getKernel().str(), getHeldNodes(call.op), findings.callsRun,
-                    judge.compare(results)};
+                    comparator.compare(results)};
     ++report.callCount;
     if (!finding.comparison.agrees())
       report.divergence = finding;
@@ -96,29 +96,29 @@ private:
   }
 
   Findings &findings;
-  const std::optional<WatchedProgram> &program; ///< There once it is compiled.
-  Tensors inputs;                               ///< Of the call that is running.
+  const std::optional<InstrumentedProgram> &program; ///< There once it is compiled.
+  Tensors inputs;                                    ///< Of the call that is running.
 };
 
 } // namespace
 
-Expected<KernelReport> checkKernels(const Subject &subject, Tolerance tolerance,
+Expected<KernelReport> checkKernels(const Workload &workload, Tolerance tolerance,
                                     const driver::Observers &observers,
                                     ArrayRef<std::string> nodes) {
   Findings findings{tolerance, nodes};
-  WatchingContext watching(subject.getObservers(observers));
-  Watcher weights(findings, watching.weights);
-  Watcher model(findings, watching.model);
-  TENCAST_TRY(bundle::Loaded loaded, subject.load(watching.context, &weights.hook));
+  InstrumentingContext instrumenting(workload.getObservers(observers));
+  Watcher weights(findings, instrumenting.weights);
+  Watcher model(findings, instrumenting.model);
+  TENCAST_TRY(bundle::Loaded loaded, workload.load(instrumenting.context, &weights.hook));
   session::Executable code(std::move(loaded));
-  Expected<Tensors> outputs = subject.run(code, model.hook);
+  Expected<Tensors> outputs = workload.run(code, model.hook);
   KernelReport &report = findings.report;
-  watching.module->walk([&](program::LoopOp) { report.hasLoops = true; });
+  instrumenting.module->walk([&](program::LoopOp) { report.hasLoops = true; });
   report.runError = llvm::toString(std::move(outputs).moveInto(report.outputs));
   if (!findings.problem.empty())
     return llvm::createStringError(findings.problem);
   if (report.runError.empty() && !report.divergence) {
-    Tensors again = llvm::expectedToOptional(subject.run(code, ThreadPool(2))).value_or(Tensors());
+    Tensors again = llvm::expectedToOptional(workload.run(code, ThreadPool(2))).value_or(Tensors());
     report.dependsOnThreads = !llvm::all_of_zip(again, report.outputs, haveSameBits);
   }
   return std::move(report);

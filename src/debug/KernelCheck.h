@@ -1,7 +1,7 @@
 // Compares each call of a compiled kernel with the interpreter, on the inputs that it really gets.
 #pragma once
 
-#include "debug/Judge.h"
+#include "debug/Comparator.h"
 
 namespace tencast::debug {
 
@@ -27,7 +27,7 @@ struct KernelReport {
 
 /// Compiles as usual, so the kernels, their weights and their memory are those that a user gets.
 /// If `nodes` is not empty, only kernels that hold one of them are compared.
-Expected<KernelReport> checkKernels(const Subject &subject, Tolerance tolerance,
+Expected<KernelReport> checkKernels(const Workload &workload, Tolerance tolerance,
                                     const driver::Observers &observers = {},
                                     ArrayRef<std::string> nodes = {});
 

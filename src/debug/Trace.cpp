@@ -45,12 +45,12 @@ std::vector<std::string> getNodes(const Action &action) {
   return nodes;
 }
 
-Counter::Counter() = default;
-Counter::~Counter() = default;
+RewriteCounter::RewriteCounter() = default;
+RewriteCounter::~RewriteCounter() = default;
 
-Expected<std::unique_ptr<Counter>> Counter::create(ArrayRef<std::string> counters,
-                                                   ArrayRef<std::string> skipped) {
-  std::unique_ptr<Counter> result(new Counter);
+Expected<std::unique_ptr<RewriteCounter>> RewriteCounter::create(ArrayRef<std::string> counters,
+                                                                 ArrayRef<std::string> skipped) {
+  std::unique_ptr<RewriteCounter> result(new RewriteCounter);
   result->skipped = skipped.vec();
   for (StringRef text : counters) {
     auto [tag, value] = text.split('=');
@@ -64,14 +64,14 @@ Expected<std::unique_ptr<Counter>> Counter::create(ArrayRef<std::string> counter
   return result;
 }
 
-void Counter::startCompilation(StringRef) {
+void RewriteCounter::startCompilation(StringRef) {
   rewrites = 0;
   counter = std::make_unique<mlir::tracing::DebugCounter>();
   for (const auto &[tag, limit] : limits)
     counter->addCounter(tag, limit.skip, limit.count);
 }
 
-void Counter::handle(const Action &action, llvm::function_ref<void()> run) {
+void RewriteCounter::handle(const Action &action, llvm::function_ref<void()> run) {
   const auto *rewrite = dyn_cast<RewriteAction>(&action);
   hasSeenActions = true;
   if (limits.contains(action.getTag().str()))
@@ -86,7 +86,7 @@ void Counter::handle(const Action &action, llvm::function_ref<void()> run) {
   (*counter)(run, action);
 }
 
-std::vector<std::string> Counter::listUnmatched() const {
+std::vector<std::string> RewriteCounter::listUnmatched() const {
   std::vector<std::string> flags;
   for (const std::string &pattern : skipped)
     if (hasSeenActions && !matched.contains(pattern))
@@ -97,7 +97,7 @@ std::vector<std::string> Counter::listUnmatched() const {
   return flags;
 }
 
-std::string Counter::describe(const Action &action) const {
+std::string RewriteCounter::describe(const Action &action) const {
   const auto *note = dyn_cast<NoteAction>(&action);
   std::string pattern = getPatternName(action);
   if (!note && pattern.empty())

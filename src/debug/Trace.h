@@ -26,11 +26,11 @@ std::vector<std::string> getNodes(const mlir::tracing::Action &action);
 
 /// Numbers the optional rewrites from 1, and skips what `--mlir-debug-counter` and
 /// `--skip-rewrites` say.
-class Counter : public driver::Observer {
+class RewriteCounter : public driver::Observer {
 public:
-  static Expected<std::unique_ptr<Counter>> create(llvm::ArrayRef<std::string> counters = {},
-                                                   llvm::ArrayRef<std::string> skipped = {});
-  ~Counter() override;
+  static Expected<std::unique_ptr<RewriteCounter>> create(llvm::ArrayRef<std::string> counters = {},
+                                                          llvm::ArrayRef<std::string> skipped = {});
+  ~RewriteCounter() override;
 
   void startCompilation(llvm::StringRef) override;
   bool handlesActions() const override { return true; }
@@ -42,13 +42,13 @@ public:
   std::vector<std::string> listUnmatched() const;
 
 private:
-  Counter();
+  RewriteCounter();
 
-  struct Limits {
+  struct SkipAndCount {
     int64_t skip = 0;
     int64_t count = -1;
   };
-  std::map<std::string, Limits> limits; ///< By tag.
+  std::map<std::string, SkipAndCount> limits; ///< By tag.
   std::unique_ptr<mlir::tracing::DebugCounter> counter;
   int64_t rewrites = 0;
   std::vector<std::string> skipped;
@@ -59,7 +59,8 @@ private:
 /// `--debug-only`. It comes after `counter` among the observers.
 class Tracer : public driver::Observer {
 public:
-  Tracer(const Settings &settings, const Counter &counter) : settings(settings), counter(counter) {}
+  Tracer(const Settings &settings, const RewriteCounter &counter)
+      : settings(settings), counter(counter) {}
 
   void beforePass(mlir::Pass *pass, mlir::Operation *op) override;
   bool handlesActions() const override { return true; }
@@ -71,7 +72,7 @@ private:
   bool isWanted(const mlir::tracing::Action &action) const;
 
   const Settings &settings;
-  const Counter &counter;
+  const RewriteCounter &counter;
   std::string passName;
   std::vector<std::string> unseenNodes = settings.nodes;
 };

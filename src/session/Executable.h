@@ -3,16 +3,16 @@
 
 #include "bundle/Bundle.h"
 #include "session/LruCache.h"
+#include "session/MemoryPlan.h"
 #include "session/OutputMemory.h"
-#include "session/Sizing.h"
 #include "support/HostTensor.h"
 
 namespace tencast::session {
 
 /// The failure of a run whose sizes are not as the code assumes.
-class UnfitSizes : public llvm::ErrorInfo<UnfitSizes, llvm::StringError> {
+class BrokenSizeAssumption : public llvm::ErrorInfo<BrokenSizeAssumption, llvm::StringError> {
 public:
-  UnfitSizes(const llvm::Twine &message, std::optional<Expr> condition)
+  BrokenSizeAssumption(const llvm::Twine &message, std::optional<Expr> condition)
       : ErrorInfo(message, llvm::inconvertibleErrorCode()), condition(std::move(condition)) {}
   static inline char ID = 0; // NOLINT(readability-identifier-naming): LLVM looks for this name.
 
@@ -37,29 +37,29 @@ public:
                                         const ThreadPool &threads);
 
 private:
-  struct Memory {
-    std::shared_ptr<const Sizing> sizing;
+  struct Workspace {
+    std::shared_ptr<const MemoryPlan> plan;
     Pages arena;
   };
-  struct Outcome {
+  struct CallResult {
     int32_t status = TENCAST_OK;
     const bundle::Check *failedCheck = nullptr;
     int64_t neededSize = 0;
     std::vector<HostTensor> outputs;
   };
 
-  Expected<Memory> takeMemory(const Dims &dims, const Dims &needs);
-  Expected<Outcome> call(const Memory &memory, const Binding &binding, uint64_t seed,
-                         const ThreadPool &threads) const;
+  Expected<Workspace> takeWorkspace(const Dims &dims, const Dims &needs);
+  Expected<CallResult> call(const Workspace &workspace, const Binding &binding, uint64_t seed,
+                            const ThreadPool &threads) const;
   /// The computed size that the run outgrew, if it can be given more room.
-  std::optional<size_t> findOutgrown(const Outcome &outcome) const;
-  Error describeFailure(const Outcome &outcome, const Dims &dims) const;
+  std::optional<size_t> findOutgrown(const CallResult &result) const;
+  Error describeFailure(const CallResult &result, const Dims &dims) const;
 
   bundle::Loaded loaded;
   std::shared_ptr<OutputMemory> outputMemory = OutputMemory::get();
-  LruCache<const Sizing, 64> sizings; ///< Each is a few kilobytes.
-  std::vector<Pages> idleArenas;      ///< Activations: as many as there have been calls at once.
-  Dims pastNeeds;                     ///< The room for each computed size that has served so far.
+  LruCache<const MemoryPlan, 64> plans; ///< Each is a few kilobytes.
+  std::vector<Pages> idleArenas;        ///< Activations: as many as there have been calls at once.
+  Dims pastNeeds;                       ///< The room for each computed size that has served so far.
 };
 
 } // namespace tencast::session

@@ -14,8 +14,8 @@
 namespace tencast::session {
 namespace {
 
-/// What a narrower variant fixes: the first element of its key.
-enum Narrowing : uint8_t { GiveRanks, SeparateAxes, BeCareful, NarrowDims, FixValues };
+/// What a specialized variant fixes: the first element of its key.
+enum Specialization : uint8_t { GiveRanks, SeparateAxes, BeCareful, NarrowDims, FixValues };
 
 /// The inputs whose values an import asked for. Consumes such an error, and returns any other.
 Error takeNeededInputs(Error error, std::vector<std::string> &names) {
@@ -243,7 +243,7 @@ Session::Outputs Session::runWithRanks(llvm::ArrayRef<Feed> feeds, uint64_t seed
   }
   if (shapes.ranks.empty())
     return run(declared, feeds, seed);
-  return runNarrower(declared, key, [&] { return Recipe{shapes}; }, feeds, seed);
+  return runSpecialized(declared, key, [&] { return Recipe{shapes}; }, feeds, seed);
 }
 
 Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint64_t seed) {
@@ -256,7 +256,7 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint
     llvm::consumeError(binding.takeError());
     Dims key{SeparateAxes};
     llvm::append_range(key, axes);
-    return runNarrower(
+    return runSpecialized(
         variant, key, [&] { return Recipe{separateAxes(variant.shapes, signature, axes)}; }, feeds,
         seed);
   }
@@ -275,7 +275,7 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint
                          feeds, seed);
 
   Outputs outputs = variant.code->run(*binding, seed, *SharedThreads::Lease(*threads));
-  if (!model || !outputs.errorIsA<UnfitSizes>())
+  if (!model || !outputs.errorIsA<BrokenSizeAssumption>())
     return outputs;
   if (signature.dims.empty()) {
     std::vector<std::string> sizeInputs = findSizeInputs(signature, *binding);
@@ -285,8 +285,8 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint
     return runWithValues(variant, sizeInputs, feeds, seed);
   }
   Ranges ranges;
-  llvm::handleAllErrors(outputs.takeError(), [&](const UnfitSizes &unfit) {
-    ranges = fixUnitDims(signature, binding->dims, unfit.condition);
+  llvm::handleAllErrors(outputs.takeError(), [&](const BrokenSizeAssumption &broken) {
+    ranges = fixUnitDims(signature, binding->dims, broken.condition);
   });
   if (!ranges.empty())
     return runWithRanges(variant, ranges, feeds, seed);
@@ -299,18 +299,18 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint
     recipe.shapes.isCareful = true;
     return recipe;
   };
-  return runNarrower(variant, {BeCareful}, beCareful, feeds, seed);
+  return runSpecialized(variant, {BeCareful}, beCareful, feeds, seed);
 }
 
-Session::Outputs Session::runNarrower(Variant &variant, const Dims &key, Narrow narrow,
-                                      llvm::ArrayRef<Feed> feeds, uint64_t seed) {
+Session::Outputs Session::runSpecialized(Variant &variant, const Dims &key, MakeRecipe makeRecipe,
+                                         llvm::ArrayRef<Feed> feeds, uint64_t seed) {
   while (true) {
-    if (std::shared_ptr<Variant> narrower = variant.narrower->find(key))
-      return run(*narrower, feeds, seed);
-    TENCAST_TRY(Recipe recipe, narrow());
-    std::string name = llvm::formatv("{0} {1}", static_cast<void *>(variant.narrower.get()),
+    if (std::shared_ptr<Variant> specialized = variant.specializations->find(key))
+      return run(*specialized, feeds, seed);
+    TENCAST_TRY(Recipe recipe, makeRecipe());
+    std::string name = llvm::formatv("{0} {1}", static_cast<void *>(variant.specializations.get()),
                                      llvm::iterator_range(key));
-    TENCAST_CHECK(runJob(name, [self = shared_from_this(), siblings = variant.narrower, key,
+    TENCAST_CHECK(runJob(name, [self = shared_from_this(), siblings = variant.specializations, key,
                                 recipe = std::move(recipe)]() mutable {
       // Another call's job may have ended since this call looked.
       return siblings->get(key, [&] { return self->makeVariant(std::move(recipe)); }).takeError();
@@ -326,7 +326,7 @@ Session::Outputs Session::runWithValues(Variant &variant, llvm::ArrayRef<std::st
     llvm::append_range(key, value.shape);
     llvm::append_range(key, llvm::StringRef(value.data.get(), value.getByteSize()));
   }
-  return runNarrower(
+  return runSpecialized(
       variant, key,
       [&]() -> Expected<Recipe> {
         TENCAST_TRY(ImportOptions shapes, withValues(variant.shapes, names, feeds));
@@ -345,7 +345,7 @@ Session::Outputs Session::runWithRanges(Variant &variant, const Ranges &ranges,
     if (dim.range.min == dim.range.max)
       fixed += llvm::formatv("{0}{1}={2}", fixed.empty() ? "with " : ", ", dim.name, dim.range.min);
   }
-  Outputs outputs = runNarrower(
+  Outputs outputs = runSpecialized(
       variant, key, [&] { return Recipe{withRanges(variant.shapes, ranges)}; }, feeds, seed);
   if (!outputs && !fixed.empty())
     return withContext(fixed, outputs.takeError());

@@ -8,8 +8,8 @@
 #include "options/RegisterAllocation.h"
 #include "session/Cache.h"
 #include "session/Executable.h"
-#include "session/Narrowing.h"
 #include "session/SharedThreads.h"
+#include "session/Specialization.h"
 
 #include <atomic>
 
@@ -69,17 +69,17 @@ private:
     std::vector<std::string> neededInputs;
     std::set<std::string> neededDims;
     using Variants = LruCache<Variant, 8>; ///< Few, since each has its own copy of the weights.
-    std::shared_ptr<Variants> narrower = std::make_shared<Variants>();
+    std::shared_ptr<Variants> specializations = std::make_shared<Variants>();
   };
 
-  /// How to make a narrower variant.
+  /// How to make a specialized variant.
   struct Recipe {
     ImportOptions shapes;
     /// If the model cannot be imported with these, it is not worth a compilation.
     std::optional<ImportOptions> trial = std::nullopt;
     std::string trialName; ///< For the message.
   };
-  using Narrow = llvm::function_ref<Expected<Recipe>()>;
+  using MakeRecipe = llvm::function_ref<Expected<Recipe>()>;
 
   explicit Session(SessionOptions options);
 
@@ -98,9 +98,9 @@ private:
   Outputs run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint64_t seed);
   /// For feeds that show the rank of an input, or override an initializer.
   Outputs runWithRanks(llvm::ArrayRef<Feed> feeds, uint64_t seed);
-  /// Runs the variant that `narrow` describes. `key` tells it from its siblings.
-  Outputs runNarrower(Variant &variant, const Dims &key, Narrow narrow, llvm::ArrayRef<Feed> feeds,
-                      uint64_t seed);
+  /// Runs the variant that `makeRecipe` describes. `key` tells it from its siblings.
+  Outputs runSpecialized(Variant &variant, const Dims &key, MakeRecipe makeRecipe,
+                         llvm::ArrayRef<Feed> feeds, uint64_t seed);
   Outputs runWithValues(Variant &variant, llvm::ArrayRef<std::string> names,
                         llvm::ArrayRef<Feed> feeds, uint64_t seed);
   Outputs runWithRanges(Variant &variant, const Ranges &ranges, llvm::ArrayRef<Feed> feeds,

@@ -1,11 +1,11 @@
 // Runs a model with a thread hook that first counts, then times, then traces its calls.
 #include "debug/profile/Profile.h"
 
-#include "debug/Subject.h"
 #include "debug/Text.h"
+#include "debug/Workload.h"
 #include "debug/profile/Clock.h"
-#include "debug/profile/Limits.h"
-#include "debug/profile/Work.h"
+#include "debug/profile/KernelCost.h"
+#include "debug/profile/Roofline.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -25,21 +25,21 @@ double getMedian(std::vector<double> &values) {
 
 class Profiler {
 public:
-  Profiler(const Subject &subject, session::Executable &code, const WatchedProgram &program,
+  Profiler(const Workload &workload, session::Executable &code, const InstrumentedProgram &program,
            const ThreadPool &threads)
-      : subject(subject), code(code), program(program), works(program.getCalls().size()),
-        times(works.size()) {
+      : workload(workload), code(code), program(program), costs(program.getCalls().size()),
+        times(costs.size()) {
     threads.attachTo(pool);
     profile.threads = threads.getSize();
     for (program::CallOp call : program.getCalls())
       profile.rows.push_back({call.getKernel().str(), getHeldNodes(call)});
   }
 
-  Expected<Profile> run(Limits &limits, int64_t runs, int64_t constantsSize) {
+  Expected<Profile> run(Roofline &roofline, int64_t runs, int64_t constantsSize) {
     // A model that computes its sizes may start again at first.
     TENCAST_CHECK(repeat(2, warmUpSeconds, maxDefaultRuns));
     TENCAST_CHECK(runIn(Mode::Count));
-    limits.measurePeak();
+    roofline.measurePeak();
     TENCAST_CHECK(repeat(1, 0, 1));
     TENCAST_CHECK(runs > 0 ? repeat(runs, 0, runs)
                            : repeat(minRuns, defaultSeconds, maxDefaultRuns));
@@ -52,8 +52,8 @@ public:
     TENCAST_CHECK(runIn(Mode::Trace));
     for (const Lane &lane : lanes)
       llvm::append_range(profile.spans, lane.spans);
-    profile.peak = limits.measurePeak();
-    TENCAST_CHECK(findLeastTimes(limits, constantsSize));
+    profile.peak = roofline.measurePeak();
+    TENCAST_CHECK(findLeastTimes(roofline, constantsSize));
     addActivations();
     return std::move(profile);
   }
@@ -70,7 +70,7 @@ private:
   Error runIn(Mode wanted) {
     mode = wanted;
     runStart = getSeconds();
-    return subject.run(code, hook).takeError();
+    return workload.run(code, hook).takeError();
   }
 
   /// Forgets all earlier times.
@@ -98,7 +98,7 @@ private:
     double start = getSeconds();
     profiler.dispatch(task, data, count);
     if (profiler.mode == Mode::Time)
-      profiler.times[WatchedProgram::getPosition(data)].back() += getSeconds() - start;
+      profiler.times[InstrumentedProgram::getPosition(data)].back() += getSeconds() - start;
   }
 
   /// As the code does where it announces nothing.
@@ -115,7 +115,7 @@ private:
     Lane &lane = profiler.lanes[worker];
     if (std::exchange(lane.call, number) != number)
       lane.spans.push_back(
-          {WatchedProgram::getPosition(data), worker, 0, getSeconds() - profiler.runStart});
+          {InstrumentedProgram::getPosition(data), worker, 0, getSeconds() - profiler.runStart});
     task(data, index, worker);
     ++lane.spans.back().tasks;
     lane.spans.back().end = getSeconds() - profiler.runStart;
@@ -123,13 +123,13 @@ private:
 
   void count(RunningCall call, int32_t tasks) {
     Profile::Row &row = profile.rows[call.position];
-    Work work = countWork(call);
+    KernelCost cost = computeCost(call);
     ++row.calls;
     row.tasks += tasks;
-    row.flops += work.flops;
-    row.bytes += work.weightBytes + work.otherBytes;
-    works[call.position].weightBytes += work.weightBytes;
-    works[call.position].otherBytes += work.otherBytes;
+    row.flops += cost.flops;
+    row.bytes += cost.weightBytes + cost.otherBytes;
+    costs[call.position].weightBytes += cost.weightBytes;
+    costs[call.position].otherBytes += cost.otherBytes;
     for (auto [index, buffer, data] : llvm::enumerate(call.op.getOperands(), call.buffers))
       noteUse(call, buffer, data, /*writes=*/index >= call.op.getInputs().size());
   }
@@ -176,32 +176,32 @@ private:
   }
 
   /// Between two uses of a weight, all the others pass through the caches. Other data is fresh.
-  Error findLeastTimes(Limits &limits, int64_t constantsSize) {
-    TENCAST_TRY(profile.bandwidth, limits.getBandwidth(Limits::memoryBytes));
-    for (auto [row, work] : llvm::zip_equal(profile.rows, works)) {
+  Error findLeastTimes(Roofline &roofline, int64_t constantsSize) {
+    TENCAST_TRY(profile.bandwidth, roofline.getBandwidth(Roofline::memoryBytes));
+    for (auto [row, cost] : llvm::zip_equal(profile.rows, costs)) {
       if (row.calls == 0)
         continue;
       auto perCall = [&](double bytes) { return int64_t(bytes) / row.calls; };
       TENCAST_TRY(double ofWeights,
-                  limits.getBandwidth(row.calls > 1 ? perCall(work.weightBytes) : constantsSize));
-      TENCAST_TRY(double ofOthers, limits.getBandwidth(perCall(work.otherBytes)));
-      double moving = std::max(work.weightBytes / ofWeights, work.otherBytes / ofOthers);
+                  roofline.getBandwidth(row.calls > 1 ? perCall(cost.weightBytes) : constantsSize));
+      TENCAST_TRY(double ofOthers, roofline.getBandwidth(perCall(cost.otherBytes)));
+      double moving = std::max(cost.weightBytes / ofWeights, cost.otherBytes / ofOthers);
       row.leastSeconds = std::max(moving, row.flops / profile.peak);
       row.isBoundByBytes = moving == row.leastSeconds;
     }
     return Error::success();
   }
 
-  const Subject &subject;
+  const Workload &workload;
   session::Executable &code;
-  const WatchedProgram &program;
+  const InstrumentedProgram &program;
   const ThreadPool hook{watch, this};
   tencast_call pool{}; ///< Holds the real hook.
   Profile profile;
   Mode mode = Mode::Time;
   double runStart = 0;
 
-  std::vector<Work> works;
+  std::vector<KernelCost> costs;
   llvm::DenseMap<Operation *, std::vector<size_t>> writers;
   llvm::MapVector<Operation *, Profile::Activation> activations;
 
@@ -218,17 +218,18 @@ private:
 
 } // namespace
 
-Expected<Profile> profile(const Subject &subject, int32_t threadCount, int64_t runs) {
+Expected<Profile> profile(const Workload &workload, int32_t threadCount, int64_t runs) {
   ThreadPool threads(threadCount);
-  WatchingContext watching(subject.getObservers({}));
-  TENCAST_TRY(bundle::Loaded loaded, subject.load(watching.context, &threads));
+  InstrumentingContext instrumenting(workload.getObservers({}));
+  TENCAST_TRY(bundle::Loaded loaded, workload.load(instrumenting.context, &threads));
   int64_t constantsSize = loaded.symbols.constantsSize;
   session::Executable code(std::move(loaded));
-  const Target &target = subject.options.targets.front();
-  TENCAST_TRY(Limits limits, Limits::create(target, threads));
-  TENCAST_TRY(Profile result,
-              Profiler(subject, code, *watching.model, threads).run(limits, runs, constantsSize));
-  result.name = subject.options.name;
+  const Target &target = workload.options.targets.front();
+  TENCAST_TRY(Roofline roofline, Roofline::create(target, threads));
+  TENCAST_TRY(
+      Profile result,
+      Profiler(workload, code, *instrumenting.model, threads).run(roofline, runs, constantsSize));
+  result.name = workload.options.name;
   result.cpu = target.cpu;
   return result;
 }

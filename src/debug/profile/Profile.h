@@ -8,7 +8,7 @@
 
 namespace tencast::debug {
 
-struct Subject;
+struct Workload;
 
 struct Profile {
   /// A call of the program. All of its figures are sums over the times that one run makes it.
@@ -54,7 +54,7 @@ struct Profile {
 };
 
 /// `runs` may be 0, for a second's worth and at least 10.
-Expected<Profile> profile(const Subject &subject, int32_t threads, int64_t runs);
+Expected<Profile> profile(const Workload &workload, int32_t threads, int64_t runs);
 
 std::string formatTable(const Profile &profile);
 std::string formatJson(const Profile &profile);

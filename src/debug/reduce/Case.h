@@ -11,7 +11,7 @@ namespace tencast::debug {
 class DataFile;
 
 /// The positions from `first` up to, but not including, `end`.
-struct Span {
+struct IndexRange {
   size_t first = 0;
   size_t end = 0;
 
@@ -38,10 +38,10 @@ public:
   /// The same, knowing the values on its edges. Those that cannot be computed are made up.
   virtual Result withValues() const { return shared_from_this(); }
   /// Edges that are cut become inputs, with their values, and outputs.
-  virtual Result withoutNodes(Span nodes) const = 0;
+  virtual Result withoutNodes(IndexRange nodes) const = 0;
 
   virtual size_t getOutputCount() const { return 0; }
-  virtual Result withoutOutputs(Span outputs) const { return nullptr; }
+  virtual Result withoutOutputs(IndexRange outputs) const { return nullptr; }
 
   /// Free dimensions get the sizes that they have in the inputs.
   virtual Result withFixedDims() const { return nullptr; }
@@ -51,12 +51,12 @@ public:
 
   /// Of the inputs and the weights.
   virtual size_t getTensorCount() const { return 0; }
-  virtual Result withPlainTensors(Span tensors, Fill fill) const { return nullptr; }
+  virtual Result withPlainTensors(IndexRange tensors, Fill fill) const { return nullptr; }
 
   /// Notes are all that says where a model comes from, and has no part in what it computes. The
   /// names of nodes and values are none: by them the user finds the culprit in the whole model.
-  virtual size_t getNoteCount() const = 0;
-  virtual Result withoutNotes(Span notes) const = 0;
+  virtual size_t getMetadataCount() const = 0;
+  virtual Result withoutMetadata(IndexRange notes) const = 0;
   /// Weights that are still in the model's own files no longer say where those are.
   virtual Result withoutWeightPaths() const { return nullptr; }
 };

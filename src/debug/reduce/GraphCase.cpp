@@ -19,7 +19,7 @@ namespace {
 using mlir::func::FuncOp;
 
 /// A function under change, with the values of its tensors.
-struct Draft {
+struct MutableGraph {
   driver::Module module;
   llvm::DenseMap<Value, HostTensor> values = llvm::DenseMap<Value, HostTensor>();
 
@@ -81,21 +81,21 @@ struct Draft {
     Values tensors;
     for (Operation *node : getNodes())
       llvm::append_range(tensors, node->getResults());
-    auto run = [&]() -> Expected<Report> {
+    auto run = [&]() -> Expected<ChildOutput> {
       auto keep = [&](Value tensor, HostTensor &value) {
         if (tensor.getParentBlock() == &getMain().front())
           values[tensor] = value;
       };
       TENCAST_CHECK(interpreter::run(getMain(), getInputs(), keep).takeError());
-      Report report;
+      ChildOutput output;
       for (Value tensor : tensors)
-        report.tensors.push_back(values.at(tensor));
-      return report;
+        output.tensors.push_back(values.at(tensor));
+      return output;
     };
-    TENCAST_TRY(Ending ending, runInChild(run, evaluationSeconds));
-    for (auto [tensor, value] : llvm::zip(tensors, ending.report.tensors))
+    TENCAST_TRY(ChildResult child, runInChild(run, evaluationSeconds));
+    for (auto [tensor, value] : llvm::zip(tensors, child.output.tensors))
       values[tensor] = value;
-    return ending.kind == Ending::Success;
+    return child.kind == ChildResult::Success;
   }
 };
 
@@ -143,8 +143,8 @@ void setPorts(FuncOp function, Signature signature, ArrayRef<Value> results) {
 
 class GraphCase : public IRCase {
 public:
-  GraphCase(std::shared_ptr<Setting> setting, Draft draft, bool runs)
-      : IRCase(std::move(setting), std::move(draft.module)), values(std::move(draft.values)),
+  GraphCase(std::shared_ptr<Environment> environment, MutableGraph next, bool runs)
+      : IRCase(std::move(environment), std::move(next.module)), values(std::move(next.values)),
         runs(runs) {}
 
   size_t getNodeCount() const override { return copy().getNodes().size(); }
@@ -154,26 +154,26 @@ public:
   }
 
   std::vector<NamedTensor> getInputs() const override {
-    Draft draft = copy();
+    MutableGraph next = copy();
     std::vector<NamedTensor> inputs;
     for (auto [port, value] :
-         llvm::zip(graph::getSignature(draft.getMain()).inputs, draft.getInputs()))
+         llvm::zip(graph::getSignature(next.getMain()).inputs, next.getInputs()))
       inputs.push_back({port.name, value});
     return inputs;
   }
 
   Result withValues() const override {
-    Draft next = copy();
+    MutableGraph next = copy();
     TENCAST_TRY(bool hasRun, next.evaluate());
-    return std::make_shared<GraphCase>(setting, std::move(next), hasRun);
+    return std::make_shared<GraphCase>(environment, std::move(next), hasRun);
   }
 
-  Result withoutNodes(Span span) const override {
-    Draft next = copy();
+  Result withoutNodes(IndexRange range) const override {
+    MutableGraph next = copy();
     FuncOp main = next.getMain();
     Signature signature = graph::getSignature(main);
     SmallVector<Operation *> nodes = next.getNodes();
-    llvm::DenseSet<Operation *> removed(nodes.begin() + span.first, nodes.begin() + span.end);
+    llvm::DenseSet<Operation *> removed(nodes.begin() + range.first, nodes.begin() + range.end);
     auto isRemoved = [&](Operation *op) {
       return op && removed.contains(main.front().findAncestorOpInBlock(*op));
     };
@@ -215,8 +215,8 @@ public:
     return make(std::move(next));
   }
 
-  Result withoutOutputs(Span removed) const override {
-    Draft next = copy();
+  Result withoutOutputs(IndexRange removed) const override {
+    MutableGraph next = copy();
     Signature signature = graph::getSignature(next.getMain());
     Values results(next.getMain().front().getTerminator()->getOperands());
     results.erase(results.begin() + removed.first, results.begin() + removed.end);
@@ -227,7 +227,7 @@ public:
   }
 
   Result withFixedDims() const override {
-    Draft next = copy();
+    MutableGraph next = copy();
     DimValues dims = next.getDims();
     graph::substituteDims(next.getMain(), [&](const Atom &dim) {
       return dims.contains(dim.name) ? std::optional<Expr>(dims.at(dim.name)) : std::nullopt;
@@ -250,7 +250,7 @@ public:
   }
 
   Result withExtents(Resize resize) const override {
-    Draft next = copy();
+    MutableGraph next = copy();
     Values sources = next.getSources();
     auto before = llvm::map_to_vector(sources, [&](Value source) { return next.getValue(source); });
     DimValues dims = next.getDims();
@@ -279,8 +279,8 @@ public:
     return makeAndRun(std::move(next));
   }
 
-  Result withPlainTensors(Span chosen, Fill fill) const override {
-    Draft next = copy();
+  Result withPlainTensors(IndexRange chosen, Fill fill) const override {
+    MutableGraph next = copy();
     Values inputs(next.getMain().getArguments());
     TENCAST_TRY(bool isChanged, refillDataOps(*next.module, chosen, inputs.size(), fill));
     for (auto [index, input] : llvm::enumerate(inputs)) {
@@ -296,17 +296,17 @@ public:
 
 private:
   Result withChange(llvm::function_ref<bool(mlir::ModuleOp)> change) const override {
-    Draft next = copy();
+    MutableGraph next = copy();
     return change(*next.module) ? make(std::move(next)) : nullptr;
   }
 
-  Draft copy() const {
+  MutableGraph copy() const {
     mlir::IRMapping mapping;
-    Draft draft{cast<mlir::ModuleOp>(module.get()->clone(mapping))};
+    MutableGraph next{cast<mlir::ModuleOp>(module.get()->clone(mapping))};
     for (const auto &[original, clone] : mapping.getValueMap())
       if (auto found = values.find(original); found != values.end())
-        draft.values[clone] = found->second;
-    return draft;
+        next.values[clone] = found->second;
+    return next;
   }
 
   static SmallVector<int64_t> getShape(Value tensor, const DimValues &dims) {
@@ -316,36 +316,37 @@ private:
   }
 
   /// False if an extent is more than a number or an input's dimension.
-  static Expected<bool> makeInput(Draft &draft, Value tensor, const DimValues &dims) {
+  static Expected<bool> makeInput(MutableGraph &next, Value tensor, const DimValues &dims) {
     if (!llvm::all_of(graph::getShape(tensor), [&](const Expr &extent) {
           return extent.isConstant() || (extent.asAtom() && dims.contains(extent.asAtom()->name));
         }))
       return false;
-    HostTensor value = draft.getValue(tensor);
+    HostTensor value = next.getValue(tensor);
     if (SmallVector<int64_t> shape = getShape(tensor, dims); !value.data || value.shape != shape) {
       TENCAST_TRY(value, makeSample(graph::getStorageType(graph::getElementType(tensor)), shape,
-                                    draft.values.size()));
+                                    next.values.size()));
     }
-    Value input = draft.getMain().front().addArgument(tensor.getType(), tensor.getLoc());
+    Value input = next.getMain().front().addArgument(tensor.getType(), tensor.getLoc());
     tensor.replaceAllUsesWith(input);
-    draft.values[input] = value;
+    next.values[input] = value;
     return true;
   }
 
-  bool isValid(const Draft &draft) const {
-    return draft.getMain().getNumResults() > 0 && verifies(*draft.module) &&
-           definesAllDims(draft.getMain());
+  bool isValid(const MutableGraph &next) const {
+    return next.getMain().getNumResults() > 0 && verifies(*next.module) &&
+           definesAllDims(next.getMain());
   }
 
-  Ptr make(Draft draft) const {
-    return isValid(draft) ? std::make_shared<GraphCase>(setting, std::move(draft), runs) : nullptr;
+  Ptr make(MutableGraph next) const {
+    return isValid(next) ? std::make_shared<GraphCase>(environment, std::move(next), runs)
+                         : nullptr;
   }
 
-  Result makeAndRun(Draft draft) const {
-    if (!isValid(draft))
+  Result makeAndRun(MutableGraph next) const {
+    if (!isValid(next))
       return nullptr;
-    TENCAST_TRY(bool hasRun, runs ? draft.evaluate() : false);
-    return hasRun == runs ? make(std::move(draft)) : nullptr;
+    TENCAST_TRY(bool hasRun, runs ? next.evaluate() : false);
+    return hasRun == runs ? make(std::move(next)) : nullptr;
   }
 
   llvm::DenseMap<Value, HostTensor> values;
@@ -354,12 +355,12 @@ private:
 
 } // namespace
 
-Case::Ptr makeGraphCase(std::shared_ptr<IRCase::Setting> setting, driver::Module module,
+Case::Ptr makeGraphCase(std::shared_ptr<IRCase::Environment> environment, driver::Module module,
                         ArrayRef<HostTensor> inputs) {
-  Draft draft{std::move(module)};
-  for (auto [argument, input] : llvm::zip_equal(draft.getMain().getArguments(), inputs))
-    draft.values[argument] = input;
-  return std::make_shared<GraphCase>(std::move(setting), std::move(draft), /*runs=*/false);
+  MutableGraph next{std::move(module)};
+  for (auto [argument, input] : llvm::zip_equal(next.getMain().getArguments(), inputs))
+    next.values[argument] = input;
+  return std::make_shared<GraphCase>(std::move(environment), std::move(next), /*runs=*/false);
 }
 
 } // namespace tencast::debug

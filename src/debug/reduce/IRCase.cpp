@@ -1,8 +1,8 @@
 // Reads and writes IR, and makes programs and generated code smaller.
 #include "debug/reduce/IRCase.h"
 
-#include "debug/Subject.h"
 #include "debug/Text.h"
+#include "debug/Workload.h"
 #include "debug/reduce/Cases.h"
 #include "driver/Dump.h"
 #include "program/Program.h"
@@ -64,24 +64,26 @@ void eraseUnused(mlir::ModuleOp module) {
 /// What a call has left unwritten stays so: such a case serves crashes, and single kernels.
 class CodeCase : public IRCase {
 public:
-  CodeCase(std::shared_ptr<Setting> setting, driver::Module module, std::vector<NamedTensor> inputs)
-      : IRCase(std::move(setting), std::move(module)), inputs(std::move(inputs)) {}
+  CodeCase(std::shared_ptr<Environment> environment, driver::Module module,
+           std::vector<NamedTensor> inputs)
+      : IRCase(std::move(environment), std::move(module)), inputs(std::move(inputs)) {}
 
   size_t getNodeCount() const override { return getParts(*module).size(); }
   std::vector<NamedTensor> getInputs() const override { return inputs; }
 
-  Result withoutNodes(Span removed) const override {
+  Result withoutNodes(IndexRange removed) const override {
     driver::Module next = module.get().clone();
     for (auto [index, part] : llvm::enumerate(getParts(*next)))
       if (removed.contains(index))
         isa<program::CallOp>(part) ? part->erase() : makeEmpty(cast<LLVM::LLVMFuncOp>(part));
     eraseUnused(*next);
-    return verifies(*next) ? std::make_shared<CodeCase>(setting, std::move(next), inputs) : nullptr;
+    return verifies(*next) ? std::make_shared<CodeCase>(environment, std::move(next), inputs)
+                           : nullptr;
   }
 
   size_t getTensorCount() const override { return inputs.size() + getDataOps(*module).size(); }
 
-  Result withPlainTensors(Span chosen, Fill fill) const override {
+  Result withPlainTensors(IndexRange chosen, Fill fill) const override {
     driver::Module next = module.get().clone();
     std::vector<NamedTensor> plainInputs = inputs;
     TENCAST_TRY(bool isChanged, refillDataOps(*next, chosen, inputs.size(), fill));
@@ -91,7 +93,7 @@ public:
         std::tie(input.tensor, isChanged) = std::pair(*plain, true);
     }
     return isChanged && verifies(*next)
-               ? std::make_shared<CodeCase>(setting, std::move(next), plainInputs)
+               ? std::make_shared<CodeCase>(environment, std::move(next), plainInputs)
                : nullptr;
   }
 
@@ -99,7 +101,7 @@ private:
   Result withChange(llvm::function_ref<bool(mlir::ModuleOp)> change) const override {
     driver::Module next = module.get().clone();
     return change(*next) && verifies(*next)
-               ? std::make_shared<CodeCase>(setting, std::move(next), inputs)
+               ? std::make_shared<CodeCase>(environment, std::move(next), inputs)
                : nullptr;
   }
 
@@ -109,12 +111,13 @@ private:
 } // namespace
 
 Error IRCase::write(StringRef path, DataFile &) const {
-  if (setting->isWeightless)
-    return writeStandalone(*module, {.resourceLimit = 0, .pipeline = setting->pipeline}, "", path);
+  if (environment->isWeightless)
+    return writeStandalone(*module, {.resourceLimit = 0, .pipeline = environment->pipeline}, "",
+                           path);
   int64_t bytes = 0;
   module.get().walk(
       [&](graph::WeightOp weight) { bytes += weight.getType().getByteSize().getConstantTerm(); });
-  TextOptions options{.embedsWeights = bytes <= maxBytesInText, .pipeline = setting->pipeline};
+  TextOptions options{.embedsWeights = bytes <= maxBytesInText, .pipeline = environment->pipeline};
   // The file that a reproducer names for its weights may be on another machine.
   if (options.embedsWeights && !llvm::errorToBool(writeStandalone(*module, options, "", path)))
     return Error::success();
@@ -122,37 +125,38 @@ Error IRCase::write(StringRef path, DataFile &) const {
   return writeStandalone(*module, options, "", path);
 }
 
-size_t IRCase::getNoteCount() const { return noteKinds; }
+size_t IRCase::getMetadataCount() const { return metadataKinds; }
 
-Case::Result IRCase::withoutNotes(Span chosen) const {
-  return withChange([&](mlir::ModuleOp copy) { return dropNotes(copy, chosen); });
+Case::Result IRCase::withoutMetadata(IndexRange chosen) const {
+  return withChange([&](mlir::ModuleOp copy) { return dropMetadata(copy, chosen); });
 }
 
 Case::Result IRCase::withoutWeightPaths() const { return withChange(dropWeightPaths); }
 
 bool IRCase::verifies(mlir::ModuleOp candidate) const {
   bool isValid = succeeded(mlir::verify(candidate));
-  llvm::consumeError(setting->context.takeError());
+  llvm::consumeError(environment->context.takeError());
   return isValid;
 }
 
 Case::Result readIRCase(const importer::Source &source, const ImportOptions &shapes,
                         std::vector<NamedTensor> given, bool needsWeights) {
-  auto setting = std::make_shared<IRCase::Setting>();
-  TENCAST_TRY(driver::Dump dump, driver::parseDump(setting->context, source));
+  auto environment = std::make_shared<IRCase::Environment>();
+  TENCAST_TRY(driver::Dump dump, driver::parseDump(environment->context, source));
   // The bundle's name is that of the model's file, and only names symbols.
-  setting->pipeline = llvm::Regex("(bufferize[{]name=)[^ }]+").sub("\\1model", dump.pipeline);
-  setting->isWeightless = !needsWeights && !dump.pipeline.empty() &&
-                          !source.buffer->getBuffer().contains("dialect_resources");
+  environment->pipeline = llvm::Regex("(bufferize[{]name=)[^ }]+").sub("\\1model", dump.pipeline);
+  environment->isWeightless = !needsWeights && !dump.pipeline.empty() &&
+                              !source.buffer->getBuffer().contains("dialect_resources");
   if (!dump.module->lookupSymbol("main")) {
     if (getParts(*dump.module).empty())
       return makeError("the IR has no graph, no call and no code; if it is a reproducer of the "
                        "importer, reduce the model that it names");
-    return std::make_shared<CodeCase>(setting, std::move(dump.module), std::move(given));
+    return std::make_shared<CodeCase>(environment, std::move(dump.module), std::move(given));
   }
-  TENCAST_TRY(Subject subject, Subject::create({source, driver::Source::Dump}, shapes, {}, given));
-  TENCAST_TRY(driver::Module module, driver::loadDump(setting->context, source, shapes));
-  return makeGraphCase(setting, std::move(module), subject.inputs);
+  TENCAST_TRY(Workload workload,
+              Workload::create({source, driver::Source::Dump}, shapes, {}, given));
+  TENCAST_TRY(driver::Module module, driver::loadDump(environment->context, source, shapes));
+  return makeGraphCase(environment, std::move(module), workload.inputs);
 }
 
 } // namespace tencast::debug

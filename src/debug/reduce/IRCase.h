@@ -1,26 +1,26 @@
 // What the cases that hold our own IR share.
 #pragma once
 
-#include "debug/reduce/IRDetails.h"
+#include "debug/reduce/IRAnonymize.h"
 #include "driver/CompilerContext.h"
 
 namespace tencast::debug {
 
 class IRCase : public Case {
 public:
-  struct Setting {
+  struct Environment {
     driver::CompilerContext context;
     std::string pipeline; ///< Of a reproducer.
     bool isWeightless = false;
   };
 
-  IRCase(std::shared_ptr<Setting> setting, driver::Module module)
-      : setting(std::move(setting)), module(std::move(module)) {}
+  IRCase(std::shared_ptr<Environment> environment, driver::Module module)
+      : environment(std::move(environment)), module(std::move(module)) {}
 
   Error write(llvm::StringRef path, DataFile &) const override;
 
-  size_t getNoteCount() const override;
-  Result withoutNotes(Span chosen) const override;
+  size_t getMetadataCount() const override;
+  Result withoutMetadata(IndexRange chosen) const override;
   Result withoutWeightPaths() const override;
 
 protected:
@@ -28,12 +28,12 @@ protected:
   virtual Result withChange(llvm::function_ref<bool(mlir::ModuleOp)> change) const = 0;
   bool verifies(mlir::ModuleOp candidate) const;
 
-  std::shared_ptr<Setting> setting;
+  std::shared_ptr<Environment> environment;
   driver::Module module;
 };
 
 /// For a module with the function `@main`, whose `inputs` are in order.
-Case::Ptr makeGraphCase(std::shared_ptr<IRCase::Setting> setting, driver::Module module,
+Case::Ptr makeGraphCase(std::shared_ptr<IRCase::Environment> environment, driver::Module module,
                         llvm::ArrayRef<HostTensor> inputs);
 
 } // namespace tencast::debug

@@ -1,6 +1,6 @@
 // Makes ONNX models smaller.
 #include "debug/reduce/Cases.h"
-#include "debug/reduce/OnnxDetails.h"
+#include "debug/reduce/OnnxAnonymize.h"
 #include "import/Tensor.h"
 #include "import/onnx/DataTypes.h"
 #include "support/Samples.h"
@@ -85,14 +85,14 @@ public:
     return sources.size() + refillInnerTensors(copy, {}, unused);
   }
 
-  size_t getNoteCount() const override {
+  size_t getMetadataCount() const override {
     OnnxGraph copy = graph;
-    return dropNotes(copy, {});
+    return dropMetadata(copy, {});
   }
 
-  Result withoutNotes(Span notes) const override {
+  Result withoutMetadata(IndexRange notes) const override {
     OnnxGraph next = graph;
-    dropNotes(next, notes);
+    dropMetadata(next, notes);
     return std::make_shared<OnnxCase>(std::move(next));
   }
 
@@ -124,7 +124,7 @@ public:
     return make(std::move(next));
   }
 
-  Result withoutNodes(Span removed) const override {
+  Result withoutNodes(IndexRange removed) const override {
     std::vector<bool> isKept(graph.nodes.size(), true);
     std::fill(isKept.begin() + removed.first, isKept.begin() + removed.end, false);
     keepUntypedEdgesInside(isKept);
@@ -143,7 +143,7 @@ public:
     return next.nodes.size() == graph.nodes.size() ? nullptr : make(std::move(next));
   }
 
-  Result withoutOutputs(Span removed) const override {
+  Result withoutOutputs(IndexRange removed) const override {
     OnnxGraph next = graph;
     next.outputs.erase(next.outputs.begin() + removed.first, next.outputs.begin() + removed.end);
     llvm::StringSet<> needed(llvm::from_range, next.outputs);
@@ -192,7 +192,7 @@ public:
     return nullptr;
   }
 
-  Result withPlainTensors(Span chosen, Fill fill) const override {
+  Result withPlainTensors(IndexRange chosen, Fill fill) const override {
     OnnxGraph next = graph;
     // Only a run can show that other indices are valid.
     Refilling refilling{.fill = fill, .sparesIndices = fill == Fill::Remaining && !canRun()};

@@ -1,7 +1,7 @@
 // Reads and writes the parts of an ONNX model.
 #include "debug/reduce/OnnxGraph.h"
 
-#include "debug/Subject.h"
+#include "debug/Workload.h"
 #include "import/onnx/Model.h"
 #include "import/onnx/NodeOrder.h"
 #include "import/onnx/TensorFile.h"

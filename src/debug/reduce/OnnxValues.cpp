@@ -53,8 +53,8 @@ public:
   }
 
   /// The text has a letter for each result of the nodes: computed, made up, or neither.
-  Expected<Report> run(Span nodes, bool mayImport) {
-    Report report;
+  Expected<ChildOutput> run(IndexRange nodes, bool mayImport) {
+    ChildOutput output;
     for (size_t index = nodes.first; index < nodes.end; ++index) {
       const proto::NodeProto &node = *graph.nodes[index];
       std::optional<Tensors> values =
@@ -66,12 +66,12 @@ public:
         } else {
           TENCAST_TRY(edge.value, makeUp(node, edge, index));
         }
-        report.text += values ? 'c' : edge.value ? 'm' : '-';
+        output.text += values ? 'c' : edge.value ? 'm' : '-';
         if (edge.value)
-          report.tensors.push_back(*edge.value);
+          output.tensors.push_back(*edge.value);
       }
     }
-    return report;
+    return output;
   }
 
 private:
@@ -132,20 +132,20 @@ bool isConstant(const OnnxGraph &graph, const proto::NodeProto &node) {
 }
 
 /// If the child dies, each half of the nodes gets one of its own.
-Error evaluateSpan(OnnxGraph &graph, Span nodes, bool mayImport) {
-  TENCAST_TRY(Ending ending, runInChild([&] { return Evaluator(graph).run(nodes, mayImport); },
-                                        evaluationSeconds));
-  if (ending.kind != Ending::Success) {
+Error evaluateRange(OnnxGraph &graph, IndexRange nodes, bool mayImport) {
+  TENCAST_TRY(ChildResult child, runInChild([&] { return Evaluator(graph).run(nodes, mayImport); },
+                                            evaluationSeconds));
+  if (child.kind != ChildResult::Success) {
     size_t middle = (nodes.first + nodes.end) / 2;
     if (!mayImport)
-      return makeError("cannot make up values: {0}", ending.report.text);
+      return makeError("cannot make up values: {0}", child.output.text);
     if (middle == nodes.first)
-      return evaluateSpan(graph, nodes, /*mayImport=*/false);
-    TENCAST_CHECK(evaluateSpan(graph, {nodes.first, middle}, mayImport));
-    return evaluateSpan(graph, {middle, nodes.end}, mayImport);
+      return evaluateRange(graph, nodes, /*mayImport=*/false);
+    TENCAST_CHECK(evaluateRange(graph, {nodes.first, middle}, mayImport));
+    return evaluateRange(graph, {middle, nodes.end}, mayImport);
   }
-  auto letter = ending.report.text.begin();
-  auto tensor = ending.report.tensors.begin();
+  auto letter = child.output.text.begin();
+  auto tensor = child.output.tensors.begin();
   for (size_t index = nodes.first; index < nodes.end; ++index) {
     const proto::NodeProto &node = *graph.nodes[index];
     for (const std::string &name : getResults(node)) {
@@ -162,7 +162,7 @@ Error evaluateSpan(OnnxGraph &graph, Span nodes, bool mayImport) {
 
 } // namespace
 
-Error OnnxGraph::evaluate() { return evaluateSpan(*this, {0, nodes.size()}, /*mayImport=*/true); }
+Error OnnxGraph::evaluate() { return evaluateRange(*this, {0, nodes.size()}, /*mayImport=*/true); }
 
 Error OnnxGraph::findFreeDims() {
   OnnxGraph all = *this;
@@ -171,18 +171,18 @@ Error OnnxGraph::findFreeDims() {
     for (const std::string &name : getResults(*node))
       if (edges.at(name).value)
         all.outputs.push_back(name);
-  auto listNames = [&]() -> Expected<Report> {
+  auto listNames = [&]() -> Expected<ChildOutput> {
     driver::CompilerContext context;
     TENCAST_TRY(driver::Module module, importNodes(context, all, /*keepsInputs=*/true));
-    Report report;
-    for (const Placeholder &output : driver::getSignature(*module).outputs)
-      for (const Expr &extent : output.shape)
-        report.text += (extent.asAtom() ? extent.asAtom()->name : "") + '\0';
-    return report;
+    ChildOutput output;
+    for (const Placeholder &port : driver::getSignature(*module).outputs)
+      for (const Expr &extent : port.shape)
+        output.text += (extent.asAtom() ? extent.asAtom()->name : "") + '\0';
+    return output;
   };
-  TENCAST_TRY(Ending ending, runInChild(listNames, evaluationSeconds));
+  TENCAST_TRY(ChildResult child, runInChild(listNames, evaluationSeconds));
 
-  StringRef found = ending.kind == Ending::Success ? StringRef(ending.report.text) : "";
+  StringRef found = child.kind == ChildResult::Success ? StringRef(child.output.text) : "";
   for (const std::string &name : all.outputs) {
     Edge &edge = edges.at(name);
     proto::TypeProto type = edge.getType();

@@ -1,9 +1,9 @@
 // Each test runs in a child, so that it may crash or hang.
 #include "debug/reduce/Oracle.h"
 
-#include "debug/Culprit.h"
 #include "debug/KernelCheck.h"
 #include "debug/Reproducer.h"
+#include "debug/RewriteSearch.h"
 #include "debug/Text.h"
 #include "driver/Dump.h"
 #include "driver/ModelFile.h"
@@ -32,20 +32,20 @@ public:
   }
 
   Expected<std::string> start(const Candidate &candidate, double seconds) override {
-    TENCAST_TRY(Ending ending, run(candidate, seconds));
-    if (ending.kind == Ending::Success)
+    TENCAST_TRY(ChildResult child, run(candidate, seconds));
+    if (child.kind == ChildResult::Success)
       return "the test exits with 0";
     return makeError("the test must exit with 0 for the model itself, and does not{0}{1}",
-                     ending.report.text.empty() ? "" : ":\n", ending.report.text);
+                     child.output.text.empty() ? "" : ":\n", child.output.text);
   }
 
   Expected<bool> isInteresting(const Candidate &candidate, double seconds) override {
-    TENCAST_TRY(Ending ending, run(candidate, seconds));
-    return ending.kind == Ending::Success;
+    TENCAST_TRY(ChildResult child, run(candidate, seconds));
+    return child.kind == ChildResult::Success;
   }
 
 private:
-  Expected<Ending> run(const Candidate &candidate, double seconds) const {
+  Expected<ChildResult> run(const Candidate &candidate, double seconds) const {
     std::vector<std::string> arguments = command;
     arguments.push_back(candidate.path);
     return runProgram(arguments, seconds);
@@ -59,74 +59,74 @@ Expected<driver::Source> open(const Candidate &candidate) {
   return model.getSource();
 }
 
-Expected<Subject> makeSubject(const Candidate &candidate, const Trial &trial) {
+Expected<Workload> makeWorkload(const Candidate &candidate, const OracleOptions &test) {
   TENCAST_TRY(driver::Source source, open(candidate));
   ImportOptions shapes;
-  for (const auto &dim : trial.dims)
+  for (const auto &dim : test.dims)
     if (!candidate.isDump &&
         !llvm::errorToBool(driver::summarize(source, {.dims = {dim}}).takeError()))
       shapes.dims.insert(dim);
-  return Subject::create(source, shapes, trial.options, candidate.inputs);
+  return Workload::create(source, shapes, test.options, candidate.inputs);
 }
 
 class CrashOracle : public Oracle {
 public:
-  explicit CrashOracle(Trial trial) : trial(std::move(trial)) {}
+  explicit CrashOracle(OracleOptions test) : test(std::move(test)) {}
 
   Expected<std::string> start(const Candidate &candidate, double seconds) override {
     TENCAST_TRY(failure, runInChild([&] { return run(candidate); }, seconds));
-    if (failure.kind == Ending::Crash || failure.kind == Ending::InternalError)
-      return failure.report.text;
-    if (failure.kind == Ending::Success)
+    if (failure.kind == ChildResult::Crash || failure.kind == ChildResult::InternalError)
+      return failure.output.text;
+    if (failure.kind == ChildResult::Success)
       return makeError("the model does not crash the compiler");
     return makeError("this is neither a crash nor an internal error, so it takes --test: {0}",
-                     failure.report.text);
+                     failure.output.text);
   }
 
   Expected<bool> isInteresting(const Candidate &candidate, double seconds) override {
-    TENCAST_TRY(Ending ending, runInChild([&] { return run(candidate); }, seconds));
-    return ending.getSignature() == failure.getSignature();
+    TENCAST_TRY(ChildResult child, runInChild([&] { return run(candidate); }, seconds));
+    return child.getFailureSignature() == failure.getFailureSignature();
   }
 
 private:
   /// Goes no further than the first failure did.
-  Expected<Report> run(const Candidate &candidate) const {
+  Expected<ChildOutput> run(const Candidate &candidate) const {
     if (candidate.isDump) {
       TENCAST_TRY(driver::Source source, open(candidate));
       if (source.buffer->getBuffer().contains(driver::reproducerResource)) {
-        TENCAST_CHECK(runReproducer(source, trial.options.observers).takeError());
-        return Report();
+        TENCAST_CHECK(runReproducer(source, test.options.observers).takeError());
+        return ChildOutput();
       }
     }
-    TENCAST_TRY(Subject subject, makeSubject(candidate, trial));
+    TENCAST_TRY(Workload workload, makeWorkload(candidate, test));
     if (failure.pass.empty() &&
-        !llvm::errorToBool(trial.options.targets.front().checkRunsOnHost())) {
-      TENCAST_CHECK(subject.run({}).takeError());
-      return Report();
+        !llvm::errorToBool(test.options.targets.front().checkRunsOnHost())) {
+      TENCAST_CHECK(workload.run({}).takeError());
+      return ChildOutput();
     }
     TENCAST_TRY(
         bundle::Parts parts,
-        driver::compile(driver::EntryPoint{subject.source, subject.shapes}, subject.options));
+        driver::compile(driver::EntryPoint{workload.source, workload.shapes}, workload.options));
     if (failure.pass.empty() || failure.pass == "emit-object")
       TENCAST_CHECK(bundle::emitObject(std::move(parts.code), parts.symbols).takeError());
-    return Report();
+    return ChildOutput();
   }
 
-  Trial trial;
-  Ending failure;
+  OracleOptions test;
+  ChildResult failure;
 };
 
 class MismatchOracle : public Oracle {
 public:
-  explicit MismatchOracle(Trial trial) : trial(std::move(trial)) {}
+  explicit MismatchOracle(OracleOptions test) : test(std::move(test)) {}
 
   Expected<std::string> start(const Candidate &candidate, double seconds) override {
-    TENCAST_TRY(Ending ending, runInChild([&] { return observe(candidate); }, seconds));
-    if (ending.kind != Ending::Success)
-      return makeError("the model gives no outputs to compare: {0}", ending.report.text);
-    if (ending.report.text.empty())
+    TENCAST_TRY(ChildResult child, runInChild([&] { return observe(candidate); }, seconds));
+    if (child.kind != ChildResult::Success)
+      return makeError("the model gives no outputs to compare: {0}", child.output.text);
+    if (child.output.text.empty())
       return makeError("the compiled model agrees with the interpreter on these inputs");
-    auto fields = llvm::to_vector_of<std::string>(llvm::split(ending.report.text, '\0'));
+    auto fields = llvm::to_vector_of<std::string>(llvm::split(child.output.text, '\0'));
     symptom = fields[0];
     nodes.assign(fields.begin() + 2, fields.end());
     return fields[1];
@@ -136,87 +136,90 @@ public:
     if (!StringRef(symptom).starts_with(wrongOutputs))
       return Error::success();
     // A search takes about this many compilations.
-    TENCAST_TRY(Ending ending,
+    TENCAST_TRY(ChildResult child,
                 runInChild([&] { return findRewrite(candidate, seconds); }, 16 * seconds));
-    if (ending.kind == Ending::Success)
-      rewrite = ending.report.text;
+    if (child.kind == ChildResult::Success)
+      rewrite = child.output.text;
     return Error::success();
   }
 
   Expected<bool> isInteresting(const Candidate &candidate, double seconds) override {
-    TENCAST_TRY(Ending ending, runInChild([&] { return observe(candidate); }, seconds));
-    return ending.kind == Ending::Success &&
-           StringRef(ending.report.text).split('\0').first == symptom;
+    TENCAST_TRY(ChildResult child, runInChild([&] { return observe(candidate); }, seconds));
+    return child.kind == ChildResult::Success &&
+           StringRef(child.output.text).split('\0').first == symptom;
   }
 
 private:
   static constexpr llvm::StringLiteral wrongOutputs = "outputs";
 
-  static Report describe(StringRef place, const Comparison &comparison, StringRef text,
-                         std::vector<std::string> fields = {}) {
+  static ChildOutput describe(StringRef place, const Comparison &comparison, StringRef text,
+                              std::vector<std::string> fields = {}) {
     fields.insert(fields.begin(),
                   {place.str() + (comparison.isNaN ? " with a NaN" : ""), text.str()});
     return {llvm::join(fields, StringRef("\0", 1))};
   }
 
   template <typename Use>
-  Expected<Report> withJudge(const Subject &subject, Use use) const {
-    if (!subject.isGraph)
-      return Report();
+  Expected<ChildOutput> withComparator(const Workload &workload, Use use) const {
+    if (!workload.isGraph)
+      return ChildOutput();
     driver::CompilerContext context;
-    TENCAST_TRY(driver::Module module, driver::import(context, subject.source, subject.shapes));
-    TENCAST_TRY(Judge judge, Judge::create(module->lookupSymbol<mlir::func::FuncOp>("main"),
-                                           subject.inputs, trial.tolerance));
-    return use(judge);
+    TENCAST_TRY(driver::Module module, driver::import(context, workload.source, workload.shapes));
+    TENCAST_TRY(Comparator comparator,
+                Comparator::create(module->lookupSymbol<mlir::func::FuncOp>("main"),
+                                   workload.inputs, test.tolerance));
+    return use(comparator);
   }
 
   /// The text is empty, or else holds the symptom, a description, and any nodes.
-  Expected<Report> observe(const Candidate &candidate) const {
-    TENCAST_TRY(Subject subject, makeSubject(candidate, trial));
+  Expected<ChildOutput> observe(const Candidate &candidate) const {
+    TENCAST_TRY(Workload workload, makeWorkload(candidate, test));
     if (!StringRef(symptom).starts_with(wrongOutputs)) {
-      TENCAST_TRY(KernelReport kernels, checkKernels(subject, trial.tolerance, {}, nodes));
+      TENCAST_TRY(KernelReport kernels, checkKernels(workload, test.tolerance, {}, nodes));
       if (const std::optional<Finding> &found = kernels.divergence)
         return describe(StringRef(found->kernel).rsplit('_').first, found->comparison,
                         debug::describe(*found, "diverges from the interpreter"), found->nodes);
       if (!symptom.empty())
-        return Report();
+        return ChildOutput();
     }
-    return withJudge(subject, [&](Judge &judge) -> Expected<Report> {
-      Comparison comparison = compare(judge, subject.run({}));
+    return withComparator(workload, [&](Comparator &comparator) -> Expected<ChildOutput> {
+      Comparison comparison = compare(comparator, workload.run({}));
       RewriteFilter filter;
       filter.skippedName = rewrite;
       if (comparison.agrees() ||
-          (!rewrite.empty() && !compare(judge, subject.run({&filter})).agrees()))
-        return Report();
+          (!rewrite.empty() && !compare(comparator, workload.run({&filter})).agrees()))
+        return ChildOutput();
       return describe(wrongOutputs, comparison, comparison.difference);
     });
   }
 
   /// The interpreter has run, so a check that fails in the compiled model is a mismatch too.
-  static Comparison compare(Judge &judge, Expected<Tensors> outputs) {
+  static Comparison compare(Comparator &comparator, Expected<Tensors> outputs) {
     if (outputs)
-      return judge.compare(*outputs);
+      return comparator.compare(*outputs);
     std::string message = llvm::toString(outputs.takeError());
     return {.difference = StringRef(message).contains(internalError) ? "" : message};
   }
 
   /// The name of a rewrite without which the outputs are right, if there is one.
-  Expected<Report> findRewrite(const Candidate &candidate, double seconds) const {
-    TENCAST_TRY(Subject subject, makeSubject(candidate, trial));
-    return withJudge(subject, [&](Judge &judge) -> Expected<Report> {
-      auto fails = [&](const Ending &ending) {
-        return ending.kind != Ending::Success || !judge.compare(ending.report.tensors).agrees();
+  Expected<ChildOutput> findRewrite(const Candidate &candidate, double seconds) const {
+    TENCAST_TRY(Workload workload, makeWorkload(candidate, test));
+    return withComparator(workload, [&](Comparator &comparator) -> Expected<ChildOutput> {
+      auto fails = [&](const ChildResult &child) {
+        return child.kind != ChildResult::Success ||
+               !comparator.compare(child.output.tensors).agrees();
       };
       RewriteFilter filter;
-      TENCAST_CHECK(runFiltered(subject, filter, seconds).takeError());
-      TENCAST_TRY(Culprit culprit, findCulprit(subject, *filter.count, seconds, fails));
-      filter.skippedName = culprit.name;
-      TENCAST_TRY(Ending without, runFiltered(subject, filter, seconds));
-      return Report{fails(without) ? "" : culprit.name};
+      TENCAST_CHECK(runFiltered(workload, filter, seconds).takeError());
+      TENCAST_TRY(FirstBadRewrite firstBad,
+                  findFirstBadRewrite(workload, *filter.count, seconds, fails));
+      filter.skippedName = firstBad.name;
+      TENCAST_TRY(ChildResult without, runFiltered(workload, filter, seconds));
+      return ChildOutput{fails(without) ? "" : firstBad.name};
     });
   }
 
-  Trial trial;
+  OracleOptions test;
   std::string symptom; ///< Empty until the first test.
   std::vector<std::string> nodes;
   std::string rewrite;
@@ -228,13 +231,13 @@ std::unique_ptr<Oracle> createScriptOracle(StringRef script) {
   return std::make_unique<ScriptOracle>(script);
 }
 
-std::unique_ptr<Oracle> createCrashOracle(Trial trial) {
-  return std::make_unique<CrashOracle>(std::move(trial));
+std::unique_ptr<Oracle> createCrashOracle(OracleOptions test) {
+  return std::make_unique<CrashOracle>(std::move(test));
 }
 
-std::unique_ptr<Oracle> createMismatchOracle(Trial trial) {
-  trial.tolerance.grossFactor = grossErrorFactor;
-  return std::make_unique<MismatchOracle>(std::move(trial));
+std::unique_ptr<Oracle> createMismatchOracle(OracleOptions test) {
+  test.tolerance.grossFactor = grossErrorFactor;
+  return std::make_unique<MismatchOracle>(std::move(test));
 }
 
 } // namespace tencast::debug

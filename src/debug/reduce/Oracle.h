@@ -1,7 +1,7 @@
 // The tests that say whether a candidate still shows the failure.
 #pragma once
 
-#include "debug/Judge.h"
+#include "debug/Comparator.h"
 
 namespace tencast::debug {
 
@@ -29,16 +29,16 @@ public:
 std::unique_ptr<Oracle> createScriptOracle(llvm::StringRef script);
 
 /// How the built-in tests compile.
-struct Trial {
+struct OracleOptions {
   std::map<std::string, Interval> dims; ///< Those that a candidate lacks are ignored.
   driver::CompileOptions options;
   Tolerance tolerance;
 };
 
 /// The same signal at the same place, the same assertion, or the same internal error.
-std::unique_ptr<Oracle> createCrashOracle(Trial trial);
+std::unique_ptr<Oracle> createCrashOracle(OracleOptions test);
 /// The same kind of kernel, with one of the same nodes, diverges. If every kernel is right, the
 /// outputs are wrong, and once the model is small, it is the same rewrite that makes them so.
-std::unique_ptr<Oracle> createMismatchOracle(Trial trial);
+std::unique_ptr<Oracle> createMismatchOracle(OracleOptions test);
 
 } // namespace tencast::debug

@@ -79,8 +79,8 @@ private:
                                   : std::max(minTestSeconds, slownessFactor * taken.count());
     // Few failures need a note, so as a rule not even the first result has one.
     best = start;
-    size_t notes = start->getNoteCount();
-    TENCAST_TRY(bool isKept, attempt(notes > 0 ? start->withoutNotes({0, notes}) : nullptr));
+    size_t notes = start->getMetadataCount();
+    TENCAST_TRY(bool isKept, attempt(notes > 0 ? start->withoutMetadata({0, notes}) : nullptr));
     if (!isKept)
       TENCAST_CHECK(keep(std::move(start)));
     return failure;
@@ -107,7 +107,8 @@ private:
 
   /// The result is for a public report, so it keeps only what the failure needs of its model.
   Error anonymize() {
-    TENCAST_CHECK(sweep(&Case::getNoteCount, [&](Span span) { return best->withoutNotes(span); }));
+    TENCAST_CHECK(sweep(&Case::getMetadataCount,
+                        [&](IndexRange range) { return best->withoutMetadata(range); }));
     TENCAST_CHECK(refill(Fill::Remaining));
     TENCAST_CHECK(refill(Fill::Noise));
     return attempt(best->withoutWeightPaths()).takeError();
@@ -117,28 +118,28 @@ private:
     for (Case::Ptr last; last != best;) {
       last = best;
       TENCAST_CHECK(
-          sweep(&Case::getNodeCount, [&](Span span) { return best->withoutNodes(span); }));
-      TENCAST_CHECK(
-          sweep(&Case::getOutputCount, [&](Span span) { return best->withoutOutputs(span); }));
+          sweep(&Case::getNodeCount, [&](IndexRange range) { return best->withoutNodes(range); }));
+      TENCAST_CHECK(sweep(&Case::getOutputCount,
+                          [&](IndexRange range) { return best->withoutOutputs(range); }));
     }
     return Error::success();
   }
 
   Error refill(Fill fill) {
     return sweep(&Case::getTensorCount,
-                 [&](Span span) { return best->withPlainTensors(span, fill); });
+                 [&](IndexRange range) { return best->withPlainTensors(range, fill); });
   }
 
   /// Tries a change on all items, then on each half, and so on down to single ones. It goes from
   /// the end, where a change leaves the positions of the others as they are.
-  Error sweep(Counter count, llvm::function_ref<Case::Result(Span)> change) {
+  Error sweep(Counter count, llvm::function_ref<Case::Result(IndexRange)> change) {
     size_t total = (*best.*count)();
     for (size_t size = total; size > 0; size = size == 1 ? 0 : (std::min(size, total) + 1) / 2) {
       for (size_t end = total; end > 0;) {
-        Span span{end - std::min(size, end), end};
-        TENCAST_TRY(bool isKept, attempt(change(span)));
+        IndexRange range{end - std::min(size, end), end};
+        TENCAST_TRY(bool isKept, attempt(change(range)));
         total = isKept ? (*best.*count)() : total;
-        end = std::min(span.first, total);
+        end = std::min(range.first, total);
       }
     }
     return Error::success();

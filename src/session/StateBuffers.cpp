@@ -1,5 +1,5 @@
 // Copies between dense tensors and arrays that are laid out for a capacity.
-#include "session/State.h"
+#include "session/StateBuffers.h"
 
 namespace tencast::session {
 namespace {
@@ -31,9 +31,10 @@ void forEachRun(const Placeholder &port, const HostTensor &tensor,
 
 } // namespace
 
-Expected<States> States::create(const bundle::Loaded &loaded, const Binding &binding,
-                                llvm::MutableArrayRef<void *> placeholders, OutputMemory &memory) {
-  States states;
+Expected<StateBuffers> StateBuffers::create(const bundle::Loaded &loaded, const Binding &binding,
+                                            llvm::MutableArrayRef<void *> placeholders,
+                                            OutputMemory &memory) {
+  StateBuffers states;
   for (auto [input, feed] : llvm::zip(loaded.getEntry().signature.inputs, binding.inputs)) {
     if (!feed->isDonated || !loaded.symbols.placeholders[input.slot].isState ||
         !input.capacity.empty())
@@ -62,7 +63,7 @@ Expected<States> States::create(const bundle::Loaded &loaded, const Binding &bin
   return states;
 }
 
-void States::read(const Placeholder &output, HostTensor &tensor) const {
+void StateBuffers::read(const Placeholder &output, HostTensor &tensor) const {
   if (auto array = donated.find(output.slot); array != donated.end())
     tensor.data = array->second.data;
   if (auto array = arrays.find(output.slot); array != arrays.end())

@@ -10,10 +10,10 @@
 
 namespace tencast::debug {
 
-class Limits {
+class Roofline {
 public:
   /// The loops are compiled for `target`, and run on all of `threads`, which must outlive this.
-  static Expected<Limits> create(const Target &target, const ThreadPool &threads);
+  static Expected<Roofline> create(const Target &target, const ThreadPool &threads);
 
   /// Float32 operations a second. The best so far counts, so it pays to ask between other work.
   double measurePeak();
@@ -26,7 +26,7 @@ public:
 private:
   using Loop = void (*)(char *data, int64_t count);
 
-  explicit Limits(const ThreadPool &threads) : threads(&threads) {}
+  explicit Roofline(const ThreadPool &threads) : threads(&threads) {}
 
   const ThreadPool *threads;
   std::shared_ptr<object::SharedLibrary> library;

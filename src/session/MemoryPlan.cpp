@@ -1,5 +1,5 @@
 // Plans a compiled model's activations again, without compiling it again.
-#include "session/Sizing.h"
+#include "session/MemoryPlan.h"
 
 #include "memory/Planner.h"
 #include "tencast.h"
@@ -53,17 +53,17 @@ DimValues chooseRooms(llvm::ArrayRef<Dimension> dims, llvm::ArrayRef<int64_t> ne
 
 } // namespace
 
-Expected<Sizing> Sizing::compute(const bundle::Entry &entry, const Dims &dims,
-                                 llvm::ArrayRef<int64_t> needs) {
+Expected<MemoryPlan> MemoryPlan::compute(const bundle::Entry &entry, const Dims &dims,
+                                         llvm::ArrayRef<int64_t> needs) {
   DimValues values;
   for (auto [dim, value] : llvm::zip(entry.signature.dims, dims))
     values[dim.name] = value;
 
-  Sizing sizing;
+  MemoryPlan plan;
   for (const bundle::Check &check : entry.checks) {
     TENCAST_TRY(int64_t margin, check.nonNegative.value_or(0).evaluate(values));
     if (margin < 0)
-      return Sizing{&check};
+      return MemoryPlan{&check};
   }
   auto isComputed = [&](const Expr &expr) {
     bool found = false;
@@ -73,7 +73,7 @@ Expected<Sizing> Sizing::compute(const bundle::Entry &entry, const Dims &dims,
 
   std::vector<bundle::Symbol> buffers = entry.activations;
   for (const Placeholder &placeholder : entry.signature.outputs) {
-    Output &output = sizing.outputs.emplace_back();
+    Output &output = plan.outputs.emplace_back();
     if (llvm::any_of(placeholder.shape, isComputed)) {
       output.offset = 0;
       buffers.push_back({.name = placeholder.name,
@@ -86,8 +86,8 @@ Expected<Sizing> Sizing::compute(const bundle::Entry &entry, const Dims &dims,
     }
   }
   if (entry.activationsSize && entry.computedDims.empty()) {
-    sizing.activationsSize = *entry.activationsSize;
-    return sizing;
+    plan.activationsSize = *entry.activationsSize;
+    return plan;
   }
 
   std::vector<Expr> sizes;
@@ -105,17 +105,17 @@ Expected<Sizing> Sizing::compute(const bundle::Entry &entry, const Dims &dims,
     requests.push_back({buffer.lower, buffer.upper, bytes});
   }
 
-  memory::Plan plan = memory::plan(requests, TENCAST_ALIGNMENT);
+  memory::Plan placed = memory::plan(requests, TENCAST_ALIGNMENT);
   size_t next = entry.activations.size();
-  for (Output &output : sizing.outputs)
+  for (Output &output : plan.outputs)
     if (output.offset)
-      output.offset = plan.offsets[next++];
-  sizing.plan = std::move(plan.offsets);
-  sizing.plan.resize(entry.activations.size());
+      output.offset = placed.offsets[next++];
+  plan.table = std::move(placed.offsets);
+  plan.table.resize(entry.activations.size());
   for (const Dimension &dim : entry.computedDims)
-    sizing.plan.push_back(rooms.lookup(dim.name));
-  sizing.activationsSize = plan.size;
-  return sizing;
+    plan.table.push_back(rooms.lookup(dim.name));
+  plan.activationsSize = placed.size;
+  return plan;
 }
 
 } // namespace tencast::session

@@ -6,10 +6,10 @@
 
 namespace tencast::session {
 
-struct Sizing {
+struct MemoryPlan {
   /// `dims` are within their ranges. Each computed size gets at least the room that `needs` says.
-  static Expected<Sizing> compute(const bundle::Entry &entry, const Dims &dims,
-                                  llvm::ArrayRef<int64_t> needs);
+  static Expected<MemoryPlan> compute(const bundle::Entry &entry, const Dims &dims,
+                                      llvm::ArrayRef<int64_t> needs);
 
   struct Output {
     llvm::SmallVector<int64_t, 6> shape;
@@ -20,7 +20,7 @@ struct Sizing {
   /// A check that these dimensions fail. The members below are then empty.
   const bundle::Check *failedCheck = nullptr;
   std::vector<Output> outputs;
-  std::vector<int64_t> plan; ///< Empty where the bundle's own serves.
+  std::vector<int64_t> table; ///< For `tencast_call::plan`. Empty where the bundle's own serves.
   int64_t activationsSize = 0;
 };
 

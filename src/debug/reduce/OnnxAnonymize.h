@@ -10,7 +10,7 @@ namespace tencast::debug {
 
 /// Descriptions, metadata, annotations, training, the names of graphs, and the functions and opsets
 /// that are not used.
-size_t dropNotes(OnnxGraph &graph, Span chosen);
+size_t dropMetadata(OnnxGraph &graph, IndexRange chosen);
 
 struct Refilling {
   Fill fill = Fill::Ones;
@@ -19,6 +19,6 @@ struct Refilling {
 };
 /// The tensors that are no edge's value: those in attributes, subgraphs and functions, and packed,
 /// sparse and string initializers.
-size_t refillInnerTensors(OnnxGraph &graph, Span chosen, Refilling &refilling);
+size_t refillInnerTensors(OnnxGraph &graph, IndexRange chosen, Refilling &refilling);
 
 } // namespace tencast::debug

@@ -15,9 +15,9 @@ struct RunningCall {
   DimValues dims;
 };
 
-class WatchedProgram {
+class InstrumentedProgram {
 public:
-  explicit WatchedProgram(mlir::ModuleOp module);
+  explicit InstrumentedProgram(mlir::ModuleOp module);
 
   ArrayRef<program::CallOp> getCalls() const { return calls; }
   /// `data` is what the hook got for the kernel.
@@ -31,14 +31,14 @@ private:
 };
 
 /// A context that keeps the two programs of what is compiled in it, with their kernels' IR.
-class WatchingContext : private driver::Observer {
+class InstrumentingContext : private driver::Observer {
 public:
-  explicit WatchingContext(driver::Observers others);
+  explicit InstrumentingContext(driver::Observers others);
 
   driver::CompilerContext context;
   driver::Module module;
-  std::optional<WatchedProgram> model;
-  std::optional<WatchedProgram> weights;
+  std::optional<InstrumentedProgram> model;
+  std::optional<InstrumentedProgram> weights;
 
 private:
   void afterPlanning(Operation *planned) override;

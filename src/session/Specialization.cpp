@@ -1,5 +1,5 @@
 // Chooses what to fix.
-#include "session/Narrowing.h"
+#include "session/Specialization.h"
 
 namespace tencast::session {
 

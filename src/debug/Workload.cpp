@@ -1,10 +1,10 @@
 // Settles a model's inputs and sizes, and runs it.
-#include "debug/Subject.h"
+#include "debug/Workload.h"
 
 #include "driver/Dump.h"
 #include "driver/Resume.h"
 #include "graph/Control.h"
-#include "session/Narrowing.h"
+#include "session/Specialization.h"
 #include "support/Samples.h"
 
 namespace tencast::debug {
@@ -90,9 +90,9 @@ int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range) {
   return std::clamp(isFirstAxis ? 1 : primes[position % primes.size()], range.min, range.max);
 }
 
-Expected<Subject> Subject::create(const driver::Source &source, ImportOptions shapes,
-                                  const driver::CompileOptions &options,
-                                  std::vector<NamedTensor> given) {
+Expected<Workload> Workload::create(const driver::Source &source, ImportOptions shapes,
+                                    const driver::CompileOptions &options,
+                                    std::vector<NamedTensor> given) {
   TENCAST_TRY(importer::Summary summary, driver::summarize(source, shapes));
   TENCAST_CHECK(completeInputs(summary.signature, given));
   ImportOptions ranked = shapes;
@@ -109,9 +109,9 @@ Expected<Subject> Subject::create(const driver::Source &source, ImportOptions sh
   const Signature &signature = summary.signature;
   TENCAST_TRY(std::vector<std::string> madeUp, addSamples(signature, given));
   if (!madeUp.empty()) {
-    TENCAST_TRY(Subject subject, create(source, shapes, options, given));
-    subject.madeUpDims = madeUp;
-    return subject;
+    TENCAST_TRY(Workload workload, create(source, shapes, options, given));
+    workload.madeUpDims = madeUp;
+    return workload;
   }
   std::vector<session::Feed> feeds = getFeeds(given);
   if (session::Dims axes = session::findDivergentAxes(signature, feeds, shapes);
@@ -143,25 +143,25 @@ Expected<Subject> Subject::create(const driver::Source &source, ImportOptions sh
   }
   TENCAST_CHECK(std::move(error));
 
-  Subject subject{source, shapes, options, driver::getSignature(**module)};
-  subject.isGraph = (*module)->lookupSymbol("main");
-  subject.hasCode = driver::hasCode(**module);
-  for (const Placeholder &input : subject.signature.inputs) {
+  Workload workload{source, shapes, options, driver::getSignature(**module)};
+  workload.isGraph = (*module)->lookupSymbol("main");
+  workload.hasCode = driver::hasCode(**module);
+  for (const Placeholder &input : workload.signature.inputs) {
     const HostTensor &tensor = std::ranges::find(given, input.name, &NamedTensor::name)->tensor;
     // Compiled code needs its inputs aligned.
-    TENCAST_TRY(subject.inputs.emplace_back(), tensor.copy());
+    TENCAST_TRY(workload.inputs.emplace_back(), tensor.copy());
   }
-  return subject;
+  return workload;
 }
 
-driver::Observers Subject::getObservers(const driver::Observers &more) const {
+driver::Observers Workload::getObservers(const driver::Observers &more) const {
   driver::Observers all = options.observers;
   llvm::append_range(all, more);
   return all;
 }
 
-Expected<bundle::Loaded> Subject::load(driver::CompilerContext &context,
-                                       const ThreadPool *watcher) const {
+Expected<bundle::Loaded> Workload::load(driver::CompilerContext &context,
+                                        const ThreadPool *watcher) const {
   TENCAST_CHECK(options.targets.front().checkRunsOnHost());
   if (watcher && hasCode)
     return makeError("code that is already emitted cannot be watched; use an earlier dump");
@@ -176,7 +176,7 @@ Expected<bundle::Loaded> Subject::load(driver::CompilerContext &context,
   return bundle::Loaded::create(std::move(parts.symbols), library, std::move(constants));
 }
 
-Expected<Tensors> Subject::run(session::Executable &code, const ThreadPool &threads) const {
+Expected<Tensors> Workload::run(session::Executable &code, const ThreadPool &threads) const {
   std::vector<session::Feed> feeds;
   for (auto [port, input] : llvm::zip_equal(signature.inputs, inputs))
     feeds.push_back(getFeed(port.name, input));
@@ -185,7 +185,7 @@ Expected<Tensors> Subject::run(session::Executable &code, const ThreadPool &thre
   return code.run(binding, /*seed=*/0, threads);
 }
 
-Expected<Tensors> Subject::run(const driver::Observers &observers) const {
+Expected<Tensors> Workload::run(const driver::Observers &observers) const {
   driver::CompilerContext context(getObservers(observers));
   TENCAST_TRY(bundle::Loaded loaded, load(context, nullptr));
   session::Executable code(std::move(loaded));

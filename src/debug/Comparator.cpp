@@ -1,5 +1,5 @@
 // Compares tensors, and measures how far rounding can move them.
-#include "debug/Judge.h"
+#include "debug/Comparator.h"
 
 #include "support/Literal.h"
 
@@ -110,20 +110,21 @@ bool hasNaN(const HostTensor &tensor) {
          });
 }
 
-Expected<Judge> Judge::create(Run run, Tensors inputs, std::vector<std::string> names,
-                              Tolerance tolerance) {
-  Judge judge;
-  TENCAST_TRY(judge.reference,
-              run(inputs, [&](Value, HostTensor &made) { judge.work += made.getElementCount(); }));
-  judge.run = std::move(run);
-  judge.inputs = std::move(inputs);
-  judge.names = std::move(names);
-  judge.tolerance = tolerance;
-  judge.spreads.resize(judge.reference.size());
-  return judge;
+Expected<Comparator> Comparator::create(Run run, Tensors inputs, std::vector<std::string> names,
+                                        Tolerance tolerance) {
+  Comparator comparator;
+  TENCAST_TRY(comparator.reference, run(inputs, [&](Value, HostTensor &made) {
+                comparator.work += made.getElementCount();
+              }));
+  comparator.run = std::move(run);
+  comparator.inputs = std::move(inputs);
+  comparator.names = std::move(names);
+  comparator.tolerance = tolerance;
+  comparator.spreads.resize(comparator.reference.size());
+  return comparator;
 }
 
-std::vector<std::string> Judge::getNames(const Signature &signature) {
+std::vector<std::string> Comparator::getNames(const Signature &signature) {
   std::vector<std::string> names;
   names.reserve(signature.outputs.size());
   for (const Placeholder &output : signature.outputs)
@@ -131,14 +132,15 @@ std::vector<std::string> Judge::getNames(const Signature &signature) {
   return names;
 }
 
-Expected<Judge> Judge::create(mlir::func::FuncOp function, Tensors inputs, Tolerance tolerance) {
+Expected<Comparator> Comparator::create(mlir::func::FuncOp function, Tensors inputs,
+                                        Tolerance tolerance) {
   auto run = [function](ArrayRef<HostTensor> given, interpreter::Visitor visit) {
     return interpreter::run(function, given, visit);
   };
   return create(run, std::move(inputs), getNames(graph::getSignature(function)), tolerance);
 }
 
-void Judge::sample() {
+void Comparator::sample() {
   std::minstd_rand random(1 + sampleCount / 2);
   double sign = sampleCount++ % 2 == 0 ? 1 : -1;
   Tensors disturbed = inputs;
@@ -156,7 +158,8 @@ void Judge::sample() {
   }
 }
 
-Comparison Judge::compare(size_t result, const HostTensor &actual, const HostTensor &expected) {
+Comparison Comparator::compare(size_t result, const HostTensor &actual,
+                               const HostTensor &expected) {
   if (actual.type != expected.type || actual.shape != expected.shape)
     return {infinity, llvm::formatv("{0} is {1}, not {2}", names[result], formatType(actual),
                                     formatType(expected))};
@@ -217,7 +220,7 @@ Comparison Judge::compare(size_t result, const HostTensor &actual, const HostTen
   return outcome;
 }
 
-Comparison Judge::compare(ArrayRef<HostTensor> actual, ArrayRef<HostTensor> expected) {
+Comparison Comparator::compare(ArrayRef<HostTensor> actual, ArrayRef<HostTensor> expected) {
   Comparison all;
   for (auto [result, got, wanted] : llvm::enumerate(actual, expected)) {
     if (!wanted.data && wanted.getElementCount() > 0)

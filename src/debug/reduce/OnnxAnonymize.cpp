@@ -1,5 +1,5 @@
 // Visits copies of a graph's messages, and changes them.
-#include "debug/reduce/OnnxDetails.h"
+#include "debug/reduce/OnnxAnonymize.h"
 
 #include "import/onnx/DataTypes.h"
 #include "import/onnx/TensorFile.h"
@@ -30,7 +30,7 @@ void walkCopies(OnnxGraph &graph, const auto &visit) {
 
 /// Says of each item in turn whether it is among the chosen.
 struct Picker {
-  Span chosen;
+  IndexRange chosen;
   size_t count = 0;
 
   bool picks(bool isItem = true) { return isItem && chosen.contains(count++); }
@@ -153,7 +153,7 @@ bool refillTensor(proto::TensorProto &tensor, const Refilling &refilling, size_t
 
 } // namespace
 
-size_t dropNotes(OnnxGraph &graph, Span chosen) {
+size_t dropMetadata(OnnxGraph &graph, IndexRange chosen) {
   std::set<FunctionKey> used = findUsedOperators(graph);
   llvm::StringSet<> domains{"", "ai.onnx"};
   for (const FunctionKey &key : used)
@@ -203,7 +203,7 @@ size_t dropNotes(OnnxGraph &graph, Span chosen) {
   return picker.count;
 }
 
-size_t refillInnerTensors(OnnxGraph &graph, Span chosen, Refilling &refilling) {
+size_t refillInnerTensors(OnnxGraph &graph, IndexRange chosen, Refilling &refilling) {
   Picker picker{chosen};
   const proto::TensorProto *sparseIndices = nullptr;
   walkCopies(graph, [&]<typename Message>(Message &message) {

@@ -1,5 +1,5 @@
 // A binary search over how many rewrites are applied. The first N are the same whatever follows.
-#include "debug/Culprit.h"
+#include "debug/RewriteSearch.h"
 
 #include "debug/Text.h"
 #include "debug/Trace.h"
@@ -21,30 +21,31 @@ void RewriteFilter::handle(const mlir::tracing::Action &action, llvm::function_r
     run();
 }
 
-Expected<Ending> runFiltered(const Subject &subject, RewriteFilter &filter, double seconds) {
+Expected<ChildResult> runFiltered(const Workload &workload, RewriteFilter &filter, double seconds) {
   *filter.count = 0;
   return runInChild(
-      [&]() -> Expected<Report> {
-        TENCAST_TRY(Tensors outputs, subject.run({&filter}));
-        return Report{.tensors = outputs};
+      [&]() -> Expected<ChildOutput> {
+        TENCAST_TRY(Tensors outputs, workload.run({&filter}));
+        return ChildOutput{.tensors = outputs};
       },
       seconds);
 }
 
-Expected<Culprit> findCulprit(const Subject &subject, int64_t total, double seconds,
-                              llvm::function_ref<bool(const Ending &)> fails) {
+Expected<FirstBadRewrite> findFirstBadRewrite(const Workload &workload, int64_t total,
+                                              double seconds,
+                                              llvm::function_ref<bool(const ChildResult &)> fails) {
   RewriteFilter filter;
-  Culprit culprit{total, total};
-  // It fails with `culprit.number` rewrites, and does not with `good`.
-  for (int64_t good = -1; culprit.number - good > 1;) {
-    filter.limit = good < 0 ? 0 : std::midpoint(good, culprit.number);
-    TENCAST_TRY(Ending ending, runFiltered(subject, filter, seconds));
-    (fails(ending) ? culprit.number : good) = filter.limit;
+  FirstBadRewrite firstBad{total, total};
+  // It fails with `firstBad.number` rewrites, and does not with `good`.
+  for (int64_t good = -1; firstBad.number - good > 1;) {
+    filter.limit = good < 0 ? 0 : std::midpoint(good, firstBad.number);
+    TENCAST_TRY(ChildResult child, runFiltered(workload, filter, seconds));
+    (fails(child) ? firstBad.number : good) = filter.limit;
   }
-  if (culprit.number == 0)
-    return culprit;
+  if (firstBad.number == 0)
+    return firstBad;
 
-  filter.limit = culprit.number;
+  filter.limit = firstBad.number;
   filter.onLast = [&](const mlir::tracing::Action &action) {
     std::vector<std::string> nodes = getNodes(action);
     std::string op = formatOp(cast<Operation *>(action.getContextIRUnits().front()));
@@ -53,13 +54,13 @@ Expected<Culprit> findCulprit(const Subject &subject, int64_t total, double seco
                        getPatternName(action), formatNodes(nodes, nodes.size()),
                        llvm::join(llvm::split(op, '\n'), "\n    "))});
   };
-  TENCAST_TRY(Ending ending, runFiltered(subject, filter, seconds));
-  if (ending.kind != Ending::Success || ending.report.text.empty())
+  TENCAST_TRY(ChildResult child, runFiltered(workload, filter, seconds));
+  if (child.kind != ChildResult::Success || child.output.text.empty())
     return makeError("two compilations of the model took different steps");
-  auto [pass, rest] = StringRef(ending.report.text).split('\n');
-  culprit.pass = pass;
-  std::tie(culprit.name, culprit.description) = rest.split('\n');
-  return culprit;
+  auto [pass, rest] = StringRef(child.output.text).split('\n');
+  firstBad.pass = pass;
+  std::tie(firstBad.name, firstBad.description) = rest.split('\n');
+  return firstBad;
 }
 
 } // namespace tencast::debug

@@ -17,12 +17,12 @@ int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range);
 /// has.
 Error completeInputs(const Signature &signature, std::vector<NamedTensor> &given);
 
-struct Subject {
+struct Workload {
   /// Makes up the inputs that `given` lacks, and fixes as little of the model as it takes to
   /// compile for them.
-  static Expected<Subject> create(const driver::Source &source, ImportOptions shapes,
-                                  const driver::CompileOptions &options,
-                                  std::vector<NamedTensor> given);
+  static Expected<Workload> create(const driver::Source &source, ImportOptions shapes,
+                                   const driver::CompileOptions &options,
+                                   std::vector<NamedTensor> given);
 
   /// Gives every output. `observers` come after those of the options.
   Expected<Tensors> run(const driver::Observers &observers) const;

@@ -1,11 +1,11 @@
 // The least that one call of a kernel must do.
 #pragma once
 
-#include "debug/Watching.h"
+#include "debug/Instrumentation.h"
 
 namespace tencast::debug {
 
-struct Work {
+struct KernelCost {
   /// A multiply-add is two, and any other operation on floats is one, `exp` too. Winograd's
   /// transforms count as none.
   double flops = 0;
@@ -14,6 +14,6 @@ struct Work {
   double otherBytes = 0;
 };
 
-Work countWork(RunningCall &call);
+KernelCost computeCost(RunningCall &call);
 
 } // namespace tencast::debug

@@ -8,11 +8,12 @@
 namespace tencast::session {
 
 /// The arrays of one call, so that the caller's inputs are never written.
-class States {
+class StateBuffers {
 public:
   /// Fills an array for each state, and points the state's slot at it.
-  static Expected<States> create(const bundle::Loaded &loaded, const Binding &binding,
-                                 llvm::MutableArrayRef<void *> placeholders, OutputMemory &memory);
+  static Expected<StateBuffers> create(const bundle::Loaded &loaded, const Binding &binding,
+                                       llvm::MutableArrayRef<void *> placeholders,
+                                       OutputMemory &memory);
 
   /// If `output` is state, copies its new value into `tensor`, which has the right shape.
   void read(const Placeholder &output, HostTensor &tensor) const;

@@ -1,7 +1,7 @@
 // Telling a wrong result from rounding.
 #pragma once
 
-#include "debug/Subject.h"
+#include "debug/Workload.h"
 #include "interpreter/Interpreter.h"
 
 namespace tencast::debug {
@@ -27,14 +27,15 @@ struct Comparison {
 /// at a threshold, rounding alone moves it far. So the interpreter runs again, with every float
 /// disturbed by a little more than rounding would, and an element may differ by twice as much as it
 /// moved then.
-class Judge {
+class Comparator {
 public:
   using Run = std::function<Expected<Tensors>(ArrayRef<HostTensor>, interpreter::Visitor)>;
 
   /// `names` has a phrase for each result, such as `output 'y'`.
-  static Expected<Judge> create(Run run, Tensors inputs, std::vector<std::string> names,
-                                Tolerance tolerance);
-  static Expected<Judge> create(mlir::func::FuncOp function, Tensors inputs, Tolerance tolerance);
+  static Expected<Comparator> create(Run run, Tensors inputs, std::vector<std::string> names,
+                                     Tolerance tolerance);
+  static Expected<Comparator> create(mlir::func::FuncOp function, Tensors inputs,
+                                     Tolerance tolerance);
 
   static std::vector<std::string> getNames(const Signature &signature);
 

@@ -1,5 +1,5 @@
 // Compiles and times two loops: one of multiply-adds in registers, and one of loads.
-#include "debug/profile/Limits.h"
+#include "debug/profile/Roofline.h"
 
 #include "debug/profile/Clock.h"
 #include "driver/Dump.h"
@@ -70,7 +70,7 @@ double getLeastSeconds(llvm::function_ref<void()> work) {
 
 } // namespace
 
-Expected<Limits> Limits::create(const Target &target, const ThreadPool &threads) {
+Expected<Roofline> Roofline::create(const Target &target, const ThreadPool &threads) {
   int64_t lanes = target.vectorBytes / int64_t(sizeof(float));
   int64_t sums = target.vectorRegisters * 3 / 4;
   std::string text =
@@ -86,18 +86,18 @@ Expected<Limits> Limits::create(const Target &target, const ThreadPool &threads)
   TENCAST_TRY(native::Object object, native::emitObject(*loops.module, target));
   TENCAST_TRY(std::string linked, object::linkSharedLibrary(object.bytes));
 
-  Limits limits(threads);
-  TENCAST_TRY(limits.library, object::SharedLibrary::load(linked));
-  TENCAST_TRY(void *multiply, limits.library->lookup("multiply"));
-  TENCAST_TRY(void *load, limits.library->lookup("load"));
-  limits.multiply = reinterpret_cast<Loop>(multiply);
-  limits.read = reinterpret_cast<Loop>(load);
-  limits.flopsPerStep = 2 * lanes * sums;
-  limits.bytesPerStep = loadsPerStep * target.vectorBytes;
-  return limits;
+  Roofline roofline(threads);
+  TENCAST_TRY(roofline.library, object::SharedLibrary::load(linked));
+  TENCAST_TRY(void *multiply, roofline.library->lookup("multiply"));
+  TENCAST_TRY(void *load, roofline.library->lookup("load"));
+  roofline.multiply = reinterpret_cast<Loop>(multiply);
+  roofline.read = reinterpret_cast<Loop>(load);
+  roofline.flopsPerStep = 2 * lanes * sums;
+  roofline.bytesPerStep = loadsPerStep * target.vectorBytes;
+  return roofline;
 }
 
-double Limits::measurePeak() {
+double Roofline::measurePeak() {
   double seconds = getLeastSeconds([&] {
     threads->forEach(threads->getSize(), [&](int32_t) {
       alignas(TENCAST_ALIGNMENT) std::array<char, 4096> sums{};
@@ -107,7 +107,7 @@ double Limits::measurePeak() {
   return peak = std::max(peak, double(flopsPerStep * multiplySteps * threads->getSize()) / seconds);
 }
 
-Expected<double> Limits::getBandwidth(int64_t workingSet) {
+Expected<double> Roofline::getBandwidth(int64_t workingSet) {
   auto size =
       int64_t(llvm::bit_floor(uint64_t(std::clamp(workingSet, minWorkingSet, memoryBytes))));
   if (auto known = bandwidths.find(size); known != bandwidths.end())

@@ -1,5 +1,5 @@
 // Counts operations and bytes in a kernel's IR.
-#include "debug/profile/Work.h"
+#include "debug/profile/KernelCost.h"
 
 #include "graph/Contraction.h"
 
@@ -59,16 +59,16 @@ double countElementsRead(Value tensor, const DimValues &dims) {
 
 } // namespace
 
-Work countWork(RunningCall &call) {
-  Work work;
+KernelCost computeCost(RunningCall &call) {
+  KernelCost cost;
   for (Operation &op : *call.body)
-    work.flops += evaluate(countFlops(&op), call.dims);
+    cost.flops += evaluate(countFlops(&op), call.dims);
   for (auto [buffer, tensor] : llvm::zip_equal(call.op.getInputs(), call.body->getArguments()))
-    (isa<program::ConstantOp>(program::getRoot(buffer)) ? work.weightBytes : work.otherBytes) +=
+    (isa<program::ConstantOp>(program::getRoot(buffer)) ? cost.weightBytes : cost.otherBytes) +=
         countElementsRead(tensor, call.dims) * double(getByteWidth(getElementType(tensor)));
   for (Value result : call.body->getTerminator()->getOperands())
-    work.otherBytes += evaluate(getTensorType(result).getByteSize(), call.dims);
-  return work;
+    cost.otherBytes += evaluate(getTensorType(result).getByteSize(), call.dims);
+  return cost;
 }
 
 } // namespace tencast::debug

@@ -1,24 +1,24 @@
 // Reads the data of a kernel, which is as `codegen::EmittedKernel` and `codegen::Callees` say.
-#include "debug/Watching.h"
+#include "debug/Instrumentation.h"
 
 #include "codegen/Steps.h"
 #include "program/Passes.h"
 
 namespace tencast::debug {
 
-WatchedProgram::WatchedProgram(mlir::ModuleOp module) : kernels(module) {
+InstrumentedProgram::InstrumentedProgram(mlir::ModuleOp module) : kernels(module) {
   program::EntryOp entry = *module.getOps<program::EntryOp>().begin();
   calls = program::getAll<program::CallOp>(entry);
   slots = codegen::getDimSlots(entry);
 }
 
-size_t WatchedProgram::getPosition(const void *data) {
+size_t InstrumentedProgram::getPosition(const void *data) {
   int32_t position = 0;
   std::memcpy(&position, static_cast<char *const *>(data) - 1, sizeof(position));
   return position;
 }
 
-RunningCall WatchedProgram::decode(void *data) const {
+RunningCall InstrumentedProgram::decode(void *data) const {
   size_t position = getPosition(data);
   program::CallOp op = calls[position];
   auto *pointers = static_cast<char **>(data);
@@ -34,10 +34,10 @@ static driver::Observers append(driver::Observers observers, driver::Observer *l
   return observers;
 }
 
-WatchingContext::WatchingContext(driver::Observers others)
+InstrumentingContext::InstrumentingContext(driver::Observers others)
     : context(append(std::move(others), this)) {}
 
-void WatchingContext::afterPlanning(Operation *planned) {
+void InstrumentingContext::afterPlanning(Operation *planned) {
   module = cast<mlir::ModuleOp>(planned->clone());
   model.emplace(module->lookupSymbol<mlir::ModuleOp>(program::modelModule));
   weights.emplace(module->lookupSymbol<mlir::ModuleOp>(program::weightsModule));

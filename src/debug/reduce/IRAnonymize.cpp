@@ -1,5 +1,5 @@
 // Rewrites attributes, constants and locations in place.
-#include "debug/reduce/IRDetails.h"
+#include "debug/reduce/IRAnonymize.h"
 
 #include "graph/Builder.h"
 #include "graph/Maps.h"
@@ -112,9 +112,9 @@ Expected<bool> refillOp(Operation *op, Fill fill, size_t seed) {
 
 } // namespace
 
-bool dropNotes(mlir::ModuleOp module, Span chosen) {
+bool dropMetadata(mlir::ModuleOp module, IndexRange chosen) {
   constexpr std::array kinds{dropFileLocations, dropMessages, dropSymbolPrefix};
-  static_assert(kinds.size() == noteKinds);
+  static_assert(kinds.size() == metadataKinds);
   bool hasAny = false;
   for (auto [index, drop] : llvm::enumerate(kinds))
     hasAny |= chosen.contains(index) && drop(module);
@@ -146,7 +146,7 @@ SmallVector<Operation *> getDataOps(mlir::ModuleOp module) {
   return ops;
 }
 
-Expected<bool> refillDataOps(mlir::ModuleOp module, Span chosen, size_t first, Fill fill) {
+Expected<bool> refillDataOps(mlir::ModuleOp module, IndexRange chosen, size_t first, Fill fill) {
   bool isChanged = false;
   for (auto [index, op] : llvm::enumerate(getDataOps(module))) {
     TENCAST_TRY(bool isRefilled,

@@ -1,5 +1,5 @@
 // Makes the observers, in the order that they need.
-#include "debug/Tools.h"
+#include "debug/ObserverSet.h"
 
 #include "debug/Debugger.h"
 #include "debug/Dumper.h"
@@ -37,13 +37,13 @@ private:
 
 } // namespace
 
-Expected<std::unique_ptr<Tools>> Tools::create(Settings given, char **argv) {
-  std::unique_ptr<Tools> tools(new Tools(std::move(given)));
+Expected<std::unique_ptr<ObserverSet>> ObserverSet::create(Settings given, char **argv) {
+  std::unique_ptr<ObserverSet> tools(new ObserverSet(std::move(given)));
   const Settings &settings = tools->settings;
   tools->reproducer = tools->add(std::make_unique<Reproducer>(settings));
-  TENCAST_TRY(std::unique_ptr<Counter> counter,
-              Counter::create(settings.counters, settings.skippedRewrites));
-  const Counter &numbers = *counter;
+  TENCAST_TRY(std::unique_ptr<RewriteCounter> counter,
+              RewriteCounter::create(settings.counters, settings.skippedRewrites));
+  const RewriteCounter &numbers = *counter;
   if (!settings.counters.empty() || !settings.skippedRewrites.empty() || !settings.topics.empty() ||
       settings.hasDebuggerHook)
     tools->counter = tools->add(std::move(counter));
@@ -65,19 +65,20 @@ Expected<std::unique_ptr<Tools>> Tools::create(Settings given, char **argv) {
   return tools;
 }
 
-driver::Observers Tools::getObservers() const {
+driver::Observers ObserverSet::getObservers() const {
   driver::Observers pointers;
   for (const auto &observer : observers)
     pointers.push_back(observer.get());
   return pointers;
 }
 
-bool Tools::writesFiles() const {
+bool ObserverSet::writesFiles() const {
   return !settings.treeFolder.empty() || !settings.pipelineReproducer.empty() ||
          !settings.crashReproducer.empty();
 }
 
-Error Tools::checkOutputs(ArrayRef<std::string> inputs, std::vector<std::string> outputs) const {
+Error ObserverSet::checkOutputs(ArrayRef<std::string> inputs,
+                                std::vector<std::string> outputs) const {
   for (const std::string &path : {settings.pipelineReproducer, settings.crashReproducer})
     if (!path.empty())
       outputs.push_back(path);
@@ -85,7 +86,7 @@ Error Tools::checkOutputs(ArrayRef<std::string> inputs, std::vector<std::string>
   return dumper ? dumper->checkTree(inputs, outputs) : Error::success();
 }
 
-Error Tools::finish() {
+Error ObserverSet::finish() {
   if (counter)
     for (const std::string &flag : counter->listUnmatched())
       llvm::errs() << "warning: " << flag << " matched nothing\n";
@@ -95,7 +96,7 @@ Error Tools::finish() {
   return tracer ? tracer->checkNodesWereSeen() : Error::success();
 }
 
-void Tools::explainFailure() {
+void ObserverSet::explainFailure() {
   if (reproducer->hasFailed())
     leaveReproducer();
 }

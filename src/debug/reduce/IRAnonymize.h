@@ -8,9 +8,9 @@ namespace tencast::debug {
 
 /// The files and lines in locations; the messages of checks, which may quote those; and the name of
 /// the model's file in symbols.
-constexpr size_t noteKinds = 3;
+constexpr size_t metadataKinds = 3;
 /// Drops the `chosen` kinds of notes. Says whether there were any.
-bool dropNotes(mlir::ModuleOp module, Span chosen);
+bool dropMetadata(mlir::ModuleOp module, IndexRange chosen);
 /// Has the weights that are in files name one that does not exist. Says whether there were any.
 bool dropWeightPaths(mlir::ModuleOp module);
 
@@ -22,6 +22,6 @@ void setStoredValue(Operation *op, const HostTensor &value);
 SmallVector<Operation *> getDataOps(mlir::ModuleOp module);
 /// Replaces the `chosen` ones, which count from `first`, where `fill` applies. Says whether any
 /// was.
-Expected<bool> refillDataOps(mlir::ModuleOp module, Span chosen, size_t first, Fill fill);
+Expected<bool> refillDataOps(mlir::ModuleOp module, IndexRange chosen, size_t first, Fill fill);
 
 } // namespace tencast::debug

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "debug/Child.h"
-#include "debug/Subject.h"
+#include "debug/Workload.h"
 
 namespace tencast::debug {
 
@@ -22,7 +22,7 @@ struct RewriteFilter : driver::Observer {
   std::string passName;
 };
 
-struct Culprit {
+struct FirstBadRewrite {
   int64_t number = 0; ///< Counts from 1. It is 0 if the model fails with no optional rewrite.
   int64_t total = 0;
   std::string pass;
@@ -31,10 +31,11 @@ struct Culprit {
 };
 
 /// Compiles and runs in a child, and gives the outputs.
-Expected<Ending> runFiltered(const Subject &subject, RewriteFilter &filter, double seconds);
+Expected<ChildResult> runFiltered(const Workload &workload, RewriteFilter &filter, double seconds);
 
 /// `total` rewrites are proposed when none is skipped, and `fails` then holds.
-Expected<Culprit> findCulprit(const Subject &subject, int64_t total, double seconds,
-                              llvm::function_ref<bool(const Ending &)> fails);
+Expected<FirstBadRewrite> findFirstBadRewrite(const Workload &workload, int64_t total,
+                                              double seconds,
+                                              llvm::function_ref<bool(const ChildResult &)> fails);
 
 } // namespace tencast::debug

@@ -8,15 +8,15 @@
 
 namespace tencast::debug {
 
-class Counter;
+class RewriteCounter;
 class Dumper;
 class Reproducer;
 class Tracer;
 
 /// One for the process, which it gives signal handlers. All of them print to standard error.
-class Tools {
+class ObserverSet {
 public:
-  static Expected<std::unique_ptr<Tools>> create(Settings settings, char **argv);
+  static Expected<std::unique_ptr<ObserverSet>> create(Settings settings, char **argv);
 
   const Settings &getSettings() const { return settings; }
   driver::Observers getObservers() const;
@@ -32,7 +32,7 @@ public:
   void explainFailure();
 
 private:
-  explicit Tools(Settings settings) : settings(std::move(settings)) {}
+  explicit ObserverSet(Settings settings) : settings(std::move(settings)) {}
 
   template <typename T>
   T *add(std::unique_ptr<T> observer) {
@@ -44,7 +44,7 @@ private:
   Reproducer *reproducer = nullptr;
   Dumper *dumper = nullptr;
   Tracer *tracer = nullptr;
-  Counter *counter = nullptr;
+  RewriteCounter *counter = nullptr;
 };
 
 } // namespace tencast::debug
