@@ -2,9 +2,10 @@
 
 The network has three parts. The encoder learns nothing, and exists only as ONNX, which training
 runs through Tencast. The clone tells how likely the default is to take each choice; it is here
-twice, as ONNX and for JAX to differentiate. The tastes weigh that opinion against the features, and
-are what PPO trains: `adjustments` fit them to the seeker, which is the range that needs a register,
-and `restraints` tell from the seeker whether to evict at all.
+twice, as ONNX and for JAX to differentiate. The last part rates each choice by a weighted sum of
+its features and the clone's opinion. Its parameters are the policy weights, which PPO trains.
+
+The seeker is the live range that needs a register. The tensors' names are stored in policy files.
 """
 
 import json
@@ -30,10 +31,10 @@ _HIDDEN = (32, 16)
 _COMPARED = ("spill_weight", "spill_cost", "overlap_cost", "next_use")
 # How many inputs the encoder adds to the normalised features.
 _RELATIONS = 5 + len(_COMPARED)
-# The seeker's features on which the tastes depend.
+# The seeker's features on which the weights of the sum depend.
 _SITUATION = ("register_bytes", "evictions_per_range", "is_local", "max_stage")
-# The warm start's taste for the clone's opinion. Less, and it strays from the default. More, and no
-# small change of tastes alters a choice, so PPO finds no slope.
+# The warm start's weight for the clone's opinion. Less, and it strays from the default. More, and
+# no small change of the policy weights alters a choice, so PPO finds no slope.
 _TRUST = 0.3
 _NEVER = -1e9
 _BATCH = 4096
@@ -133,25 +134,28 @@ class Architecture:
         }
 
     @property
-    def _taste_shapes(self) -> dict[str, tuple[int, ...]]:
+    def _policy_weight_shapes(self) -> dict[str, tuple[int, ...]]:
         inputs = len(self.quantiles) + _RELATIONS
         return {
+            # The weights of the sum: one for each input, and the last for the clone's opinion.
             "tastes": (inputs + 1,),
+            # How those weights change with the seeker's features.
             "adjustments": (len(_SITUATION), inputs + 1),
+            # How the seeker's features add to the rating of evicting nothing.
             "restraints": (inputs,),
         }
 
     @property
     def _shapes(self) -> dict[str, tuple[int, ...]]:
-        return self._clone_shapes | self._taste_shapes
+        return self._clone_shapes | self._policy_weight_shapes
 
     @property
-    def taste_count(self) -> int:
-        """They are the last of the weights."""
-        return sum(map(math.prod, self._taste_shapes.values()))
+    def policy_weight_count(self) -> int:
+        """The policy weights are the last of all weights, after the clone's."""
+        return sum(map(math.prod, self._policy_weight_shapes.values()))
 
     def initialize(self, random: np.random.Generator) -> Floats:
-        """A clone that knows nothing, and a taste for its opinion and for light ranges."""
+        """An untrained clone, and policy weights that favour its opinion and light ranges."""
         parts = {name: np.zeros(shape) for name, shape in self._shapes.items()}
         for name, shape in self._clone_shapes.items():
             if len(shape) == 2:
@@ -241,7 +245,7 @@ class Architecture:
         return bytes(model.SerializeToString())
 
 
-def add_to_tastes(weights: Floats, change: Floats) -> Floats:
+def add_to_policy_weights(weights: Floats, change: Floats) -> Floats:
     return weights + np.pad(change, (len(weights) - len(change), 0))
 
 

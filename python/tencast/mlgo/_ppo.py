@@ -1,8 +1,8 @@
-"""Proximal policy optimisation of a Gaussian policy, whose action is an episode's tastes.
+"""Proximal policy optimisation of a Gaussian policy, whose action is an episode's policy weights.
 
 Random choices at single decisions teach next to nothing: allocation is chaotic, and one score
-cannot tell which of hundreds of them helped. Tastes that hold for a whole episode move the score
-far more. There is no critic, since the other episodes of a function are a better baseline.
+cannot tell which of hundreds of them helped. Policy weights that hold for a whole episode move the
+score far more. There is no critic, since the other episodes of a function are a better baseline.
 """
 
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 import optax
 
 from tencast.mlgo._compiler import Floats
-from tencast.mlgo._policy import add_to_tastes
+from tencast.mlgo._policy import add_to_policy_weights
 from tencast.mlgo._rollouts import NOISE, Rollout
 
 _CLIP = 0.2
@@ -19,8 +19,8 @@ _EPOCHS = 4
 # With the next, in standard deviations of the noise.
 _LEARNING_RATE = 4.0
 _LONGEST_GRADIENT = 1.0
-# Only the tastes' ratios count. Left to grow, they would drown the noise, and keep every step that
-# chance has made. Such a policy does worse on code that it has not seen.
+# Only the ratios of the policy weights count. Left to grow, they would drown the noise, and keep
+# every step that chance has made. Such a policy does worse on code that it has not seen.
 _DECAY = 0.015
 # Differences of reward well below this are mostly luck, and are not scaled up.
 _LEAST_SPREAD = 0.02
@@ -56,4 +56,4 @@ def improve(weights: Floats, rollouts: list[Rollout], progress: float) -> Floats
     advantages = np.concatenate([_get_advantages(each.rewards[1:]) for each in rollouts])
     pace = min(1, 1.5 * (1 - progress))
     shift = np.asarray(_find_shift(noise, advantages, pace * _LEARNING_RATE))
-    return add_to_tastes(weights, NOISE * shift - pace * _DECAY * weights[-len(shift) :])
+    return add_to_policy_weights(weights, NOISE * shift - pace * _DECAY * weights[-len(shift) :])

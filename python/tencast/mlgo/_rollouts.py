@@ -9,13 +9,13 @@ import numpy as np
 from tencast.mlgo import _progress
 from tencast.mlgo._common import MlgoError
 from tencast.mlgo._compiler import Failure, Floats, Plugin, generate, get_ratio
-from tencast.mlgo._policy import Architecture, add_to_tastes
+from tencast.mlgo._policy import Architecture, add_to_policy_weights
 from tencast.mlgo._run import Run
 from tencast.mlgo._trace import Function, Trace
 
 # Episodes of one function. Each is judged against the others.
 _SAMPLES = 16
-# The standard deviation of their tastes.
+# The standard deviation of the noise on their policy weights.
 NOISE = 0.15
 # Starting clang costs as much as a few episodes, so a task takes several functions of its module.
 _FUNCTIONS_PER_TASK = 2
@@ -28,8 +28,8 @@ _LEAST_SPILL_SHARE = 0.02
 
 @dataclass(frozen=True)
 class Rollout:
-    """The rewards of the episodes of one function. The first is played with the policy's own
-    tastes, and each other one with a row of `noise`, times `NOISE`, added."""
+    """The rewards of the episodes of one function. The first is played with the policy weights as
+    they are, and each other one with a row of `noise`, times `NOISE`, added to them."""
 
     rewards: Floats
     noise: Floats
@@ -81,10 +81,12 @@ class Sampler:
             names = [function.name for function in functions]
             # In opposite pairs, so that what any noise costs cancels out.
             noise = random.standard_normal(
-                (_SAMPLES // 2, self._architecture.taste_count), np.float32
+                (_SAMPLES // 2, self._architecture.policy_weight_count), np.float32
             )
             noise = np.concatenate([noise, -noise])
-            players = np.array([weights, *(add_to_tastes(weights, NOISE * row) for row in noise)])
+            players = np.array(
+                [weights, *(add_to_policy_weights(weights, NOISE * row) for row in noise)]
+            )
             timeout = self._run.arguments.timeout
             chosen.append((trace, functions, noise))
             tasks.append((trace.read_unit(), self._plugin, {}, timeout, players.tobytes(), names))

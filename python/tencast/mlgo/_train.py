@@ -53,7 +53,7 @@ def _write_curve(folder: Path, curve: list[list[float]]) -> None:
     write_atomically(folder / "curve.png", picture.getvalue())
 
 
-def _borrow_tastes(
+def _borrow_policy_weights(
     path: Path, architecture: Architecture, weights: Floats
 ) -> tuple[Floats, list[str]]:
     """Also tells what they were trained on."""
@@ -61,7 +61,7 @@ def _borrow_tastes(
     theirs = read_weights(policy)
     if theirs.shape != weights.shape:
         raise MlgoError(f"{path} has another network than the one that this Tencast trains")
-    start = len(weights) - architecture.taste_count
+    start = len(weights) - architecture.policy_weight_count
     return np.concatenate([weights[:start], theirs[start:]]), read_trained_on(policy)
 
 
@@ -70,9 +70,10 @@ def train(run: Run, traces: Traces, architecture: Architecture, weights: Floats)
     function_count = run.settle("functions", run.arguments.functions, _FUNCTIONS)
     trained_on = list_trained(run, traces)
     if source := run.arguments.start_from:
-        _borrow_tastes(source, architecture, weights)  # A bad one must not be settled on.
+        # A bad one must not be settled on.
+        _borrow_policy_weights(source, architecture, weights)
     if source := run.settle("start_from", source and str(source.resolve()), None):
-        weights, earlier = _borrow_tastes(Path(source), architecture, weights)
+        weights, earlier = _borrow_policy_weights(Path(source), architecture, weights)
         trained_on = sorted({*trained_on, *earlier})
     curve: list[list[float]] = []
     skipped: set[str] = set()

@@ -1,4 +1,4 @@
-"""C that runs out of registers, and policies with known tastes, for the tests of `tencast mlgo`."""
+"""C that runs out of registers, and policies with known weights, for `tencast mlgo`'s tests."""
 
 import random
 import subprocess
@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 from tencast.mlgo._common import find_tool
 
-SHIPPED = Path(__file__).parents[3] / "src" / "regalloc" / "policies"
+SHIPPED = Path(__file__).parents[3] / "src" / "llvm" / "regalloc" / "policies"
 TARGETS = {
     "x86-64": ["--target=x86_64-linux-gnu"],
     "aarch64": ["--target=aarch64-linux-gnu", "-mcpu=cortex-a55"],

@@ -164,14 +164,14 @@ def test_training_can_start_from_a_policy(mlgo, reference):
     mlgo("train", "-o", folder, "--start-from", SHIPPED / "x86-64.onnx", "--iterations=1")
     policy = mlgo.read_policy("borrowing")
     assert {"alpha", "lua"} < set(read_trained_on(policy))
-    tastes, shipped, warm = (
+    trained, shipped, warm = (
         read_weights(each)[-194:]
         for each in (
             policy,
             *map(Path.read_bytes, [SHIPPED / "x86-64.onnx", folder / "warmstart.onnx"]),
         )
     )
-    assert np.linalg.norm(tastes - shipped) < 0.7 * np.linalg.norm(tastes - warm)
+    assert np.linalg.norm(trained - shipped) < 0.7 * np.linalg.norm(trained - warm)
 
 
 def test_a_killed_training_resumes_to_the_same_policy(mlgo, reference):
@@ -228,20 +228,25 @@ def test_training_differentiates_the_network_that_the_file_holds():
     weights = architecture.initialize(random)
     observations = random.random((50, 33, len(features)), np.float32)
     observations[..., 0] = legal = observations[..., 0] < 0.7
-    # A taste for the clone's opinion alone.
-    tastes = weights[-architecture.taste_count :]
-    tastes[:] = tastes > 0
+    # Only the clone's opinion counts.
+    policy_weights = weights[-architecture.policy_weight_count :]
+    policy_weights[:] = policy_weights > 0
     logits = run_model(architecture.serialize(weights, []), observations)
     logs = architecture.run_clone(weights, architecture.encode(observations), legal)
     np.testing.assert_allclose(logits, np.exp(logs), rtol=1e-4)
 
 
-def test_ppo_finds_the_best_ratios_of_tastes_through_noisy_rewards():
+def test_ppo_finds_the_best_ratios_of_policy_weights_through_noisy_rewards():
     random = np.random.default_rng(0)
     best, weights = random.normal(size=10), np.zeros(15, np.float32)
 
-    def get_cosines(tastes):
-        return tastes @ best / np.linalg.norm(best) / (np.linalg.norm(tastes, axis=-1) + 1e-9)
+    def get_cosines(policy_weights):
+        return (
+            policy_weights
+            @ best
+            / np.linalg.norm(best)
+            / (np.linalg.norm(policy_weights, axis=-1) + 1e-9)
+        )
 
     def play():
         noise = random.standard_normal((16, 10), np.float32)
