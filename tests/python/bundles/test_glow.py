@@ -40,7 +40,7 @@ int main(void) {
 def test_the_manuals_static_program(cli, run_c, repository, language):
     save(NETWORK.model, cli.folder / "net.onnx")
     cli("compile", "net.onnx", "-o", "out", "--api", "glow-static")
-    manual = (repository / "docs" / "bundles.md").read_text()
+    manual = (repository / "docs" / "migrating.md").read_text()
     program = re.search(r"## Moving from Glow.*?```c\n(.*?)```", manual, re.DOTALL)[1]
     assert float(run_c(program, "out/net.o", language=language)) == EXPECTED
 
