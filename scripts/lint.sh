@@ -13,7 +13,8 @@ sources() {
   git ls-files --cached --others --exclude-standard -- "$@" | grep -vxFf <(git ls-files --deleted)
 }
 
-mapfile -t c_family < <(sources '*.c' '*.cpp' '*.h')
+# tests/released keeps headers as earlier releases generated them.
+mapfile -t c_family < <(sources '*.c' '*.cpp' '*.h' ':!tests/released')
 mapfile -t typed_python < <(sources '*.py' ':!tests')
 
 if [[ ${1-} == --fix ]]; then
