@@ -56,6 +56,7 @@ check() {
 }
 
 check "clang-format" clang-format-22 --dry-run --Werror "${c_family[@]}"
+check "order of includes" scripts/check_includes.py
 check "ruff format" ruff format --check .
 check "ruff check" ruff check .
 check "mypy" mypy --strict "${typed_python[@]}"
