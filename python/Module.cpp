@@ -116,41 +116,74 @@ api::Location toLocation(const nb::bytes &model, bool isPath) {
   return {{model.c_str(), model.size()}, isPath};
 }
 
-/// The constants come in two dictionaries: those given as text, and those given as arrays.
-void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_t threads,
-                 decltype(api::Options::dims) dims, std::map<std::string, int64_t> dimsIfPresent,
-                 const std::map<std::string, std::string> &literals, nb::handle arrays,
-                 std::vector<std::string> outputs, std::string entry, bool usesWinograd,
-                 std::string precision, std::string weights, const nb::bytes &calibration,
-                 std::vector<std::string> floatNodes, decltype(api::Options::aliases) aliases,
-                 std::string regalloc, const nb::bytes &policy, bool usesCache, const Flag *cancel,
-                 nb::handle warnings) {
-  api::Options options{.dims = std::move(dims),
-                       .dimsIfPresent = std::move(dimsIfPresent),
-                       .constants = {literals.begin(), literals.end()},
-                       .outputs = std::move(outputs),
-                       .precision = std::move(precision),
-                       .weights = std::move(weights),
-                       .calibration = {calibration.c_str(), calibration.size()},
-                       .floatNodes = std::move(floatNodes),
-                       .aliases = std::move(aliases),
-                       .usesWinograd = usesWinograd,
-                       .regalloc = std::move(regalloc),
-                       .policy = {policy.c_str(), policy.size()},
-                       .entry = std::move(entry),
-                       .threads = threads,
-                       .usesCache = usesCache};
-  Feeds feeds;
-  if (!feeds.borrow(arrays))
+// Each of these takes a keyword's value, in the form that _keywords.py has given it.
+
+template <typename Value>
+void castInto(Value &field, nb::handle value) {
+  field = nb::cast<Value>(value);
+}
+
+void castInto(tencast::OptionFile &file, nb::handle value) {
+  auto path = nb::cast<nb::bytes>(value);
+  file.path = {path.c_str(), path.size()};
+}
+
+void castInto(tencast::Options::Aliases &aliases, nb::handle value) {
+  for (const auto &[output, input] :
+       nb::cast<std::vector<std::pair<std::string, std::string>>>(value))
+    aliases.push_back({output, input});
+}
+
+/// They come in two dictionaries: those given as text, and those given as arrays.
+void castInto(tencast::Options::Constants &constants, nb::handle value) {
+  auto [literals, arrays] =
+      nb::cast<std::pair<std::map<std::string, std::string>, nb::object>>(value);
+  for (const auto &[name, text] : literals)
+    constants[name] = {text};
+  // It holds Python's objects, so the constants must be dropped under the GIL.
+  auto feeds = std::make_shared<Feeds>();
+  if (!feeds->borrow(arrays))
     throw nb::type_error("the constants must be arrays");
-  for (const api::Feed &feed : feeds.get()) {
-    std::shared_ptr<char> borrowed(static_cast<char *>(const_cast<void *>(feed.data)),
-                                   [](char *) {});
-    options.constants[std::string(feed.name)] =
-        api::Tensor{.type = feed.type,
-                    .shape = {feed.shape.begin(), feed.shape.end()},
-                    .data = std::move(borrowed)};
+  for (const api::Feed &feed : feeds->get())
+    constants[std::string(feed.name)] = {
+        .type = feed.type,
+        .shape = {feed.shape.begin(), feed.shape.end()},
+        .data = {feeds, static_cast<char *>(const_cast<void *>(feed.data))}};
+}
+
+/// The table of options, for _keywords.py.
+nb::list describeOptions() {
+  // In the order of `OptionRow::Field`.
+  constexpr std::array types = {"bool",   "count",  "text",      "file",   "names",
+                                "ranges", "shapes", "constants", "aliases"};
+  static_assert(types.size() == std::variant_size_v<tencast::OptionRow::Field>);
+  nb::list rows;
+  for (const tencast::OptionRow &row : api::listOptions()) {
+    const auto *member = std::get_if<bool tencast::Options::*>(&row.field);
+    nb::dict fields;
+    fields["keyword"] = row.keyword;
+    fields["type"] = types[row.field.index()];
+    fields["default"] = member ? nb::cast(tencast::Options().**member) : nb::none();
+    fields["taken_by"] = row.takenBy;
+    fields["flag"] = row.flag;
+    fields["help"] = row.help;
+    fields["choices"] = row.choices;
+    fields["noun"] = row.getNoun();
+    fields["is_selection"] = row.isSelection;
+    fields["decides_code"] = row.decidesCode();
+    rows.append(fields);
   }
+  return rows;
+}
+
+void openSession(api::Session *self, const nb::bytes &model, bool isPath, const nb::dict &keywords,
+                 std::map<std::string, int64_t> dimsIfPresent, const Flag *cancel,
+                 nb::handle warnings) {
+  api::Options options{.dimsIfPresent = std::move(dimsIfPresent)};
+  for (const tencast::OptionRow &row : api::listOptions())
+    if (const char *keyword = row.keyword.c_str(); keywords.contains(keyword))
+      std::visit([&](auto field) { castInto(options.*field, nb::object(keywords[keyword])); },
+                 row.field);
   options.warn = [&](const std::string &message) {
     nb::gil_scoped_acquire acquire;
     if (!warnings.is_none())
@@ -158,6 +191,7 @@ void openSession(api::Session *self, const nb::bytes &model, bool isPath, int64_
   };
   api::Location location = toLocation(model, isPath);
   callInterruptibly(cancel, [&](api::Interrupter interrupter) {
+    api::loadOptions(options);
     new (self) api::Session(location, options, interrupter);
   });
 }
@@ -195,10 +229,8 @@ NB_MODULE(_native, module) {
            [](Flag *self, const nb::tuple &state) { new (self) Flag(nb::cast<bool>(state[0])); });
 
   nb::class_<api::Session>(module, "Session")
-      .def("__init__", openSession, "model"_a, "is_path"_a, "threads"_a, "dims"_a,
-           "dims_if_present"_a, "literals"_a, "arrays"_a, "outputs"_a, "entry"_a, "winograd"_a,
-           "precision"_a, "weights"_a, "calibration"_a, "float_nodes"_a, "aliases"_a, "regalloc"_a,
-           "policy"_a, "cache"_a = false, "cancel"_a = nb::none(), "warnings"_a = nb::none())
+      .def("__init__", openSession, "model"_a, "is_path"_a, "options"_a,
+           "dims_if_present"_a = nb::dict(), "cancel"_a = nb::none(), "warnings"_a = nb::none())
       .def("inputs", [](const api::Session &self) { return toTuples(self.getInputs()); })
       .def("outputs", [](const api::Session &self) { return toTuples(self.getOutputs()); })
       .def("overridable", [](const api::Session &self) { return toTuples(self.getOverridable()); })
@@ -216,6 +248,7 @@ NB_MODULE(_native, module) {
   bindShortcut(module);
   bindLeafRunner(module);
 
+  module.def("options", describeOptions);
   module.def("operators", &api::listOperators);
   module.def("ports", [](const nb::bytes &model, bool isPath) {
     api::Location location = toLocation(model, isPath);

@@ -10,34 +10,17 @@
 
 namespace tencast::tools {
 
-/// The flags that each entry point may have its own of.
-struct ShapeFlags {
-  std::vector<std::string> dims;
-  std::vector<std::string> shapes;
-  std::vector<std::string> constants;
-  std::vector<std::string> outputs;
-  std::vector<std::string> calibrations;
-  std::vector<std::string> floatNodes;
-};
-
-/// The command line, as typed.
+/// What the command line says.
 struct Arguments {
   std::string model;
   std::vector<std::string> models; ///< Of `compile`.
   std::string table;
   std::string destination;
-  std::string cpu;
-  std::string triple;
-  std::string precision;
-  std::string weights;
-  std::string regalloc;
-  std::string policy;
   std::string flagsTool;
-  std::string entry;
-  ShapeFlags common;
-  /// For `compile`: each `--entry`, with the flags that follow it.
-  std::vector<std::pair<std::string, ShapeFlags>> entries;
-  std::vector<std::string> aliases;
+  Options options; ///< Their files are not yet read.
+  /// For `compile`: the text of each `--entry`, with its own options.
+  std::vector<std::pair<std::string, Options>> entries;
+  std::vector<std::pair<std::string, std::string>> debugFlags; ///< Names and values.
   std::vector<std::string> inputs;
   std::vector<std::string> expected;
   std::string node;
@@ -49,13 +32,10 @@ struct Arguments {
   const api::Debugger *debugger = nullptr;
   double tolerance = 0;
   double seconds = 0;
-  int threads = 0;
   int runs = 0;
   bool json = false;
-  bool avoidsWinograd = false;
   bool runsReproducer = false;
   bool showsProgress = true;
-  bool keepsActivations = false;
 };
 
 /// A flag's value that is malformed, whatever the model.
@@ -64,6 +44,11 @@ public:
   using std::runtime_error::runtime_error;
 };
 
+/// Splits NAME=FILE, where either may hold '=', at the first place that leaves an existing file.
+/// The name is empty if there is only a file.
+std::pair<std::string, std::string> splitInput(const std::string &text);
+/// A file's only tensor, whatever it is called there, or else the archive's array `name`.
+api::Tensor readTensor(const std::string &name, const std::string &path);
 /// Each flag is `NAME=FILE` or `FILE`.
 std::vector<api::Tensor> readTensors(const std::vector<std::string> &flags);
 /// Also refuses an output that would replace an input.

@@ -1,8 +1,8 @@
 # The commands: thin fronts over libtencast.so.
 find_package(CLI11 REQUIRED)
 
-add_library(tencast_main OBJECT tencast.cpp Arguments.cpp Commands.cpp DebugCommands.cpp Mlgo.cpp
-  Progress.cpp)
+add_library(tencast_main OBJECT tencast.cpp Arguments.cpp CommandLine.cpp Commands.cpp
+  DebugCommands.cpp Mlgo.cpp OptionFlags.cpp Progress.cpp)
 add_library(tencast_opt_main OBJECT tencast-opt.cpp)
 target_link_libraries(tencast_main PRIVATE CLI11::CLI11)
 foreach(main tencast_main tencast_opt_main)

@@ -109,14 +109,12 @@ def _describe_other(leaf: Any) -> object:
 
 
 class Jitted:
-    def __init__(
-        self, function: Function, roles: dict[str, Any], threads: int, cache: bool
-    ) -> None:
+    def __init__(self, function: Function, roles: dict[str, Any], options: dict[str, Any]) -> None:
         functools.update_wrapper(self, function)
-        self._function, self._roles, self._threads, self._cache = function, roles, threads, cache
+        self._function, self._roles, self._keywords = function, roles, options
         traced: Any = jax.jit(function, **roles)
         self._traced, self._jit_info = traced, traced._jit_info
-        self._options = (*(getattr(self._jit_info, role) for role in roles), threads, cache)
+        self._options = (*(getattr(self._jit_info, role) for role in roles), *options.items())
         self._parse_options = (
             self._jit_info.static_argnums,
             self._jit_info.static_argnames,
@@ -126,7 +124,7 @@ class Jitted:
         self.eval_shape = self._traced.eval_shape
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Jitted, (self._function, self._roles, self._threads, self._cache)
+        return Jitted, (self._function, self._roles, self._keywords)
 
     def __get__(self, instance: object, owner: type | None = None) -> Function:
         return self if instance is None else types.MethodType(self, instance)
@@ -174,8 +172,8 @@ class Jitted:
             raise RuntimeError(f"re-tracing function {name} for `jit`, but 'no_tracing' is set")
         staged = self._traced.trace(*args, **kwargs)
         donated = tuple(leaf.donated for leaf in jax.tree.leaves(staged.args_info))
-        program = _find_program(staged.jaxpr, donated, self._threads, self._cache).get(
-            Program, staged, self._threads, self._cache
+        program = _find_program(staged.jaxpr, donated, *self._keywords.items()).get(
+            Program, staged, self._keywords
         )
         placement = Placement.choose(program.select_used(leaves))
         is_checked = config.debug_key_reuse.value or config.no_execution.value

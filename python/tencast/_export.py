@@ -10,6 +10,7 @@ from typing import Any
 
 from tencast import _native
 from tencast._command import find_command
+from tencast._keywords import get_options, takes_options
 from tencast._native import Error
 from tencast._tracing import (
     Function,
@@ -21,27 +22,31 @@ from tencast._tracing import (
     print_module,
 )
 
-# The options that are not called as their flags are, in line with `InferenceSession`.
-FLAGS = {"dims": "dim", "shapes": "shape", "constants": "const", "outputs": "output"}
+_COMPILE_OPTIONS = get_options("compile")
+# Between the parts of one value, by the type of its option.
+_SEPARATORS = {"ranges": "..", "shapes": "x"}
 
 
-def _format_value(flag: str, value: Any) -> str:
-    if flag == "const":
+def _format_value(kind: str, value: Any) -> str:
+    if kind == "constants":
         return str(value.tolist() if hasattr(value, "tolist") else value).lower()
-    separator = {"dim": "..", "shape": "x"}.get(flag, ",")
+    separator = _SEPARATORS.get(kind, ",")
     return separator.join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
-def _format_option(option: str, value: Any) -> Iterator[str]:
-    flag = FLAGS.get(option, option.replace("_", "-"))
-    if option in ("winograd", "memory_reuse"):
-        flag, value = f"no-{flag}", not value
+def _format_option(keyword: str, value: Any) -> Iterator[str]:
+    """A keyword that is no option's is taken for the name of a flag, which may be an option's."""
+    flag = "--" + keyword.replace("_", "-")
+    if option := _COMPILE_OPTIONS.get(keyword):
+        flag = option.flag
+        value = bool(value) != option.default if option.type == "bool" else value
+    kind = next((row.type for row in _COMPILE_OPTIONS.values() if row.flag == flag), "")
     if isinstance(value, Mapping):
-        yield from (f"--{flag}={key}={_format_value(flag, one)}" for key, one in value.items())
-    elif isinstance(value, list | tuple) and flag not in ("cpu", "emit"):
-        yield from (f"--{flag}={one}" for one in value)
+        yield from (f"{flag}={key}={_format_value(kind, one)}" for key, one in value.items())
+    elif isinstance(value, list | tuple) and kind != "text":
+        yield from (f"{flag}={one}" for one in value)
     elif value is not None and value is not False:
-        yield f"--{flag}" if value is True else f"--{flag}={_format_value(flag, value)}"
+        yield flag if value is True else f"{flag}={_format_value(kind, value)}"
 
 
 def _get_module(jax: Any, traced: Any, args: tuple[Any, ...], lowered: Any) -> str:
@@ -66,7 +71,7 @@ def _bound_extents(program: bytes, lowered: Any, dims: Mapping[str, Any]) -> dic
             names = extent._get_vars() if jax.export.is_symbolic_dim(extent) else set()
             if not names or dim in names or not names <= dims.keys():
                 continue
-            ends = (map(int, _format_value("dim", dims[name]).split("..")) for name in names)
+            ends = (map(int, _format_value("ranges", dims[name]).split("..")) for name in names)
             corners = (dict(zip(names, end, strict=True)) for end in itertools.product(*ends))
             sizes = [max(int(extent._evaluate(corner)), 0) for corner in corners]
             bounded.setdefault(str(dim), (min(sizes), max(sizes)))
@@ -96,6 +101,7 @@ def _compile(program: bytes, flags: list[str]) -> list[Path]:
     return [Path(os.fsdecode(line)) for line in result.stdout.splitlines()]
 
 
+@takes_options("compile", takes_others=True)
 def export(
     fn: Function,
     /,
@@ -116,8 +122,8 @@ def export(
         example_args: arrays, or `jax.ShapeDtypeStruct`s, whose extents may be symbolic.
         name: of the bundle; by default, the function's.
         output_dir: the folder, which is made if need be.
-        options: the flags of `tencast compile`, as in `cpu="x86-64-v3"`, `embed_weights=True` or
-            `dims={"batch": (1, 8)}`.
+        options: those below, and any other flag of `tencast compile` by its name, as in
+            `embed_weights=True` or `emit=["llvm", "asm"]`.
     """
     jax = import_jax()
     roles = {

@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import overload
+from typing import Any, overload
 
+from tencast._keywords import check_keywords, takes_options, to_native
 from tencast._native import Error
 from tencast._tracing import Function, Names, Numbers, import_jax
 
@@ -19,6 +20,7 @@ def jit(
     donate_argnames: Names = None,
     threads: int = 0,
     cache: bool = False,
+    **options: Any,
 ) -> Function: ...
 
 
@@ -31,9 +33,11 @@ def jit(
     donate_argnames: Names = None,
     threads: int = 0,
     cache: bool = False,
+    **options: Any,
 ) -> Callable[[Function], Function]: ...
 
 
+@takes_options("jit")
 def jit(
     fun: Function | None = None,
     /,
@@ -44,6 +48,7 @@ def jit(
     donate_argnames: Names = None,
     threads: int = 0,
     cache: bool = False,
+    **options: Any,
 ) -> Function:
     """Like `jax.jit`, but Tencast compiles the function and runs it on the CPU.
 
@@ -51,10 +56,12 @@ def jit(
         threads: how many a call uses; 0 is every CPU.
         cache: whether to keep the code, and all that the function closes over, in the disk cache.
     """
+    check_keywords("jit", jit, options)
     if not isinstance(threads, int) or threads < 0:
         raise Error(f"the number of threads is {threads!r}; give 1 or more, or 0 for all")
     if not isinstance(cache, bool):
         raise Error(f"cache is {cache!r}; give True or False")
+    native = to_native({**options, "threads": threads, "cache": cache})
     import_jax()
     from tencast._dispatch import Jitted
 
@@ -65,5 +72,5 @@ def jit(
         "donate_argnames": donate_argnames,
     }
     roles = {k: tuple(v) if isinstance(v, Iterator) else v for k, v in given.items()}
-    wrap = functools.partial(Jitted, roles=roles, threads=threads, cache=cache)
+    wrap = functools.partial(Jitted, roles=roles, options=native)
     return wrap if fun is None else wrap(fun)

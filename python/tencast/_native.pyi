@@ -17,23 +17,9 @@ class Session:
         self,
         model: bytes,
         is_path: bool,
-        threads: int,
-        dims: dict[str, tuple[int, int]],
-        dims_if_present: dict[str, int],
-        literals: dict[str, str],
-        arrays: dict[str, NDArray[Any]],
-        outputs: list[str],
-        entry: str,
-        winograd: bool,
-        precision: str,
-        weights: str,
-        calibration: bytes,
-        float_nodes: list[str],
-        aliases: list[tuple[str, str]],
-        regalloc: str,
-        policy: bytes,
+        options: dict[str, Any],
         /,
-        cache: bool = False,
+        dims_if_present: dict[str, int] = ...,
         cancel: Flag | None = None,
         warnings: list[str] | None = None,
     ) -> None: ...
@@ -77,6 +63,7 @@ class Shortcut:
 def describe_leaves(
     leaves: list[Any], jax_array: type, describe_other: Callable[[Any], object], /
 ) -> tuple[object, ...]: ...
+def options() -> list[dict[str, Any]]: ...
 def operators(of_stablehlo: bool, /) -> list[tuple[str, list[str]]]: ...
 def ports(model: bytes, is_path: bool, /) -> tuple[list[_Port], list[_Port]]: ...
 def interpret(model: bytes, is_path: bool, feeds: object, /) -> list[NDArray[Any]] | None: ...

@@ -33,7 +33,8 @@ def _find_donated(module: Any) -> list[int]:
 class Program:
     """A function, compiled for one signature. A key goes in and comes out as its bits."""
 
-    def __init__(self, staged: Any, threads: int, cache: bool) -> None:
+    def __init__(self, staged: Any, options: dict[str, Any]) -> None:
+        """`options` are as `_native.Session` takes them."""
         lowered = lower(staged)
         results, self.tree = lowered._lowering.compile_args["global_out_avals"], lowered.out_tree
         # JAX leaves unused arguments out, and may put large constants in front of the others.
@@ -53,24 +54,7 @@ class Program:
             text, constants = split_constants(module)
             aliases = pair_donations(text, donated, results)
             self.session = _native.Session(
-                text,
-                False,
-                threads,
-                {},
-                {},
-                {},
-                constants,
-                [],
-                "",
-                True,
-                "",
-                "",
-                b"",
-                [],
-                aliases,
-                "",
-                b"",
-                cache=cache,
+                text, False, {**options, "constants": ({}, constants), "alias": aliases}
             )
 
         outputs = self.session.outputs()

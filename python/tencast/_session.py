@@ -1,6 +1,5 @@
 """`InferenceSession`, as ONNX Runtime has it."""
 
-import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any, TypeAlias
 
 from tencast import _native
 from tencast._arrays import Array, to_arrays
+from tencast._keywords import check_keywords, encode_path, takes_options, to_native, to_range
 from tencast._native import Error
 from tencast._options import RunOptions, SessionOptions
 from tencast._unheeded import (
@@ -68,75 +68,13 @@ def locate(model: Model) -> tuple[bytes, bool]:
         return bytes(model), False
     if not isinstance(model, str | os.PathLike):
         raise Error(f"a model is a path or bytes, not {type(model).__name__}")
-    path = os.fsencode(model)
-    if b"\0" in path:
-        raise Error(f"the path {model!r} holds a null character; pass a model's content as bytes")
-    return path, True
-
-
-def _to_count(what: str, value: Any) -> int:
-    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 2**63:
-        raise Error(f"{what} must be a whole number that is not negative, not {value!r}")
-    return operator.index(value)
-
-
-def _to_range(name: str, value: object) -> tuple[int, int]:
-    low, high = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
-    what = f"the dimension '{name}'"
-    return _to_count(what, low), _to_count(what, high)
-
-
-def _split_constants(constants: object) -> tuple[dict[str, str], dict[str, Array]]:
-    """Python's own numbers and lists as text, which takes the input's type; the rest as arrays."""
-    if not isinstance(constants, Mapping) or not all(isinstance(name, str) for name in constants):
-        raise Error("constants must be a dictionary from the names of inputs to their values")
-    plain = {name for name, v in constants.items() if type(v) in (list, tuple, bool, int, float)}
-    arrays = to_arrays(constants, {})
-    return {name: str(arrays.pop(name).tolist()) for name in plain}, arrays
-
-
-def _to_names(what: str, names: object) -> list[str]:
-    if names is None:
-        return []
-    if not isinstance(names, list | tuple) or {isinstance(name, str) for name in names} != {True}:
-        raise Error(f"{what} must be a list of one or more names, not {names!r}")
-    return list(names)
-
-
-def _to_path(argument: str, what: str, path: object) -> bytes:
-    if path is None:
-        return b""
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise Error(f"{argument} must be the path of {what}, not {path!r}")
-    return locate(path)[0]
+    return encode_path(model), True
 
 
 class InferenceSession:
-    """A compiled model. Several threads may call `run` at once.
+    """A compiled model. Several threads may call `run` at once."""
 
-    Args:
-        path_or_bytes: an ONNX or StableHLO file, its content, or a bundle's folder or `.json` file.
-        sess_options: gives the threads and the dimensions, unless the arguments below do.
-        providers: any but the CPU's gives a warning, and the model runs on the CPU.
-        provider_options: hints.
-        threads: how many threads a call uses. 0 is every CPU that the process may use.
-        dims: a size, or an inclusive `(min, max)`, for free dimensions. Others take any size.
-        constants: values for inputs, which are compiled in, and then take no feed.
-        outputs: the outputs to keep, in this order. What only the others need is not compiled.
-        entry: the entry point to run, of a bundle that has several.
-        winograd: False convolves directly, which is slower, with smaller weights and errors.
-        precision: "bf16" rounds the factors of products with weights, and sums in float32.
-        weights: "int8" or "int4" quantises weights and embedding tables alone.
-        quantize: the path of a profile from `tencast calibrate`. Its layers multiply in int8.
-        keep_float: nodes that the last three leave as they are. A `*` matches any text.
-        regalloc: "default", "learned" or "best": who chooses what to evict from registers.
-        policy: the path of a policy from `tencast mlgo train`, in place of the shipped one.
-        cache: whether the code and the weights are kept on disk. By default they are only for a
-            model given by its path, whose `constants` are all single numbers.
-        enable_fallback, disabled_optimizers: ONNX Runtime's hints.
-        read_config_from_model: gives a warning.
-    """
-
+    @takes_options("InferenceSession")
     def __init__(
         self,
         path_or_bytes: Model,
@@ -145,22 +83,27 @@ class InferenceSession:
         provider_options: ProviderOptions = None,
         *,
         threads: int | None = None,
-        dims: Mapping[str, int | tuple[int, int]] | None = None,
-        constants: Mapping[str, Any] | None = None,
-        outputs: Sequence[str] | None = None,
-        entry: str | None = None,
-        winograd: bool = True,
-        precision: str | None = None,
-        weights: str | None = None,
-        quantize: str | os.PathLike[str] | None = None,
-        keep_float: Sequence[str] | None = None,
-        regalloc: str | None = None,
-        policy: str | os.PathLike[str] | None = None,
         cache: bool | None = None,
         enable_fallback: bool = True,
         disabled_optimizers: Iterable[str] | None = None,
         read_config_from_model: bool = False,
+        **options: Any,
     ) -> None:
+        """Compiles a model, or loads a bundle.
+
+        Args:
+            path_or_bytes: an ONNX or StableHLO file, its content, or a bundle's folder or `.json`
+                file.
+            sess_options: gives the threads and the dimensions, unless `threads` and `dims` do.
+            providers: any but the CPU's gives a warning, and the model runs on the CPU.
+            provider_options: hints.
+            threads: how many threads a call uses. 0 is every CPU that the process may use.
+            cache: whether the code and the weights are kept on disk. By default they are only for
+                a model given by its path, whose `constants` are all single numbers.
+            enable_fallback, disabled_optimizers: ONNX Runtime's hints.
+            read_config_from_model: gives a warning.
+        """
+        check_keywords("InferenceSession", InferenceSession.__init__, options)
         self._options = sess_options or SessionOptions()
         if not isinstance(self._options, SessionOptions):
             raise Error(f"sess_options must be a tencast.SessionOptions, not {sess_options!r}")
@@ -171,9 +114,9 @@ class InferenceSession:
         if threads is None:
             threads = self._options.intra_op_num_threads
         model, is_path = locate(path_or_bytes)
-        literals, arrays = _split_constants({} if constants is None else constants)
+        native = to_native({**options, "threads": threads})
         if cache is None:
-            values = (constants or {}).values()
+            values = (options.get("constants") or {}).values()
             # A file in memory, behind /proc/self/fd, is how a decrypted model gets a path.
             is_stored = is_path and os.path.exists(os.path.realpath(model))
             cache = is_stored and all(type(value) in (bool, int, float) for value in values)
@@ -183,22 +126,10 @@ class InferenceSession:
         self._native = _native.Session(
             model,
             is_path,
-            _to_count("the number of threads", threads),
-            {str(name): _to_range(name, value) for name, value in (dims or {}).items()},
-            {name: _to_range(name, value)[0] for name, value in self._options._dims.items()},
-            literals,
-            arrays,
-            _to_names("outputs", outputs),
-            "" if entry is None else str(entry),
-            bool(winograd),
-            "" if precision is None else str(precision),
-            "" if weights is None else str(weights),
-            _to_path("quantize", "a calibration profile", quantize),
-            _to_names("keep_float", keep_float or None),
-            [],
-            "" if regalloc is None else str(regalloc),
-            _to_path("policy", "a register allocation policy", policy),
-            cache=cache,
+            {**native, "cache": cache},
+            dims_if_present={
+                name: to_range(name, value)[0] for name, value in self._options._dims.items()
+            },
             cancel=self._options._cancel,
             warnings=unheeded,
         )

@@ -2,6 +2,7 @@
 // it is internal: it may change in any release. Failures are thrown as api::Error.
 #pragma once
 
+#include "options/Table.h"
 #include "session/Feed.h"
 
 #include <atomic>
@@ -42,10 +43,6 @@ struct Tensor {
 
   Feed asFeed() const { return {name, type, shape, data.get()}; }
 };
-
-/// The value of an input that is fixed: an array, or text as in `7`, `1,2` or `[[1, 2], [3, 4]]`,
-/// which takes the input's type, and its shape too unless nested brackets give one.
-using Constant = std::variant<std::string, Tensor>;
 
 /// An input or an output.
 struct Port {
@@ -100,28 +97,16 @@ struct Paths {
   std::vector<std::string> outputs;
 };
 
-/// Each command reads the members that apply to it.
-struct Options {
-  std::map<std::string, std::pair<int64_t, int64_t>> dims; ///< Inclusive ranges.
+/// The table of options, from which the flags and the keywords are made.
+std::span<const OptionRow> listOptions();
+/// Checks each choice, and reads each file. Do this once, before the options go to a function
+/// below.
+void loadOptions(tencast::Options &options);
+
+/// The user's options, and what the caller adds. Each function reads those that apply to it.
+struct Options : tencast::Options {
+  /// Like `dims`, which wins, but a name that the model lacks is ignored.
   std::map<std::string, int64_t> dimsIfPresent;
-  std::map<std::string, std::vector<int64_t>> shapes;
-  std::map<std::string, Constant> constants;
-  std::vector<std::string> outputs; ///< Empty keeps all.
-  std::string precision;            ///< `bf16`; or `float32` or empty, for the model's own.
-  std::string weights;              ///< `int8`, `int4` or empty.
-  std::string calibration;          ///< The path of a profile, or empty.
-  std::vector<std::string> floatNodes;
-  std::string triple;
-  std::string cpu;                                          ///< Several are separated by commas.
-  std::vector<std::pair<std::string, std::string>> aliases; ///< Outputs and inputs.
-  bool reusesMemory = true;
-  bool usesWinograd = true;
-  std::string
-      regalloc;       ///< `default`, `learned` or `best`. Empty is `learned` if there is a policy.
-  std::string policy; ///< Its path; empty is the shipped one.
-  std::string entry;  ///< Which entry point of a bundle to run.
-  int64_t threads = 0;
-  bool usesCache = true; ///< Whether a session may keep its code and weights on disk.
   /// Told each stage as it starts. It must not throw.
   std::function<void(std::string_view stage)> progress;
   /// Told of each option that cannot be heeded, on the caller's thread.
@@ -169,12 +154,10 @@ private:
 
 std::vector<Tensor> interpret(Location model, std::span<const Feed> feeds);
 
-/// An entry point. Of `options`, only the dimensions, shapes, constants, outputs, calibration and
-/// float nodes count.
 struct EntryPoint {
   std::string name; ///< If it is empty and there are several, it is the file's stem.
   std::string path;
-  Options options;
+  tencast::Options options; ///< Only those count whose rows are `isPerEntry`.
 };
 
 /// What `tencast compile` writes.

@@ -106,8 +106,7 @@ std::vector<std::string> compile(std::vector<EntryPoint> points, const Options &
 std::string inspect(const std::string &path, const Options &options, bool asJson) {
   if (bundle::isBundlePath(path)) {
     checkBundleOptions(path, options);
-    if (!options.dims.empty() || !options.shapes.empty() || !options.cpu.empty() ||
-        !options.triple.empty())
+    if (!options.dims.empty() || !options.inputShapes.empty())
       check(makeError("{0}: a bundle's shapes and CPU were set when it was compiled", path));
     return formatSymbols(unwrap(bundle::readSymbols(path)), asJson);
   }

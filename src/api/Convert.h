@@ -3,7 +3,6 @@
 
 #include "api/Api.h"
 #include "options/ImportOptions.h"
-#include "options/RegisterAllocation.h"
 #include "support/HostTensor.h"
 
 namespace tencast::driver {
@@ -42,14 +41,16 @@ constexpr std::string_view rawByte = "void8";
 
 driver::ModelFile openModel(llvm::StringRef path, const Options &options);
 std::vector<driver::Observer *> getObservers(const Options &options);
-RegisterAllocation getAllocation(const Options &options);
+/// The options as the compiler and a session keep them.
+tencast::Options normalize(tencast::Options options);
 driver::CompileOptions getCompileOptions(const std::string &name, const Options &options);
 
 /// `model` gives the constants their types, and may be null if there are none.
-ImportOptions getImportOptions(const Options &options, const driver::ModelFile *model);
+ImportOptions getImportOptions(const tencast::Options &options, const driver::ModelFile *model);
 /// Also warns of the options that the model gives no use.
 driver::EntryPoint getEntryPoint(const driver::ModelFile &model, const Options &options);
-void checkBundleOptions(llvm::StringRef path, const Options &options);
+/// Refuses what a bundle cannot heed, but for dimensions and shapes, which depend on its use.
+void checkBundleOptions(llvm::StringRef path, tencast::Options options);
 
 inline std::function<void(llvm::StringRef)> getProgress(const Options &options) {
   return [progress = options.progress](llvm::StringRef stage) {

@@ -6,6 +6,7 @@
 #include "bundle/Placeholders.h"
 #include "driver/ModelFile.h"
 #include "driver/Profiles.h"
+#include "options/Values.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Path.h"
@@ -47,13 +48,13 @@ void addCommonOptions(std::vector<EntryPoint> &points, llvm::ArrayRef<importer::
         if (applies(has, setting.first))
           own.insert(setting);
     };
-    Options &own = point.options;
+    tencast::Options &own = point.options;
+    copySharedOptions(common, own);
     inherit(own.dims, common.dims, hasDim);
-    inherit(own.shapes, common.shapes, hasInput);
+    inherit(own.inputShapes, common.inputShapes, hasInput);
     inherit(own.constants, common.constants, hasInput);
-    own.precision = common.precision;
-    own.weights = common.weights;
-    own.calibration = own.calibration.empty() ? common.calibration : own.calibration;
+    if (own.calibration.path.empty())
+      own.calibration = common.calibration;
     llvm::append_range(own.floatNodes, common.floatNodes);
     if (own.outputs.empty())
       llvm::copy_if(common.outputs, std::back_inserter(own.outputs),
@@ -101,8 +102,8 @@ llvm::Error checkDimsAreBounded(const Signature &signature) {
 void shareProfiles(llvm::ArrayRef<EntryPoint> points, std::vector<driver::EntryPoint> &opened) {
   std::map<std::string, std::vector<driver::EntryPoint *>> users;
   for (auto [point, entry] : llvm::zip_equal(points, opened))
-    if (!point.options.calibration.empty())
-      users[point.options.calibration].push_back(&entry);
+    if (!point.options.calibration.path.empty())
+      users[point.options.calibration.path].push_back(&entry);
   for (auto &[profile, entries] : users) {
     if (entries.size() == 1)
       continue;

@@ -1,10 +1,11 @@
-// Checks the user's dimensions and constants, and puts them in the importer's terms.
+// Checks the user's options, and puts them in the terms of the importer and the compiler.
 #include "api/Convert.h"
 #include "debug/ObserverSet.h"
 #include "driver/ModelFile.h"
 #include "driver/Pipeline.h"
 #include "driver/Unheeded.h"
 #include "options/Calibration.h"
+#include "options/Values.h"
 #include "support/Literal.h"
 
 namespace tencast::api {
@@ -29,16 +30,16 @@ Expected<llvm::SmallVector<int64_t, 6>> fitShape(int64_t count, llvm::ArrayRef<i
   return shape;
 }
 
-Expected<HostTensor> makeConstant(const Constant &constant, const importer::InputType &declared) {
-  if (const auto *text = std::get_if<std::string>(&constant)) {
-    TENCAST_TRY(HostTensor tensor, parseLiteral(*text, declared.element));
+Expected<HostTensor> makeConstant(const FixedInput &constant, const importer::InputType &declared) {
+  if (constant.isLiteral()) {
+    TENCAST_TRY(HostTensor tensor, parseLiteral(constant.text, declared.element));
     if (declared.shape && tensor.shape.size() <= 1) {
       TENCAST_TRY(tensor.shape, fitShape(tensor.getElementCount(), *declared.shape));
     }
     return tensor;
   }
 
-  Tensor tensor = std::get<Tensor>(constant);
+  Tensor tensor{.type = constant.type, .shape = constant.shape, .data = constant.data};
   llvm::StringRef expected = getInfo(declared.element).name;
   resolveType(tensor, expected);
   if (llvm::StringRef(tensor.type) != expected)
@@ -47,7 +48,7 @@ Expected<HostTensor> makeConstant(const Constant &constant, const importer::Inpu
   return toHostTensor(tensor).copy();
 }
 
-Expected<std::map<std::string, HostTensor>> makeConstants(const Options &options,
+Expected<std::map<std::string, HostTensor>> makeConstants(const tencast::Options &options,
                                                           const driver::ModelFile &model) {
   auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(options.constants));
   TENCAST_TRY(driver::Source source, model.getSource());
@@ -64,15 +65,11 @@ Expected<std::map<std::string, HostTensor>> makeConstants(const Options &options
   return constants;
 }
 
-Expected<Precision> getPrecision(const Options &options) {
-  if (!llvm::is_contained<llvm::StringRef>({"", "float32", "bf16"}, options.precision))
-    return makeError("the precision cannot be '{0}'; give float32 or bf16", options.precision);
-  if (!llvm::is_contained<llvm::StringRef>({"", "int8", "int4"}, options.weights))
-    return makeError("the weights cannot be '{0}'; give int8 or int4", options.weights);
+Expected<Precision> getPrecision(const tencast::Options &options) {
   Precision precision{.weightBits = options.weights.empty() ? 0 : options.weights.back() - '0',
                       .usesBFloat16 = options.precision == "bf16",
                       .floatNodes = options.floatNodes};
-  if (!options.calibration.empty()) {
+  if (!options.calibration.path.empty()) {
     TENCAST_TRY(precision.ranges, readCalibration(options.calibration));
   }
   return precision;
@@ -80,8 +77,18 @@ Expected<Precision> getPrecision(const Options &options) {
 
 } // namespace
 
-ImportOptions getImportOptions(const Options &options, const driver::ModelFile *model) {
-  ImportOptions shapes{.shapes = options.shapes,
+std::span<const OptionRow> listOptions() { return getOptionTable(); }
+
+void loadOptions(tencast::Options &options) {
+  if (options.regalloc == "default" && !options.policy.path.empty())
+    throw Error("the default register allocation takes no policy");
+  check(tencast::loadOptions(options));
+  if (!options.policy.path.empty() && options.policy.content.empty())
+    check(makeError("{0}: the policy's file is empty", options.policy.path));
+}
+
+ImportOptions getImportOptions(const tencast::Options &options, const driver::ModelFile *model) {
+  ImportOptions shapes{.shapes = options.inputShapes,
                        .outputs = options.outputs,
                        .precision = unwrap(getPrecision(options))};
   for (const auto &[name, range] : options.dims) {
@@ -114,51 +121,25 @@ driver::Observers getObservers(const Options &options) {
   return options.debugger ? options.debugger->tools->getObservers() : driver::Observers();
 }
 
-RegisterAllocation getAllocation(const Options &options) {
-  const std::string &kind = options.regalloc;
-  if (!llvm::is_contained<llvm::StringRef>({"", "default", "learned", "best"}, kind))
-    check(makeError("regalloc cannot be '{0}'; give default, learned or best", kind));
-  if (kind == "default" && !options.policy.empty())
-    throw Error("the default register allocation takes no policy");
-  if (kind == "default" || (kind.empty() && options.policy.empty()))
-    return {};
-  RegisterAllocation allocation{kind == "best" ? RegisterAllocation::Best
-                                               : RegisterAllocation::Learned};
-  if (!options.policy.empty()) {
-    allocation.policy = unwrap(readFile(options.policy))->getBuffer();
-    if (allocation.policy.empty())
-      check(makeError("{0}: the policy's file is empty", options.policy));
-  }
-  return allocation;
+tencast::Options normalize(tencast::Options options) {
+  // Their arrays may be borrowed. `ImportOptions` has copies.
+  options.constants.clear();
+  options.threads = std::min<int64_t>(options.threads, TENCAST_MAX_WORKERS);
+  // To name what is implied anyway makes no new entry in the cache.
+  if (options.regalloc == (options.policy.path.empty() ? "default" : "learned"))
+    options.regalloc.clear();
+  return options;
 }
 
 driver::CompileOptions getCompileOptions(const std::string &name, const Options &options) {
-  std::vector<bundle::Alias> aliases;
-  aliases.reserve(options.aliases.size());
-  for (const auto &[output, input] : options.aliases)
-    aliases.push_back({output, input});
-  return {name,
-          unwrap(Target::getVariants(options.triple, options.cpu)),
-          std::move(aliases),
-          options.reusesMemory,
-          options.usesWinograd,
-          getProgress(options),
-          getObservers(options),
-          /*weightsWatcher=*/nullptr,
-          getAllocation(options)};
+  return {normalize(options), name, unwrap(Target::getVariants(options.triple, options.cpu)),
+          getProgress(options), getObservers(options)};
 }
 
-void checkBundleOptions(llvm::StringRef path, const Options &options) {
-  if (!options.aliases.empty() || !options.reusesMemory)
-    check(makeError("{0}: a bundle's memory was laid out when it was compiled", path));
-  if (!options.usesWinograd)
-    check(makeError("{0}: a bundle's algorithms were chosen when it was compiled", path));
-  if (!options.regalloc.empty() || !options.policy.empty())
-    check(makeError("{0}: a bundle's registers were allocated when it was compiled", path));
-  if (unwrap(getPrecision(options)).isLowered() || !options.floatNodes.empty())
-    check(makeError("{0}: a bundle's precision was set when it was compiled", path));
-  if (!options.constants.empty() || !options.outputs.empty())
-    check(makeError("{0}: a bundle's constants and outputs were set when it was compiled", path));
+void checkBundleOptions(llvm::StringRef path, tencast::Options options) {
+  options.dims.clear();
+  options.inputShapes.clear();
+  check(withContext(path, checkDecidesNoCode(options)));
 }
 
 } // namespace tencast::api

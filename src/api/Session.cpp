@@ -67,19 +67,12 @@ Session::Session(Location model, const Options &options, Interrupter interrupter
   std::optional<driver::ModelFile> opened;
   if (!model.isPath || !options.constants.empty())
     opened.emplace(open(model, options));
-  session::SessionOptions settings{
-      static_cast<int32_t>(std::min<int64_t>(options.threads, TENCAST_MAX_WORKERS)),
-      getImportOptions(options, opened ? &*opened : nullptr),
-      options.dimsIfPresent,
-      getProgress(options),
-      options.entry,
-      getObservers(options),
-      options.debugger != nullptr,
-      options.usesWinograd};
-  settings.usesCache = options.usesCache;
-  settings.allocation = getAllocation(options);
-  for (const auto &[output, input] : options.aliases)
-    settings.aliases.push_back({output, input});
+  session::SessionOptions settings{normalize(options),
+                                   getImportOptions(options, opened ? &*opened : nullptr),
+                                   options.dimsIfPresent,
+                                   getProgress(options),
+                                   getObservers(options),
+                                   /*acceptsDump=*/options.debugger != nullptr};
   session = unwrap(opened ? session::Session::open(std::move(*opened), std::move(settings))
                           : session::Session::open(model.text, std::move(settings)));
   llvm::for_each(session->getWarnings(), options.warn);

@@ -2,15 +2,9 @@
 #pragma once
 
 #include "expr/Signature.h"
+#include "options/Options.h"
 
 namespace tencast::bundle {
-
-/// `--alias OUTPUT=INPUT`. Each `*` in `output` matches any text, which then stands for the
-/// corresponding `*` in `input`.
-struct Alias {
-  std::string output;
-  std::string input;
-};
 
 /// Gives every input and output its slot: equal names share one, and so do aliases. Gives a state
 /// that grows its capacity. Returns the slots that are state.

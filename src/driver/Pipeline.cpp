@@ -131,11 +131,7 @@ public:
     addEntries();
 
     TENCAST_TRY(native::Module code, native::Module::create(options.targets.back()));
-    if (options.allocation.kind != RegisterAllocation::Default) {
-      auto policy = loadPolicy(options.allocation.policy, options.targets.back());
-      TENCAST_CHECK(withContext("cannot use the policy", policy.takeError()));
-      code.setPolicy(std::move(*policy), options.allocation.kind == RegisterAllocation::Best);
-    }
+    TENCAST_CHECK(usePolicy(options, options.targets.back(), code));
     SymbolCollector collector(symbols);
     // The entry point that works hardest chooses how the weights that it shares are packed.
     auto order = llvm::to_vector(llvm::seq(points.size()));
@@ -306,7 +302,7 @@ private:
   CompilerContext &context;
   ArrayRef<EntryPoint> points;
   const CompileOptions &options;
-  std::vector<bundle::Alias> aliases = options.aliases;
+  std::vector<Alias> aliases = options.aliases;
   // For each entry point.
   std::vector<Module> modules;
   std::vector<Signature> signatures;

@@ -5,7 +5,7 @@
 #include "bundle/Slots.h"
 #include "driver/Observer.h"
 #include "driver/Source.h"
-#include "options/RegisterAllocation.h"
+#include "options/Options.h"
 #include "support/HostTensor.h"
 
 #include <functional>
@@ -22,19 +22,16 @@ struct EntryPoint {
   std::string name; ///< Part of a C identifier. May be empty if it is the only one.
 };
 
-struct CompileOptions {
+/// The user's options, and what the caller adds for one compilation.
+struct CompileOptions : Options {
   std::string name = "model";                     ///< A C identifier.
   std::vector<Target> targets{Target::getHost()}; ///< With the most features first.
-  std::vector<bundle::Alias> aliases;
-  bool reusesMemory = true;
-  bool usesWinograd = true;
   /// Told the name of each stage as it starts. May be empty.
   std::function<void(llvm::StringRef stage)> progress;
   Observers observers;
   /// If set, the code announces its calls, as `emit-kernels` describes, and this runs those that
   /// compute the weights. It must outlive the parts.
   const ThreadPool *weightsWatcher = nullptr;
-  RegisterAllocation allocation;
 };
 
 /// Thread-safe. Dimensions that are left free stay symbolic.

@@ -4,6 +4,7 @@
 
 #include "driver/Pipeline.h"
 #include "import/onnx/Metadata.h"
+#include "llvm/regalloc/Policy.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Config/llvm-config.h"
@@ -87,8 +88,9 @@ Expected<CompiledPolicy> compilePolicy(StringRef content, StringRef architecture
   return policy;
 }
 
-Expected<std::shared_ptr<const regalloc::Policy>> loadPolicy(StringRef content,
-                                                             const Target &target) {
+/// A policy for this process, to compile code for `target`. Empty `content` is the shipped one.
+static Expected<std::shared_ptr<const regalloc::Policy>> loadPolicy(StringRef content,
+                                                                    const Target &target) {
   StringRef architecture = regalloc::getArchitecture(target.triple);
   if (architecture.empty())
     return makeError("registers are allocated by a policy only for x86-64 and AArch64, not for {0}",
@@ -104,6 +106,15 @@ Expected<std::shared_ptr<const regalloc::Policy>> loadPolicy(StringRef content,
   auto both = std::make_shared<std::pair<decltype(library), regalloc::Policy>>(std::move(library),
                                                                                std::move(policy));
   return std::shared_ptr<const regalloc::Policy>(both, &both->second);
+}
+
+Error usePolicy(const Options &options, const Target &target, native::Module &code) {
+  if (options.regalloc == "default" || (options.regalloc.empty() && options.policy.path.empty()))
+    return Error::success();
+  auto policy = loadPolicy(options.policy.content, target);
+  TENCAST_CHECK(withContext("cannot use the policy", policy.takeError()));
+  code.setPolicy(std::move(*policy), /*keepsBest=*/options.regalloc == "best");
+  return Error::success();
 }
 
 } // namespace tencast::driver

@@ -1,10 +1,8 @@
 // Register allocation policies: checking their files, and compiling them with this compiler.
 #pragma once
 
-#include "llvm/Target.h"
-#include "llvm/regalloc/Policy.h"
-
-#include <memory>
+#include "options/Options.h"
+#include "llvm/Module.h"
 
 namespace tencast::driver {
 
@@ -23,8 +21,7 @@ struct CompiledPolicy {
 Expected<CompiledPolicy> compilePolicy(llvm::StringRef content, llvm::StringRef architecture,
                                        const Target &host);
 
-/// A policy for this process, to compile code for `target`. Empty `content` is the shipped one.
-Expected<std::shared_ptr<const regalloc::Policy>> loadPolicy(llvm::StringRef content,
-                                                             const Target &target);
+/// Gives `code`, which is for `target`, the policy that the options ask for, if they ask for one.
+Error usePolicy(const Options &options, const Target &target, native::Module &code);
 
 } // namespace tencast::driver

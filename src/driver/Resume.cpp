@@ -40,7 +40,7 @@ PassList getRemaining(Operation *op, PassList passes) {
   return passes;
 }
 
-void takeAliases(Signature &signature, std::vector<bundle::Alias> &aliases) {
+void takeAliases(Signature &signature, std::vector<Alias> &aliases) {
   for (const Placeholder &output : signature.outputs)
     for (const Placeholder &input : signature.inputs)
       if (output.slot == input.slot)

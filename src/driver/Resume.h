@@ -11,7 +11,7 @@ namespace tencast::driver {
 PassList getRemaining(mlir::Operation *op, PassList passes);
 
 /// Adds the aliases that a dump's signature shows, and leaves it to `assignSlots` again.
-void takeAliases(Signature &signature, std::vector<bundle::Alias> &aliases);
+void takeAliases(Signature &signature, std::vector<Alias> &aliases);
 
 /// Fails if the options ask for other choices than the dump has made. `signature` has its slots.
 Error checkResumable(mlir::ModuleOp module, const Signature &signature, size_t entryCount,

@@ -74,11 +74,10 @@ std::string formatCalibration(llvm::ArrayRef<LayerRange> layers, int64_t samples
   return text + "\n";
 }
 
-Expected<std::vector<LayerRange>> readCalibration(llvm::StringRef path) {
-  TENCAST_TRY(auto buffer, readFile(path));
-  Expected<std::vector<LayerRange>> layers = parseCalibration(buffer->getBuffer());
+Expected<std::vector<LayerRange>> readCalibration(const OptionFile &file) {
+  Expected<std::vector<LayerRange>> layers = parseCalibration(file.content);
   if (!layers)
-    return withContext(path + ": this is no usable calibration profile", layers.takeError());
+    return withContext(file.path + ": this is no usable calibration profile", layers.takeError());
   return layers;
 }
 

@@ -3,13 +3,13 @@
 // weights come first so that they can be written while the code is still being generated.
 #include "session/Cache.h"
 
+#include "options/Values.h"
 #include "support/Digest.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
-#include "options/Calibration.h"
 #include <atomic>
 #include <fcntl.h>
 #include <link.h>
@@ -173,30 +173,14 @@ Expected<Cache> Cache::fromEnvironment() {
   return cache;
 }
 
-std::string Cache::getKey(StringRef modelDigest, const ImportOptions &shapes, bool usesWinograd) {
+std::string Cache::getKey(StringRef modelDigest, const Options &options,
+                          const ImportOptions &variant) {
   std::string text;
   llvm::raw_string_ostream stream(text);
   const Target &target = Target::getHost();
   stream << llvm::toHex(getBuildId()) << ' ' << modelDigest << ' ' << target.triple << ' '
          << target.cpu << ' ' << target.features << ' ' << target.l1Bytes << ' ' << target.l2Bytes;
-  for (const auto &[name, range] : shapes.dims)
-    stream << " dim " << llvm::toHex(name) << ' ' << range.min << ' ' << range.max;
-  for (const auto &[name, shape] : shapes.shapes)
-    stream << llvm::formatv(" shape {0} {1}", llvm::toHex(name), llvm::iterator_range(shape));
-  stream << " careful " << shapes.isCareful << " winograd " << usesWinograd;
-  for (const auto &[name, rank] : shapes.ranks)
-    stream << " rank " << llvm::toHex(name) << ' ' << rank;
-  for (const auto &[name, value] : shapes.constants)
-    stream << llvm::formatv(" const {0} {1} {2} {3}", llvm::toHex(name), getInfo(value.type).name,
-                            llvm::iterator_range(value.shape),
-                            getDigest(StringRef(value.data.get(), value.getByteSize())));
-  for (const std::string &name : shapes.outputs)
-    stream << " output " << llvm::toHex(name);
-  const Precision &precision = shapes.precision;
-  stream << " weights " << precision.weightBits << " bf16 " << precision.usesBFloat16
-         << formatCalibration(precision.ranges, 0);
-  for (const std::string &name : precision.floatNodes)
-    stream << " float " << llvm::toHex(name);
+  stream << getFingerprint(options, variant);
   return getDigest(text);
 }
 

@@ -3,6 +3,7 @@
 
 #include "bundle/Bundle.h"
 #include "options/ImportOptions.h"
+#include "options/Options.h"
 #include "support/Files.h"
 
 namespace tencast::session {
@@ -19,8 +20,9 @@ public:
   static void tidyOnce();
 
   /// A digest of all that decides the code: the model, the options, the CPU and this compiler.
-  static std::string getKey(llvm::StringRef modelDigest, const ImportOptions &shapes,
-                            bool usesWinograd);
+  /// `variant` is as for `getFingerprint`.
+  static std::string getKey(llvm::StringRef modelDigest, const Options &options,
+                            const ImportOptions &variant);
 
   /// Every byte is verified before any is used.
   std::optional<bundle::Loaded> load(llvm::StringRef key, const ThreadPool &threads) const;

@@ -158,12 +158,7 @@ Error Session::checkDigest(const driver::ModelFile &current) const {
 
 Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const driver::ModelFile &current,
                                                              const ImportOptions &shapes) {
-  std::string subject = modelDigest;
-  for (const bundle::Alias &alias : options.aliases)
-    subject += " alias " + llvm::toHex(alias.output) + " " + llvm::toHex(alias.input);
-  subject +=
-      " regalloc " + std::to_string(options.allocation.kind) + getDigest(options.allocation.policy);
-  std::string key = Cache::getKey(subject, shapes, options.usesWinograd);
+  std::string key = Cache::getKey(modelDigest, options, shapes);
   if (std::optional<bundle::Loaded> loaded = cache.load(key, *SharedThreads::Lease(*threads))) {
     ++cacheHits;
     return std::make_shared<Executable>(std::move(*loaded));
@@ -172,12 +167,11 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const driver::Model
   TENCAST_TRY(driver::Source source, current.getSource());
   for (driver::Observer *observer : options.observers)
     observer->startCompilation(key);
+  driver::CompileOptions settings{options};
+  settings.progress = options.progress;
+  settings.observers = options.observers;
   Expected<bundle::Parts> compilation =
-      driver::compile(driver::EntryPoint{source, shapes}, {.aliases = options.aliases,
-                                                           .usesWinograd = options.usesWinograd,
-                                                           .progress = options.progress,
-                                                           .observers = options.observers,
-                                                           .allocation = options.allocation});
+      driver::compile(driver::EntryPoint{source, shapes}, settings);
   Expected<Pages> constants = Pages::allocate(compilation ? compilation->symbols.constantsSize : 0);
   Error failure = llvm::joinErrors(compilation.takeError(), constants.takeError());
   Cache::Draft draft;

@@ -1,11 +1,10 @@
 // A model or a bundle, ready to run on any inputs that it takes.
 #pragma once
 
-#include "bundle/Slots.h"
 #include "driver/ModelFile.h"
 #include "driver/Observer.h"
 #include "import/onnx/Metadata.h"
-#include "options/RegisterAllocation.h"
+#include "options/Options.h"
 #include "session/Cache.h"
 #include "session/Executable.h"
 #include "session/SharedThreads.h"
@@ -15,21 +14,16 @@
 
 namespace tencast::session {
 
-struct SessionOptions {
-  int32_t threads = 0; ///< 0 is every CPU that this process may use.
+/// The user's options, and what the caller adds for one session. `aliases` are the outputs that may
+/// take the memory of a donated input.
+struct SessionOptions : Options {
   /// For a bundle, `dims` may only narrow its ranges.
   ImportOptions shapes;
   /// Like `shapes.dims`, which wins, but a name that the model lacks is ignored.
   std::map<std::string, int64_t> dimsIfPresent;
   std::function<void(llvm::StringRef stage)> progress;
-  std::string entry; ///< Of a bundle that has several.
   driver::Observers observers;
   bool acceptsDump = false;
-  bool usesWinograd = true;
-  /// For a model: the outputs that may take the memory of a donated input.
-  std::vector<bundle::Alias> aliases;
-  RegisterAllocation allocation;
-  bool usesCache = true; ///< Without it, nothing of the model is written to disk.
 };
 
 /// A model is compiled once for all sizes. Only what this code cannot take gets a variant of its
