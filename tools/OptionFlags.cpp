@@ -148,7 +148,7 @@ void readOptionFlags(const CLI::App &command, Arguments &arguments) {
   for (const CLI::Option *flag : command.parse_order()) {
     auto takeValue = [&] { return flag->results().at(uses[flag]++); };
     auto row = std::ranges::find_if(rows, [&](const OptionRow &known) {
-      return known.flag == flag->get_name() && isTakenBy(known, command);
+      return isTakenBy(known, command) && flag->check_name(known.flag);
     });
     if (row == rows.end()) {
       if (flag->get_name() == "--entry") // That of `compile`.

@@ -42,7 +42,8 @@ public:
 private:
   void startDebugger(char **argv) {
     try {
-      arguments.debugger = &debugger.emplace(arguments.debugFlags, argv);
+      arguments.debugger =
+          &debugger.emplace(arguments.debugFlags, argv, arguments.options, arguments.entries);
     } catch (const api::Error &error) {
       throw tools::UsageError(error.what());
     }

@@ -77,8 +77,11 @@ std::vector<DebugFlag> listDebugFlags();
 /// prints, and installs signal handlers.
 class Debugger {
 public:
-  /// `flags` are names and values.
-  Debugger(const std::vector<std::pair<std::string, std::string>> &flags, char **argv);
+  /// `flags` are names and values. A reproducer records the command's `options`, and the text and
+  /// the options of each `--entry`.
+  Debugger(const std::vector<std::pair<std::string, std::string>> &flags, char **argv,
+           const tencast::Options &options,
+           const std::vector<std::pair<std::string, tencast::Options>> &entries);
   ~Debugger();
 
   bool runsReproducer() const;

@@ -13,6 +13,8 @@
 
 #include "debug/Calibrate.h"
 #include "options/Calibration.h"
+#include "options/Values.h"
+#include "support/Shell.h"
 #include "llvm/Support/Path.h"
 
 namespace tencast::api {
@@ -77,6 +79,14 @@ Verdict investigate(const Experiment &experiment, const Options &options, Invest
   return {verdict.text, verdict.hasFault};
 }
 
+debug::Settings recordOptions(debug::Settings settings, const tencast::Options &options,
+                              llvm::ArrayRef<std::pair<std::string, tencast::Options>> entries) {
+  settings.optionFlags = formatFlags(options);
+  for (const auto &[text, own] : entries)
+    settings.entryFlags += " --entry " + quoteForShell(text) + formatFlags(own);
+  return settings;
+}
+
 } // namespace
 
 std::vector<DebugFlag> listDebugFlags() {
@@ -86,8 +96,11 @@ std::vector<DebugFlag> listDebugFlags() {
   return flags;
 }
 
-Debugger::Debugger(const std::vector<std::pair<std::string, std::string>> &flags, char **argv)
-    : tools(unwrap(debug::ObserverSet::create(unwrap(debug::parseFlags(flags)), argv))) {}
+Debugger::Debugger(const std::vector<std::pair<std::string, std::string>> &flags, char **argv,
+                   const tencast::Options &options,
+                   const std::vector<std::pair<std::string, tencast::Options>> &entries)
+    : tools(unwrap(debug::ObserverSet::create(
+          recordOptions(unwrap(debug::parseFlags(flags)), options, entries), argv))) {}
 
 Debugger::~Debugger() = default;
 

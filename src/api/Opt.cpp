@@ -18,8 +18,8 @@ namespace {
 
 constexpr const char *overview =
     "Runs Tencast's passes on its IR.\n\nExample:\n  tencast-opt --graph-to-program model.mlir\n\n"
-    "It also takes --debug-only=TOPIC, --debug-node=NODE and --reproducer-weights, as `tencast "
-    "compile` does.\n";
+    "Beside the flags below, it takes --debug-only=TOPIC, --debug-node=NODE, "
+    "--skip-rewrites=NAME and\n--reproducer-weights, which `tencast compile --help` explains.\n";
 
 /// These also shape the final output, or the way that MLIR reads the input.
 bool isAlsoForMLIR(StringRef name) {

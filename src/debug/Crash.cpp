@@ -44,6 +44,7 @@ struct State {
   std::vector<char *> environment;
   std::string pathSetting;
   std::string advice;
+  std::string optionFlags;
   posix_spawn_file_actions_t silence;
   posix_spawnattr_t unblocked;
   bool printsStack = false;
@@ -122,10 +123,11 @@ std::string makeReproducerPath() {
 
 } // namespace
 
-void handleCrashes(char **argv, StringRef wantedPath, bool printsStack) {
+void handleCrashes(char **argv, StringRef wantedPath, StringRef optionFlags, bool printsStack) {
   std::string path = wantedPath.empty() ? makeReproducerPath() : wantedPath.str();
   state.argv = argv;
   state.printsStack = printsStack;
+  state.optionFlags = optionFlags;
   state.pathSetting = pathVariable + ("=" + path);
   state.advice = "note: a reproducer is in " + path + "; replay it with\n  " +
                  quoteForShell(getToolPath("tencast-opt")) + " --run-reproducer " +
@@ -178,7 +180,8 @@ void leaveReproducer() {
   if (WIFEXITED(status) && WEXITSTATUS(status) == rerunSucceeded)
     return say({state.advice});
   say({"note: ", state.positionSetting[0] ? "no reproducer could be written; " : "",
-       "`tencast reduce MODEL --crash -o small.onnx` shrinks a model that fails so\n"});
+       "`tencast reduce MODEL --crash -o small.onnx", state.optionFlags,
+       "` shrinks a model that fails so\n"});
 }
 
 std::optional<Rerun> getRerun() {

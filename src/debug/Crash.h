@@ -16,7 +16,9 @@ namespace tencast::debug {
 constexpr llvm::StringLiteral signalReport = "error: internal error: SIG";
 
 /// `argv` must stay valid. The reproducer goes to `path`, or if that is empty, to a new file.
-void handleCrashes(char **argv, llvm::StringRef path, bool printsStack);
+/// Where there is none, the advice is a command, which ends with `optionFlags`.
+void handleCrashes(char **argv, llvm::StringRef path, llvm::StringRef optionFlags,
+                   bool printsStack);
 /// From now on a crash is reported, but nothing runs again.
 void stopReproducing();
 

@@ -43,6 +43,10 @@ struct Settings {
 
   bool hasDebuggerHook = false;
   bool hasOneThread = false; ///< Passes always have.
+
+  // The command's own options, which no debugging flag sets, as `formatFlags` gives them.
+  std::string optionFlags;
+  std::string entryFlags; ///< Each `--entry` of `compile`, with its options.
 };
 
 struct Flag {

@@ -50,7 +50,8 @@ Expected<std::unique_ptr<ObserverSet>> ObserverSet::create(Settings given, char 
   if (getRerun())
     return tools;
 
-  handleCrashes(argv, settings.crashReproducer, /*printsStack=*/settings.runsReproducer);
+  handleCrashes(argv, settings.crashReproducer, settings.optionFlags,
+                /*printsStack=*/settings.runsReproducer);
   if (settings.runsReproducer && settings.crashReproducer.empty())
     stopReproducing();
   if (!settings.topics.empty())

@@ -27,6 +27,11 @@ Error Reproducer::write(Operation *module, StringRef passes, StringRef path) con
   if (!settings.reproducesWeights)
     options.resourceLimit = 0;
   std::string heading = "// Replay this with `tencast-opt --run-reproducer`.\n";
+  if (std::string flags = settings.optionFlags + settings.entryFlags; !flags.empty()) {
+    // A name may hold what would end the comment.
+    std::ranges::replace_if(flags, [](char c) { return c == '\n' || c == '\r'; }, '?');
+    heading += "// The options were:" + flags + "\n";
+  }
   if (passes.contains("cpu=native"))
     heading += "// The native CPU was " + Target::getHost().cpu + ".\n";
   return writeStandalone(module, options, heading, path);

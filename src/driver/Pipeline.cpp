@@ -6,6 +6,7 @@
 #include "codegen/ExpandMath.h"
 #include "driver/CompilerContext.h"
 #include "driver/Dump.h"
+#include "driver/EmitObjectPass.h"
 #include "driver/ImportPass.h"
 #include "driver/Policies.h"
 #include "driver/Resume.h"
@@ -235,7 +236,7 @@ private:
     mlir::OpPassManager &programs = passes.nest<mlir::ModuleOp>();
     addTo(programs, getProgramPasses(options.reusesMemory));
     addTo(programs, getCodePasses(entry.target, options.weightsWatcher));
-    programs.addPass(native::createEmitObjectPass(entry.target));
+    programs.addPass(createEmitObjectPass(entry.target, options));
     for (Observer *observer : context.observers)
       observer->startPipeline(formatPipeline(passes));
   }
@@ -292,7 +293,10 @@ private:
     TENCAST_CHECK(context.run(code,
                               getRemaining(code, getCodePasses(target, options.weightsWatcher)),
                               /*verify=*/false));
-    std::unique_ptr<mlir::Pass> replay = native::createEmitObjectPass(target);
+    // No policy allocates the registers of the code that computes the weights.
+    std::unique_ptr<mlir::Pass> replay = program.getSymName() == program::modelModule
+                                             ? createEmitObjectPass(target, options)
+                                             : createEmitObjectPass(target);
     for (Observer *observer : context.observers)
       observer->foreseeStep(replay.get(), code);
     return runStep(context.observers, replay->getArgument(), Outcome::InternalError,
@@ -370,7 +374,7 @@ static bool registerEachPass() {
   mlir::registerPass([] { return codegen::createEmitKernelsPass(Target::getHost()); });
   mlir::registerPass([] { return codegen::createExpandMathPass(); });
   mlir::registerPass(native::createLowerToLLVMPass);
-  mlir::registerPass(forHost(native::createEmitObjectPass));
+  mlir::registerPass([] { return createEmitObjectPass(Target::getHost()); });
   mlir::PassPipelineRegistration<>(
       "graph-to-program", "Every pass before emit-kernels", [](mlir::OpPassManager &passes) {
         addTo(passes.nest<mlir::func::FuncOp>(),

@@ -31,10 +31,6 @@ void registerDialects(mlir::DialectRegistry &registry);
 /// `llvm.func`s into the LLVM dialect.
 std::unique_ptr<mlir::Pass> createLowerToLLVMPass();
 
-/// `emit-object`: compiles a module of the LLVM dialect and drops the object, so that a reproducer
-/// can replay what LLVM did.
-std::unique_ptr<mlir::Pass> createEmitObjectPass(const Target &target);
-
 /// Which texts to make beside an object.
 struct Listings {
   bool llvm = false;
