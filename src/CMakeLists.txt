@@ -23,6 +23,8 @@ tencast_stage(llvm/regalloc)
 add_subdirectory(llvm/regalloc/plugin)
 tencast_stage(llvm MLIR)
 tencast_stage(object)
+tencast_stage(backends MLIR)
+tencast_stage(backends/cpu MLIR)
 tencast_stage(bundle)
 tencast_embed(tencast_bundle bundle/Runtime.cpp ../runtime/tencast.h ../runtime/tencast_pool.h
   ../runtime/tencast_pool.c bundle/Class.hpp.in)

@@ -104,7 +104,7 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
   shapes.precision.probe = Precision::Ranges;
   ThreadPool pool(threads);
   std::optional<Workload> workload;
-  std::optional<session::Executable> code;
+  std::shared_ptr<session::Executable> code;
   for (int64_t index = 0; index < found.samples; ++index) {
     std::vector<NamedTensor> sample;
     sample.reserve(inputs.size());
@@ -117,8 +117,7 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
         return makeError("there is nothing to quantise: no product with float weights lies outside "
                          "branches and loops");
       driver::CompilerContext context(options.observers);
-      TENCAST_TRY(bundle::Loaded loaded, workload->load(context, nullptr));
-      code.emplace(std::move(loaded));
+      TENCAST_TRY(code, workload->load(context, nullptr));
     } else {
       for (auto [given, input] : llvm::zip_equal(sample, workload->inputs)) {
         TENCAST_TRY(input, given.tensor.copy());

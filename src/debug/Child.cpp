@@ -2,6 +2,7 @@
 #include "debug/Child.h"
 
 #include "debug/Crash.h"
+#include "support/Clock.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/Errno.h"
@@ -22,7 +23,6 @@ namespace tencast::debug {
 namespace {
 
 using llvm::StringRef;
-using Clock = std::chrono::steady_clock;
 
 /// Of what a child has printed, only the end is kept.
 constexpr size_t maxLogBytes = 4096;
@@ -96,14 +96,15 @@ void becomeChild(int output, int log) {
 
 /// The child's status, unless it had to be killed.
 std::optional<int> wait(pid_t child, double seconds) {
-  using namespace std::chrono;
-  Clock::time_point start = Clock::now();
+  constexpr double minPauseSeconds = 100e-6;
+  constexpr double maxPauseSeconds = 20e-3;
+  double start = getSeconds();
   siginfo_t ended{};
   // Until it is reaped, no other process can take the number of its group.
   while (waitid(P_PID, child, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid == 0 &&
-         !isInterrupted && Clock::now() - start < duration<double>(seconds))
-    std::this_thread::sleep_for(
-        std::clamp<Clock::duration>((Clock::now() - start) / 16, microseconds(100), 20ms));
+         !isInterrupted && getSeconds() - start < seconds)
+    std::this_thread::sleep_for(std::chrono::duration<double>(
+        std::clamp((getSeconds() - start) / 16, minPauseSeconds, maxPauseSeconds)));
   kill(-child, SIGKILL);
   int status = 0;
   llvm::sys::RetryAfterSignal(-1, waitpid, child, &status, 0);

@@ -7,7 +7,24 @@
 namespace tencast::debug {
 namespace {
 
-Expected<HostTensor> read(Value buffer, char *data, const DimValues &dims) {
+/// A dense copy of a strided tensor that the host cannot read in place.
+Expected<HostTensor> download(Device &device, const HostTensor &tensor, ArrayRef<int64_t> strides,
+                              const char *data) {
+  if (tensor.getElementCount() == 0)
+    return HostTensor::allocate(tensor.type, tensor.shape);
+  // The offsets of its lowest and highest elements. A reversed axis has a negative stride.
+  int64_t lowest = 0;
+  int64_t highest = 0;
+  for (auto [extent, stride] : llvm::zip_equal(tensor.shape, strides))
+    (stride < 0 ? lowest : highest) += (extent - 1) * stride;
+  int64_t width = getInfo(tensor.type).bytes;
+  TENCAST_TRY(HostTensor copy, HostTensor::allocate(tensor.type, highest - lowest + 1));
+  TENCAST_CHECK(device.copyToHost(copy.data.get(), data + lowest * width, copy.getByteSize()));
+  return HostTensor::gather(tensor.type, tensor.shape, strides, copy.data.get() - lowest * width);
+}
+
+/// The value of a kernel's operand, which lies at `data` on the device.
+Expected<HostTensor> read(Device &device, Value buffer, char *data, const DimValues &dims) {
   program::BufferType type = program::getBufferType(buffer);
   HostTensor tensor{graph::getStorageType(type.getTensor().getElementType())};
   SmallVector<int64_t> strides;
@@ -15,6 +32,8 @@ Expected<HostTensor> read(Value buffer, char *data, const DimValues &dims) {
     TENCAST_TRY(tensor.shape.emplace_back(), extent.evaluate(dims));
     TENCAST_TRY(strides.emplace_back(), stride.evaluate(dims));
   }
+  if (!device.sharesHostMemory())
+    return download(device, tensor, strides, data);
   // Weights are large, and no call writes over them.
   Operation *root = program::getRoot(buffer);
   auto array = dyn_cast<program::PlaceholderOp>(root);
@@ -36,8 +55,8 @@ struct Findings {
 /// Watches the calls of one program.
 class Watcher {
 public:
-  Watcher(Findings &findings, const std::optional<InstrumentedProgram> &program)
-      : findings(findings), program(program) {}
+  Watcher(Findings &findings, const std::optional<InstrumentedProgram> &program, Device &device)
+      : findings(findings), program(program), device(device) {}
 
   const ThreadPool hook{watch, this};
 
@@ -65,7 +84,7 @@ private:
       return std::nullopt;
     inputs.clear();
     for (auto [buffer, data] : llvm::zip(call.op.getInputs(), call.buffers)) {
-      TENCAST_TRY(inputs.emplace_back(), read(buffer, data, call.dims));
+      TENCAST_TRY(inputs.emplace_back(), read(device, buffer, data, call.dims));
     }
     std::vector<std::string> names(call.op.getOutputs().size());
     for (auto [index, name] : llvm::enumerate(names))
@@ -80,7 +99,7 @@ private:
     Tensors results;
     for (auto [buffer, data] :
          llvm::zip(call.op.getOutputs(), call.buffers.drop_front(inputs.size()))) {
-      TENCAST_TRY(results.emplace_back(), read(buffer, data, call.dims));
+      TENCAST_TRY(results.emplace_back(), read(device, buffer, data, call.dims));
     }
     KernelReport &report = findings.report;
     Finding finding{call.op.getKernel().str(), getHeldNodes(call.op), findings.callsRun,
@@ -96,8 +115,9 @@ private:
   }
 
   Findings &findings;
-  const std::optional<InstrumentedProgram> &program; ///< There once it is compiled.
-  Tensors inputs;                                    ///< Of the call that is running.
+  const std::optional<InstrumentedProgram> &program; ///< Absent until it is compiled.
+  Device &device;
+  Tensors inputs; ///< Of the call that is running.
 };
 
 } // namespace
@@ -107,18 +127,19 @@ Expected<KernelReport> checkKernels(const Workload &workload, Tolerance toleranc
                                     ArrayRef<std::string> nodes) {
   Findings findings{tolerance, nodes};
   InstrumentingContext instrumenting(workload.getObservers(observers));
-  Watcher weights(findings, instrumenting.weights);
-  Watcher model(findings, instrumenting.model);
-  TENCAST_TRY(bundle::Loaded loaded, workload.load(instrumenting.context, &weights.hook));
-  session::Executable code(std::move(loaded));
-  Expected<Tensors> outputs = workload.run(code, model.hook);
+  // The weights are always computed on the CPU that compiles.
+  Watcher weights(findings, instrumenting.weights, session::getHostDevice());
+  Watcher model(findings, instrumenting.model, *workload.device);
+  TENCAST_TRY(auto code, workload.load(instrumenting.context, &weights.hook));
+  Expected<Tensors> outputs = workload.run(*code, model.hook);
   KernelReport &report = findings.report;
   instrumenting.module->walk([&](program::LoopOp) { report.hasLoops = true; });
   report.runError = llvm::toString(std::move(outputs).moveInto(report.outputs));
   if (!findings.problem.empty())
     return llvm::createStringError(findings.problem);
   if (report.runError.empty() && !report.divergence) {
-    Tensors again = llvm::expectedToOptional(workload.run(code, ThreadPool(2))).value_or(Tensors());
+    Tensors again =
+        llvm::expectedToOptional(workload.run(*code, ThreadPool(2))).value_or(Tensors());
     report.dependsOnThreads = !llvm::all_of_zip(again, report.outputs, haveSameBits);
   }
   return std::move(report);

@@ -160,8 +160,8 @@ driver::Observers Workload::getObservers(const driver::Observers &more) const {
   return all;
 }
 
-Expected<bundle::Loaded> Workload::load(driver::CompilerContext &context,
-                                        const ThreadPool *watcher) const {
+Expected<std::shared_ptr<session::Executable>> Workload::load(driver::CompilerContext &context,
+                                                              const ThreadPool *watcher) const {
   TENCAST_CHECK(options.targets.front().checkRunsOnHost());
   if (watcher && hasCode)
     return makeError("code that is already emitted cannot be watched; use an earlier dump");
@@ -173,7 +173,9 @@ Expected<bundle::Loaded> Workload::load(driver::CompilerContext &context,
   TENCAST_CHECK(parts.writeConstants(constants.getData()));
   TENCAST_TRY(native::Object object, bundle::emitObject(std::move(parts.code), parts.symbols));
   TENCAST_TRY(std::string library, object::linkSharedLibrary(object.bytes));
-  return bundle::Loaded::create(std::move(parts.symbols), library, std::move(constants));
+  TENCAST_TRY(auto loaded,
+              bundle::Loaded::create(std::move(parts.symbols), library, std::move(constants)));
+  return session::Executable::create(*device, std::move(loaded));
 }
 
 Expected<Tensors> Workload::run(session::Executable &code, const ThreadPool &threads) const {
@@ -187,9 +189,8 @@ Expected<Tensors> Workload::run(session::Executable &code, const ThreadPool &thr
 
 Expected<Tensors> Workload::run(const driver::Observers &observers) const {
   driver::CompilerContext context(getObservers(observers));
-  TENCAST_TRY(bundle::Loaded loaded, load(context, nullptr));
-  session::Executable code(std::move(loaded));
-  return run(code, ThreadPool(0));
+  TENCAST_TRY(auto code, load(context, nullptr));
+  return run(*code, ThreadPool(0));
 }
 
 } // namespace tencast::debug

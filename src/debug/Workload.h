@@ -2,6 +2,7 @@
 #pragma once
 
 #include "driver/Pipeline.h"
+#include "session/Devices.h"
 #include "session/Executable.h"
 #include "support/Npy.h"
 
@@ -26,8 +27,9 @@ struct Workload {
 
   /// Gives every output. `observers` come after those of the options.
   Expected<Tensors> run(const driver::Observers &observers) const;
-  /// Compiles, and loads the code. `watcher` is as in `CompileOptions`.
-  Expected<bundle::Loaded> load(driver::CompilerContext &context, const ThreadPool *watcher) const;
+  /// Compiles, and loads the code on `device`. `watcher` is as in `CompileOptions`.
+  Expected<std::shared_ptr<session::Executable>> load(driver::CompilerContext &context,
+                                                      const ThreadPool *watcher) const;
   Expected<Tensors> run(session::Executable &code, const ThreadPool &threads) const;
   driver::Observers getObservers(const driver::Observers &more) const;
 
@@ -40,6 +42,7 @@ struct Workload {
   /// The free dimensions that no input or option gave a size.
   std::vector<std::string> madeUpDims;
   bool hasCode = false; ///< Whether it is a dump from after `emit-kernels`.
+  Device *device = &session::getHostDevice();
 };
 
 } // namespace tencast::debug

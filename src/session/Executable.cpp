@@ -1,40 +1,68 @@
-// Makes calls.
+// Fills in a `tencast_call`, runs it, and collects the outputs.
 #include "session/Executable.h"
 
+#include "session/Staging.h"
 #include "session/StateBuffers.h"
-#include "support/InterruptibleCall.h"
 
 namespace tencast::session {
 
-Expected<Executable::Workspace> Executable::takeWorkspace(const Dims &dims, const Dims &needs) {
+/// The host arrays of a call. An output whose shape only the call can tell has none yet: it is
+/// written among the activations.
+static Staging listHostArrays(const Signature &signature, const Binding &binding,
+                              const MemoryPlan &plan, llvm::ArrayRef<HostTensor> outputs,
+                              const StateBuffers &states) {
+  Staging staging;
+  for (auto [declared, feed] : llvm::zip(signature.inputs, binding.inputs)) {
+    const HostTensor *state = states.find(declared.slot);
+    staging.addInput(declared.slot, state ? *state : borrow(*feed));
+  }
+  for (auto [declared, output, tensor] : llvm::zip(signature.outputs, plan.outputs, outputs))
+    if (const HostTensor *state = states.find(declared.slot); state || !output.offset)
+      staging.addOutput(declared.slot, state ? *state : tensor);
+  return staging;
+}
+
+Executable::Executable(Device &device, bundle::Loaded loaded,
+                       std::unique_ptr<DeviceProgram> program)
+    : device(device), loaded(std::move(loaded)), program(std::move(program)),
+      pastNeeds(this->loaded.getEntry().computedDims.size()) {}
+
+Expected<std::shared_ptr<Executable>> Executable::create(Device &device, bundle::Loaded loaded) {
+  int64_t size = loaded.symbols.embedsWeights ? 0 : loaded.symbols.constantsSize;
+  TENCAST_TRY(std::unique_ptr<DeviceProgram> program,
+              device.load(loaded.function, std::exchange(loaded.constants, {}), size));
+  return std::shared_ptr<Executable>(new Executable(device, std::move(loaded), std::move(program)));
+}
+
+Expected<std::shared_ptr<const MemoryPlan>> Executable::prepare(const Dims &dims, const Dims &needs,
+                                                                Workspace &workspace) {
   Dims key = dims;
   llvm::append_range(key, needs);
-  Workspace workspace;
-  TENCAST_TRY(workspace.plan, plans.get(key, [&]() -> Expected<std::shared_ptr<const MemoryPlan>> {
-    TENCAST_TRY(MemoryPlan plan, MemoryPlan::compute(loaded.getEntry(), dims, needs));
-    return std::make_shared<const MemoryPlan>(std::move(plan));
+  TENCAST_TRY(auto plan, plans.get(key, [&]() -> Expected<std::shared_ptr<const MemoryPlan>> {
+    TENCAST_TRY(MemoryPlan computed, MemoryPlan::compute(loaded.getEntry(), dims, needs));
+    return std::make_shared<const MemoryPlan>(std::move(computed));
   }));
   {
     std::scoped_lock lock(getStateMutex());
-    if (!idleArenas.empty()) {
-      workspace.arena = std::move(idleArenas.back());
-      idleArenas.pop_back();
+    if (!idleWorkspaces.empty()) {
+      workspace = std::move(idleWorkspaces.back());
+      idleWorkspaces.pop_back();
     }
   }
-  if (!workspace.arena.getData() ||
-      workspace.arena.getCapacity() < workspace.plan->activationsSize) {
-    TENCAST_TRY(workspace.arena, Pages::allocate(workspace.plan->activationsSize));
+  if (!workspace.activations.data || workspace.activations.capacity < plan->activationsSize) {
+    workspace.activations = {};
+    TENCAST_TRY(workspace.activations, device.allocate(plan->activationsSize));
   }
-  return workspace;
+  return plan;
 }
 
-Expected<Executable::CallResult> Executable::call(const Workspace &workspace,
+Expected<Executable::CallResult> Executable::call(const MemoryPlan &plan, Workspace &workspace,
                                                   const Binding &binding, uint64_t seed,
                                                   const ThreadPool &threads) const {
-  const MemoryPlan &plan = *workspace.plan;
   if (plan.failedCheck)
     return CallResult{TENCAST_BAD_DIMENSION, plan.failedCheck};
 
+  char *activations = workspace.activations.data.get();
   CallResult result;
   result.outputs.resize(plan.outputs.size());
   auto outputs = llvm::zip(getSignature().outputs, plan.outputs, result.outputs);
@@ -49,18 +77,21 @@ Expected<Executable::CallResult> Executable::call(const Workspace &workspace,
     if (!output.offset) {
       TENCAST_TRY(tensor, outputMemory->allocate(declared.type, output.shape));
     }
-    placeholders[declared.slot] =
-        output.offset ? workspace.arena.getData() + *output.offset : tensor.data.get();
+    placeholders[declared.slot] = output.offset ? activations + *output.offset : tensor.data.get();
     shapes.append(declared.shape.size(), 0);
   }
   TENCAST_TRY(StateBuffers states,
               StateBuffers::create(loaded, binding, placeholders, *outputMemory));
+  std::optional<Staging> staging;
+  if (!device.sharesHostMemory()) {
+    staging = listHostArrays(getSignature(), binding, plan, result.outputs, states);
+    TENCAST_CHECK(staging->upload(device, workspace.staging, placeholders));
+  }
 
   int32_t failedCheck = -1;
   tencast_call call{.size = sizeof(tencast_call),
                     .seed = seed,
-                    .constants = loaded.constants.getData(),
-                    .activations = workspace.arena.getData(),
+                    .activations = activations,
                     .placeholders = placeholders.data(),
                     .dims = binding.dims.data(),
                     .failed_check = &failedCheck,
@@ -68,7 +99,9 @@ Expected<Executable::CallResult> Executable::call(const Workspace &workspace,
                     .output_shapes = shapes.data(),
                     .needed_size = &result.neededSize,
                     .lengths = lengths.data()};
-  TENCAST_TRY(result.status, callInterruptibly(loaded.function, call, threads));
+  TENCAST_TRY(result.status, program->run(call, threads));
+  if (staging && result.status == TENCAST_OK)
+    TENCAST_CHECK(staging->download(device, workspace.staging));
   if (failedCheck >= 0 && std::cmp_less(failedCheck, loaded.getEntry().checks.size()))
     result.failedCheck = &loaded.getEntry().checks[failedCheck];
 
@@ -77,8 +110,8 @@ Expected<Executable::CallResult> Executable::call(const Workspace &workspace,
     if (output.offset && result.status == TENCAST_OK) {
       TENCAST_TRY(tensor,
                   outputMemory->allocate(declared.type, extents.take_front(declared.shape.size())));
-      std::copy_n(workspace.arena.getData() + *output.offset, tensor.getByteSize(),
-                  tensor.data.get());
+      TENCAST_CHECK(
+          device.copyToHost(tensor.data.get(), activations + *output.offset, tensor.getByteSize()));
     }
     if (result.status == TENCAST_OK)
       states.read(declared, tensor);
@@ -117,18 +150,19 @@ Expected<std::vector<HostTensor>> Executable::run(const Binding &binding, uint64
   }
   Dims ownNeeds(needs.size());
   while (true) {
-    Expected<Workspace> workspace = takeWorkspace(binding.dims, needs);
+    Workspace workspace;
+    Expected<std::shared_ptr<const MemoryPlan>> plan = prepare(binding.dims, needs, workspace);
     // Sizes that were each large in another call may be too much together.
-    if (!workspace && needs != ownNeeds) {
-      llvm::consumeError(workspace.takeError());
+    if (!plan && needs != ownNeeds) {
+      llvm::consumeError(plan.takeError());
       needs = ownNeeds;
       continue;
     }
-    TENCAST_CHECK(workspace.takeError());
-    TENCAST_TRY(CallResult result, call(*workspace, binding, seed, threads));
+    TENCAST_CHECK(plan.takeError());
+    TENCAST_TRY(CallResult result, call(**plan, workspace, binding, seed, threads));
     {
       std::scoped_lock lock(getStateMutex());
-      idleArenas.push_back(std::move(workspace->arena));
+      idleWorkspaces.push_back(std::move(workspace));
       if (result.status == TENCAST_OK) {
         pastNeeds = needs;
         return std::move(result.outputs);

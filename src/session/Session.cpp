@@ -30,24 +30,27 @@ Expected<onnx::Metadata> readMetadata(const driver::ModelFile &model) {
 
 } // namespace
 
-Session::Session(SessionOptions options)
-    : options(std::move(options)), threads(SharedThreads::get(this->options.threads)),
+Session::Session(SessionOptions options, Device &device)
+    : options(std::move(options)), device(device),
+      threads(SharedThreads::get(this->options.threads)),
       nextSeed(uint64_t(std::random_device()()) << 32) {}
 
-Expected<std::shared_ptr<Session>> Session::open(llvm::StringRef path, SessionOptions options) {
+Expected<std::shared_ptr<Session>> Session::open(llvm::StringRef path, SessionOptions options,
+                                                 Device &device) {
   if (!bundle::isBundlePath(path)) {
     if (path.ends_with(".o") || path.ends_with(".weights.bin"))
       return makeError("{0}: this is part of a bundle; give its folder or its .json file", path);
     TENCAST_TRY(driver::ModelFile model, driver::ModelFile::open(path, options.acceptsDump));
-    return open(std::move(model), std::move(options));
+    return open(std::move(model), std::move(options), device);
   }
-  std::shared_ptr<Session> session(new Session(std::move(options)));
+  std::shared_ptr<Session> session(new Session(std::move(options), device));
   TENCAST_CHECK(runJob("", [session, path = path.str()] { return session->openBundle(path); }));
   return session;
 }
 
-Expected<std::shared_ptr<Session>> Session::open(driver::ModelFile model, SessionOptions options) {
-  std::shared_ptr<Session> session(new Session(std::move(options)));
+Expected<std::shared_ptr<Session>> Session::open(driver::ModelFile model, SessionOptions options,
+                                                 Device &device) {
+  std::shared_ptr<Session> session(new Session(std::move(options), device));
   session->model.emplace(std::move(model));
   TENCAST_CHECK(runJob("", [session] { return session->openModel(); }));
   return session;
@@ -64,7 +67,7 @@ Error Session::openBundle(llvm::StringRef path) {
     return makeError("{0}: a bundle's shapes were set when it was compiled", path);
   TENCAST_TRY(bundle::Loaded loaded,
               bundle::load(path, options.entry, *SharedThreads::Lease(*threads)));
-  declared.code = std::make_shared<Executable>(std::move(loaded));
+  TENCAST_TRY(declared.code, Executable::create(device, std::move(loaded)));
   Signature &signature = declared.signature = declared.code->getSignature();
 
   adoptDimsIfPresent(signature);
@@ -161,7 +164,7 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const driver::Model
   std::string key = Cache::getKey(modelDigest, options, shapes);
   if (std::optional<bundle::Loaded> loaded = cache.load(key, *SharedThreads::Lease(*threads))) {
     ++cacheHits;
-    return std::make_shared<Executable>(std::move(*loaded));
+    return Executable::create(device, std::move(*loaded));
   }
 
   TENCAST_TRY(driver::Source source, current.getSource());
@@ -193,7 +196,7 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const driver::Model
   TENCAST_TRY(auto loaded, bundle::Loaded::create(std::move(compilation->symbols), library,
                                                   std::move(*constants)));
   cache.store(key, std::move(draft), loaded.symbols, library);
-  return std::make_shared<Executable>(std::move(loaded));
+  return Executable::create(device, std::move(loaded));
 }
 
 Expected<native::Object> Session::finish(bundle::Parts &parts, const Pages &constants,

@@ -6,6 +6,7 @@
 #include "import/onnx/Metadata.h"
 #include "options/Options.h"
 #include "session/Cache.h"
+#include "session/Devices.h"
 #include "session/Executable.h"
 #include "session/SharedThreads.h"
 #include "session/Specialization.h"
@@ -35,8 +36,10 @@ struct SessionOptions : Options {
 class Session : public std::enable_shared_from_this<Session> {
 public:
   /// `path` is a model or a bundle.
-  static Expected<std::shared_ptr<Session>> open(llvm::StringRef path, SessionOptions options);
-  static Expected<std::shared_ptr<Session>> open(driver::ModelFile model, SessionOptions options);
+  static Expected<std::shared_ptr<Session>> open(llvm::StringRef path, SessionOptions options,
+                                                 Device &device = getHostDevice());
+  static Expected<std::shared_ptr<Session>> open(driver::ModelFile model, SessionOptions options,
+                                                 Device &device = getHostDevice());
 
   /// Gives every output, newly allocated unless it is in a donated feed. Thread-safe.
   Expected<std::vector<HostTensor>> run(llvm::ArrayRef<Feed> feeds);
@@ -75,7 +78,7 @@ private:
   };
   using MakeRecipe = llvm::function_ref<Expected<Recipe>()>;
 
-  explicit Session(SessionOptions options);
+  Session(SessionOptions options, Device &device);
 
   Error openBundle(llvm::StringRef path);
   Error openModel();
@@ -101,6 +104,7 @@ private:
                         uint64_t seed);
 
   SessionOptions options;
+  Device &device;
   std::shared_ptr<SharedThreads> threads;
   Variant declared;
 

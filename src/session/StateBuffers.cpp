@@ -63,6 +63,13 @@ Expected<StateBuffers> StateBuffers::create(const bundle::Loaded &loaded, const 
   return states;
 }
 
+const HostTensor *StateBuffers::find(int64_t slot) const {
+  for (const auto *known : {&arrays, &donated})
+    if (auto array = known->find(slot); array != known->end())
+      return &array->second;
+  return nullptr;
+}
+
 void StateBuffers::read(const Placeholder &output, HostTensor &tensor) const {
   if (auto array = donated.find(output.slot); array != donated.end())
     tensor.data = array->second.data;

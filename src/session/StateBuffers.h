@@ -15,6 +15,8 @@ public:
                                        llvm::MutableArrayRef<void *> placeholders,
                                        OutputMemory &memory);
 
+  /// The array of the state in `slot`, or null if that is no state.
+  const HostTensor *find(int64_t slot) const;
   /// If `output` is state, copies its new value into `tensor`, which has the right shape.
   void read(const Placeholder &output, HostTensor &tensor) const;
 

@@ -3,9 +3,8 @@
 
 #include "debug/Text.h"
 #include "debug/Workload.h"
-#include "debug/profile/Clock.h"
 #include "debug/profile/KernelCost.h"
-#include "debug/profile/Roofline.h"
+#include "support/Clock.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -35,7 +34,7 @@ public:
       profile.rows.push_back({call.getKernel().str(), getHeldNodes(call)});
   }
 
-  Expected<Profile> run(Roofline &roofline, int64_t runs, int64_t constantsSize) {
+  Expected<Profile> run(Roofline &roofline, int64_t runs) {
     // A model that computes its sizes may start again at first.
     TENCAST_CHECK(repeat(2, warmUpSeconds, maxDefaultRuns));
     TENCAST_CHECK(runIn(Mode::Count));
@@ -53,7 +52,7 @@ public:
     for (const Lane &lane : lanes)
       llvm::append_range(profile.spans, lane.spans);
     profile.peak = roofline.measurePeak();
-    TENCAST_CHECK(findLeastTimes(roofline, constantsSize));
+    TENCAST_CHECK(findLeastTimes(roofline));
     addActivations();
     return std::move(profile);
   }
@@ -95,10 +94,9 @@ private:
       profiler.traced = {task, data, profiler.traced.number + 1};
       return profiler.dispatch(trace, self, count);
     }
-    double start = getSeconds();
-    profiler.dispatch(task, data, count);
+    double seconds = profiler.workload.device->time([&] { profiler.dispatch(task, data, count); });
     if (profiler.mode == Mode::Time)
-      profiler.times[InstrumentedProgram::getPosition(data)].back() += getSeconds() - start;
+      profiler.times[InstrumentedProgram::getPosition(data)].back() += seconds;
   }
 
   /// As the code does where it announces nothing.
@@ -112,13 +110,13 @@ private:
   static void trace(void *self, int32_t index, int32_t worker) {
     auto &profiler = *static_cast<Profiler *>(self);
     auto [task, data, number] = profiler.traced;
+    double start = getSeconds() - profiler.runStart;
+    double seconds = profiler.workload.device->time([&] { task(data, index, worker); });
     Lane &lane = profiler.lanes[worker];
     if (std::exchange(lane.call, number) != number)
-      lane.spans.push_back(
-          {InstrumentedProgram::getPosition(data), worker, 0, getSeconds() - profiler.runStart});
-    task(data, index, worker);
+      lane.spans.push_back({InstrumentedProgram::getPosition(data), worker, 0, start});
     ++lane.spans.back().tasks;
-    lane.spans.back().end = getSeconds() - profiler.runStart;
+    lane.spans.back().end = start + seconds;
   }
 
   void count(RunningCall call, int32_t tasks) {
@@ -176,15 +174,16 @@ private:
   }
 
   /// Between two uses of a weight, all the others pass through the caches. Other data is fresh.
-  Error findLeastTimes(Roofline &roofline, int64_t constantsSize) {
-    TENCAST_TRY(profile.bandwidth, roofline.getBandwidth(Roofline::memoryBytes));
+  Error findLeastTimes(Roofline &roofline) {
+    int64_t constantsSize = code.getSymbols().constantsSize;
+    TENCAST_TRY(profile.bandwidth, roofline.measureBandwidth(Roofline::memoryBytes));
     for (auto [row, cost] : llvm::zip_equal(profile.rows, costs)) {
       if (row.calls == 0)
         continue;
       auto perCall = [&](double bytes) { return int64_t(bytes) / row.calls; };
-      TENCAST_TRY(double ofWeights,
-                  roofline.getBandwidth(row.calls > 1 ? perCall(cost.weightBytes) : constantsSize));
-      TENCAST_TRY(double ofOthers, roofline.getBandwidth(perCall(cost.otherBytes)));
+      TENCAST_TRY(double ofWeights, roofline.measureBandwidth(
+                                        row.calls > 1 ? perCall(cost.weightBytes) : constantsSize));
+      TENCAST_TRY(double ofOthers, roofline.measureBandwidth(perCall(cost.otherBytes)));
       double moving = std::max(cost.weightBytes / ofWeights, cost.otherBytes / ofOthers);
       row.leastSeconds = std::max(moving, row.flops / profile.peak);
       row.isBoundByBytes = moving == row.leastSeconds;
@@ -221,14 +220,11 @@ private:
 Expected<Profile> profile(const Workload &workload, int32_t threadCount, int64_t runs) {
   ThreadPool threads(threadCount);
   InstrumentingContext instrumenting(workload.getObservers({}));
-  TENCAST_TRY(bundle::Loaded loaded, workload.load(instrumenting.context, &threads));
-  int64_t constantsSize = loaded.symbols.constantsSize;
-  session::Executable code(std::move(loaded));
+  TENCAST_TRY(auto code, workload.load(instrumenting.context, &threads));
   const Target &target = workload.options.targets.front();
-  TENCAST_TRY(Roofline roofline, Roofline::create(target, threads));
-  TENCAST_TRY(
-      Profile result,
-      Profiler(workload, code, *instrumenting.model, threads).run(roofline, runs, constantsSize));
+  TENCAST_TRY(auto roofline, workload.device->createRoofline(target, threads));
+  TENCAST_TRY(Profile result,
+              Profiler(workload, *code, *instrumenting.model, threads).run(*roofline, runs));
   result.name = workload.options.name;
   result.cpu = target.cpu;
   return result;

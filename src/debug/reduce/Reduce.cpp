@@ -4,6 +4,7 @@
 
 #include "debug/Child.h"
 #include "debug/reduce/DataFile.h"
+#include "support/Clock.h"
 #include "support/Files.h"
 #include "support/Overwrites.h"
 #include "support/Zip.h"
@@ -13,7 +14,6 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
-#include <chrono>
 #include <set>
 
 namespace tencast::debug {
@@ -71,12 +71,12 @@ private:
   Expected<std::string> begin(Case::Ptr start) {
     options.progress("testing the model itself");
     TENCAST_TRY(Candidate candidate, write(*start, path, data));
-    auto began = std::chrono::steady_clock::now();
+    double began = getSeconds();
     TENCAST_TRY(std::string failure,
                 oracle.start(candidate, options.seconds > 0 ? options.seconds : firstTestSeconds));
-    std::chrono::duration<double> taken = std::chrono::steady_clock::now() - began;
-    seconds = options.seconds > 0 ? options.seconds
-                                  : std::max(minTestSeconds, slownessFactor * taken.count());
+    double taken = getSeconds() - began;
+    seconds =
+        options.seconds > 0 ? options.seconds : std::max(minTestSeconds, slownessFactor * taken);
     // Few failures need a note, so as a rule not even the first result has one.
     best = start;
     size_t notes = start->getMetadataCount();

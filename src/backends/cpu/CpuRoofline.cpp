@@ -1,17 +1,19 @@
 // Compiles and times two loops: one of multiply-adds in registers, and one of loads.
-#include "debug/profile/Roofline.h"
+#include "backends/cpu/CpuRoofline.h"
 
-#include "debug/profile/Clock.h"
-#include "driver/Dump.h"
+#include "support/Clock.h"
 #include "llvm/Module.h"
 
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
 
-namespace tencast::debug {
+namespace tencast::cpu {
 namespace {
 
 /// Each attempt takes a few milliseconds.
-constexpr int attempts = 5;
+constexpr int timingAttempts = 5;
 constexpr int64_t multiplySteps = 1 << 20;
 constexpr int64_t bytesPerAttempt = int64_t(1) << 28;
 constexpr int64_t loadsPerStep = 4;
@@ -19,7 +21,7 @@ constexpr int64_t loadsPerStep = 4;
 constexpr int64_t minWorkingSet = 16 << 10;
 
 /// `{0}` becomes each number below `count`.
-std::string repeat(int64_t count, const char *format, llvm::StringRef separator) {
+std::string repeatText(int64_t count, const char *format, llvm::StringRef separator) {
   return llvm::join(
       llvm::map_range(llvm::seq(count),
                       [&](int64_t i) { return llvm::formatv(false, format, i).str(); }),
@@ -27,22 +29,22 @@ std::string repeat(int64_t count, const char *format, llvm::StringRef separator)
 }
 
 /// A function that loads `count` vectors, makes `%nextN` of `%sumN` in each step, and stores them.
-std::string makeLoop(llvm::StringRef name, int64_t count, const char *step) {
+std::string formatLoop(llvm::StringRef name, int64_t count, const char *step) {
   return ("llvm.func @" + name + "(%data: !llvm.ptr, %steps: i64) {\n" +
           "%zero = arith.constant 0 : i64\n%one = arith.constant 1 : i64\n" +
           "%count = arith.constant " + llvm::Twine(count) + " : i64\n" +
           "%half = arith.constant dense<0.5> : !vector\n" +
-          repeat(count,
-                 "%at{0} = llvm.getelementptr %data[{0}] : (!llvm.ptr) -> !llvm.ptr, !vector\n"
-                 "%first{0} = llvm.load %at{0} : !llvm.ptr -> !vector\n",
-                 "") +
+          repeatText(count,
+                     "%at{0} = llvm.getelementptr %data[{0}] : (!llvm.ptr) -> !llvm.ptr, !vector\n"
+                     "%first{0} = llvm.load %at{0} : !llvm.ptr -> !vector\n",
+                     "") +
           "%last:" + llvm::Twine(count) + " = scf.for %i = %zero to %steps step %one iter_args(" +
-          repeat(count, "%sum{0} = %first{0}", ", ") + ") -> (" + repeat(count, "!vector", ", ") +
-          ") : i64 {\n%row = arith.muli %i, %count : i64\n" +
+          repeatText(count, "%sum{0} = %first{0}", ", ") + ") -> (" +
+          repeatText(count, "!vector", ", ") + ") : i64 {\n%row = arith.muli %i, %count : i64\n" +
           "%here = llvm.getelementptr %data[%row] : (!llvm.ptr, i64) -> !llvm.ptr, !vector\n" +
-          repeat(count, step, "\n") + "\nscf.yield " + repeat(count, "%next{0}", ", ") + " : " +
-          repeat(count, "!vector", ", ") + "\n}\n" +
-          repeat(count, "llvm.store %last#{0}, %at{0} : !vector, !llvm.ptr\n", "") +
+          repeatText(count, step, "\n") + "\nscf.yield " + repeatText(count, "%next{0}", ", ") +
+          " : " + repeatText(count, "!vector", ", ") + "\n}\n" +
+          repeatText(count, "llvm.store %last#{0}, %at{0} : !vector, !llvm.ptr\n", "") +
           "llvm.return\n}\n")
       .str();
 }
@@ -58,9 +60,24 @@ constexpr const char *loadStep =
     "%both{0} = arith.ori %old{0}, %new{0} : !bits\n"
     "%next{0} = llvm.bitcast %both{0} : !bits to !vector";
 
+Expected<native::Object> compileLoops(llvm::StringRef text, const Target &target) {
+  mlir::DialectRegistry registry;
+  native::registerDialects(registry);
+  mlir::MLIRContext context(registry, mlir::MLIRContext::Threading::DISABLED);
+  std::string problem;
+  mlir::ScopedDiagnosticHandler handler(
+      &context, [&](mlir::Diagnostic &diagnostic) { problem += diagnostic.str(); });
+  auto module = mlir::parseSourceString<mlir::ModuleOp>(text, &context);
+  mlir::PassManager passes(&context);
+  passes.addPass(native::createLowerToLLVMPass());
+  if (!module || mlir::failed(passes.run(*module)))
+    return makeError("{0}: the profiler's loops do not compile: {1}", internalError, problem);
+  return native::emitObject(*module, target);
+}
+
 double getLeastSeconds(llvm::function_ref<void()> work) {
   double least = std::numeric_limits<double>::infinity();
-  for (int attempt = 0; attempt < attempts; ++attempt) {
+  for (int attempt = 0; attempt < timingAttempts; ++attempt) {
     double start = getSeconds();
     work();
     least = std::min(least, getSeconds() - start);
@@ -70,34 +87,29 @@ double getLeastSeconds(llvm::function_ref<void()> work) {
 
 } // namespace
 
-Expected<Roofline> Roofline::create(const Target &target, const ThreadPool &threads) {
+Expected<std::unique_ptr<Roofline>> CpuRoofline::create(const Target &target,
+                                                        const ThreadPool &threads) {
   int64_t lanes = target.vectorBytes / int64_t(sizeof(float));
   int64_t sums = target.vectorRegisters * 3 / 4;
   std::string text =
       llvm::formatv("!vector = vector<{0}xf32>\n!bits = vector<{0}xi32>\n", lanes).str() +
-      makeLoop("multiply", sums, target.hasFma ? fusedStep : separateStep) +
-      makeLoop("load", loadsPerStep, loadStep);
-  driver::CompilerContext context;
-  TENCAST_TRY(driver::Dump loops,
-              driver::parseDump(context, {llvm::MemoryBuffer::getMemBuffer(text)}));
-  driver::PassList passes;
-  passes.add(native::createLowerToLLVMPass());
-  TENCAST_CHECK(context.run(*loops.module, std::move(passes), /*verify=*/true));
-  TENCAST_TRY(native::Object object, native::emitObject(*loops.module, target));
+      formatLoop("multiply", sums, target.hasFma ? fusedStep : separateStep) +
+      formatLoop("load", loadsPerStep, loadStep);
+  TENCAST_TRY(native::Object object, compileLoops(text, target));
   TENCAST_TRY(std::string linked, object::linkSharedLibrary(object.bytes));
 
-  Roofline roofline(threads);
-  TENCAST_TRY(roofline.library, object::SharedLibrary::load(linked));
-  TENCAST_TRY(void *multiply, roofline.library->lookup("multiply"));
-  TENCAST_TRY(void *load, roofline.library->lookup("load"));
-  roofline.multiply = reinterpret_cast<Loop>(multiply);
-  roofline.read = reinterpret_cast<Loop>(load);
-  roofline.flopsPerStep = 2 * lanes * sums;
-  roofline.bytesPerStep = loadsPerStep * target.vectorBytes;
+  std::unique_ptr<CpuRoofline> roofline(new CpuRoofline(threads));
+  TENCAST_TRY(roofline->library, object::SharedLibrary::load(linked));
+  TENCAST_TRY(void *multiply, roofline->library->lookup("multiply"));
+  TENCAST_TRY(void *load, roofline->library->lookup("load"));
+  roofline->multiply = reinterpret_cast<Loop>(multiply);
+  roofline->read = reinterpret_cast<Loop>(load);
+  roofline->flopsPerStep = 2 * lanes * sums;
+  roofline->bytesPerStep = loadsPerStep * target.vectorBytes;
   return roofline;
 }
 
-double Roofline::measurePeak() {
+double CpuRoofline::measurePeak() {
   double seconds = getLeastSeconds([&] {
     threads->forEach(threads->getSize(), [&](int32_t) {
       alignas(TENCAST_ALIGNMENT) std::array<char, 4096> sums{};
@@ -107,7 +119,7 @@ double Roofline::measurePeak() {
   return peak = std::max(peak, double(flopsPerStep * multiplySteps * threads->getSize()) / seconds);
 }
 
-Expected<double> Roofline::getBandwidth(int64_t workingSet) {
+Expected<double> CpuRoofline::measureBandwidth(int64_t workingSet) {
   auto size =
       int64_t(llvm::bit_floor(uint64_t(std::clamp(workingSet, minWorkingSet, memoryBytes))));
   if (auto known = bandwidths.find(size); known != bandwidths.end())
@@ -127,4 +139,4 @@ Expected<double> Roofline::getBandwidth(int64_t workingSet) {
   return bandwidths[size] = double(rounds * share * threads->getSize()) / seconds;
 }
 
-} // namespace tencast::debug
+} // namespace tencast::cpu

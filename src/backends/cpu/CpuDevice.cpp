@@ -1,0 +1,60 @@
+// Runs compiled code in this process, on the weights where they already are.
+#include "backends/cpu/CpuDevice.h"
+
+#include "backends/cpu/CpuRoofline.h"
+#include "support/Clock.h"
+#include "support/InterruptibleCall.h"
+
+namespace tencast::cpu {
+namespace {
+
+class CpuProgram final : public DeviceProgram {
+public:
+  CpuProgram(EntryFunction function, Pages constants)
+      : function(function), constants(std::move(constants)) {}
+
+  Expected<int32_t> run(tencast_call &call, const ThreadPool &threads) override {
+    call.constants = constants.getData();
+    return callInterruptibly(function, call, threads);
+  }
+
+private:
+  EntryFunction function;
+  Pages constants;
+};
+
+} // namespace
+
+Expected<DeviceBuffer> CpuDevice::allocate(int64_t size) {
+  TENCAST_TRY(Pages pages, Pages::allocate(size));
+  auto owner = std::make_shared<Pages>(std::move(pages));
+  return DeviceBuffer{{owner, owner->getData()}, owner->getCapacity()};
+}
+
+Error CpuDevice::copyToDevice(char *target, const char *source, int64_t size) {
+  std::copy_n(source, size, target);
+  return Error::success();
+}
+
+Error CpuDevice::copyToHost(char *target, const char *source, int64_t size) {
+  std::copy_n(source, size, target);
+  return Error::success();
+}
+
+Expected<std::unique_ptr<DeviceProgram>> CpuDevice::load(EntryFunction function, Pages constants,
+                                                         int64_t) {
+  return std::make_unique<CpuProgram>(function, std::move(constants));
+}
+
+double CpuDevice::time(llvm::function_ref<void()> launch) {
+  double start = getSeconds();
+  launch();
+  return getSeconds() - start;
+}
+
+Expected<std::unique_ptr<Roofline>> CpuDevice::createRoofline(const Target &target,
+                                                              const ThreadPool &threads) {
+  return CpuRoofline::create(target, threads);
+}
+
+} // namespace tencast::cpu
