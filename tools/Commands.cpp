@@ -12,21 +12,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Fills in what files leave unsaid: the name of a model's only input, and which narrow type it
-/// has.
-void matchInputs(std::vector<api::Tensor> &inputs, const api::Session &session) {
-  std::vector<api::Port> ports = session.getInputs();
-  for (api::Tensor &input : inputs) {
-    if (input.name.empty() && ports.size() != 1)
-      throw api::Error("the model has " + std::to_string(ports.size()) +
-                       " inputs; say which a file is, as in --input NAME=FILE");
-    if (input.name.empty())
-      input.name = ports.front().name;
-    if (auto port = std::ranges::find(ports, input.name, &api::Port::name); port != ports.end())
-      api::resolveType(input, port->type);
-  }
-}
-
 std::vector<api::Feed> getFeeds(const std::vector<api::Tensor> &inputs) {
   std::vector<api::Feed> feeds(inputs.size());
   std::ranges::transform(inputs, feeds.begin(), &api::Tensor::asFeed);
@@ -90,7 +75,7 @@ std::string run(const Arguments &arguments) {
   api::Options options = getOptions(arguments, progress);
   std::vector<api::Tensor> inputs = readTensors(arguments.inputs);
   api::Session session({arguments.model}, options);
-  matchInputs(inputs, session);
+  session.completeInputs(inputs);
 
   progress.setStage("running");
   std::vector<api::Tensor> outputs = session.run(getFeeds(inputs));
@@ -109,7 +94,7 @@ std::string bench(const Arguments &arguments) {
   auto start = Clock::now();
   api::Session session({arguments.model}, options);
   double open = getMillisecondsSince(start);
-  matchInputs(inputs, session);
+  session.completeInputs(inputs);
   session.addSampleInputs(inputs);
   std::vector<api::Feed> feeds = getFeeds(inputs);
 

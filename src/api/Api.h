@@ -148,6 +148,8 @@ public:
 
   /// Thread-safe.
   std::vector<Tensor> run(std::span<const Feed> feeds, Interrupter interrupter = {});
+  /// Fills in what files leave out: the name of a model's only input, and the type of raw bytes.
+  void completeInputs(std::vector<Tensor> &tensors) const;
   /// Adds made-up values for the inputs that `tensors` lacks.
   void addSampleInputs(std::vector<Tensor> &tensors) const;
 
@@ -249,9 +251,6 @@ std::string plan(const std::string &path);
 
 /// The arrays of a .npz file, the unnamed one of a .npy file, or the tensor of ONNX's .pb file.
 std::vector<Tensor> readTensors(const std::string &path);
-/// NumPy's files record only that a narrow type takes a byte. A tensor that was read so gets the
-/// type `expected`, if that is narrow.
-void resolveType(Tensor &tensor, std::string_view expected);
 void writeTensors(const std::string &path, const std::vector<Tensor> &tensors);
 /// One line, with the first few values.
 std::string formatTensor(const Tensor &tensor);

@@ -3,7 +3,7 @@
 
 #include "api/Api.h"
 #include "options/ImportOptions.h"
-#include "support/HostTensor.h"
+#include "support/Npy.h"
 
 namespace tencast::driver {
 class ModelFile;
@@ -38,6 +38,10 @@ inline HostTensor toHostTensor(const Tensor &tensor) {
 
 /// NumPy's name for a byte of no known type.
 constexpr std::string_view rawByte = "void8";
+/// NumPy's files record only that a narrow type takes a byte. A tensor that was read so gets the
+/// type `expected`, if that is narrow.
+void resolveType(Tensor &tensor, std::string_view expected);
+std::vector<NamedTensor> toNamed(std::vector<Tensor> tensors);
 
 driver::ModelFile openModel(llvm::StringRef path, const Options &options);
 std::vector<driver::Observer *> getObservers(const Options &options);

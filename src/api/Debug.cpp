@@ -2,6 +2,7 @@
 #include "api/Convert.h"
 #include "api/Paths.h"
 #include "bundle/Names.h"
+#include "debug/Bisect.h"
 #include "debug/Check.h"
 #include "debug/Explain.h"
 #include "debug/ObserverSet.h"
@@ -42,16 +43,6 @@ driver::CompileOptions getSettings(const std::string &path, const Options &optio
   if (settings.targets.size() > 1)
     check(makeError("--cpu {0}: this command takes one CPU", options.cpu));
   return settings;
-}
-
-std::vector<NamedTensor> toNamed(std::vector<Tensor> tensors) {
-  std::vector<NamedTensor> named;
-  for (Tensor &tensor : tensors) {
-    bool isRaw = tensor.type == rawByte;
-    tensor.type = isRaw ? "uint8" : tensor.type;
-    named.push_back({tensor.name, toHostTensor(tensor), isRaw});
-  }
-  return named;
 }
 
 debug::Tolerance getTolerance(const Experiment &experiment) {

@@ -6,6 +6,7 @@
 #include "driver/GenericForm.h"
 #include "import/onnx/Families.h"
 #include "import/stablehlo/Importer.h"
+#include "session/Interpret.h"
 #include "support/Interruption.h"
 #include "support/Job.h"
 

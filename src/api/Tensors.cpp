@@ -3,6 +3,7 @@
 #include "bundle/Names.h"
 #include "bundle/Placeholders.h"
 #include "import/onnx/TensorFile.h"
+#include "session/InputFiles.h"
 #include "session/Session.h"
 #include "support/Literal.h"
 #include "support/Npy.h"
@@ -21,7 +22,33 @@ Expected<NamedTensor> readOnnxTensor(llvm::StringRef path) {
   return tensor;
 }
 
+std::vector<Tensor> fromNamed(std::vector<NamedTensor> arrays) {
+  std::vector<Tensor> tensors;
+  for (NamedTensor &array : arrays) {
+    tensors.push_back(toTensor(std::move(array.name), std::move(array.tensor)));
+    if (array.isRaw)
+      tensors.back().type = rawByte;
+  }
+  return tensors;
+}
+
 } // namespace
+
+std::vector<NamedTensor> toNamed(std::vector<Tensor> tensors) {
+  std::vector<NamedTensor> named;
+  for (Tensor &tensor : tensors) {
+    bool isRaw = tensor.type == rawByte;
+    tensor.type = isRaw ? "uint8" : tensor.type;
+    named.push_back({tensor.name, toHostTensor(tensor), isRaw});
+  }
+  return named;
+}
+
+void Session::completeInputs(std::vector<Tensor> &tensors) const {
+  std::vector<NamedTensor> named = toNamed(tensors);
+  check(session::completeInputs(session->getSignature(), named));
+  tensors = fromNamed(std::move(named));
+}
 
 void Session::addSampleInputs(std::vector<Tensor> &tensors) const {
   const Signature &signature = session->getSignature();
@@ -64,18 +91,12 @@ std::vector<Tensor> readTensors(const std::string &path) {
     NamedTensor read = unwrap(readOnnxTensor(path));
     return {toTensor(std::move(read.name), std::move(read.tensor))};
   }
-  std::vector<Tensor> tensors;
-  for (NamedTensor &array : unwrap(readArrays(path))) {
-    tensors.push_back(toTensor(std::move(array.name), std::move(array.tensor)));
-    if (array.isRaw)
-      tensors.back().type = rawByte;
-  }
-  return tensors;
+  return fromNamed(unwrap(readArrays(path)));
 }
 
 void resolveType(Tensor &tensor, std::string_view expected) {
   std::optional<ElementType> type = parseElementType(expected);
-  if (tensor.type == rawByte && type && isSavedRaw(*type) && getInfo(*type).bytes == 1)
+  if (tensor.type == rawByte && type && session::isSavedAsBytes(*type))
     tensor.type = getInfo(*type).name;
 }
 

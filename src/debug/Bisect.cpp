@@ -1,6 +1,7 @@
 // First finds the rewrite from which on the model fails, and then the pass that does the damage:
 // a rewrite that is right may still lead a later pass into its fault.
-#include "debug/Check.h"
+#include "debug/Bisect.h"
+
 #include "debug/KernelCheck.h"
 #include "debug/RewriteSearch.h"
 #include "driver/CompilerContext.h"
@@ -140,11 +141,7 @@ Expected<Verdict> bisect(const Workload &workload, const Expectation &expectatio
   if (!workload.isGraph)
     return makeError("bisection needs a model, or IR from before `bufferize`");
   TENCAST_CHECK(workload.options.targets.front().checkRunsOnHost());
-  driver::CompilerContext context;
-  TENCAST_TRY(driver::Module module, driver::import(context, workload.source, workload.shapes));
-  TENCAST_TRY(Comparator comparator,
-              Comparator::create(module->lookupSymbol<mlir::func::FuncOp>("main"), workload.inputs,
-                                 expectation.tolerance));
+  TENCAST_TRY(Comparator comparator, Comparator::create(workload, expectation.tolerance));
   TENCAST_TRY(Tensors expected, expectation.getInOrder(workload.signature));
   if (Comparison read = comparator.compare(comparator.getReference(), expected); !read.agrees())
     return Verdict{

@@ -15,8 +15,4 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
                                 const driver::CompileOptions &options,
                                 std::vector<NamedTensor> arrays, int32_t threads);
 
-/// How far the workload's `outputs` are from those at its model's own precision, and which layers
-/// lose the most when each alone is lowered.
-Expected<std::string> describeLosses(const Workload &workload, const Tensors &outputs);
-
 } // namespace tencast::debug

@@ -1,9 +1,9 @@
 // Puts the findings on kernels and on outputs together.
 #include "debug/Check.h"
 
-#include "debug/Calibrate.h"
 #include "debug/KernelCheck.h"
-#include "driver/CompilerContext.h"
+#include "debug/PrecisionLoss.h"
+#include "session/InputFiles.h"
 
 namespace tencast::debug {
 namespace {
@@ -54,7 +54,7 @@ Expected<Tensors> Expectation::getInOrder(const Signature &signature) const {
       if (port.name != given.name && (outputs.size() > 1 || ordered.size() > 1))
         continue;
       tensor = given.tensor;
-      if (given.isRaw && getInfo(port.type).bytes == 1)
+      if (given.isRaw && session::isSavedAsBytes(port.type))
         tensor.type = port.type;
       isUsed = true;
     }
@@ -73,18 +73,14 @@ Expected<Verdict> check(const Workload &workload, const Expectation &expectation
   if (kernels.divergence)
     return verdict;
 
-  driver::CompilerContext context;
-  TENCAST_TRY(driver::Module module, driver::import(context, workload.source, workload.shapes));
   if (!workload.isGraph && !kernels.runError.empty())
     return llvm::createStringError(kernels.runError);
   // The outputs of a program stand in for the interpreter's, which nothing can disturb.
   auto getOutputs = [&](ArrayRef<HostTensor>, interpreter::Visitor) { return kernels.outputs; };
   std::vector<std::string> names = Comparator::getNames(workload.signature);
   TENCAST_TRY(Comparator comparator,
-              workload.isGraph
-                  ? Comparator::create(module->lookupSymbol<mlir::func::FuncOp>("main"),
-                                       workload.inputs, expectation.tolerance)
-                  : Comparator::create(getOutputs, {}, names, expectation.tolerance));
+              workload.isGraph ? Comparator::create(workload, expectation.tolerance)
+                               : Comparator::create(getOutputs, {}, names, expectation.tolerance));
   constexpr llvm::StringLiteral blamePass = "a pass is at fault; `tencast bisect` finds it\n";
   if (!kernels.runError.empty())
     return Verdict{

@@ -22,8 +22,4 @@ struct Expectation {
 /// Compares each kernel with the interpreter, and then the outputs.
 Expected<Verdict> check(const Workload &workload, const Expectation &expectation);
 
-/// Finds the pass, and the rewrite in it, from which on the compiler crashes, hangs for `seconds`,
-/// or gives wrong outputs.
-Expected<Verdict> bisect(const Workload &workload, const Expectation &expectation, double seconds);
-
 } // namespace tencast::debug

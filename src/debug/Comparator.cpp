@@ -1,6 +1,7 @@
 // Compares tensors, and measures how far rounding can move them.
 #include "debug/Comparator.h"
 
+#include "driver/CompilerContext.h"
 #include "support/Literal.h"
 
 #include <random>
@@ -132,12 +133,19 @@ std::vector<std::string> Comparator::getNames(const Signature &signature) {
   return names;
 }
 
-Expected<Comparator> Comparator::create(mlir::func::FuncOp function, Tensors inputs,
-                                        Tolerance tolerance) {
-  auto run = [function](ArrayRef<HostTensor> given, interpreter::Visitor visit) {
-    return interpreter::run(function, given, visit);
+Expected<Comparator> Comparator::create(const Workload &workload, Tolerance tolerance) {
+  struct Imported {
+    driver::CompilerContext context;
+    driver::Module module;
   };
-  return create(run, std::move(inputs), getNames(graph::getSignature(function)), tolerance);
+  auto imported = std::make_shared<Imported>();
+  TENCAST_TRY(imported->module,
+              driver::import(imported->context, workload.source, workload.shapes));
+  auto run = [imported](ArrayRef<HostTensor> given, interpreter::Visitor visit) {
+    return interpreter::run(imported->module->lookupSymbol<mlir::func::FuncOp>("main"), given,
+                            visit);
+  };
+  return create(run, workload.inputs, getNames(workload.signature), tolerance);
 }
 
 void Comparator::sample() {

@@ -34,8 +34,8 @@ public:
   /// `names` has a phrase for each result, such as `output 'y'`.
   static Expected<Comparator> create(Run run, Tensors inputs, std::vector<std::string> names,
                                      Tolerance tolerance);
-  static Expected<Comparator> create(mlir::func::FuncOp function, Tensors inputs,
-                                     Tolerance tolerance);
+  /// Imports the workload's model, which must be a graph, and interprets it on its inputs.
+  static Expected<Comparator> create(const Workload &workload, Tolerance tolerance);
 
   static std::vector<std::string> getNames(const Signature &signature);
 

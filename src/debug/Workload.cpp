@@ -4,6 +4,8 @@
 #include "driver/Dump.h"
 #include "driver/Resume.h"
 #include "graph/Control.h"
+#include "session/InputFiles.h"
+#include "session/Materialize.h"
 #include "session/Specialization.h"
 #include "support/Samples.h"
 
@@ -71,20 +73,6 @@ bool fitsAssumptions(mlir::ModuleOp module, const session::Dims &dims) {
 
 } // namespace
 
-Error completeInputs(const Signature &signature, std::vector<NamedTensor> &given) {
-  for (NamedTensor &input : given) {
-    if (input.name.empty() && signature.inputs.size() != 1)
-      return makeError("the model has {0} inputs; say which a file is, as in --input NAME=FILE",
-                       signature.inputs.size());
-    if (input.name.empty())
-      input.name = signature.inputs.front().name;
-    auto port = std::ranges::find(signature.inputs, input.name, &Placeholder::name);
-    if (input.isRaw && port != signature.inputs.end() && getInfo(port->type).bytes == 1)
-      input.tensor.type = port->type;
-  }
-  return Error::success();
-}
-
 int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range) {
   constexpr std::array<int64_t, 4> primes = {5, 7, 11, 13};
   return std::clamp(isFirstAxis ? 1 : primes[position % primes.size()], range.min, range.max);
@@ -94,7 +82,7 @@ Expected<Workload> Workload::create(const driver::Source &source, ImportOptions 
                                     const driver::CompileOptions &options,
                                     std::vector<NamedTensor> given) {
   TENCAST_TRY(importer::Summary summary, driver::summarize(source, shapes));
-  TENCAST_CHECK(completeInputs(summary.signature, given));
+  TENCAST_CHECK(session::completeInputs(summary.signature, given));
   ImportOptions ranked = shapes;
   for (const NamedTensor &input : given)
     if (llvm::is_contained(summary.unranked, input.name) ||
@@ -108,15 +96,16 @@ Expected<Workload> Workload::create(const driver::Source &source, ImportOptions 
 
   const Signature &signature = summary.signature;
   TENCAST_TRY(std::vector<std::string> madeUp, addSamples(signature, given));
-  if (!madeUp.empty()) {
-    TENCAST_TRY(Workload workload, create(source, shapes, options, given));
+  // Starts again with more of the model fixed. No input is missing by then.
+  auto specialize = [&](ImportOptions fixed) -> Expected<Workload> {
+    TENCAST_TRY(Workload workload, create(source, std::move(fixed), options, given));
     workload.madeUpDims = madeUp;
     return workload;
-  }
+  };
   std::vector<session::Feed> feeds = getFeeds(given);
   if (session::Dims axes = session::findDivergentAxes(signature, feeds, shapes);
       !axes.empty() && !source.isDump())
-    return create(source, session::separateAxes(shapes, signature, axes), options, given);
+    return specialize(session::separateAxes(shapes, signature, axes));
   TENCAST_TRY(session::Binding binding, session::bindInputs(signature, feeds));
   for (auto [dim, size] : llvm::zip_equal(signature.dims, binding.dims))
     if (shapes.dims.contains(dim.name) || source.isDump())
@@ -127,24 +116,23 @@ Expected<Workload> Workload::create(const driver::Source &source, ImportOptions 
   std::vector<std::string> needed;
   bool needsSizes = module ? !source.isDump() && !fitsAssumptions(**module, binding.dims)
                            : module.errorIsA<importer::NeedsFixedDims>();
-  Error error = llvm::handleErrors(
-      module.takeError(), [&](const importer::NeedsInputValues &need) { needed = need.inputs; });
+  Error error = session::takeNeededInputs(module.takeError(), needed);
   if (!needed.empty()) {
     TENCAST_CHECK(std::move(error));
     TENCAST_TRY(shapes, session::withValues(shapes, needed, feeds));
     std::erase_if(given, [&](auto &input) { return llvm::is_contained(needed, input.name); });
-    return create(source, shapes, options, given);
+    return specialize(shapes);
   }
   if (needsSizes && !binding.dims.empty()) {
     llvm::consumeError(std::move(error));
-    return create(source,
-                  session::withRanges(shapes, session::fixDims(signature, binding.dims, nullptr)),
-                  options, given);
+    return specialize(
+        session::withRanges(shapes, session::fixDims(signature, binding.dims, nullptr)));
   }
   TENCAST_CHECK(std::move(error));
 
   Workload workload{source, shapes, options, driver::getSignature(**module)};
   workload.isGraph = (*module)->lookupSymbol("main");
+  workload.madeUpDims = madeUp;
   workload.hasCode = driver::hasCode(**module);
   for (const Placeholder &input : workload.signature.inputs) {
     const HostTensor &tensor = std::ranges::find(given, input.name, &NamedTensor::name)->tensor;
@@ -169,12 +157,9 @@ Expected<std::shared_ptr<session::Executable>> Workload::load(driver::CompilerCo
   own.weightsWatcher = watcher;
   TENCAST_TRY(bundle::Parts parts,
               driver::compile(context, driver::EntryPoint{source, shapes}, own));
-  TENCAST_TRY(Pages constants, Pages::allocate(parts.symbols.constantsSize));
-  TENCAST_CHECK(parts.writeConstants(constants.getData()));
-  TENCAST_TRY(native::Object object, bundle::emitObject(std::move(parts.code), parts.symbols));
-  TENCAST_TRY(std::string library, object::linkSharedLibrary(object.bytes));
-  TENCAST_TRY(auto loaded,
-              bundle::Loaded::create(std::move(parts.symbols), library, std::move(constants)));
+  TENCAST_TRY(session::Materialized made, session::materialize(parts));
+  TENCAST_TRY(auto loaded, bundle::Loaded::create(std::move(parts.symbols), made.library,
+                                                  std::move(made.constants)));
   return session::Executable::create(*device, std::move(loaded));
 }
 

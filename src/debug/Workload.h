@@ -14,10 +14,6 @@ using Tensors = std::vector<HostTensor>;
 /// and gets the least; the others get small primes, which tell them apart.
 int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range);
 
-/// Fills in what files leave out: the name of a model's only input, and which narrow type a byte
-/// has.
-Error completeInputs(const Signature &signature, std::vector<NamedTensor> &given);
-
 struct Workload {
   /// Makes up the inputs that `given` lacks, and fixes as little of the model as it takes to
   /// compile for them.

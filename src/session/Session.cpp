@@ -3,9 +3,9 @@
 
 #include "driver/Pipeline.h"
 #include "driver/Unheeded.h"
+#include "session/Materialize.h"
 #include "support/Interruption.h"
 #include "support/Job.h"
-#include "support/SideTask.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
@@ -16,12 +16,6 @@ namespace {
 
 /// What a specialized variant fixes: the first element of its key.
 enum Specialization : uint8_t { GiveRanks, SeparateAxes, BeCareful, NarrowDims, FixValues };
-
-/// The inputs whose values an import asked for. Consumes such an error, and returns any other.
-Error takeNeededInputs(Error error, std::vector<std::string> &names) {
-  return llvm::handleErrors(std::move(error),
-                            [&](const importer::NeedsInputValues &need) { names = need.inputs; });
-}
 
 Expected<onnx::Metadata> readMetadata(const driver::ModelFile &model) {
   TENCAST_TRY(driver::Source source, model.getSource());
@@ -175,12 +169,19 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const driver::Model
   settings.observers = options.observers;
   Expected<bundle::Parts> compilation =
       driver::compile(driver::EntryPoint{source, shapes}, settings);
-  Expected<Pages> constants = Pages::allocate(compilation ? compilation->symbols.constantsSize : 0);
-  Error failure = llvm::joinErrors(compilation.takeError(), constants.takeError());
   Cache::Draft draft;
-  native::Object object;
-  if (!failure)
-    failure = finish(*compilation, *constants, key, draft).moveInto(object);
+  Materialized made;
+  Error failure = compilation.takeError();
+  if (!failure) {
+    auto storeWeights = [&](llvm::StringRef weights) {
+      draft = cache.storeWeights(key, weights, *SharedThreads::Lease(*threads));
+    };
+    // Observers follow one step at a time.
+    failure = materialize(*compilation, {.mayOverlap = options.observers.empty(),
+                                         .progress = options.progress,
+                                         .onWeights = storeWeights})
+                  .moveInto(made);
+  }
   if (isInterrupted())
     return llvm::joinErrors(std::move(failure), checkInterruption());
   // Code from other bytes than were hashed must be neither run nor stored. A change is also the
@@ -192,30 +193,10 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const driver::Model
   TENCAST_CHECK(std::move(failure));
   ++compilations;
 
-  TENCAST_TRY(std::string library, object::linkSharedLibrary(object.bytes));
-  TENCAST_TRY(auto loaded, bundle::Loaded::create(std::move(compilation->symbols), library,
-                                                  std::move(*constants)));
-  cache.store(key, std::move(draft), loaded.symbols, library);
+  TENCAST_TRY(auto loaded, bundle::Loaded::create(std::move(compilation->symbols), made.library,
+                                                  std::move(made.constants)));
+  cache.store(key, std::move(draft), loaded.symbols, made.library);
   return Executable::create(device, std::move(loaded));
-}
-
-Expected<native::Object> Session::finish(bundle::Parts &parts, const Pages &constants,
-                                         llvm::StringRef key, Cache::Draft &draft) {
-  llvm::StringRef weights(constants.getData(), parts.symbols.constantsSize);
-  if (options.progress)
-    options.progress("writing weights");
-  SideTask writer;
-  // Observers follow one step at a time.
-  TENCAST_CHECK(writer.start(options.observers.empty(), [&]() -> Error {
-    TENCAST_CHECK(parts.writeConstants(constants.getData()));
-    draft = cache.storeWeights(key, weights, *SharedThreads::Lease(*threads));
-    return Error::success();
-  }));
-  if (options.progress)
-    options.progress("generating code");
-  TENCAST_TRY(native::Object object, bundle::emitObject(std::move(parts.code), parts.symbols));
-  TENCAST_CHECK(writer.wait());
-  return object;
 }
 
 Session::Outputs Session::run(llvm::ArrayRef<Feed> feeds) {
@@ -347,44 +328,6 @@ Session::Outputs Session::runWithRanges(Variant &variant, const Ranges &ranges,
   if (!outputs && !fixed.empty())
     return withContext(fixed, outputs.takeError());
   return outputs;
-}
-
-namespace {
-
-Expected<std::vector<HostTensor>>
-interpret(const driver::ModelFile &model, const ImportOptions &shapes, llvm::ArrayRef<Feed> feeds) {
-  TENCAST_TRY(importer::Summary summary, model.summarize(shapes));
-  TENCAST_TRY(Binding binding, bindInputs(summary.signature, feeds));
-  std::vector<HostTensor> inputs;
-  for (const Feed *feed : binding.inputs)
-    inputs.push_back(borrow(*feed));
-  TENCAST_TRY(driver::Source source, model.getSource());
-  Expected<std::vector<HostTensor>> outputs = driver::interpret(source, shapes, inputs);
-  if (outputs)
-    return outputs;
-
-  std::vector<std::string> names;
-  Error error = takeNeededInputs(outputs.takeError(), names);
-  if (error && binding.dims.empty())
-    names = findSizeInputs(summary.signature, binding);
-  if (names.empty() && binding.dims.empty())
-    return model.explain(std::move(error));
-  llvm::consumeError(std::move(error));
-  if (names.empty())
-    return interpret(model, withRanges(shapes, fixDims(summary.signature, binding.dims, nullptr)),
-                     feeds);
-  TENCAST_TRY(ImportOptions fixed, withValues(shapes, names, feeds));
-  return interpret(model, fixed, withoutNamed(feeds, names));
-}
-
-} // namespace
-
-Expected<std::vector<HostTensor>> interpret(const driver::ModelFile &model,
-                                            llvm::ArrayRef<Feed> feeds) {
-  ImportOptions shapes;
-  for (const Feed &feed : feeds)
-    shapes.ranks[std::string(feed.name)] = std::ssize(feed.shape);
-  return interpret(model, shapes, feeds);
 }
 
 } // namespace tencast::session

@@ -85,9 +85,6 @@ private:
   void adoptDimsIfPresent(const Signature &available);
   Expected<std::shared_ptr<Executable>> loadOrCompile(const driver::ModelFile &current,
                                                       const ImportOptions &shapes);
-  /// Computes the weights and starts their cache entry, while LLVM generates the code.
-  Expected<native::Object> finish(bundle::Parts &parts, const Pages &constants, llvm::StringRef key,
-                                  Cache::Draft &draft);
   Error checkDigest(const driver::ModelFile &current) const;
   /// `variant` has its shapes, and the signature that the model declares with them.
   Error prepare(const driver::ModelFile &current, Variant &variant);
@@ -121,9 +118,5 @@ private:
   std::atomic<int64_t> compilations = 0;
   std::atomic<int64_t> cacheHits = 0;
 };
-
-/// Runs a model on the reference interpreter, and fixes as little of it as that takes.
-Expected<std::vector<HostTensor>> interpret(const driver::ModelFile &model,
-                                            llvm::ArrayRef<Feed> feeds);
 
 } // namespace tencast::session

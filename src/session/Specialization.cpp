@@ -1,6 +1,8 @@
 // Chooses what to fix.
 #include "session/Specialization.h"
 
+#include "import/Source.h"
+
 namespace tencast::session {
 
 /// The longest list that may be a shape, or the pads of one.
@@ -38,6 +40,11 @@ ImportOptions withRanges(ImportOptions shapes, const Ranges &ranges) {
   for (const Dimension &dim : ranges)
     shapes.dims[dim.name] = dim.range;
   return shapes;
+}
+
+Error takeNeededInputs(Error error, std::vector<std::string> &names) {
+  return llvm::handleErrors(std::move(error),
+                            [&](const importer::NeedsInputValues &need) { names = need.inputs; });
 }
 
 std::vector<std::string> findSizeInputs(const Signature &signature, const Binding &binding) {

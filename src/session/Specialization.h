@@ -27,7 +27,11 @@ Ranges fixUnitDims(const Signature &signature, const Dims &dims,
 
 ImportOptions withRanges(ImportOptions shapes, const Ranges &ranges);
 
-/// The inputs that may give sizes.
+/// If `error` says that an import needs the values of some inputs, puts their names into `names`
+/// and consumes it. Returns any other error.
+Error takeNeededInputs(Error error, std::vector<std::string> &names);
+
+/// The inputs that may hold sizes: signed integers that are scalars or short lists.
 std::vector<std::string> findSizeInputs(const Signature &signature, const Binding &binding);
 
 /// `shapes`, with the named ones of the bound feeds copied as constants.

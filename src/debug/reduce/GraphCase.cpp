@@ -18,21 +18,33 @@ namespace {
 
 using mlir::func::FuncOp;
 
+using TensorValues = llvm::DenseMap<Value, HostTensor>;
+
+FuncOp findMain(mlir::ModuleOp module) { return module.lookupSymbol<FuncOp>("main"); }
+
+/// The ops that do more than compute constants.
+SmallVector<Operation *> listNodes(FuncOp main) {
+  graph::Constants constants(main.front());
+  SmallVector<Operation *> nodes;
+  for (Operation &op : main.front().without_terminator())
+    if (op.getNumResults() == 0 || !constants.contains(op.getResult(0)))
+      nodes.push_back(&op);
+  return nodes;
+}
+
+std::vector<HostTensor> getArgumentValues(FuncOp main, const TensorValues &values) {
+  std::vector<HostTensor> inputs;
+  for (auto [argument, port] : llvm::zip(main.getArguments(), graph::getSignature(main).inputs))
+    inputs.emplace_back(values.at(argument)).type = port.type;
+  return inputs;
+}
+
 /// A function under change, with the values of its tensors.
 struct MutableGraph {
   driver::Module module;
-  llvm::DenseMap<Value, HostTensor> values = llvm::DenseMap<Value, HostTensor>();
+  TensorValues values = TensorValues();
 
-  FuncOp getMain() const { return module.get().lookupSymbol<FuncOp>("main"); }
-
-  SmallVector<Operation *> getNodes() const {
-    graph::Constants constants(getMain().front());
-    SmallVector<Operation *> nodes;
-    for (Operation &op : getMain().front().without_terminator())
-      if (op.getNumResults() == 0 || !constants.contains(op.getResult(0)))
-        nodes.push_back(&op);
-    return nodes;
-  }
+  FuncOp getMain() const { return findMain(*module); }
 
   /// The inputs and the weights.
   Values getSources() const {
@@ -68,25 +80,18 @@ struct MutableGraph {
     return dims;
   }
 
-  std::vector<HostTensor> getInputs() const {
-    std::vector<HostTensor> inputs;
-    for (auto [argument, port] :
-         llvm::zip(getMain().getArguments(), graph::getSignature(getMain()).inputs))
-      inputs.emplace_back(values.at(argument)).type = port.type;
-    return inputs;
-  }
-
   /// Runs the function in a child, and keeps what it computes. False if it does not run.
   Expected<bool> evaluate() {
     Values tensors;
-    for (Operation *node : getNodes())
+    for (Operation *node : listNodes(getMain()))
       llvm::append_range(tensors, node->getResults());
     auto run = [&]() -> Expected<ChildOutput> {
       auto keep = [&](Value tensor, HostTensor &value) {
         if (tensor.getParentBlock() == &getMain().front())
           values[tensor] = value;
       };
-      TENCAST_CHECK(interpreter::run(getMain(), getInputs(), keep).takeError());
+      TENCAST_CHECK(
+          interpreter::run(getMain(), getArgumentValues(getMain(), values), keep).takeError());
       ChildOutput output;
       for (Value tensor : tensors)
         output.tensors.push_back(values.at(tensor));
@@ -147,17 +152,17 @@ public:
       : IRCase(std::move(environment), std::move(next.module)), values(std::move(next.values)),
         runs(runs) {}
 
-  size_t getNodeCount() const override { return copy().getNodes().size(); }
-  size_t getOutputCount() const override { return copy().getMain().getNumResults(); }
+  size_t getNodeCount() const override { return listNodes(findMain(*module)).size(); }
+  size_t getOutputCount() const override { return findMain(*module).getNumResults(); }
   size_t getTensorCount() const override {
-    return copy().getMain().getNumArguments() + getDataOps(*module).size();
+    return findMain(*module).getNumArguments() + getDataOps(*module).size();
   }
 
   std::vector<NamedTensor> getInputs() const override {
-    MutableGraph next = copy();
+    FuncOp main = findMain(*module);
     std::vector<NamedTensor> inputs;
     for (auto [port, value] :
-         llvm::zip(graph::getSignature(next.getMain()).inputs, next.getInputs()))
+         llvm::zip(graph::getSignature(main).inputs, getArgumentValues(main, values)))
       inputs.push_back({port.name, value});
     return inputs;
   }
@@ -172,7 +177,7 @@ public:
     MutableGraph next = copy();
     FuncOp main = next.getMain();
     Signature signature = graph::getSignature(main);
-    SmallVector<Operation *> nodes = next.getNodes();
+    SmallVector<Operation *> nodes = listNodes(main);
     llvm::DenseSet<Operation *> removed(nodes.begin() + range.first, nodes.begin() + range.end);
     auto isRemoved = [&](Operation *op) {
       return op && removed.contains(main.front().findAncestorOpInBlock(*op));
@@ -346,10 +351,11 @@ private:
     if (!isValid(next))
       return nullptr;
     TENCAST_TRY(bool hasRun, runs ? next.evaluate() : false);
-    return hasRun == runs ? make(std::move(next)) : nullptr;
+    return hasRun == runs ? std::make_shared<GraphCase>(environment, std::move(next), runs)
+                          : nullptr;
   }
 
-  llvm::DenseMap<Value, HostTensor> values;
+  TensorValues values;
   bool runs; ///< Whether the interpreter can run it, which takes its weights.
 };
 

@@ -2,9 +2,11 @@
 #include "debug/reduce/OnnxGraph.h"
 
 #include "debug/Workload.h"
+#include "import/onnx/Declarations.h"
 #include "import/onnx/Model.h"
 #include "import/onnx/NodeOrder.h"
 #include "import/onnx/TensorFile.h"
+#include "session/InputFiles.h"
 #include "support/Files.h"
 #include "support/Samples.h"
 
@@ -173,12 +175,6 @@ private:
   graph::WeightStore files;
 };
 
-/// As the importer calls it.
-std::string getDimName(const proto::TensorShapeProto::Dimension &dim, StringRef input,
-                       size_t axis) {
-  return dim.dim_param().empty() ? llvm::formatv("{0}:{1}", input, axis) : dim.dim_param();
-}
-
 Error applyOptions(OnnxGraph &graph, ArrayRef<std::string> inputs, const ImportOptions &shapes) {
   for (const auto &[name, value] : shapes.constants)
     graph.edges[name] = {.value = value, .isConstant = true};
@@ -211,9 +207,11 @@ Error settleDims(OnnxGraph &graph, const std::string &input, const ImportOptions
   };
   if (edge.value && std::ssize(edge.value->shape) != dims.size())
     return mismatch();
+  proto::ValueInfoProto declared;
+  declared.set_name(input);
+  *declared.mutable_type() = edge.type;
   for (auto [axis, dim] : llvm::enumerate(dims)) {
-    if (!dim.has_dim_value() || dim.dim_value() < 0) {
-      std::string name = getDimName(dim, input, axis);
+    if (std::string name = onnx::getDimName(declared, int(axis), shapes.dims); !name.empty()) {
       Interval range = shapes.dims.contains(name) ? shapes.dims.at(name) : Dimension().range;
       graph.dims.try_emplace(
           name, edge.value ? edge.value->shape[axis]
@@ -235,7 +233,7 @@ Error bindInputs(OnnxGraph &graph, ArrayRef<std::string> inputs, const ImportOpt
           {name, llvm::expectedToOptional(
                      onnx::getElementType(graph.edges[name].type.tensor_type().elem_type()))
                      .value_or(ElementType::Float32)});
-  TENCAST_CHECK(completeInputs(ports, given));
+  TENCAST_CHECK(session::completeInputs(ports, given));
   for (const NamedTensor &input : given) {
     auto port = std::ranges::find(ports.inputs, input.name, &Placeholder::name);
     if (port == ports.inputs.end())

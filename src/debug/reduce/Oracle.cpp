@@ -159,18 +159,6 @@ private:
     return {llvm::join(fields, StringRef("\0", 1))};
   }
 
-  template <typename Use>
-  Expected<ChildOutput> withComparator(const Workload &workload, Use use) const {
-    if (!workload.isGraph)
-      return ChildOutput();
-    driver::CompilerContext context;
-    TENCAST_TRY(driver::Module module, driver::import(context, workload.source, workload.shapes));
-    TENCAST_TRY(Comparator comparator,
-                Comparator::create(module->lookupSymbol<mlir::func::FuncOp>("main"),
-                                   workload.inputs, test.tolerance));
-    return use(comparator);
-  }
-
   /// The text is empty, or else holds the symptom, a description, and any nodes.
   Expected<ChildOutput> observe(const Candidate &candidate) const {
     TENCAST_TRY(Workload workload, makeWorkload(candidate, test));
@@ -182,15 +170,16 @@ private:
       if (!symptom.empty())
         return ChildOutput();
     }
-    return withComparator(workload, [&](Comparator &comparator) -> Expected<ChildOutput> {
-      Comparison comparison = compare(comparator, workload.run({}));
-      RewriteFilter filter;
-      filter.skippedName = rewrite;
-      if (comparison.agrees() ||
-          (!rewrite.empty() && !compare(comparator, workload.run({&filter})).agrees()))
-        return ChildOutput();
-      return describe(wrongOutputs, comparison, comparison.difference);
-    });
+    if (!workload.isGraph)
+      return ChildOutput();
+    TENCAST_TRY(Comparator comparator, Comparator::create(workload, test.tolerance));
+    Comparison comparison = compare(comparator, workload.run({}));
+    RewriteFilter filter;
+    filter.skippedName = rewrite;
+    if (comparison.agrees() ||
+        (!rewrite.empty() && !compare(comparator, workload.run({&filter})).agrees()))
+      return ChildOutput();
+    return describe(wrongOutputs, comparison, comparison.difference);
   }
 
   /// The interpreter has run, so a check that fails in the compiled model is a mismatch too.
@@ -204,19 +193,20 @@ private:
   /// The name of a rewrite without which the outputs are right, if there is one.
   Expected<ChildOutput> findRewrite(const Candidate &candidate, double seconds) const {
     TENCAST_TRY(Workload workload, makeWorkload(candidate, test));
-    return withComparator(workload, [&](Comparator &comparator) -> Expected<ChildOutput> {
-      auto fails = [&](const ChildResult &child) {
-        return child.kind != ChildResult::Success ||
-               !comparator.compare(child.output.tensors).agrees();
-      };
-      RewriteFilter filter;
-      TENCAST_CHECK(runFiltered(workload, filter, seconds).takeError());
-      TENCAST_TRY(FirstBadRewrite firstBad,
-                  findFirstBadRewrite(workload, *filter.count, seconds, fails));
-      filter.skippedName = firstBad.name;
-      TENCAST_TRY(ChildResult without, runFiltered(workload, filter, seconds));
-      return ChildOutput{fails(without) ? "" : firstBad.name};
-    });
+    if (!workload.isGraph)
+      return ChildOutput();
+    TENCAST_TRY(Comparator comparator, Comparator::create(workload, test.tolerance));
+    auto fails = [&](const ChildResult &child) {
+      return child.kind != ChildResult::Success ||
+             !comparator.compare(child.output.tensors).agrees();
+    };
+    RewriteFilter filter;
+    TENCAST_CHECK(runFiltered(workload, filter, seconds).takeError());
+    TENCAST_TRY(FirstBadRewrite firstBad,
+                findFirstBadRewrite(workload, *filter.count, seconds, fails));
+    filter.skippedName = firstBad.name;
+    TENCAST_TRY(ChildResult without, runFiltered(workload, filter, seconds));
+    return ChildOutput{fails(without) ? "" : firstBad.name};
   }
 
   OracleOptions test;

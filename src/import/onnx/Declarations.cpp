@@ -16,19 +16,6 @@ const proto::TensorShapeProto &getDeclaredShape(const Declaration &value) {
   return value.type().tensor_type().shape();
 }
 
-/// The name of the dimension on an axis; empty if the extent is fixed. An axis that `ranges` calls
-/// INPUT:AXIS is parted from the others of its declared name.
-std::string getDimName(const Declaration &value, int axis, const Ranges &ranges) {
-  const proto::TensorShapeProto::Dimension &dim = getDeclaredShape(value).dim(axis);
-  if (dim.has_dim_value() && dim.dim_value() >= 0)
-    return {};
-  std::string position = llvm::formatv("{0}:{1}", value.name(), axis);
-  // Some exporters write one of these for every extent that they do not know.
-  if (llvm::is_contained({"", "?", "None", "-1"}, dim.dim_param()) || ranges.contains(position))
-    return position;
-  return dim.dim_param();
-}
-
 Exprs getShape(const Declaration &value, const Ranges &ranges) {
   Exprs shape;
   for (int axis = 0; axis < getDeclaredShape(value).dim_size(); ++axis) {
@@ -178,6 +165,17 @@ Expected<Ranges> getRanges(const proto::GraphProto &graph, const ImportOptions &
 }
 
 } // namespace
+
+std::string getDimName(const Declaration &value, int axis, const Ranges &ranges) {
+  const proto::TensorShapeProto::Dimension &dim = getDeclaredShape(value).dim(axis);
+  if (dim.has_dim_value() && dim.dim_value() >= 0)
+    return {};
+  std::string position = llvm::formatv("{0}:{1}", value.name(), axis);
+  // Some exporters write one of these for every extent that they do not know.
+  if (llvm::is_contained({"", "?", "None", "-1"}, dim.dim_param()) || ranges.contains(position))
+    return position;
+  return dim.dim_param();
+}
 
 void applyRanks(proto::GraphProto &graph, const ImportOptions &options) {
   for (Declaration &input : *graph.mutable_input()) {

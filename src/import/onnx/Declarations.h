@@ -6,6 +6,11 @@
 
 namespace tencast::onnx {
 
+/// The name of the dimension on an axis; empty if the extent is fixed. An axis that `ranges` calls
+/// INPUT:AXIS is parted from the others of its declared name.
+std::string getDimName(const proto::ValueInfoProto &value, int axis,
+                       const std::map<std::string, Interval> &ranges);
+
 /// Rewrites the declarations as `options.ranks` says.
 void applyRanks(proto::GraphProto &graph, const ImportOptions &options);
 
