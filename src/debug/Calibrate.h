@@ -1,4 +1,4 @@
-// `tencast calibrate`, and what `tencast check` says of a lower precision.
+// `tencast calibrate`: the range of each layer's input over samples, for quantisation.
 #pragma once
 
 #include "debug/Workload.h"
@@ -10,7 +10,8 @@ struct Calibration {
   int64_t samples = 0;
 };
 
-/// Each array holds an input's samples along its first axis: the input's own, or one more.
+/// Each array holds an input's samples along its first axis, which is either the input's batch axis
+/// or an extra one.
 Expected<Calibration> calibrate(const driver::EntryPoint &model,
                                 const driver::CompileOptions &options,
                                 std::vector<NamedTensor> arrays, int32_t threads);

@@ -1,4 +1,4 @@
-// `tencast check` and `tencast bisect`: finding where wrong numbers come from.
+// `tencast check`: comparing a compiled model with the interpreter and with expected outputs.
 #pragma once
 
 #include "debug/Comparator.h"

@@ -1,4 +1,4 @@
-// Work that may crash or hang, in a process of its own.
+// Running work that may crash or hang in a child process.
 #pragma once
 
 #include "support/HostTensor.h"
@@ -18,9 +18,10 @@ struct ChildResult {
 
   Kind kind = Success;
   ChildOutput output; ///< After an error or a crash, the text is the message.
-  std::string pass;   ///< In which an internal error or a crash came, if in any.
+  std::string pass;   ///< The pass that crashed or had an internal error, if any.
 
-  /// What stays the same of a failure when the model around it changes: no names, and no sizes.
+  /// The message without names and sizes, so that one fault has one signature in different models.
+  /// Empty unless it is a crash, an internal error or a timeout.
   std::string getFailureSignature() const;
 };
 

@@ -1,4 +1,4 @@
-// Telling a wrong result from rounding.
+// Comparing results with the interpreter's, and telling a fault from a rounding error.
 #pragma once
 
 #include "debug/Workload.h"
@@ -7,9 +7,11 @@
 namespace tencast::debug {
 
 struct Tolerance {
-  double share =
-      1e-4; ///< Of an element, or of its tensor's largest but for outliers, if that is more.
-  /// In a large computation, an error of this many times the share is taken for a fault at once.
+  /// The relative error that is allowed. It is relative to the element, or to the tensor's largest
+  /// element apart from outliers, whichever is larger.
+  double share = 1e-4;
+  /// In a large computation, an error of this many times `share` is a fault, with no disturbed runs
+  /// to confirm it.
   double grossFactor = std::numeric_limits<double>::infinity();
 };
 
@@ -21,7 +23,7 @@ struct Comparison {
   bool agrees() const { return difference.empty(); }
 };
 
-/// Holds what the interpreter makes of a model or a kernel.
+/// Holds the interpreter's results for a model or a kernel, as the reference.
 ///
 /// An element that is further off than the tolerance may still be right: after a cancellation, or
 /// at a threshold, rounding alone moves it far. So the interpreter runs again, with every float

@@ -1,4 +1,5 @@
-// What a command does when a signal or an internal error ends it. Only the tools come here.
+// What a command does when a signal or an internal error ends it. Only the commands use this, never
+// the library.
 //
 // A process that has crashed cannot be trusted to print its IR, and a copy before every pass would
 // slow every compilation. So the command runs itself again, and that run stops just before the pass

@@ -1,4 +1,5 @@
-// Telling which call of a program a thread hook has been handed. The code must announce its calls.
+// Code that is compiled with `announce-calls` hands every kernel call to the thread hook. This maps
+// what the hook receives back to the call in the IR and to its buffers.
 #pragma once
 
 #include "driver/CompilerContext.h"
@@ -11,7 +12,7 @@ struct RunningCall {
   size_t position; ///< Among the calls of its entry.
   program::CallOp op;
   mlir::Block *body;
-  ArrayRef<char *> buffers; ///< For each operand.
+  ArrayRef<char *> buffers; ///< Each operand's address on the device.
   DimValues dims;
 };
 
@@ -30,7 +31,8 @@ private:
   DimValues slots;
 };
 
-/// A context that keeps the two programs of what is compiled in it, with their kernels' IR.
+/// A compiler context that keeps a copy of the planned IR, with the kernels' bodies, for both the
+/// model's program and the one that computes its weights.
 class InstrumentingContext : private driver::Observer {
 public:
   explicit InstrumentingContext(driver::Observers others);

@@ -5,6 +5,7 @@
 
 namespace tencast::debug {
 
+/// How one kernel call compared with the interpreter.
 struct Finding {
   std::string kernel;
   std::vector<std::string> nodes;
@@ -13,15 +14,16 @@ struct Finding {
 };
 
 struct KernelReport {
-  int64_t callCount = 0;             ///< Of those that were compared.
-  Finding leastExact;                ///< Of those that agree.
-  std::optional<Finding> divergence; ///< The first. No later call is compared.
+  int64_t callCount = 0;             ///< How many calls were compared.
+  Finding leastExact;                ///< The call that agrees with the largest error.
+  std::optional<Finding> divergence; ///< The first call that differs. It ends the comparing.
   /// The first call whose results have a NaN, as the interpreter's do, while its inputs have none.
   std::optional<Finding> firstNaN;
   Tensors outputs;
   std::string runError;          ///< If the compiled model ended with a failed check.
   bool dependsOnThreads = false; ///< Whether a second run, on several threads, gave other bits.
-  /// If so, the code that a user gets may differ: it inlines the kernels of small loops.
+  /// If the program has loops, the code that a user gets may differ from what was checked, since it
+  /// inlines the kernels of small loops.
   bool hasLoops = false;
 };
 

@@ -13,7 +13,8 @@ class Dumper;
 class Reproducer;
 class Tracer;
 
-/// One for the process, which it gives signal handlers. All of them print to standard error.
+/// A process has at most one, since it installs signal handlers. The observers print to standard
+/// error.
 class ObserverSet {
 public:
   static Expected<std::unique_ptr<ObserverSet>> create(Settings settings, char **argv);
@@ -23,7 +24,7 @@ public:
 
   bool writesFiles() const;
   /// Fails if one of `outputs`, a reproducer or a dump would replace an input or another of them,
-  /// or a dump would replace a file that is none.
+  /// or a dump would replace a file that is not a dump.
   Error checkOutputs(llvm::ArrayRef<std::string> inputs, std::vector<std::string> outputs) const;
 
   /// After a command that worked: whatever the flags asked for and could not be done.

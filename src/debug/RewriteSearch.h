@@ -6,7 +6,8 @@
 
 namespace tencast::debug {
 
-/// Lets through the first `limit` optional rewrites, but for one by its number, or all of a name.
+/// Applies the first `limit` optional rewrites, except number `skippedNumber` and those called
+/// `skippedName`.
 struct RewriteFilter : driver::Observer {
   bool handlesActions() const override { return true; }
   void handle(const mlir::tracing::Action &action, llvm::function_ref<void()> run) override;
@@ -18,7 +19,7 @@ struct RewriteFilter : driver::Observer {
   /// Called before the last rewrite that is let through.
   std::function<void(const mlir::tracing::Action &)> onLast;
 
-  SharedCount count; ///< Of those that were proposed.
+  SharedCount count; ///< How many rewrites the passes proposed.
   std::string passName;
 };
 
@@ -33,7 +34,7 @@ struct FirstBadRewrite {
 /// Compiles and runs in a child, and gives the outputs.
 Expected<ChildResult> runFiltered(const Workload &workload, RewriteFilter &filter, double seconds);
 
-/// `total` rewrites are proposed when none is skipped, and `fails` then holds.
+/// `total` is the number of rewrites when none is skipped. `fails` must hold for that compilation.
 Expected<FirstBadRewrite> findFirstBadRewrite(const Workload &workload, int64_t total,
                                               double seconds,
                                               llvm::function_ref<bool(const ChildResult &)> fails);

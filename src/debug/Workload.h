@@ -1,4 +1,5 @@
-// A model with all that it takes to compile and run it once.
+// A model with its compiler options and its inputs: what `check`, `bisect`, `profile` and
+// `calibrate` compile and run.
 #pragma once
 
 #include "driver/Pipeline.h"

@@ -17,14 +17,15 @@ struct Binding {
 /// Checks names, types and shapes, but not the ranges of dimensions.
 Expected<Binding> bindInputs(const Signature &signature, llvm::ArrayRef<Feed> feeds);
 
-/// The axes whose size is not that of the first axis of their dimension, unless `shapes` names that
-/// dimension: for each, the index of the input and then the axis.
+/// Finds axes that share a dimension's name but not its size: with inputs `[n]` and `[n]` fed 3 and
+/// 5 elements, the second input's axis. Dimensions that `shapes` gives a range are left out.
+/// Returns the index of the input and then the axis, for each.
 Dims findDivergentAxes(const Signature &signature, llvm::ArrayRef<Feed> feeds,
                        const ImportOptions &shapes);
-/// `shapes`, with a dimension of its own for each of those axes.
+/// Returns `shapes` with a dimension of its own for each axis that `findDivergentAxes` found.
 ImportOptions separateAxes(ImportOptions shapes, const Signature &signature, const Dims &axes);
 
-/// A feed that has been bound, without a copy.
+/// A tensor that points at the data of a feed, which `bindInputs` must have accepted.
 HostTensor borrow(const Feed &feed);
 
 /// As in `batch=1, seq=7`.

@@ -1,4 +1,5 @@
-// An input as a caller hands it over. This header needs no LLVM, so that the fronts can use it.
+// An input as a caller hands it over. This header needs no LLVM, so that the commands and the
+// Python module can include it.
 #pragma once
 
 #include <cstdint>

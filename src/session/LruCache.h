@@ -1,4 +1,4 @@
-// What a session remembers from call to call.
+// A small cache, keyed by sizes, that evicts the least recently used value.
 #pragma once
 
 #include "session/Binding.h"
@@ -8,7 +8,7 @@
 
 namespace tencast::session {
 
-/// The values for the `Capacity` sets of dimensions that were used last. Thread-safe.
+/// Holds at most `Capacity` values. Thread-safe.
 template <typename Value, size_t Capacity>
 class LruCache {
 public:

@@ -1,4 +1,4 @@
-// Memory for outputs, which the caller keeps for as long as it likes.
+// A caching allocator for outputs in the host's memory, which the caller may keep indefinitely.
 #pragma once
 
 #include "support/HostTensor.h"
@@ -7,11 +7,12 @@
 
 namespace tencast::session {
 
-/// The allocator gives large blocks back to the system, and each call would fault their pages in
+/// `malloc` gives large blocks back to the system, and each call would fault their pages in
 /// again. So the blocks of outputs that nobody holds any more are kept for later calls.
 class OutputMemory : public std::enable_shared_from_this<OutputMemory> {
 public:
-  /// The process's. It ends with its last user, and outputs may outlive it.
+  /// The one allocator that all sessions share. It is destroyed with the last of them, and outputs
+  /// may outlive it.
   static std::shared_ptr<OutputMemory> get();
 
   /// As `HostTensor::allocate`. Thread-safe.

@@ -27,10 +27,12 @@ struct SessionOptions : Options {
   bool acceptsDump = false;
 };
 
-/// A model is compiled once for all sizes. Only what this code cannot take gets a variant of its
-/// own: a size that breaks an assumption, every size of a model that imports only with fixed
-/// dimensions, and each value of an input that decides a rank or an axis. Exporters give one name
-/// to axes that may differ: when they do, the model is compiled again with them apart.
+/// A model is compiled once for all sizes. A specialised variant is compiled only for a call that
+/// this code cannot serve:
+///  - a size breaks an assumption;
+///  - the model imports only with fixed dimensions;
+///  - the value of an input decides a rank or an axis;
+///  - axes that the exporter gave one name have different sizes.
 ///
 /// Opening and compiling are jobs: they can be interrupted, and calls that overlap share them.
 class Session : public std::enable_shared_from_this<Session> {
@@ -62,7 +64,8 @@ private:
   struct Variant {
     ImportOptions shapes;
     Signature signature;
-    std::shared_ptr<Executable> code; ///< Null if more must be fixed first: the two below.
+    std::shared_ptr<Executable>
+        code; ///< Null if the import needs the inputs or the dimensions below to be fixed.
     std::vector<std::string> neededInputs;
     std::set<std::string> neededDims;
     using Variants = LruCache<Variant, 8>; ///< Few, since each has its own copy of the weights.
@@ -72,9 +75,9 @@ private:
   /// How to make a specialized variant.
   struct Recipe {
     ImportOptions shapes;
-    /// If the model cannot be imported with these, it is not worth a compilation.
+    /// Options to try an import with first. If that fails, the variant is not compiled.
     std::optional<ImportOptions> trial = std::nullopt;
-    std::string trialName; ///< For the message.
+    std::string trialName; ///< Describes `trial` in the error.
   };
   using MakeRecipe = llvm::function_ref<Expected<Recipe>()>;
 

@@ -1,4 +1,4 @@
-// The threads that sessions have in common.
+// The thread pools that sessions share.
 #pragma once
 
 #include "support/ThreadPool.h"
@@ -11,7 +11,8 @@
 
 namespace tencast::session {
 
-/// Pools of one size: one at first, and more as calls overlap, for as long as the CPUs have room.
+/// Thread pools of one size. There is one at first, and calls that overlap get more, up to as many
+/// as the CPUs can run at once.
 class SharedThreads {
   struct Slot {
     std::atomic<bool> isTaken = false;
@@ -19,13 +20,14 @@ class SharedThreads {
   };
 
 public:
-  /// Those who ask for the same size on the same CPUs get the same threads, which end with their
-  /// last user. A size of 0 is every CPU that this process may use.
+  /// Callers that ask for the same size, with the same CPU affinity, share one object. Its threads
+  /// end with its last user. A size of 0 is every CPU that this process may use.
   static std::shared_ptr<SharedThreads> get(int32_t size);
 
   int32_t getSize() const { return slots.front().pool->getSize(); }
 
-  /// A pool for one call. If all are taken it is the first, which serves whoever finds it idle.
+  /// Reserves a pool for one call. If all are reserved it gives the first, and the call runs its
+  /// tasks on its own thread whenever that pool is busy.
   class Lease {
   public:
     explicit Lease(SharedThreads &threads);

@@ -1,5 +1,5 @@
-// What the JIT fixes of a model when the code for all sizes and values cannot serve a call. It is
-// as little as may help, so that the new code serves later calls too.
+// Choosing which dimensions or input values to compile in, when the general code cannot serve a
+// call. As few as possible are fixed, so that the new code serves later calls too.
 #pragma once
 
 #include "session/Binding.h"
@@ -15,13 +15,13 @@ using Ranges = std::vector<Dimension>;
 Ranges fixDims(const Signature &signature, const Dims &dims,
                llvm::function_ref<bool(const Dimension &, int64_t)> isWanted);
 
-/// For an import that asked for `names` to be fixed, or for any. It often needs to know only
-/// whether a named one is 1.
+/// For an import that failed because the dimensions `names` are free. It often needs to know only
+/// whether one is 1, so a larger one stays free, from 2 up. With no names, all are fixed.
 Ranges narrowForImport(const Signature &signature, const Dims &dims,
                        const std::set<std::string> &names);
 
-/// The usual cause of a failed check is an extent of 1 that repeats. Fixes those of the condition,
-/// if it is known.
+/// A size assumption most often breaks because an extent of 1 is broadcast. This fixes the
+/// dimensions that are at most 1: those in `condition`, or all if it is unknown.
 Ranges fixUnitDims(const Signature &signature, const Dims &dims,
                    const std::optional<Expr> &condition);
 
@@ -34,7 +34,7 @@ Error takeNeededInputs(Error error, std::vector<std::string> &names);
 /// The inputs that may hold sizes: signed integers that are scalars or short lists.
 std::vector<std::string> findSizeInputs(const Signature &signature, const Binding &binding);
 
-/// `shapes`, with the named ones of the bound feeds copied as constants.
+/// Returns `shapes` with a copy of each feed in `names` as a constant.
 Expected<ImportOptions> withValues(ImportOptions shapes, llvm::ArrayRef<std::string> names,
                                    llvm::ArrayRef<Feed> feeds);
 std::vector<Feed> withoutNamed(llvm::ArrayRef<Feed> feeds, llvm::ArrayRef<std::string> names);

@@ -1,4 +1,5 @@
-// Running a bundle that has state as a plain function: the old value in, and the new one out.
+// Compiled code updates state in place, while a session takes the old value as an input and returns
+// the new one as an output. This converts between the two.
 #pragma once
 
 #include "bundle/Bundle.h"
@@ -7,7 +8,8 @@
 
 namespace tencast::session {
 
-/// The arrays of one call, so that the caller's inputs are never written.
+/// The host arrays that hold the state during one call. An input is copied into one, unless it is
+/// donated and so may be written.
 class StateBuffers {
 public:
   /// Fills an array for each state, and points the state's slot at it.

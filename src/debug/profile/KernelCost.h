@@ -1,4 +1,4 @@
-// The least that one call of a kernel must do.
+// The arithmetic and the memory traffic that one call of a kernel needs at the least.
 #pragma once
 
 #include "debug/Instrumentation.h"

@@ -18,7 +18,8 @@ struct IndexRange {
   bool contains(size_t position) const { return first <= position && position < end; }
 };
 
-/// Never changes. Each `with` gives a smaller or plainer case that is valid, or else null.
+/// Immutable. Each `with...` method returns a valid case that is smaller or simpler, or null if it
+/// can make none.
 class Case : public std::enable_shared_from_this<Case> {
 public:
   using Ptr = std::shared_ptr<const Case>;
@@ -35,9 +36,11 @@ public:
   /// What the user could do to get a smaller case, if anything.
   virtual std::string getAdvice() const { return ""; }
 
-  /// The same, knowing the values on its edges. Those that cannot be computed are made up.
+  /// The same case, with the value of each intermediate tensor recorded. Values that cannot be
+  /// computed are made up.
   virtual Result withValues() const { return shared_from_this(); }
-  /// Edges that are cut become inputs, with their values, and outputs.
+  /// A removed node's results become inputs, with their recorded values, and its operands become
+  /// outputs.
   virtual Result withoutNodes(IndexRange nodes) const = 0;
 
   virtual size_t getOutputCount() const { return 0; }
@@ -53,11 +56,12 @@ public:
   virtual size_t getTensorCount() const { return 0; }
   virtual Result withPlainTensors(IndexRange tensors, Fill fill) const { return nullptr; }
 
-  /// Notes are all that says where a model comes from, and has no part in what it computes. The
-  /// names of nodes and values are none: by them the user finds the culprit in the whole model.
+  /// Metadata is whatever tells where a model comes from and does not affect its results. The names
+  /// of nodes and values are not metadata: the user needs them to find the fault in the whole
+  /// model.
   virtual size_t getMetadataCount() const = 0;
-  virtual Result withoutMetadata(IndexRange notes) const = 0;
-  /// Weights that are still in the model's own files no longer say where those are.
+  virtual Result withoutMetadata(IndexRange chosen) const = 0;
+  /// Hides the paths of the model's own files, where weights still refer to them.
   virtual Result withoutWeightPaths() const { return nullptr; }
 };
 

@@ -1,4 +1,4 @@
-// The case that a file holds.
+// Reading a model's file as a `Case` for the reducer.
 #pragma once
 
 #include "debug/reduce/Case.h"

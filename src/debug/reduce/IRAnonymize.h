@@ -1,4 +1,4 @@
-// What IR tells of the model that it came from.
+// Removing from IR what could identify its model: metadata, paths and the values of weights.
 #pragma once
 
 #include "debug/reduce/Case.h"
@@ -6,12 +6,13 @@
 
 namespace tencast::debug {
 
-/// The files and lines in locations; the messages of checks, which may quote those; and the name of
-/// the model's file in symbols.
+/// The kinds of metadata are the files and lines in locations; the messages of checks, which may
+/// quote those; and the name of the model's file in symbols.
 constexpr size_t metadataKinds = 3;
-/// Drops the `chosen` kinds of notes. Says whether there were any.
+/// Drops the `chosen` kinds of metadata. Says whether there were any.
 bool dropMetadata(mlir::ModuleOp module, IndexRange chosen);
-/// Has the weights that are in files name one that does not exist. Says whether there were any.
+/// Gives each weight that is in a file the path of a file that does not exist. Says whether there
+/// were any.
 bool dropWeightPaths(mlir::ModuleOp module);
 
 bool isStored(Operation *op);

@@ -1,4 +1,4 @@
-// What the cases that hold our own IR share.
+// The base class of the reducer's cases that hold Tencast's own IR.
 #pragma once
 
 #include "debug/reduce/IRAnonymize.h"
@@ -24,7 +24,8 @@ public:
   Result withoutWeightPaths() const override;
 
 protected:
-  /// A copy after a `change` that leaves its values alone. Null if that says that it did nothing.
+  /// Applies `change`, which must not affect any tensor's value, to a copy. Null if `change`
+  /// returns false.
   virtual Result withChange(llvm::function_ref<bool(mlir::ModuleOp)> change) const = 0;
   bool verifies(mlir::ModuleOp candidate) const;
 

@@ -1,4 +1,4 @@
-// What an ONNX model tells of its origin, in its graph, its subgraphs and its functions.
+// Removing from an ONNX model's graph, subgraphs and functions what could identify the model.
 #pragma once
 
 #include "debug/reduce/Case.h"

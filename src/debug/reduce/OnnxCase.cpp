@@ -90,9 +90,9 @@ public:
     return dropMetadata(copy, {});
   }
 
-  Result withoutMetadata(IndexRange notes) const override {
+  Result withoutMetadata(IndexRange chosen) const override {
     OnnxGraph next = graph;
-    dropMetadata(next, notes);
+    dropMetadata(next, chosen);
     return std::make_shared<OnnxCase>(std::move(next));
   }
 

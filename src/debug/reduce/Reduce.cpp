@@ -77,10 +77,10 @@ private:
     double taken = getSeconds() - began;
     seconds =
         options.seconds > 0 ? options.seconds : std::max(minTestSeconds, slownessFactor * taken);
-    // Few failures need a note, so as a rule not even the first result has one.
+    // Few failures depend on metadata, so as a rule not even the first result has any.
     best = start;
-    size_t notes = start->getMetadataCount();
-    TENCAST_TRY(bool isKept, attempt(notes > 0 ? start->withoutMetadata({0, notes}) : nullptr));
+    size_t items = start->getMetadataCount();
+    TENCAST_TRY(bool isKept, attempt(items > 0 ? start->withoutMetadata({0, items}) : nullptr));
     if (!isKept)
       TENCAST_CHECK(keep(std::move(start)));
     return failure;

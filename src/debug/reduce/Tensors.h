@@ -29,8 +29,9 @@ inline bool isIndexType(ElementType type) {
   return type == ElementType::Int64 || type == ElementType::Int32;
 }
 
-/// In the order in which they are tried. The first three spare a tensor that is so small that it is
-/// likely a setting. The last two are for what still has the model's own values in the end.
+/// What can replace a tensor's values, in the order in which the reducer tries it. The first three
+/// skip a tiny tensor, which is likely a scale or a bound. The last two are for tensors that still
+/// have the model's own values at the end.
 enum class Fill : uint8_t {
   Ones,
   Pattern,   ///< A few small numbers in turn, which 16 bits hold exactly.
