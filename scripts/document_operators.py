@@ -10,9 +10,9 @@ START = "<!-- `make docs` writes this table from the importer's. -->\n"
 END = "<!-- End of the generated table. -->\n"
 
 
-def format_table(of_stablehlo: bool) -> str:
+def format_table(model_format: str) -> str:
     families = {
-        title: sorted(names) for title, names in list_operators(of_stablehlo).items() if names
+        title: sorted(names) for title, names in list_operators(model_format).items() if names
     }
     rows = [f"| {title} | `{'`, `'.join(names)}` |\n" for title, names in families.items()]
     count = sum(map(len, families.values()))
@@ -24,7 +24,7 @@ def update(page: str) -> str:
     parts = re.split(f"{re.escape(START)}.*?{re.escape(END)}", page, flags=re.DOTALL)
     if len(parts) != 3:
         raise ValueError(f"{PAGE} must hold these two lines twice:\n{START}{END}")
-    first, second = (START + format_table(of_stablehlo) + END for of_stablehlo in (False, True))
+    first, second = (START + format_table(name) + END for name in ("ONNX", "StableHLO"))
     return parts[0] + first + parts[1] + second + parts[2]
 
 

@@ -12,6 +12,8 @@ tencast_stage(graph MLIR)
 tencast_stage(interpreter MLIR)
 tencast_stage(import MLIR)
 tencast_stage(import/stablehlo MLIR)
+tencast_embed(tencast_import_stablehlo import/stablehlo/Script.cpp
+  import/stablehlo/to_generic_form.py)
 tencast_stage(import/onnx MLIR)
 target_link_libraries(tencast_import_onnx PUBLIC tencast_onnx_proto)
 tencast_stage(schedule MLIR)
@@ -29,7 +31,6 @@ tencast_stage(bundle)
 tencast_embed(tencast_bundle bundle/Runtime.cpp ../runtime/tencast.h ../runtime/tencast_pool.h
   ../runtime/tencast_pool.c bundle/Class.hpp.in)
 tencast_stage(driver MLIR)
-tencast_embed(tencast_driver driver/Script.cpp driver/to_generic_form.py)
 tencast_embed(tencast_driver driver/ShippedPolicies.cpp llvm/regalloc/policies/x86-64.onnx
   llvm/regalloc/policies/aarch64.onnx)
 tencast_stage(session MLIR)

@@ -19,9 +19,9 @@ def statistics(session: InferenceSession) -> Statistics:
     return Statistics(native.compilations(), native.cache_hits(), native.threads())
 
 
-def list_operators(of_stablehlo: bool = False) -> dict[str, list[str]]:
+def list_operators(model_format: str = "ONNX") -> dict[str, list[str]]:
     """The importer's tables: the operators of each family, by its title."""
-    return dict(_native.operators(of_stablehlo))
+    return dict(_native.operators(model_format))
 
 
 def interpret(path_or_bytes: Model, feeds: Mapping[str, Any]) -> list[Array]:

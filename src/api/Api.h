@@ -256,8 +256,10 @@ void writeTensors(const std::string &path, const std::vector<Tensor> &tensors);
 std::string formatTensor(const Tensor &tensor);
 
 const char *getVersion();
-/// Each family of operators that can be compiled: its title, and their names.
-std::vector<std::pair<std::string, std::vector<std::string>>> listOperators(bool ofStableHlo);
+/// Each family of operators that can be compiled: its title, and their names. `format` is as in
+/// "ONNX".
+std::vector<std::pair<std::string, std::vector<std::string>>>
+listOperators(const std::string &format);
 /// A model's inputs and outputs, without compiling it.
 std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model,
                                                           Interrupter interrupter = {});

@@ -10,6 +10,7 @@
 #include "debug/profile/Profile.h"
 #include "debug/reduce/Cases.h"
 #include "debug/reduce/Reduce.h"
+#include "driver/Dump.h"
 #include "driver/ModelFile.h"
 
 #include "debug/Calibrate.h"
@@ -135,7 +136,7 @@ std::string reduce(const Experiment &experiment, const Reduction &reduction,
   ImportOptions shapes = getImportOptions(options, &model);
   if (shapes.precision.isLowered() || !options.floatNodes.empty())
     check(makeError("reduce takes no lower precision; give it a dump, in which that is applied"));
-  if (source.format == driver::Source::StableHlo)
+  if (!debug::hasOwnCase(source))
     source = unwrapFor(model, driver::toDump(source, std::exchange(shapes, {})));
   if (llvm::StringRef extension = llvm::sys::path::extension(reduction.output);
       extension == (source.isDump() ? ".onnx" : ".mlir"))

@@ -52,9 +52,8 @@ Expected<std::map<std::string, HostTensor>> makeConstants(const tencast::Options
                                                           const driver::ModelFile &model) {
   auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(options.constants));
   TENCAST_TRY(driver::Source source, model.getSource());
-  if (source.isDump())
-    return makeError("a dump's constants were set when it was imported");
-  TENCAST_TRY(std::vector<importer::InputType> types, driver::readInputTypes(source, names));
+  TENCAST_TRY(std::vector<importer::InputType> types,
+              source.frontend->readInputTypes(source, names));
   std::map<std::string, HostTensor> constants;
   for (auto [name, type] : llvm::zip_equal(names, types)) {
     Expected<HostTensor> constant = makeConstant(options.constants.at(name), type);

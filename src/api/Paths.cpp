@@ -4,7 +4,7 @@
 #include "api/Convert.h"
 #include "bundle/Bundle.h"
 #include "debug/ObserverSet.h"
-#include "driver/Source.h"
+#include "driver/Frontends.h"
 #include "import/onnx/DataFiles.h"
 #include "support/Overwrites.h"
 
@@ -35,10 +35,11 @@ void addModelFiles(const std::string &path, std::vector<std::string> &files) {
   auto content = addFile(path, files) ? llvm::expectedToOptional(mapFile(path)) : std::nullopt;
   if (!content)
     return;
-  if (path.ends_with(".mlir") || driver::looksLikeIR((*content)->getBuffer()))
-    addNamedFiles((*content)->getBuffer(), files);
+  importer::Source source{std::move(*content), path};
+  if (source.looksLikeMlir())
+    addNamedFiles(source.buffer->getBuffer(), files);
   else
-    addDataFiles(onnx::listDataFilesOfModel({std::move(*content), path}), files);
+    addDataFiles(driver::findFrontend(source).listDataFiles(source), files);
 }
 
 /// What an MLIR string stands for. `text` starts after the opening quote.

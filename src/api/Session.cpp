@@ -3,9 +3,8 @@
 
 #include "api/Convert.h"
 #include "bundle/Placeholders.h"
-#include "driver/GenericForm.h"
-#include "import/onnx/Families.h"
-#include "import/stablehlo/Importer.h"
+#include "driver/Frontends.h"
+#include "import/stablehlo/GenericForm.h"
 #include "session/Interpret.h"
 #include "support/Interruption.h"
 #include "support/Job.h"
@@ -45,11 +44,15 @@ Error::~Error() = default;
 
 const char *getVersion() { return TENCAST_VERSION; }
 
-std::vector<std::pair<std::string, std::vector<std::string>>> listOperators(bool ofStableHlo) {
-  return ofStableHlo ? stablehlo::listOperations() : onnx::listOperators();
+std::vector<std::pair<std::string, std::vector<std::string>>>
+listOperators(const std::string &format) {
+  for (const importer::Frontend *frontend : driver::getFrontends())
+    if (frontend->getName() == format)
+      return frontend->listOperators();
+  throw Error("there is no format '" + format + "'");
 }
 
-void setPython(std::string path) { driver::setPython(std::move(path)); }
+void setPython(std::string path) { stablehlo::setPython(std::move(path)); }
 
 std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model, Interrupter interrupter) {
   Interruption interruption(interrupter.flag, interrupter.ask);
@@ -91,7 +94,7 @@ int64_t Session::getCompilationCount() const { return session->getCompilationCou
 int64_t Session::getCacheHitCount() const { return session->getCacheHitCount(); }
 
 Metadata Session::getMetadata() const {
-  const onnx::Metadata &metadata = session->getMetadata();
+  const importer::Metadata &metadata = session->getMetadata();
   return {{metadata.producerName, metadata.graphName, metadata.domain, metadata.description,
            metadata.graphDescription},
           metadata.version,

@@ -83,7 +83,8 @@ Error addRange(std::vector<LayerRange> &layers, const std::string &node,
 Expected<Calibration> calibrate(const driver::EntryPoint &model,
                                 const driver::CompileOptions &options,
                                 std::vector<NamedTensor> arrays, int32_t threads) {
-  TENCAST_TRY(importer::Summary summary, driver::summarize(model.source, model.shapes));
+  TENCAST_TRY(importer::Summary summary,
+              model.source.frontend->summarize(model.source, model.shapes));
   TENCAST_TRY(std::vector<Samples> inputs, cutAllSamples(summary.signature, std::move(arrays)));
   Calibration found{.samples = inputs.empty() ? 1 : inputs.front().count};
   ImportOptions shapes = model.shapes;

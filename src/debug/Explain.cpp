@@ -5,7 +5,6 @@
 #include "debug/Trace.h"
 #include "graph/Action.h"
 #include "graph/Control.h"
-#include "import/onnx/NodeNames.h"
 #include "program/Passes.h"
 #include "program/Program.h"
 
@@ -136,10 +135,8 @@ Error makeUnknownError(StringRef node, std::vector<std::string> names) {
 
 Expected<std::string> explain(const driver::EntryPoint &point, driver::CompileOptions options,
                               StringRef wanted) {
-  onnx::NodeNames known;
-  if (point.source.format == driver::Source::Onnx) {
-    TENCAST_TRY(known, onnx::readNodeNames(point.source));
-  }
+  TENCAST_TRY(auto names, point.source.frontend->readNodeNames(point.source));
+  importer::NodeNames known = std::move(names).value_or(importer::NodeNames());
   std::string node = wanted.str();
   if (auto producer = known.producers.find(node);
       !known.nodes.contains(node) && producer != known.producers.end())

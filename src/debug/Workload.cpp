@@ -81,7 +81,7 @@ int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range) {
 Expected<Workload> Workload::create(const driver::Source &source, ImportOptions shapes,
                                     const driver::CompileOptions &options,
                                     std::vector<NamedTensor> given) {
-  TENCAST_TRY(importer::Summary summary, driver::summarize(source, shapes));
+  TENCAST_TRY(importer::Summary summary, source.frontend->summarize(source, shapes));
   TENCAST_CHECK(session::completeInputs(summary.signature, given));
   ImportOptions ranked = shapes;
   for (const NamedTensor &input : given)

@@ -32,6 +32,14 @@ public:
 
 } // namespace
 
+std::string formatDiagnostic(const mlir::Diagnostic &diagnostic) {
+  if (std::vector nodes = graph::getSourceNodes(diagnostic.getLocation()); !nodes.empty())
+    return "node '" + nodes.front() + "': " + diagnostic.str();
+  if (auto place = dyn_cast<mlir::FileLineColLoc>(diagnostic.getLocation()))
+    return llvm::formatv("line {0}: {1}", place.getLine(), diagnostic.str());
+  return diagnostic.str();
+}
+
 CompilerContext::CompilerContext(Observers observers)
     : MLIRContext(Threading::DISABLED), observers(std::move(observers)) {
   mlir::DialectRegistry registry;
@@ -42,11 +50,7 @@ CompilerContext::CompilerContext(Observers observers)
   getDiagEngine().registerHandler([this](mlir::Diagnostic &diagnostic) {
     if (diagnostic.getSeverity() != mlir::DiagnosticSeverity::Error || !message.empty())
       return;
-    if (std::vector nodes = graph::getSourceNodes(diagnostic.getLocation()); !nodes.empty())
-      message = "node '" + nodes.front() + "': ";
-    else if (auto place = dyn_cast<mlir::FileLineColLoc>(diagnostic.getLocation()))
-      message = llvm::formatv("line {0}: ", place.getLine());
-    message += diagnostic.str();
+    message = formatDiagnostic(diagnostic);
     blame = graph::blamesInput(diagnostic) ? Outcome::BadInput : Outcome::InternalError;
   });
 }

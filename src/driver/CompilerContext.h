@@ -11,6 +11,9 @@ namespace tencast::driver {
 
 using Module = mlir::OwningOpRef<mlir::ModuleOp>;
 
+/// Its text, after the source node or else the line that it is about.
+std::string formatDiagnostic(const mlir::Diagnostic &diagnostic);
+
 /// A context for one compilation, which turns MLIR's diagnostics into errors.
 class CompilerContext : public mlir::MLIRContext {
 public:

@@ -70,9 +70,58 @@ Error applyDims(FuncOp function, const std::map<std::string, Interval> &wanted) 
   return Error::success();
 }
 
+class DumpFrontend final : public importer::Frontend {
+public:
+  StringRef getName() const override { return "Tencast IR"; }
+  importer::OperatorFamilies listOperators() const override { return {}; }
+  bool recognizes(const Source &source) const override { return source.looksLikeMlir(); }
+  bool readsDumps() const override { return true; }
+
+  Expected<importer::Summary> summarize(const Source &source,
+                                        const ImportOptions &shapes) const override {
+    CompilerContext context;
+    TENCAST_TRY(Module module, importModel(context, source, shapes));
+    llvm::SetVector<StringRef> files;
+    module->walk([&](graph::WeightOp weight) {
+      if (std::optional<StringRef> file = weight.getFile())
+        files.insert(*file);
+    });
+    return importer::Summary{.signature = getSignature(*module),
+                             .externalFiles = {files.begin(), files.end()}};
+  }
+
+  Expected<std::vector<importer::InputType>> readInputTypes(const Source &,
+                                                            ArrayRef<std::string>) const override {
+    return makeError("a dump's constants were set when it was imported");
+  }
+
+  Expected<Module> importModel(mlir::MLIRContext &context, const Source &source,
+                               const ImportOptions &shapes) const override {
+    if (!shapes.shapes.empty() || !shapes.constants.empty() || !shapes.outputs.empty())
+      return makeError("a dump's shapes, constants and outputs were set when it was imported");
+    if (shapes.precision.isLowered() || shapes.precision.probe != Precision::None ||
+        !shapes.precision.floatNodes.empty())
+      return makeError("a dump's precision was set when it was imported");
+    TENCAST_TRY(Dump dump, parseDump(context, source));
+    TENCAST_CHECK(checkIsWhole(*dump.module, /*isReproducer=*/!dump.pipeline.empty()));
+    if (auto main = dump.module->lookupSymbol<FuncOp>("main")) {
+      if (!shapes.dims.empty())
+        TENCAST_CHECK(applyDims(main, shapes.dims));
+    } else if (!shapes.dims.empty()) {
+      return makeError("a program's dimensions were set before `bufferize`; use an earlier dump");
+    }
+    return std::move(dump.module);
+  }
+
+  /// It has no nodes but those that its locations name.
+  Expected<std::optional<importer::NodeNames>> readNodeNames(const Source &) const override {
+    return importer::NodeNames();
+  }
+};
+
 } // namespace
 
-Expected<Dump> parseDump(CompilerContext &context, const importer::Source &source) {
+Expected<Dump> parseDump(mlir::MLIRContext &context, const Source &source) {
   StringRef text = source.buffer->getBuffer();
   text.consume_front(byteOrderMark);
   if (size_t count = text.count("// -----// IR Dump "); count > 1)
@@ -86,42 +135,32 @@ Expected<Dump> parseDump(CompilerContext &context, const importer::Source &sourc
       dump.pipeline = entry.parseAsString().value_or("");
     return mlir::success();
   });
+  std::string problem;
+  mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error && problem.empty())
+      problem = formatDiagnostic(diagnostic);
+  });
   // The lexer reads one byte past the end.
   dump.module = mlir::parseSourceString<mlir::ModuleOp>(text.str(), config, source.path);
   if (!dump.module)
-    return context.takeError();
+    return llvm::createStringError(problem);
   return dump;
 }
 
-Expected<Module> loadDump(CompilerContext &context, const importer::Source &source,
-                          const ImportOptions &shapes) {
-  if (!shapes.shapes.empty() || !shapes.constants.empty() || !shapes.outputs.empty())
-    return makeError("a dump's shapes, constants and outputs were set when it was imported");
-  if (shapes.precision.isLowered() || shapes.precision.probe != Precision::None ||
-      !shapes.precision.floatNodes.empty())
-    return makeError("a dump's precision was set when it was imported");
-  TENCAST_TRY(Dump dump, parseDump(context, source));
-  TENCAST_CHECK(checkIsWhole(*dump.module, /*isReproducer=*/!dump.pipeline.empty()));
-  if (auto main = dump.module->lookupSymbol<FuncOp>("main")) {
-    if (!shapes.dims.empty())
-      TENCAST_CHECK(applyDims(main, shapes.dims));
-  } else if (!shapes.dims.empty()) {
-    return makeError("a program's dimensions were set before `bufferize`; use an earlier dump");
-  }
-  return std::move(dump.module);
+const importer::Frontend &getDumpFrontend() {
+  static const DumpFrontend frontend;
+  return frontend;
 }
 
-Expected<importer::Summary> summarizeDump(const importer::Source &source,
-                                          const ImportOptions &shapes) {
+Expected<Source> toDump(const Source &source, const ImportOptions &shapes) {
   CompilerContext context;
-  TENCAST_TRY(Module module, loadDump(context, source, shapes));
-  llvm::SetVector<StringRef> files;
-  module->walk([&](graph::WeightOp weight) {
-    if (std::optional<StringRef> file = weight.getFile())
-      files.insert(*file);
-  });
-  return importer::Summary{.signature = getSignature(*module),
-                           .externalFiles = {files.begin(), files.end()}};
+  TENCAST_TRY(Module module, source.frontend->importModel(context, source, shapes));
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module->print(stream, mlir::OpPrintingFlags().enableDebugInfo());
+  return Source{.buffer = llvm::MemoryBuffer::getMemBufferCopy(text),
+                .path = source.path,
+                .frontend = &getDumpFrontend()};
 }
 
 Signature getSignature(mlir::ModuleOp module) {

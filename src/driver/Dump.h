@@ -15,14 +15,15 @@ struct Dump {
   std::string pipeline; ///< Empty unless it is a reproducer.
 };
 
-/// Takes any IR that verifies.
-Expected<Dump> parseDump(CompilerContext &context, const importer::Source &source);
+/// Takes any IR that verifies. The context must know our dialects.
+Expected<Dump> parseDump(mlir::MLIRContext &context, const Source &source);
 
-/// Takes only a whole model. Of `shapes`, a dump can still follow the ranges of dimensions.
-Expected<Module> loadDump(CompilerContext &context, const importer::Source &source,
-                          const ImportOptions &shapes);
-Expected<importer::Summary> summarizeDump(const importer::Source &source,
-                                          const ImportOptions &shapes);
+/// Takes only a whole model. Of the options, a dump can still follow the ranges of dimensions.
+/// Its import has no function `@main` if it is from after `bufferize`.
+const importer::Frontend &getDumpFrontend();
+
+/// The graph that a model's front end gives, printed.
+Expected<Source> toDump(const Source &source, const ImportOptions &shapes);
 
 /// Of a whole model, at any stage.
 Signature getSignature(mlir::ModuleOp module);

@@ -1,4 +1,4 @@
-// The pass `import-onnx`.
+// The pass `import`.
 #include "driver/ImportPass.h"
 
 #include "driver/ModelFile.h"
@@ -13,7 +13,7 @@ namespace {
 class ImportPass : public graph::Pass<ImportPass, mlir::ModuleOp> {
 public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ImportPass)
-  static constexpr llvm::StringLiteral name = "import-onnx";
+  static constexpr llvm::StringLiteral name = "import";
   static constexpr llvm::StringLiteral summary = "Replace the module by a model";
 
   ImportPass() = default;
@@ -53,7 +53,7 @@ private:
     }
     TENCAST_TRY(ModelFile model, ModelFile::open(file));
     TENCAST_TRY(Source source, model.getSource());
-    TENCAST_TRY(auto module, importModel(getContext(), source, options));
+    TENCAST_TRY(auto module, source.frontend->importModel(getContext(), source, options));
     getOperation().getRegion().takeBody(module->getRegion());
     return Error::success();
   }

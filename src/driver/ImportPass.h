@@ -11,7 +11,7 @@ class Pass;
 
 namespace tencast::driver {
 
-/// `import-onnx`: replaces the module's content by the model in `file`. Its options hold the
+/// `import`: replaces the module's content by the model in `file`. Its options hold the
 /// dimensions, shapes and outputs of `shapes`.
 std::unique_ptr<mlir::Pass> createImportPass(llvm::StringRef file = "",
                                              const ImportOptions &shapes = {});

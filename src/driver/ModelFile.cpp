@@ -1,9 +1,7 @@
 // Opens and identifies models.
 #include "driver/ModelFile.h"
 
-#include "driver/GenericForm.h"
-#include "import/stablehlo/Importer.h"
-#include "support/Job.h"
+#include "driver/Frontends.h"
 
 #include "llvm/Support/FileSystem.h"
 
@@ -30,16 +28,12 @@ Expected<ModelFile> ModelFile::open(llvm::StringRef path, bool acceptsDump) {
 }
 
 Error ModelFile::identify(const std::shared_ptr<llvm::MemoryBuffer> &content, bool acceptsDump) {
-  if (!path.ends_with(".mlir") && !looksLikeIR(content->getBuffer()))
+  Source source{content, path};
+  frontend = &findFrontend(source, acceptsDump);
+  TENCAST_TRY(auto converted, frontend->convert(source));
+  if (!converted)
     return Error::success();
-  stablehlo::Form form = stablehlo::findForm(content->getBuffer());
-  format = form != stablehlo::Form::None ? Source::StableHlo
-           : acceptsDump                 ? Source::Dump
-                                         : Source::Onnx;
-  if (form != stablehlo::Form::Foreign)
-    return Error::success();
-  TENCAST_TRY(bytes, runJob<std::unique_ptr<llvm::MemoryBuffer>>(
-                         [content] { return convertToGenericForm(content->getBuffer()); }));
+  bytes = std::move(converted);
   return std::exchange(files, std::make_shared<MappedFiles>())->checkUnchanged();
 }
 
@@ -55,16 +49,16 @@ Expected<ModelFile> ModelFile::fromBytes(llvm::StringRef bytes) {
 
 Expected<Source> ModelFile::getSource() const {
   if (bytes)
-    return Source{{bytes, path}, format};
+    return Source{bytes, path, nullptr, frontend};
   TENCAST_TRY(auto buffer, files->get(absolutePath));
   // Messages read best with the user's own spelling, which holds until the process changes folder.
   bool isStillValid = getAbsolutePath(path) == absolutePath;
-  return Source{{std::move(buffer), isStillValid ? path : absolutePath, files}, format};
+  return Source{std::move(buffer), isStillValid ? path : absolutePath, files, frontend};
 }
 
 Expected<importer::Summary> ModelFile::summarize(const ImportOptions &shapes) const {
   TENCAST_TRY(Source source, getSource());
-  Expected<importer::Summary> summary = driver::summarize(source, shapes);
+  Expected<importer::Summary> summary = frontend->summarize(source, shapes);
   if (!summary)
     return explain(summary.takeError());
   return summary;

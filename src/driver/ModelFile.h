@@ -11,7 +11,7 @@ namespace tencast::driver {
 /// be called by several threads at once.
 class ModelFile {
 public:
-  /// A dump can name any file and hold any code, so it is taken only where that is asked for.
+  /// See `findFrontend` for `acceptsDump`.
   static Expected<ModelFile> open(llvm::StringRef path, bool acceptsDump = false);
   /// Copies the bytes.
   static Expected<ModelFile> fromBytes(llvm::StringRef bytes);
@@ -36,12 +36,12 @@ public:
   Error explain(Error error) const;
 
 private:
-  /// Finds the format, and converts StableHLO that is not in the generic form.
+  /// Finds the front end, and lets it convert the file if it must.
   Error identify(const std::shared_ptr<llvm::MemoryBuffer> &content, bool acceptsDump);
 
   std::string path; ///< As the user spelt it. Empty for bytes.
   std::string absolutePath;
-  Source::Format format = Source::Onnx;
+  const importer::Frontend *frontend = nullptr;
   std::shared_ptr<MappedFiles> files = std::make_shared<MappedFiles>();
   std::shared_ptr<llvm::MemoryBuffer> bytes; ///< If there are any, they stand for the file.
 };

@@ -173,7 +173,8 @@ private:
   }
 
   Error import(const EntryPoint &point) {
-    TENCAST_TRY(importer::Summary summary, summarize(point.source, point.shapes));
+    TENCAST_TRY(importer::Summary summary,
+                point.source.frontend->summarize(point.source, point.shapes));
     TENCAST_TRY(modules.emplace_back(), driver::import(context, point.source, point.shapes));
     operators.push_back(std::move(summary.operators));
     signatures.push_back(getSignature(*modules.back()));
@@ -341,8 +342,6 @@ Expected<std::vector<HostTensor>> interpret(const Source &source, const ImportOp
                                             ArrayRef<HostTensor> inputs) {
   CompilerContext context;
   TENCAST_TRY(Module module, import(context, source, shapes));
-  if (!getMain(*module))
-    return makeError("the interpreter takes only IR from before `bufferize`");
   return unlessChanged(EntryPoint{source}, interpreter::run(getMain(*module), inputs));
 }
 

@@ -44,7 +44,7 @@ Expected<bundle::Parts> compile(CompilerContext &context, llvm::ArrayRef<EntryPo
 Error checkImport(const Source &source, const ImportOptions &shapes);
 
 /// Runs a model as imported on the reference interpreter. Inputs and outputs are in the
-/// signature's order.
+/// signature's order. Not for a dump.
 Expected<std::vector<HostTensor>> interpret(const Source &source, const ImportOptions &shapes,
                                             llvm::ArrayRef<HostTensor> inputs);
 

@@ -63,9 +63,10 @@ Error checkSignature(const Signature &signature, int64_t weightsSize) {
 
 Expected<CompiledPolicy> compilePolicy(StringRef content, StringRef architecture,
                                        const Target &host) {
-  Source source{{llvm::MemoryBuffer::getMemBufferCopy(content)}};
+  Source source{.buffer = llvm::MemoryBuffer::getMemBufferCopy(content),
+                .frontend = &onnx::getFrontend()};
   CompiledPolicy policy;
-  TENCAST_TRY(onnx::Metadata metadata, onnx::readMetadata(source));
+  TENCAST_TRY(importer::Metadata metadata, onnx::readMetadata(source));
   TENCAST_TRY(policy.architecture, checkProperties(std::move(metadata.properties), architecture));
   TENCAST_TRY(policy.weights, onnx::readInitializer(source, "weights"));
 

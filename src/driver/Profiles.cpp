@@ -3,7 +3,6 @@
 
 #include "driver/CompilerContext.h"
 #include "graph/Contraction.h"
-#include "import/onnx/NodeNames.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"
@@ -42,19 +41,20 @@ std::string quoteLayers(ArrayRef<std::string> layers) {
 
 Expected<ModelNodes> ModelNodes::read(const Source &source, const ImportOptions &shapes) {
   ModelNodes nodes;
-  if (source.format == Source::Onnx) {
-    TENCAST_TRY(onnx::NodeNames found, onnx::readNodeNames(source));
-    for (const std::string &node : found.nodes)
+  TENCAST_TRY(std::optional<importer::NodeNames> found, source.frontend->readNodeNames(source));
+  if (found) {
+    for (const std::string &node : found->nodes)
       nodes.names.insert(llvm::json::fixUTF8(node));
-  } else if (source.format == Source::StableHlo) {
-    // Only the importer names its operations. Some programs import only with their constants.
+  } else {
+    // Some programs import only with their constants.
     ImportOptions whole = shapes;
     whole.outputs.clear();
     CompilerContext context;
     for (bool keepsConstants : {true, false}) {
       if (!keepsConstants && std::exchange(whole.constants, {}).empty())
         break;
-      if (auto module = llvm::expectedToOptional(importModel(context, source, whole)))
+      if (auto module =
+              llvm::expectedToOptional(source.frontend->importModel(context, source, whole)))
         nodes.names.merge(getNodesIn(**module));
     }
   }

@@ -1,31 +1,15 @@
-// What a compilation starts from: an ONNX model, a StableHLO program, or a dump of our own IR.
+// Importing a source, as the first step of the pipeline.
 #pragma once
 
-#include "import/Source.h"
+#include "import/Frontend.h"
 
 namespace tencast::driver {
 
 class CompilerContext;
+using importer::Source;
 
-struct Source : importer::Source {
-  enum Format : uint8_t { Onnx, StableHlo, Dump } format = Onnx;
-
-  bool isDump() const { return format == Dump; }
-};
-
-/// Whether a file starts as MLIR does. No ONNX model starts so.
-bool looksLikeIR(llvm::StringRef bytes);
-
-Expected<importer::Summary> summarize(const Source &source, const ImportOptions &shapes);
-/// Unlike `summarize`, it works on a model that would not import as it stands. Not for a dump.
-Expected<std::vector<importer::InputType>> readInputTypes(const Source &source,
-                                                          llvm::ArrayRef<std::string> names);
-/// The importer alone. Not for a dump.
-Expected<mlir::OwningOpRef<mlir::ModuleOp>>
-importModel(mlir::MLIRContext &context, const Source &source, const ImportOptions &shapes);
-/// The imported graph, printed.
-Expected<Source> toDump(const Source &source, const ImportOptions &shapes);
-/// A module with the function `@main`, unless it is a dump from after `bufferize`.
+/// A module with the function `@main`, unless it is a dump from after `bufferize`. Unlike a call to
+/// the front end alone, it applies the precision, and the context's observers see it.
 Expected<mlir::OwningOpRef<mlir::ModuleOp>> import(CompilerContext &context, const Source &source,
                                                    const ImportOptions &shapes);
 

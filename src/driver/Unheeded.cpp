@@ -9,7 +9,7 @@ namespace {
 
 Expected<passes::Lowering> tryLowering(const Source &source, const ImportOptions &shapes) {
   CompilerContext context;
-  TENCAST_TRY(Module module, importModel(context, source, shapes));
+  TENCAST_TRY(Module module, source.frontend->importModel(context, source, shapes));
   return passes::lowerPrecision(module->lookupSymbol<mlir::func::FuncOp>("main"), shapes.precision);
 }
 

@@ -1,18 +1,10 @@
-// What every importer takes, and what it can say of a model.
+// What a compilation starts from: the bytes of a model, and the front end that reads them.
 #pragma once
-
-#include "options/ImportOptions.h"
 
 #include "llvm/Support/MemoryBuffer.h"
 
-#include <set>
-
-namespace mlir {
-class MLIRContext;
-class ModuleOp;
-template <typename OpTy>
-class OwningOpRef;
-} // namespace mlir
+#include <memory>
+#include <string>
 
 namespace tencast {
 class MappedFiles;
@@ -20,51 +12,24 @@ class MappedFiles;
 
 namespace tencast::importer {
 
-/// The bytes of a model, mapped or in memory. Weights are read from them in place.
+class Frontend;
+
+/// The first bytes of MLIR's bytecode.
+constexpr llvm::StringLiteral mlirBytecodeMagic = "ML\xefR";
+
 struct Source {
-  std::shared_ptr<llvm::MemoryBuffer> buffer;
+  std::shared_ptr<llvm::MemoryBuffer> buffer; ///< Mapped or in memory. Weights are read in place.
   std::string path; ///< Empty for bytes in memory, which can then have no external data.
   /// Holds the model's file and opens its external data. If it is null, each import reads that
   /// anew.
   std::shared_ptr<MappedFiles> files = nullptr;
-};
+  /// Null until the format is known. The driver takes only a source that has one.
+  const Frontend *frontend = nullptr;
 
-/// What a model says of itself, before any operator is looked at.
-struct Summary {
-  /// As declared, with `options` applied. An output's undeclared extent is named OUTPUT:AXIS.
-  Signature signature;
-  std::map<std::string, int64_t> operators;
-  /// The inputs that declare no rank. Their shapes in `signature` are empty, and stand for nothing.
-  std::vector<std::string> unranked;
-  /// The inputs that have an initializer, and so need no feed.
-  std::vector<Placeholder> overridable;
-  std::vector<std::string> externalFiles; ///< The paths of its external data, each once.
-};
-
-struct InputType {
-  ElementType element;
-  /// Absent if even the rank is not declared. A free extent is negative.
-  std::optional<llvm::SmallVector<int64_t>> shape;
-};
-
-/// The failure of an import that could succeed if the free dimensions were fixed.
-class NeedsFixedDims : public llvm::ErrorInfo<NeedsFixedDims, llvm::StringError> {
-public:
-  explicit NeedsFixedDims(const llvm::Twine &message, std::set<std::string> dims = {})
-      : ErrorInfo(message, llvm::inconvertibleErrorCode()), dims(std::move(dims)) {}
-  static inline char ID = 0; // NOLINT(readability-identifier-naming): LLVM looks for this name.
-
-  std::set<std::string> dims; ///< Those to fix first. Empty if it may be any.
-};
-
-/// The same, if the values of some small inputs were.
-class NeedsInputValues : public llvm::ErrorInfo<NeedsInputValues, NeedsFixedDims> {
-public:
-  NeedsInputValues(const llvm::Twine &message, std::vector<std::string> inputs)
-      : ErrorInfo(message), inputs(std::move(inputs)) {}
-  static inline char ID = 0; // NOLINT(readability-identifier-naming): LLVM looks for this name.
-
-  std::vector<std::string> inputs;
+  /// Whether the file is named as MLIR is, or starts as MLIR does.
+  bool looksLikeMlir() const;
+  /// Whether it is a dump of our own IR, whose shapes and precision were set by an earlier import.
+  bool isDump() const;
 };
 
 } // namespace tencast::importer

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "import/Context.h"
+#include "import/Needs.h"
 #include "import/Scalar.h"
-#include "import/Source.h"
 
 namespace tencast::importer {
 

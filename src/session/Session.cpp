@@ -17,9 +17,9 @@ namespace {
 /// What a specialized variant fixes: the first element of its key.
 enum Specialization : uint8_t { GiveRanks, SeparateAxes, BeCareful, NarrowDims, FixValues };
 
-Expected<onnx::Metadata> readMetadata(const driver::ModelFile &model) {
+Expected<importer::Metadata> readMetadata(const driver::ModelFile &model) {
   TENCAST_TRY(driver::Source source, model.getSource());
-  return source.format == driver::Source::Onnx ? onnx::readMetadata(source) : onnx::Metadata();
+  return source.frontend->readMetadata(source);
 }
 
 } // namespace

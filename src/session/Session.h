@@ -3,7 +3,6 @@
 
 #include "driver/ModelFile.h"
 #include "driver/Observer.h"
-#include "import/onnx/Metadata.h"
 #include "options/Options.h"
 #include "session/Cache.h"
 #include "session/Devices.h"
@@ -48,7 +47,7 @@ public:
 
   const Signature &getSignature() const { return declared.signature; }
   /// Empty for a bundle.
-  const onnx::Metadata &getMetadata() const { return metadata; }
+  const importer::Metadata &getMetadata() const { return metadata; }
   /// Empty for a bundle.
   const importer::Summary &getSummary() const { return summary; }
   /// One for each option that cannot be heeded.
@@ -108,7 +107,7 @@ private:
   std::shared_ptr<SharedThreads> threads;
   Variant declared;
 
-  onnx::Metadata metadata;
+  importer::Metadata metadata;
   std::vector<std::string> warnings;
 
   std::optional<driver::ModelFile> model; ///< Absent if there will be nothing more to compile.

@@ -1,7 +1,7 @@
 // Whichever optional rewrites are skipped, a real model still compiles.
 //
 // DEFINE: %{counters} =
-// DEFINE: %{compile} = tencast-opt %s --import-onnx=file=%S/../../examples/demo/digits.onnx \
+// DEFINE: %{compile} = tencast-opt %s --import=file=%S/../../examples/demo/digits.onnx \
 // DEFINE:     --graph-to-program --mlir-debug-counter=%{counters} \
 // DEFINE:   | tencast-opt --pass-pipeline='builtin.module(builtin.module( \
 // DEFINE:     emit-kernels,expand-math,lower-to-llvm))' | FileCheck %s

@@ -6,6 +6,11 @@
 
 namespace tencast::debug {
 
+/// A model of any other format is reduced as a dump of its graph.
+inline bool hasOwnCase(const importer::Source &source) {
+  return source.isDump() || source.frontend == &onnx::getFrontend();
+}
+
 /// Each makes up the inputs that `given` lacks.
 Case::Result readOnnxCase(const importer::Source &source, const ImportOptions &shapes,
                           std::vector<NamedTensor> given);

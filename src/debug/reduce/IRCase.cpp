@@ -153,9 +153,9 @@ Case::Result readIRCase(const importer::Source &source, const ImportOptions &sha
                        "importer, reduce the model that it names");
     return std::make_shared<CodeCase>(environment, std::move(dump.module), std::move(given));
   }
-  TENCAST_TRY(Workload workload,
-              Workload::create({source, driver::Source::Dump}, shapes, {}, given));
-  TENCAST_TRY(driver::Module module, driver::loadDump(environment->context, source, shapes));
+  TENCAST_TRY(Workload workload, Workload::create(source, shapes, {}, given));
+  TENCAST_TRY(driver::Module module,
+              source.frontend->importModel(environment->context, source, shapes));
   return makeGraphCase(environment, std::move(module), workload.inputs);
 }
 

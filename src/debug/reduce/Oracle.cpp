@@ -64,7 +64,7 @@ Expected<Workload> makeWorkload(const Candidate &candidate, const OracleOptions 
   ImportOptions shapes;
   for (const auto &dim : test.dims)
     if (!candidate.isDump &&
-        !llvm::errorToBool(driver::summarize(source, {.dims = {dim}}).takeError()))
+        !llvm::errorToBool(source.frontend->summarize(source, {.dims = {dim}}).takeError()))
       shapes.dims.insert(dim);
   return Workload::create(source, shapes, test.options, candidate.inputs);
 }

@@ -3,6 +3,8 @@
 
 #include "import/Source.h"
 
+#include <set>
+
 namespace tencast::onnx {
 
 /// Unlike a summary, these need no model that imports, and the files need not exist. Bytes that do

@@ -1,13 +1,10 @@
 // The operators that the importer knows, for the documentation.
 #pragma once
 
-#include <string>
-#include <utility>
-#include <vector>
+#include "import/Frontend.h"
 
 namespace tencast::onnx {
 
-/// Each family's title, and the names of its operators.
-std::vector<std::pair<std::string, std::vector<std::string>>> listOperators();
+importer::OperatorFamilies listOperators();
 
 } // namespace tencast::onnx

@@ -1,11 +1,13 @@
 // Reading ONNX models into the graph dialect.
 #pragma once
 
-#include "import/Source.h"
+#include "import/Frontend.h"
 
 namespace tencast::onnx {
 
 using namespace importer;
+
+const Frontend &getFrontend();
 
 /// Fast: it touches no weight.
 Expected<Summary> summarize(const Source &source, const ImportOptions &options);

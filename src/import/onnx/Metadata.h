@@ -5,16 +5,6 @@
 
 namespace tencast::onnx {
 
-struct Metadata {
-  std::string producerName;
-  std::string graphName;
-  std::string domain;
-  std::string description;
-  std::string graphDescription;
-  int64_t version = 0;
-  std::map<std::string, std::string> properties;
-};
-
 Expected<Metadata> readMetadata(const Source &source);
 /// The bytes of an initializer that holds them raw.
 Expected<std::string> readInitializer(const Source &source, llvm::StringRef name);

@@ -5,11 +5,6 @@
 
 namespace tencast::onnx {
 
-struct NodeNames {
-  std::set<std::string> nodes;
-  std::map<std::string, std::string> producers; ///< For each tensor, the node that gives it.
-};
-
 /// Those of the graph, of its subgraphs, and as CALLER/NODE of the functions that they call.
 Expected<NodeNames> readNodeNames(const Source &source);
 

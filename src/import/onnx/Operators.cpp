@@ -127,8 +127,8 @@ std::optional<FlowOperator> findFlowOperator(StringRef name) {
   return std::nullopt;
 }
 
-std::vector<std::pair<std::string, std::vector<std::string>>> listOperators() {
-  std::vector<std::pair<std::string, std::vector<std::string>>> list;
+OperatorFamilies listOperators() {
+  OperatorFamilies list;
   for (auto [title, getFamily] : families) {
     list.push_back({title.str(), {}});
     for (const Operator &row : getFamily())

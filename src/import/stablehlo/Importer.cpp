@@ -1,10 +1,12 @@
-// The importer's entry points.
+// StableHLO as a front end.
 #include "import/stablehlo/Importer.h"
 
 #include "import/Blockers.h"
 #include "import/Function.h"
 #include "import/stablehlo/Declarations.h"
+#include "import/stablehlo/GenericForm.h"
 #include "import/stablehlo/Node.h"
+#include "support/Job.h"
 
 #include "mlir/IR/Verifier.h"
 
@@ -17,53 +19,33 @@ Expected<Program> parseSupported(const Source &source) {
   return program;
 }
 
-/// Whether the character after `before` is.
-bool isEscaped(StringRef before) { return (before.size() - before.rtrim('\\').size()) % 2 == 1; }
+class StableHloFrontend final : public Frontend {
+public:
+  StringRef getName() const override { return "StableHLO"; }
+  OperatorFamilies listOperators() const override { return listOperations(); }
 
-/// Leaves out comments and strings, which may hold any text.
-std::string keepCode(StringRef text) {
-  std::string code;
-  while (!text.empty()) {
-    StringRef piece = text.take_front(text.find_first_of("\"/"));
-    code += piece;
-    text = text.drop_front(piece.size());
-    if (text.starts_with("//")) {
-      text = text.substr(text.find('\n'));
-    } else if (text.consume_front("\"")) {
-      StringRef rest = text;
-      while (!(text = text.substr(text.find('"'))).empty() &&
-             isEscaped(rest.drop_back(text.size())))
-        text = text.drop_front();
-      StringRef string = rest.drop_back(text.size());
-      text = text.substr(1);
-      // The name of an operation in the generic form is code.
-      code += '"';
-      code += text.starts_with("(%") || text.starts_with("()") ? string : "";
-    } else {
-      text = text.substr(1);
-    }
+  bool recognizes(const Source &source) const override {
+    return source.looksLikeMlir() && findForm(source.buffer->getBuffer()) != Form::None;
   }
-  return code;
-}
 
-} // namespace
+  Expected<std::unique_ptr<llvm::MemoryBuffer>> convert(const Source &source) const override {
+    if (findForm(source.buffer->getBuffer()) != Form::Foreign)
+      return nullptr;
+    return runJob<std::unique_ptr<llvm::MemoryBuffer>>(
+        [buffer = source.buffer] { return convertToGenericForm(buffer->getBuffer()); });
+  }
 
-Form findForm(StringRef bytes) {
-  bool isBytecode = bytes.starts_with("ML\xefR");
-  std::string code = isBytecode ? "" : keepCode(bytes);
-  bytes = isBytecode ? bytes : code;
-  auto hasAny = [&](std::initializer_list<StringRef> marks) {
-    return llvm::any_of(marks, [&](StringRef mark) { return bytes.contains(mark); });
-  };
-  if (isBytecode)
-    return hasAny({"vhlo", "stablehlo"}) && !bytes.contains("!graph.") ? Form::Foreign : Form::None;
-  if (hasAny({"!graph.tensor", "!program.buffer", "llvm.func", "mlir_reproducer"}) ||
-      !bytes.contains("tensor<"))
-    return Form::None;
-  return hasAny({"= stablehlo.", "= chlo.", "= sdy.", "\"vhlo."}) ? Form::Foreign : Form::Generic;
-}
+  Expected<Summary> summarize(const Source &source, const ImportOptions &options) const override;
+  /// A name may also be that of a constant whose resource the text leaves out.
+  Expected<std::vector<InputType>> readInputTypes(const Source &source,
+                                                  ArrayRef<std::string> names) const override;
+  Expected<mlir::OwningOpRef<mlir::ModuleOp>>
+  importModel(mlir::MLIRContext &context, const Source &source,
+              const ImportOptions &options) const override;
+};
 
-Expected<Summary> summarize(const Source &source, const ImportOptions &options) {
+Expected<Summary> StableHloFrontend::summarize(const Source &source,
+                                               const ImportOptions &options) const {
   TENCAST_TRY(Program program, parseSupported(source));
   TENCAST_TRY(Declarations declared, Declarations::read(program, options));
   Summary summary{.signature = std::move(declared.signature)};
@@ -75,7 +57,8 @@ Expected<Summary> summarize(const Source &source, const ImportOptions &options) 
 }
 
 Expected<mlir::OwningOpRef<mlir::ModuleOp>>
-importModel(mlir::MLIRContext &context, const Source &source, const ImportOptions &options) {
+StableHloFrontend::importModel(mlir::MLIRContext &context, const Source &source,
+                               const ImportOptions &options) const {
   TENCAST_TRY(Program program, parseSupported(source));
   TENCAST_TRY(Declarations declared, Declarations::read(program, options));
   Function function(context, declared.signature, options);
@@ -104,7 +87,8 @@ importModel(mlir::MLIRContext &context, const Source &source, const ImportOption
   return module;
 }
 
-Expected<std::vector<InputType>> readInputTypes(const Source &source, ArrayRef<std::string> names) {
+Expected<std::vector<InputType>>
+StableHloFrontend::readInputTypes(const Source &source, ArrayRef<std::string> names) const {
   TENCAST_TRY(Program program, parseSupported(source));
   TENCAST_TRY(Declarations declared, Declarations::read(program, {}));
   llvm::StringMap<mlir::ShapedType> missing = findMissingConstants(program);
@@ -122,6 +106,13 @@ Expected<std::vector<InputType>> readInputTypes(const Source &source, ArrayRef<s
     types.push_back({input->type, llvm::to_vector(llvm::map_range(input->shape, getExtent))});
   }
   return types;
+}
+
+} // namespace
+
+const Frontend &getFrontend() {
+  static const StableHloFrontend frontend;
+  return frontend;
 }
 
 } // namespace tencast::stablehlo

@@ -3,7 +3,6 @@
 
 #include "import/Blockers.h"
 #include "import/stablehlo/Attributes.h"
-#include "import/stablehlo/Importer.h"
 
 namespace tencast::stablehlo {
 namespace {
@@ -91,8 +90,8 @@ Error checkSupported(mlir::func::FuncOp function) {
   return blockers.getError();
 }
 
-std::vector<std::pair<std::string, std::vector<std::string>>> listOperations() {
-  std::vector<std::pair<std::string, std::vector<std::string>>> lists;
+OperatorFamilies listOperations() {
+  OperatorFamilies lists;
   for (const auto &[title, family] : getFamilies()) {
     auto &names = lists.emplace_back(title, std::vector<std::string>()).second;
     for (const Operator &row : family)

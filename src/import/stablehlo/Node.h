@@ -99,5 +99,6 @@ Operators getSortOperators();
 
 /// Lists every operation and every type in the function that cannot be compiled.
 Error checkSupported(mlir::func::FuncOp function);
+OperatorFamilies listOperations();
 
 } // namespace tencast::stablehlo

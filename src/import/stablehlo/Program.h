@@ -1,7 +1,7 @@
 // A parsed StableHLO program. Its dialects are not registered: an op is a name with attributes.
 #pragma once
 
-#include "import/Source.h"
+#include "import/Frontend.h"
 #include "import/Tensor.h"
 
 namespace tencast::stablehlo {

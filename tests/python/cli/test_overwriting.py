@@ -208,7 +208,7 @@ def test_dumps_replace_only_dumps(shell):
 
 def test_opt_replaces_neither_its_input_nor_the_files_that_it_names(shell):
     save_with_data(shell, "the data")
-    importing = ("/dev/null", "--import-onnx=file=model.onnx")
+    importing = ("/dev/null", "--import=file=model.onnx")
     for _ in range(2):
         shell.opt(*importing, "-o", "graph.mlir")
     for words in (

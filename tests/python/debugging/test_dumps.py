@@ -90,7 +90,7 @@ def test_run_goes_on_from_a_dump(shell, stage):
 def test_what_opt_prints_runs(shell, passes):
     x = random(5, 24)
     np.save(shell.folder / "x.npy", x)
-    shell.opt("--import-onnx=file=model.onnx", *passes.split(), "-o", "ir.mlir", input="")
+    shell.opt("--import=file=model.onnx", *passes.split(), "-o", "ir.mlir", input="")
     shell("run", "ir.mlir", "--input", "x.npy", "-o", "y.npy")
     (expected,) = tencast.InferenceSession(shell.folder / "model.onnx").run(None, {"x": x})
     np.testing.assert_allclose(np.load(shell.folder / "y.npy"), expected, atol=1e-5)
@@ -185,7 +185,7 @@ def test_python_takes_no_dump(shell):
 
 
 def test_both_commands_choose_dumps_alike(shell):
-    shell.opt("--import-onnx=file=model.onnx", "-o", "ir.mlir", input="")
+    shell.opt("--import=file=model.onnx", "-o", "ir.mlir", input="")
 
     def get_both(*flags):
         compiled = get_headers(shell(*COMPILE, *flags).stderr)
@@ -204,9 +204,9 @@ def test_both_commands_choose_dumps_alike(shell):
 
 
 def test_the_importer_and_llvm_can_be_named(shell):
-    flags = ("-mlir-print-ir-after=import-onnx", "-mlir-print-ir-before", "emit-object")
+    flags = ("-mlir-print-ir-after=import", "-mlir-print-ir-before", "emit-object")
     names = [text.split("{")[0] for text in get_headers(shell(*COMPILE, *flags).stderr)]
-    assert names == ["After import-onnx", "Before emit-object", "Before emit-object"]
+    assert names == ["After import", "Before emit-object", "Before emit-object"]
 
 
 def test_a_pass_that_fails_is_printed(shell):
@@ -216,7 +216,7 @@ def test_a_pass_that_fails_is_printed(shell):
 
 def test_timing_covers_import_and_llvm(shell):
     table = shell(*COMPILE, "--mlir-timing").stderr
-    assert all(f"%)  {name}\n" in table for name in ("import-onnx", "fuse", "emit-object", "Total"))
+    assert all(f"%)  {name}\n" in table for name in ("import", "fuse", "emit-object", "Total"))
 
 
 @pytest.mark.parametrize(
@@ -261,7 +261,7 @@ def test_traces_of_patterns_narrow_to_a_node(shell):
 
 def test_the_counter_stops_at_the_number_that_a_trace_shows(shell):
     flags = ("--debug-only=all", "--mlir-debug-counter=tencast-rewrite-count=7")
-    shell.opt("--import-onnx=file=model.onnx", "-o", "ir.mlir", input="")
+    shell.opt("--import=file=model.onnx", "-o", "ir.mlir", input="")
     for log in (shell(*COMPILE, *flags), shell.opt("ir.mlir", "--graph-to-program", *flags)):
         assert re.findall(r"\(rewrite (\d+)\)", log.stderr) == list("1234567")
 

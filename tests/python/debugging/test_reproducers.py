@@ -49,7 +49,7 @@ def test_a_failure_leaves_a_reproducer_that_replays_it(shell, fault, status, pip
 
 @pytest.mark.parametrize(("fault", "status"), [row[:2] for row in FAULTS[:3]])
 def test_opt_leaves_one_too_even_from_its_standard_input(shell, fault, status):
-    graph = shell.opt("--import-onnx=file=model.onnx", input="").stdout
+    graph = shell.opt("--import=file=model.onnx", input="").stdout
     planted = shell.planting(fault)
     (shell.folder / "out.mlir").write_text("kept")
     log = planted.opt("--graph-to-program", "-o", "out.mlir", input=graph, status=status).stderr
@@ -82,7 +82,7 @@ def test_a_signal_from_outside_leaves_one(shell):
 
 def test_bad_input_leaves_none(shell):
     shell(*COMPILE, "--dim", "nothing=3", status=1)
-    shell.opt("--import-onnx=file=missing.onnx", input="", status=1)
+    shell.opt("--import=file=missing.onnx", input="", status=1)
     assert not list((shell.folder / "tmp").iterdir())
 
 
@@ -97,7 +97,7 @@ def test_the_crash_reproducer_is_of_the_pipeline_or_the_pass(shell, tool, is_loc
     if tool == "compile":
         planted(*COMPILE, *flags, status=-signal.SIGSEGV)
     else:
-        graph = shell.opt("--import-onnx=file=model.onnx", input="").stdout
+        graph = shell.opt("--import=file=model.onnx", input="").stdout
         planted.opt("--graph-to-program", *flags, input=graph, status=-signal.SIGSEGV)
     text = shell.read("crash.mlir")
     assert ("bufferize" in get_pipeline(text)) != is_local
@@ -146,7 +146,7 @@ def test_every_option_of_every_pass_comes_back(shell):
 
 def test_the_importer_s_options_come_back(shell):
     shell.save(make_layers(rows="rows"), "a model.onnx")
-    written = "import-onnx{dims={rows=2..9} file={a model.onnx} outputs={y}}"
+    written = "import{dims={rows=2..9} file={a model.onnx} outputs={y}}"
     flags = (f"--pass-pipeline=builtin.module({written})", "--mlir-generate-reproducer=r.mlir")
     first = shell.opt(*flags, input="").stdout
     assert "rows{2..9}" in first
