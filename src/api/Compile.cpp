@@ -52,10 +52,10 @@ llvm::Error checkMemoryIsBounded(const bundle::SymbolTable &symbols) {
 }
 
 /// Refuses, before any work, to write over an input or over a file that is no bundle's.
-Expected<bundle::Destination> claimFiles(llvm::StringRef name, const Files &files,
-                                         const Options &options,
+Expected<bundle::Destination> claimFiles(llvm::StringRef name, const object::ObjectFormat &format,
+                                         const Files &files, const Options &options,
                                          const std::vector<std::string> &inputs) {
-  std::vector<std::string> names = bundle::listFileNames(name, getWriteOptions(files));
+  std::vector<std::string> names = bundle::listFileNames(name, format, getWriteOptions(files));
   std::vector<std::string> outputs;
   outputs.reserve(names.size());
   for (const std::string &file : names)
@@ -86,7 +86,8 @@ std::vector<std::string> compile(std::vector<EntryPoint> points, const Options &
   for (const EntryPoint &point : points)
     paths.models.push_back(point.path);
   std::vector<std::string> inputs = listInputs(paths);
-  bundle::Destination destination = unwrap(claimFiles(name, files, options, inputs));
+  const auto &format = unwrap(object::ObjectFormat::get(options.triple));
+  bundle::Destination destination = unwrap(claimFiles(name, format, files, options, inputs));
 
   std::vector<driver::EntryPoint> opened = openEntryPoints(std::move(points), options);
   llvm::for_each(driver::describeUnheededPrecision(opened), options.warn);
@@ -99,7 +100,8 @@ std::vector<std::string> compile(std::vector<EntryPoint> points, const Options &
   settings.progress("writing the bundle");
   bundle::WriteOptions writing = getWriteOptions(files);
   if (!files.depfile.empty())
-    writing.otherFiles[files.depfile] = formatDepfile(joinPath(files.folder, name + ".o"), inputs);
+    writing.otherFiles[files.depfile] =
+        formatDepfile(joinPath(files.folder, format.getFileNames(name).object), inputs);
   return unwrap(bundle::write(destination, std::move(*parts), writing));
 }
 

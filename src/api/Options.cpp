@@ -131,6 +131,7 @@ tencast::Options normalize(tencast::Options options) {
 }
 
 driver::CompileOptions getCompileOptions(const std::string &name, const Options &options) {
+  check(object::ObjectFormat::get(options.triple).takeError());
   return {normalize(options), name, unwrap(Target::getVariants(options.triple, options.cpu)),
           getProgress(options), getObservers(options)};
 }

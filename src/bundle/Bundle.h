@@ -4,6 +4,7 @@
 #include "bundle/Destination.h"
 #include "bundle/Exports.h"
 #include "bundle/Manifest.h"
+#include "object/ObjectFormat.h"
 #include "object/SharedLibrary.h"
 #include "support/Pages.h"
 #include "support/ThreadPool.h"
@@ -25,15 +26,16 @@ struct WriteOptions {
   bool isContiguous = false;
   bool flushesDenormals = false;
   bool withPool = false;   ///< The thread pool's source.
-  bool withShared = false; ///< libNAME.so
-  bool withStatic = false; ///< libNAME.a
+  bool withShared = false; ///< A shared library.
+  bool withStatic = false; ///< A static library.
   native::Listings listings;
   /// Paths with their content, which are written together with the bundle.
   std::map<std::string, std::string> otherFiles;
 };
 
 /// The names of the files that `write` writes for a bundle called `name`.
-std::vector<std::string> listFileNames(llvm::StringRef name, const WriteOptions &options);
+std::vector<std::string> listFileNames(llvm::StringRef name, const object::ObjectFormat &format,
+                                       const WriteOptions &options);
 
 /// Writes a bundle's files, and returns their paths. The folder is made if need be. Every size must
 /// be bounded. A failure leaves nothing behind.
@@ -42,6 +44,9 @@ Expected<std::vector<std::string>> write(const Destination &destination, Parts p
 
 /// Whether `path` stands for a bundle rather than a model: it is a folder or a .json file.
 bool isBundlePath(llvm::StringRef path);
+
+/// Whether `path` is named as a bundle's object or its weights are.
+bool isPartOfBundle(llvm::StringRef path);
 
 /// The paths of the files of the bundle at `path`, as far as they can be found.
 std::vector<std::string> listFiles(llvm::StringRef path);

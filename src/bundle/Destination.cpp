@@ -4,6 +4,7 @@
 #include "bundle/Glow.h"
 #include "bundle/Manifest.h"
 #include "bundle/Runtime.h"
+#include "object/ObjectFormat.h"
 #include "support/Digest.h"
 #include "support/Overwrites.h"
 
@@ -21,6 +22,7 @@ namespace tencast::bundle {
 namespace {
 
 using llvm::StringRef;
+using object::ObjectFormat;
 
 /// What an object and its listings call their source.
 constexpr StringRef ourSourceName = "tencast";
@@ -66,16 +68,15 @@ std::optional<int64_t> readSizeFromCode(StringRef bytes) {
     bytes = aligned->getBuffer();
   }
   auto file = llvm::expectedToOptional(object::ObjectFile::createObjectFile({bytes, ""}));
-  if (!file)
+  if (!file || llvm::none_of(ObjectFormat::getAll(), [&](const ObjectFormat *format) {
+        return format->comesOnlyFrom(**file, ourSourceName);
+      }))
     return std::nullopt;
 
-  std::vector<StringRef> sources;
   std::optional<int64_t> size;
   for (const object::SymbolRef &symbol : (*file)->symbols()) {
     StringRef name = llvm::expectedToOptional(symbol.getName()).value_or("");
     auto type = llvm::expectedToOptional(symbol.getType());
-    if (type == object::SymbolRef::ST_File)
-      sources.push_back(name);
     auto section = llvm::expectedToOptional(symbol.getSection());
     if (type != object::SymbolRef::ST_Data || !name.ends_with("_descriptor") || !section ||
         *section == (*file)->section_end())
@@ -88,7 +89,7 @@ std::optional<int64_t> readSizeFromCode(StringRef bytes) {
     if (field.size() >= sizeof(uint64_t))
       size = llvm::support::endian::read64le(field.data());
   }
-  return sources == std::vector{ourSourceName} ? size : std::nullopt;
+  return size;
 }
 
 class EarlierBundle {
@@ -142,9 +143,13 @@ private:
   /// The sizes of the constants by those files that the table does not list. They come from a
   /// compilation whose own table was removed or never written, and so may the weights.
   std::vector<int64_t> listWeightsSizes() const {
+    std::vector<std::string> files = {name + ".h", name + ".hpp"};
+    for (const ObjectFormat *format : ObjectFormat::getAll()) {
+      object::FileNames code = format->getFileNames(name);
+      llvm::append_values(files, code.object, code.sharedLibrary, code.staticLibrary);
+    }
     std::vector<int64_t> sizes;
-    for (const std::string &file :
-         {name + ".o", "lib" + name + ".so", "lib" + name + ".a", name + ".h", name + ".hpp"}) {
+    for (const std::string &file : files) {
       auto content = mapIfPresent(folder, file);
       if (!content || isListed(file, content->getBuffer()))
         continue;

@@ -7,6 +7,7 @@
 #include "bundle/Function.h"
 #include "bundle/Glow.h"
 #include "bundle/Linkage.h"
+#include "object/EmitObject.h"
 
 #include "tencast.h"
 
@@ -190,8 +191,10 @@ Expected<native::Object> emitObject(native::Module code, SymbolTable &symbols,
     TENCAST_CHECK(exporter.addFunctions(*options.weights));
   if (options.api != Api::Tencast)
     TENCAST_CHECK(addGlowSymbols(code.get(), symbols, options.api));
-  std::string draft = options.weights ? bindSymbols(code.get(), *options.weights) : "";
-  TENCAST_TRY(native::Object object, std::move(code).emit(options.listings));
+  std::string draft;
+  if (options.weights)
+    TENCAST_CHECK(bindSymbols(code.get(), *options.weights).moveInto(draft));
+  TENCAST_TRY(native::Object object, object::emit(std::move(code), options.listings));
   symbols.stackSize = object.stackSize;
   if (options.weights)
     symbols.tag = completeTag(object, draft);

@@ -159,7 +159,7 @@ std::string wrapHeader(const SymbolTable &symbols, StringRef definitions, String
                  "#ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n{4}"
                  "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
                  formatBanner(symbols), symbols.name, abiHeader, definitions,
-                 wrapDeclarations(formatDeclarations(symbols) + more.str(), symbols.tag));
+                 wrapDeclarations(formatDeclarations(symbols) + more.str(), symbols));
 }
 
 std::string describePort(StringRef role, const Placeholder &port) {

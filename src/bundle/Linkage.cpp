@@ -1,6 +1,7 @@
-// Aliases in the object, and assembler labels in the header.
+// Makes the tag, and hands it to the object format.
 #include "bundle/Linkage.h"
 
+#include "object/ObjectFormat.h"
 #include "support/Digest.h"
 
 #include "llvm/IR/Module.h"
@@ -8,22 +9,13 @@
 namespace tencast::bundle {
 
 static constexpr size_t tagLength = 16;
+static constexpr llvm::StringLiteral labelMacro = "TENCAST_BUNDLE_LABEL";
 
-std::string bindSymbols(llvm::Module &module, llvm::StringRef weights) {
+Expected<std::string> bindSymbols(llvm::Module &module, llvm::StringRef weights) {
   // Weights do not hold their own digest, so the draft stands nowhere else in the object.
   std::string tag = getDigest(weights).substr(0, tagLength);
-
-  std::vector<llvm::GlobalValue *> exported;
-  for (llvm::GlobalValue &value : module.global_values())
-    if (value.hasExternalLinkage() && !value.isDeclaration())
-      exported.push_back(&value);
-  for (llvm::GlobalValue *value : exported) {
-    for (llvm::StringRef ending : {llvm::StringRef(tag), llvm::StringRef("extern")})
-      llvm::GlobalAlias::create(llvm::GlobalValue::ExternalLinkage, value->getName() + "." + ending,
-                                value->getAliaseeObject());
-    if (llvm::isa<llvm::Function>(value))
-      value->setVisibility(llvm::GlobalValue::ProtectedVisibility);
-  }
+  TENCAST_TRY(const auto &format, object::ObjectFormat::get(module.getTargetTriple().str()));
+  format.bindExports(module, tag);
   return tag;
 }
 
@@ -36,23 +28,15 @@ std::string completeTag(native::Object &object, llvm::StringRef draft) {
 }
 
 std::string formatLabel(llvm::StringRef symbol) {
-  return llvm::formatv(" TENCAST_BUNDLE_LABEL(\"{0}\")", symbol);
+  return llvm::formatv(" {0}(\"{1}\")", labelMacro, symbol);
 }
 
-std::string wrapDeclarations(llvm::StringRef declarations, llvm::StringRef tag) {
+std::string wrapDeclarations(llvm::StringRef declarations, const SymbolTable &symbols) {
+  const auto &format = llvm::cantFail(object::ObjectFormat::get(symbols.getTriple()));
   return llvm::formatv(
       "/* A shared library calls this very bundle, though the process has another of its name. */\n"
-      "#if !defined(__GNUC__) || !defined(__ELF__) || defined(__PIE__) || "
-      "defined(TENCAST_UNTAGGED)\n"
-      "#define TENCAST_BUNDLE_LABEL(name)\n"
-      "#elif defined(__PIC__)\n"
-      "#define TENCAST_BUNDLE_LABEL(name) __asm__(name \".{0}\")\n"
-      "#else\n"
-      "#define TENCAST_BUNDLE_LABEL(name) __asm__(name \".extern\")\n"
-      "#endif\n\n"
-      "{1}"
-      "#undef TENCAST_BUNDLE_LABEL\n\n",
-      tag, declarations);
+      "{0}\n{1}#undef {2}\n\n",
+      format.defineLabelMacro(labelMacro, symbols.tag), declarations, labelMacro);
 }
 
 } // namespace tencast::bundle

@@ -18,13 +18,23 @@ std::string getSibling(StringRef table, StringRef suffix) {
   return (table.drop_back(tableSuffix.size()) + suffix).str();
 }
 
+/// How the names end of the files that show a table to be a bundle's: its weights, and its object
+/// in any format.
+std::vector<std::string> listPartSuffixes() {
+  std::vector<std::string> suffixes = {".weights.bin"};
+  for (const object::ObjectFormat *format : object::ObjectFormat::getAll())
+    suffixes.push_back(format->getFileNames("").object);
+  return suffixes;
+}
+
 Expected<std::string> findTable(StringRef path) {
   if (!fs::is_directory(path))
     return path.str();
   std::vector<std::string> tables = listFolder(path);
   llvm::erase_if(tables, [](StringRef file) {
-    return !file.ends_with(tableSuffix) ||
-           !(fs::exists(getSibling(file, ".o")) || fs::exists(getSibling(file, ".weights.bin")));
+    return !file.ends_with(tableSuffix) || llvm::none_of(listPartSuffixes(), [&](StringRef suffix) {
+      return fs::exists(getSibling(file, suffix));
+    });
   });
   if (tables.empty())
     return makeError("the folder '{0}' holds no bundle; give a model's file, or the folder that "
@@ -101,6 +111,10 @@ Expected<Pages> readWeights(StringRef table, const Manifest &manifest, const Thr
 
 bool isBundlePath(StringRef path) { return path.ends_with(tableSuffix) || fs::is_directory(path); }
 
+bool isPartOfBundle(StringRef path) {
+  return llvm::any_of(listPartSuffixes(), [&](StringRef suffix) { return path.ends_with(suffix); });
+}
+
 std::vector<std::string> listFiles(StringRef path) {
   std::optional<std::string> table = llvm::expectedToOptional(findTable(path));
   auto manifest = table ? llvm::expectedToOptional(readManifest(*table)) : std::nullopt;
@@ -145,7 +159,10 @@ Expected<Loaded> load(StringRef path, StringRef entryName, const ThreadPool &thr
   if (!entry)
     return withContext(table, entry.takeError());
 
-  TENCAST_TRY(auto object, readFile(getSibling(table, ".o")));
+  auto format = object::ObjectFormat::get(manifest.symbols.getTriple());
+  if (!format)
+    return withContext(table, format.takeError());
+  TENCAST_TRY(auto object, readFile(getSibling(table, format->getFileNames("").object)));
   if (getDigest(object->getBuffer()) != manifest.objectDigest)
     return makeMismatchError(object->getBufferIdentifier(), table);
 

@@ -95,6 +95,8 @@ struct SymbolTable {
   bool embedsWeights = false;
   bool isContiguous = false;
 
+  /// All entries have the same.
+  const std::string &getTriple() const { return entries.front().target.triple; }
   /// The most that any entry needs. Absent if one has no plan of its own.
   std::optional<int64_t> getActivationsSize() const;
   int64_t getActivationsLowerBound() const;

@@ -19,7 +19,7 @@ namespace fs = llvm::sys::fs;
 using llvm::StringRef;
 
 Error checkFitsAddresses(const SymbolTable &symbols) {
-  const std::string &triple = symbols.entries.front().target.triple;
+  const std::string &triple = symbols.getTriple();
   int64_t size = symbols.constantsSize + symbols.placeholdersSize.value_or(0) +
                  symbols.getActivationsSize().value_or(0);
   if (llvm::Triple(triple).isArch32Bit() && !llvm::isInt<32>(size))
@@ -30,10 +30,11 @@ Error checkFitsAddresses(const SymbolTable &symbols) {
 
 class Writer {
 public:
-  Writer(const Destination &destination, Parts parts, const WriteOptions &options)
+  Writer(const Destination &destination, Parts parts, const object::ObjectFormat &format,
+         const WriteOptions &options)
       : destination(destination), code(std::move(parts.code)),
         writeConstants(std::move(parts.writeConstants)), manifest{std::move(parts.symbols)},
-        name(manifest.symbols.name), options(options) {}
+        name(manifest.symbols.name), format(format), options(options) {}
 
   Expected<std::vector<std::string>> write() {
     const SymbolTable &symbols = manifest.symbols;
@@ -120,17 +121,17 @@ private:
     TENCAST_TRY(native::Object object,
                 emitObject(std::move(code), manifest.symbols,
                            {weights, options.api, options.listings, options.flushesDenormals}));
-    TENCAST_CHECK(stage(name + ".o", object.bytes));
-    manifest.objectDigest = manifest.files.own[name + ".o"];
+    object::FileNames names = format.getFileNames(name);
+    TENCAST_CHECK(stage(names.object, object.bytes));
+    manifest.objectDigest = manifest.files.own[names.object];
     if (options.withShared) {
-      std::string file = "lib" + name + ".so";
-      const std::string &triple = manifest.symbols.entries.front().target.triple;
-      TENCAST_TRY(std::string library, object::linkSharedLibrary(object.bytes, file, triple));
-      TENCAST_CHECK(stage(file, library));
+      llvm::Triple triple(manifest.symbols.getTriple());
+      TENCAST_TRY(std::string library, format.link(object.bytes, names.sharedLibrary, triple));
+      TENCAST_CHECK(stage(names.sharedLibrary, library));
     }
     if (options.withStatic) {
-      TENCAST_TRY(std::string library, object::archive(object.bytes, name + ".o"));
-      TENCAST_CHECK(stage("lib" + name + ".a", library));
+      TENCAST_TRY(std::string library, format.archive(object.bytes, names.object));
+      TENCAST_CHECK(stage(names.staticLibrary, library));
     }
     if (options.listings.llvm)
       TENCAST_CHECK(stage(name + ".ll", object.llvm));
@@ -142,6 +143,7 @@ private:
   std::function<Error(char *region)> writeConstants;
   Manifest manifest;
   std::string name;
+  const object::ObjectFormat &format;
   const WriteOptions &options;
   std::vector<std::string> paths;
   Queue files;
@@ -150,19 +152,22 @@ private:
 
 } // namespace
 
-std::vector<std::string> listFileNames(StringRef name, const WriteOptions &options) {
+std::vector<std::string> listFileNames(StringRef name, const object::ObjectFormat &format,
+                                       const WriteOptions &options) {
   std::vector<std::string> files;
   auto add = [&](bool isWanted, const llvm::Twine &file) {
     if (isWanted)
       files.push_back(file.str());
   };
-  for (StringRef ending : {".h", ".o", ".json"})
-    add(true, name + ending);
+  object::FileNames code = format.getFileNames(name);
+  add(true, name + ".h");
+  add(true, code.object);
+  add(true, name + ".json");
   add(options.api == Api::Tencast, name + ".hpp");
   add(!options.embedsWeights, name + ".weights.bin");
   add(!options.embedsWeights && options.api != Api::Tencast, name + ".weights.txt");
-  add(options.withShared, "lib" + name + ".so");
-  add(options.withStatic, "lib" + name + ".a");
+  add(options.withShared, code.sharedLibrary);
+  add(options.withStatic, code.staticLibrary);
   add(options.listings.llvm, name + ".ll");
   add(options.listings.assembly, name + ".s");
   for (StringRef file : {"tencast.h", "tencast_pool.h", "tencast_pool.c"})
@@ -175,6 +180,7 @@ Expected<std::vector<std::string>> write(const Destination &destination, Parts p
   StringRef folder = destination.getFolder();
   parts.symbols.embedsWeights = options.embedsWeights;
   parts.symbols.isContiguous = options.isContiguous;
+  TENCAST_TRY(const auto &format, object::ObjectFormat::get(parts.symbols.getTriple()));
   TENCAST_CHECK(checkFitsAddresses(parts.symbols));
   if (options.api != Api::Tencast)
     TENCAST_CHECK(checkFitsGlow(parts.symbols));
@@ -191,7 +197,7 @@ Expected<std::vector<std::string>> write(const Destination &destination, Parts p
   if (std::error_code code = fs::create_directories(folder, /*IgnoreExisting=*/true, fs::all_all))
     return makeError("cannot create the folder '{0}': {1}", folder, code.message());
   StagedFile::removeAbandoned(folder);
-  return Writer(destination, std::move(parts), options).write();
+  return Writer(destination, std::move(parts), format, options).write();
 }
 
 } // namespace tencast::bundle

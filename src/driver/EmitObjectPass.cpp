@@ -3,6 +3,7 @@
 
 #include "driver/Policies.h"
 #include "graph/Pass.h"
+#include "object/EmitObject.h"
 #include "options/Values.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -40,7 +41,7 @@ private:
     TENCAST_CHECK(withContext(internalError, code.takeError()));
     TENCAST_CHECK(usePolicy(options, target, *code));
     TENCAST_CHECK(withContext(internalError, code->add(getOperation(), target)));
-    return withContext(internalError, std::move(*code).emit().takeError());
+    return withContext(internalError, object::emit(std::move(*code)).takeError());
   }
 };
 

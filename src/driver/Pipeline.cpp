@@ -16,6 +16,7 @@
 #include "graph/Control.h"
 #include "graph/Sources.h"
 #include "interpreter/Interpreter.h"
+#include "object/EmitObject.h"
 #include "passes/Passes.h"
 #include "program/Passes.h"
 #include "program/ShareConstants.h"
@@ -271,7 +272,7 @@ private:
         // Observers follow one step at a time.
         return weightsCompiler.start(context.observers.empty(),
                                      [&weightsObject, own = std::move(own)]() mutable {
-                                       return std::move(own).emit().moveInto(weightsObject);
+                                       return object::emit(std::move(own)).moveInto(weightsObject);
                                      });
       }));
     }

@@ -1,4 +1,4 @@
-// Optimises a module lightly, compiles it, and checks what the object needs.
+// Optimises a module lightly, compiles it, and bounds its stack.
 #include "llvm/Module.h"
 
 #include "support/Interruption.h"
@@ -8,7 +8,6 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/IRBuilder.h"
@@ -18,7 +17,6 @@
 #include "llvm/IR/Verifier.h"
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/TargetRegistry.h"
-#include "llvm/Object/ObjectFile.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/Utils/Cloning.h"
@@ -102,8 +100,8 @@ Expected<std::unique_ptr<llvm::TargetMachine>> createMachine(const Target &targe
   llvm::Triple triple(target.triple);
   std::string problem;
   const llvm::Target *backEnd = llvm::TargetRegistry::lookupTarget(triple, problem);
-  if (!backEnd || !triple.isOSBinFormatELF())
-    return makeError("cannot make an ELF object for '{0}'", target.triple);
+  if (!backEnd)
+    return makeError("cannot make an object for '{0}'", target.triple);
   llvm::TargetOptions options;
   options.EABIVersion = llvm::EABI::GNU; // Arm code then calls memcpy, and not __aeabi_memcpy.
   return std::unique_ptr<llvm::TargetMachine>(backEnd->createTargetMachine(
@@ -190,30 +188,6 @@ Error optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   return checkInterruption();
 }
 
-bool mayUse(llvm::StringRef symbol, const llvm::Triple &triple) {
-  if (llvm::is_contained({"memcpy", "memmove", "memset", "_GLOBAL_OFFSET_TABLE_"}, symbol))
-    return true;
-  // Smaller CPUs lack instructions, such as a 64-bit division, that the compiler's library
-  // supplies.
-  bool needsHelpers = triple.getArch() != llvm::Triple::x86_64 && !triple.isAArch64();
-  return needsHelpers && symbol.starts_with("__");
-}
-
-Error checkSymbols(llvm::StringRef bytes, const llvm::Triple &triple) {
-  TENCAST_TRY(auto object, llvm::object::ObjectFile::createObjectFile({bytes, "object"}));
-  std::vector<llvm::StringRef> forbidden;
-  for (const llvm::object::SymbolRef &symbol : object->symbols()) {
-    TENCAST_TRY(uint32_t flags, symbol.getFlags());
-    TENCAST_TRY(llvm::StringRef name, symbol.getName());
-    if ((flags & llvm::object::SymbolRef::SF_Undefined) != 0 && !mayUse(name, triple))
-      forbidden.push_back(name);
-  }
-  if (!forbidden.empty())
-    return makeError("the code would call {0}, which a bundle may not use",
-                     llvm::join(forbidden, ", "));
-  return Error::success();
-}
-
 /// Runs `work` while LLVM's options stay as they are, and survives a fatal error in it.
 Error isolate(llvm::function_ref<Error()> work) {
   std::shared_lock lock(getLLVMOptionsMutex());
@@ -269,7 +243,8 @@ void Module::setPolicy(std::shared_ptr<const regalloc::Policy> policy, bool keep
 
 void Module::wrapEmission(Wrapper around) { wrapper = std::move(around); }
 
-Expected<Object> Module::emit(Listings listings) && {
+Expected<Object> Module::emit(Listings listings,
+                              llvm::function_ref<Error(llvm::StringRef)> check) && {
   Object object;
   // After a fatal error, what LLVM was changing cannot even be destroyed.
   auto work = [&]() -> Error {
@@ -299,16 +274,10 @@ Expected<Object> Module::emit(Listings listings) && {
     if (!own->report.errors.empty())
       return makeError("LLVM failed: {0}", own->report.errors);
     object.stackSize = StackBound(module, own->report).compute();
-    return checkSymbols(object.bytes, own->machine->getTargetTriple());
+    return check(object.bytes);
   };
   TENCAST_CHECK(wrapper([&] { return isolate(work); }));
   return object;
-}
-
-Expected<Object> emitObject(mlir::ModuleOp module, const Target &target) {
-  TENCAST_TRY(Module code, Module::create(target));
-  TENCAST_CHECK(code.add(module, target));
-  return std::move(code).emit();
 }
 
 } // namespace tencast::native

@@ -38,7 +38,7 @@ struct Listings {
 };
 
 struct Object {
-  std::string bytes;     ///< An ELF object.
+  std::string bytes;     ///< In the format of the target's triple.
   int64_t stackSize = 0; ///< A bound on the stack that a call into it uses, in bytes.
   std::string llvm;
   std::string assembly;
@@ -63,8 +63,9 @@ public:
   using Wrapper = std::function<Error(llvm::function_ref<Error()> work)>;
   /// Makes `emit` do its work through `wrapper`.
   void wrapEmission(Wrapper wrapper);
-  /// Optimises and compiles. Fails if the object would need a symbol that a bundle may not use.
-  Expected<Object> emit(Listings listings = {}) &&;
+  /// Optimises and compiles. `check` is given the object's bytes, as the last part of that work.
+  /// `object::emit` calls this with the check that every object needs.
+  Expected<Object> emit(Listings listings, llvm::function_ref<Error(llvm::StringRef)> check) &&;
 
 private:
   struct State;
@@ -73,8 +74,5 @@ private:
   std::unique_ptr<State> state;
   Wrapper wrapper = [](llvm::function_ref<Error()> work) { return work(); };
 };
-
-/// A `Module` of one part, emitted.
-Expected<Object> emitObject(mlir::ModuleOp module, const Target &target);
 
 } // namespace tencast::native

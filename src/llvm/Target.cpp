@@ -79,8 +79,8 @@ Expected<std::unique_ptr<llvm::MCSubtargetInfo>> describe(const Triple &triple, 
   initializeLLVMTargets();
   std::string reason;
   const llvm::Target *backEnd = llvm::TargetRegistry::lookupTarget(triple, reason);
-  if (!backEnd || !triple.isOSBinFormatELF() || !triple.isLittleEndian())
-    return makeError("cannot compile for '{0}': it is not a known little-endian ELF target",
+  if (!backEnd || !triple.isLittleEndian())
+    return makeError("cannot compile for '{0}': it is not a known little-endian target",
                      triple.str());
   // LLVM prints a warning for an unknown CPU, so ask before naming it.
   std::unique_ptr<llvm::MCSubtargetInfo> baseline(backEnd->createMCSubtargetInfo(triple, "", ""));

@@ -1,4 +1,4 @@
-// Linking objects, and loading them into this process.
+// The loader: brings compiled code into this process.
 #pragma once
 
 #include "support/Error.h"
@@ -8,13 +8,8 @@
 
 namespace tencast::object {
 
-/// Links one object into a shared library, in this process. Thread-safe.
+/// Links one object into a shared library for `SharedLibrary::load`. Thread-safe.
 Expected<std::string> linkSharedLibrary(llvm::StringRef object);
-/// The same, as a file called `name` that programs for `triple` can load.
-Expected<std::string> linkSharedLibrary(llvm::StringRef object, llvm::StringRef name,
-                                        llvm::StringRef triple);
-/// A static library whose one member is called `name`.
-Expected<std::string> archive(llvm::StringRef object, llvm::StringRef name);
 
 /// A loaded library. It needs no writable folder, holds no descriptor, and is unloaded with the
 /// last reference.

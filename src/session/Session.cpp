@@ -32,7 +32,7 @@ Session::Session(SessionOptions options, Device &device)
 Expected<std::shared_ptr<Session>> Session::open(llvm::StringRef path, SessionOptions options,
                                                  Device &device) {
   if (!bundle::isBundlePath(path)) {
-    if (path.ends_with(".o") || path.ends_with(".weights.bin"))
+    if (bundle::isPartOfBundle(path))
       return makeError("{0}: this is part of a bundle; give its folder or its .json file", path);
     TENCAST_TRY(driver::ModelFile model, driver::ModelFile::open(path, options.acceptsDump));
     return open(std::move(model), std::move(options), device);

@@ -3,8 +3,8 @@
 
 #include "Expect.h"
 #include "codegen/ExpandMath.h"
+#include "object/EmitObject.h"
 #include "object/SharedLibrary.h"
-#include "llvm/Module.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Diagnostics.h"
@@ -27,7 +27,7 @@ inline Expected<native::Object> compileText(llvm::StringRef text, const Target &
   passes.addPass(native::createLowerToLLVMPass());
   if (!module || mlir::failed(passes.run(*module)))
     return llvm::createStringError(messages);
-  return native::emitObject(*module, target);
+  return object::emit(*module, target);
 }
 
 /// A module that is loaded into this process.

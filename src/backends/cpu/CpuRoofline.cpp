@@ -1,8 +1,8 @@
 // Compiles and times two loops: one of multiply-adds in registers, and one of loads.
 #include "backends/cpu/CpuRoofline.h"
 
+#include "object/EmitObject.h"
 #include "support/Clock.h"
-#include "llvm/Module.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Parser/Parser.h"
@@ -72,7 +72,7 @@ Expected<native::Object> compileLoops(llvm::StringRef text, const Target &target
   passes.addPass(native::createLowerToLLVMPass());
   if (!module || mlir::failed(passes.run(*module)))
     return makeError("{0}: the profiler's loops do not compile: {1}", internalError, problem);
-  return native::emitObject(*module, target);
+  return object::emit(*module, target);
 }
 
 double getLeastSeconds(llvm::function_ref<void()> work) {

@@ -1,0 +1,134 @@
+// ELF's file names, symbols and linker arguments.
+#include "object/Elf.h"
+
+#include "object/Linker.h"
+#include "support/Descriptor.h"
+
+#include "llvm/IR/Module.h"
+#include "llvm/Object/ELFObjectFile.h"
+
+LLD_HAS_DRIVER(elf)
+
+namespace tencast::object::elf {
+namespace {
+
+using llvm::StringRef;
+
+class ElfFormat final : public ObjectFormat {
+public:
+  StringRef getName() const override { return "ELF"; }
+  bool serves(const llvm::Triple &triple) const override { return triple.isOSBinFormatELF(); }
+
+  FileNames getFileNames(StringRef name) const override {
+    return {.object = (name + ".o").str(),
+            .sharedLibrary = ("lib" + name + ".so").str(),
+            .staticLibrary = ("lib" + name + ".a").str()};
+  }
+
+  /// The dynamic loader binds a name to its first definition in the process. So a bundle's
+  /// functions are protected, which binds them within the library that holds them, and each symbol
+  /// has two more names, between which the header chooses:
+  ///
+  ///   NAME.TAG     for a shared library's code. This also serves data, which cannot be protected
+  ///                since a program may copy it, and a caller in another library.
+  ///   NAME.extern  for a program at a fixed address, which cannot take the address of a protected
+  ///                function in a library.
+  void bindExports(llvm::Module &module, StringRef tag) const override {
+    std::vector<llvm::GlobalValue *> exported;
+    for (llvm::GlobalValue &value : module.global_values())
+      if (value.hasExternalLinkage() && !value.isDeclaration())
+        exported.push_back(&value);
+    for (llvm::GlobalValue *value : exported) {
+      for (StringRef ending : {tag, StringRef("extern")})
+        llvm::GlobalAlias::create(llvm::GlobalValue::ExternalLinkage,
+                                  value->getName() + "." + ending, value->getAliaseeObject());
+      if (llvm::isa<llvm::Function>(value))
+        value->setVisibility(llvm::GlobalValue::ProtectedVisibility);
+    }
+  }
+
+  std::string defineLabelMacro(StringRef macro, StringRef tag) const override {
+    return llvm::formatv("#if !defined(__GNUC__) || !defined(__ELF__) || defined(__PIE__) || "
+                         "defined(TENCAST_UNTAGGED)\n"
+                         "#define {0}(name)\n"
+                         "#elif defined(__PIC__)\n"
+                         "#define {0}(name) __asm__(name \".{1}\")\n"
+                         "#else\n"
+                         "#define {0}(name) __asm__(name \".extern\")\n"
+                         "#endif\n",
+                         macro, tag);
+  }
+
+  bool mayImport(StringRef symbol, const llvm::Triple &triple) const override {
+    if (llvm::is_contained({"memcpy", "memmove", "memset", "_GLOBAL_OFFSET_TABLE_"}, symbol))
+      return true;
+    // Smaller CPUs lack instructions, such as a 64-bit division, that the compiler's library
+    // supplies.
+    bool needsHelpers = triple.getArch() != llvm::Triple::x86_64 && !triple.isAArch64();
+    return needsHelpers && symbol.starts_with("__");
+  }
+
+  bool comesOnlyFrom(const llvm::object::ObjectFile &file, StringRef source) const override {
+    std::vector<StringRef> sources;
+    for (const llvm::object::SymbolRef &symbol : file.symbols())
+      if (llvm::expectedToOptional(symbol.getType()) == llvm::object::SymbolRef::ST_File)
+        sources.push_back(llvm::expectedToOptional(symbol.getName()).value_or(""));
+    return file.isELF() && sources == std::vector{source};
+  }
+
+  Expected<std::string> link(StringRef object, StringRef name,
+                             const llvm::Triple &triple) const override {
+    std::string soname = "--soname=" + name.str();
+    if (triple.isOSUnknown())
+      return makeError("{0} has no operating system to load a shared library; use --static",
+                       triple.str());
+    if (!triple.isAndroid())
+      return linkWith(object, {soname});
+    // Android's loader looks for memcpy only in the libraries that ours names. To name libc, any
+    // library with that name will do.
+    TENCAST_TRY(std::string standIn, linkWith(object, {"--soname=libc.so"}));
+    TENCAST_TRY(Descriptor file, createMemoryFile(standIn));
+    TENCAST_TRY(std::string libc, file.getPath());
+    return linkWith(object, {soname, libc, "-zmax-page-size=16384"});
+  }
+};
+
+} // namespace
+
+const ObjectFormat &getFormat() {
+  static const ElfFormat format;
+  return format;
+}
+
+Expected<std::string> linkWith(StringRef object, llvm::ArrayRef<std::string> arguments) {
+  TENCAST_CHECK(withContext("cannot link the object", checkWellFormed(object, llvm::ELF::ET_REL)));
+  auto command = [&](const std::string &input, const std::string &output) {
+    std::vector<std::string> words = {"ld.lld", "-shared",     "-Bsymbolic", "-znoexecstack",
+                                      "-znow",  "--threads=1", "-o",         output,
+                                      input};
+    llvm::append_range(words, arguments);
+    return words;
+  };
+  return runLinker({lld::Gnu, &lld::elf::link}, object, command);
+}
+
+Error checkWellFormed(StringRef bytes, unsigned expectedType) {
+  std::unique_ptr<llvm::MemoryBuffer> aligned = llvm::MemoryBuffer::getMemBufferCopy(bytes);
+  if (!bytes.starts_with(llvm::ELF::ElfMagic))
+    return makeError("it is not an ELF file");
+  TENCAST_TRY(auto file, llvm::object::ObjectFile::createELFObjectFile(*aligned));
+  if (llvm::cast<llvm::object::ELFObjectFileBase>(*file).getEType() != expectedType)
+    return makeError("it is another kind of ELF file");
+  for (const llvm::object::SectionRef &section : file->sections()) {
+    TENCAST_CHECK(section.getName().takeError());
+    TENCAST_CHECK(section.getContents().takeError());
+    TENCAST_CHECK(section.getRelocatedSection().takeError());
+  }
+  for (const llvm::object::SymbolRef &symbol : file->symbols()) {
+    TENCAST_CHECK(symbol.getName().takeError());
+    TENCAST_CHECK(symbol.getSection().takeError());
+  }
+  return Error::success();
+}
+
+} // namespace tencast::object::elf

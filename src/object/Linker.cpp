@@ -1,0 +1,70 @@
+// LLD takes only paths, so it gets paths to descriptors.
+#include "object/Linker.h"
+
+#include "support/Descriptor.h"
+#include "llvm/Isolation.h"
+
+#include "llvm/Support/Errno.h"
+
+#include <fcntl.h>
+#include <mutex>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <thread>
+#include <unistd.h>
+
+namespace tencast::object {
+namespace {
+
+/// Gives `produce` the path of a pipe, and returns what it writes there. LLD would replace a
+/// regular file by a new one in the same folder, which a file in memory does not have.
+Expected<std::string> captureOutput(llvm::function_ref<Error(const std::string &)> produce) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    return getSystemError("create a pipe");
+  Descriptor readEnd(ends[0]);
+  Descriptor writeEnd(ends[1]);
+  // Closing the pipe cannot signal the end, since a process that forks meanwhile holds it open.
+  Descriptor finished(eventfd(0, EFD_CLOEXEC));
+  if (finished.get() < 0)
+    return getSystemError("create an event");
+  TENCAST_TRY(std::string path, writeEnd.getPath());
+
+  std::string output;
+  std::thread reader([&] {
+    std::array<char, 16384> chunk{};
+    // The event is polled first: if it is set, all output was in the pipe when that was polled.
+    std::array<pollfd, 2> sources = {{{finished.get(), POLLIN, 0}, {readEnd.get(), POLLIN, 0}}};
+    while (llvm::sys::RetryAfterSignal(-1, poll, sources.data(), sources.size(), -1) > 0 &&
+           sources[1].revents != 0)
+      if (ssize_t count = read(readEnd.get(), chunk.data(), chunk.size()); count > 0)
+        output.append(chunk.data(), count);
+  });
+  Error outcome = produce(path);
+  eventfd_write(finished.get(), 1);
+  reader.join();
+  if (outcome)
+    return outcome;
+  return output;
+}
+
+} // namespace
+
+Expected<std::string> runLinker(lld::DriverDef driver, llvm::StringRef object,
+                                LinkerCommand command) {
+  TENCAST_TRY(Descriptor file, createMemoryFile(object));
+  TENCAST_TRY(std::string input, file.getPath());
+  return captureOutput([&](const std::string &output) -> Error {
+    std::vector<std::string> arguments = command(input, output);
+    auto words = llvm::to_vector(
+        llvm::map_range(arguments, [](const std::string &word) { return word.c_str(); }));
+    std::string messages;
+    llvm::raw_string_ostream stream(messages);
+    std::unique_lock lock(native::getLLVMOptionsMutex());
+    if (lld::lldMain(words, stream, stream, driver).retCode != 0)
+      return makeError("cannot link the object: {0}", llvm::StringRef(messages).trim());
+    return Error::success();
+  });
+}
+
+} // namespace tencast::object
