@@ -23,6 +23,7 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initi
 add_link_options(-fuse-ld=lld -Wl,--gc-sections)
 
 include(cmake/Fuzz.cmake)
+include(cmake/Libzip.cmake)
 include(cmake/LLVM.cmake)
 include(cmake/Onnx.cmake)
 include(cmake/Stage.cmake)

@@ -32,7 +32,7 @@ package=$(venv/bin/python -c 'import tencast; print(tencast.__path__[0])')
 
 # What the loader would take from outside the package.
 outside=$(ldd "$package"/bin/* "$package"/*.so | grep '=>' | grep -vF "$package/" |
-  grep -vE '^\s*lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|z)\.so' || true)
+  grep -vE '^\s*lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|z|crypto)\.so' || true)
 [[ -z $outside ]] || fail "the wheel needs libraries that it does not carry: $outside"
 [[ -f $package/py.typed && -f $package/_native.pyi ]] || fail "the wheel lacks its types"
 

@@ -15,20 +15,23 @@ function(tencast_link_library target folder)
   set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
   target_link_options(${target} PRIVATE
     LINKER:--version-script=${exports},--build-id=fast,--as-needed,--no-undefined
-    LINKER:--undefined=tencastDebuggerFormat) # Only a debugger calls it.
+    LINKER:--undefined=tencastDebuggerFormat # Only a debugger calls it.
+    LINKER:--disable-new-dtags) # Unlike a RUNPATH, an RPATH also serves what libzip needs.
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME tencast LIBRARY_OUTPUT_DIRECTORY ${folder}/lib
     LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN)
 endfunction()
 tencast_link_library(tencast_library ${PROJECT_BINARY_DIR})
 
-# A wheel counts on the system's C and C++ libraries and zlib, and carries whatever else it needs.
+# A wheel counts on the system's C and C++ libraries and zlib, and carries whatever else it needs,
+# except OpenSSL's libcrypto, which libzip names. A copy of ours, once loaded, would also be the one
+# that Python's `ssl` gets.
 install(TARGETS tencast_library
-  RUNTIME_DEPENDENCIES PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|pthread|gcc_s|stdc..|z)[.]so"
+  RUNTIME_DEPENDENCIES PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|pthread|gcc_s|stdc..|z|crypto)[.]so"
   LIBRARY DESTINATION tencast/lib)
 
 # The licences of what the wheel carries, where Debian keeps them.
-foreach(package llvm-22-dev libprotobuf-dev libzstd-dev libcli11-dev)
+foreach(package llvm-22-dev libprotobuf-dev libzstd-dev libcli11-dev libzip-dev libbz2-1.0)
   install(FILES /usr/share/doc/${package}/copyright DESTINATION tencast/licenses RENAME ${package}
           OPTIONAL)
 endforeach()

@@ -153,17 +153,15 @@ Expected<std::vector<NamedTensor>> parseArrays(StringRef bytes) {
     return std::vector{std::move(array)};
   }
   std::vector<NamedTensor> arrays;
-  TENCAST_TRY(std::vector<ZipMember> members, listZip(bytes));
-  for (const ZipMember &member : members) {
-    TENCAST_TRY(auto content, member.extract());
-    Expected<NamedTensor> array = parseNpy(content->getBuffer());
+  TENCAST_CHECK(readZip(bytes, [&](StringRef name, StringRef content) -> Error {
+    Expected<NamedTensor> array = parseNpy(content);
     if (!array)
-      return withContext(member.name, array.takeError());
-    StringRef name = member.name;
+      return withContext(name, array.takeError());
     name.consume_back(".npy");
     array->name = name;
     arrays.push_back(std::move(*array));
-  }
+    return Error::success();
+  }));
   return arrays;
 }
 
@@ -184,11 +182,13 @@ Error writeArrays(StringRef path, llvm::ArrayRef<NamedTensor> arrays) {
     TENCAST_CHECK(file.append(getData(arrays[0].tensor)));
     return file.commit();
   }
-  ZipWriter archive(file);
+  std::vector<std::string> headers;
   for (const NamedTensor &array : arrays)
-    TENCAST_CHECK(
-        archive.add(array.name + ".npy", {formatHeader(array.tensor), getData(array.tensor)}));
-  TENCAST_CHECK(archive.finish());
+    headers.push_back(formatHeader(array.tensor));
+  std::vector<ZipMember> members;
+  for (auto [array, header] : llvm::zip_equal(arrays, headers))
+    members.push_back({array.name + ".npy", {header, getData(array.tensor)}});
+  TENCAST_CHECK(writeZip(file, members));
   return file.commit();
 }
 

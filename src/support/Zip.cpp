@@ -1,236 +1,141 @@
-// Reads and writes ZIP's records, which PKWARE's APPNOTE specifies. zlib does the inflating.
+// Reads and writes archives in memory with libzip.
 #include "support/Zip.h"
 
-#include "llvm/ADT/ScopeExit.h"
-#include "llvm/ADT/StringExtras.h"
-
-#define ZLIB_CONST
-#include <zlib.h>
+#include <zip.h>
 
 namespace tencast {
 namespace {
 
 using llvm::StringRef;
 
-constexpr StringRef memberMark = "PK\3\4";
-constexpr StringRef entryMark = "PK\1\2";
-constexpr StringRef endMark = "PK\5\6";
-constexpr StringRef end64Mark = "PK\6\6";
-constexpr StringRef locatorMark = "PK\6\7";
-constexpr uint64_t endSize = 22;
-constexpr uint64_t locatorSize = 20;
-/// What a 32-bit field holds when its value is in a ZIP64 record.
-constexpr uint64_t seeZip64 = 0xffffffff;
-constexpr uint64_t zip64Tag = 1;
-constexpr uint64_t zip64Version = 45;
-constexpr uint64_t encryptedFlag = 1;
-constexpr uint64_t utf8Flag = 1 << 11;
-constexpr uint64_t stored = 0;
-constexpr uint64_t deflated = 8;
+template <typename T, auto Release>
+struct ZipReleaser {
+  void operator()(T *handle) const { Release(handle); }
+};
+template <typename T, auto Release>
+using ZipHandle = std::unique_ptr<T, ZipReleaser<T, Release>>;
+using ZipArchive = ZipHandle<zip_t, zip_discard>;
+using ZipSource = ZipHandle<zip_source_t, zip_source_free>;
+
+/// The record that ends an archive, when it has no members. libzip never writes one.
+constexpr std::array<char, 22> emptyArchive = {'P', 'K', 5, 6};
+/// The comment of an archive is its last bytes.
+constexpr StringRef ownComment = "Written by Tencast";
+/// How much one call to libzip moves. It miscounts an inflation of over 4 GB.
+constexpr uint64_t zipChunkBytes = 1 << 20;
 
 Error makeDamageError() { return makeError("the archive is truncated or damaged"); }
 
-/// Reads little-endian fields. Past the end it gives zeros, and remembers.
-class Reader {
-public:
-  Reader(StringRef bytes, uint64_t offset) : rest(bytes.substr(offset)) {}
-
-  StringRef take(uint64_t size) {
-    failed |= size > rest.size();
-    StringRef taken = rest.take_front(size);
-    rest = rest.substr(size);
-    return taken;
-  }
-  uint64_t read(uint64_t size) {
-    uint64_t value = 0;
-    for (char byte : llvm::reverse(take(size)))
-      value = value << 8 | static_cast<uint8_t>(byte);
-    return value;
-  }
-  void expect(StringRef mark) { failed |= take(mark.size()) != mark; }
-  bool hasFailed() const { return failed; }
-
-private:
-  StringRef rest;
-  bool failed = false;
-};
-
-struct Field {
-  int size;
-  uint64_t value;
-};
-
-std::string encode(std::initializer_list<Field> fields) {
-  std::string bytes;
-  for (Field field : fields)
-    for (int i = 0; i < field.size; ++i)
-      bytes += static_cast<char>(field.value >> (8 * i));
-  return bytes;
+Error makePackingError(zip_error_t *error) {
+  return makeError("cannot make the archive: {0}", zip_error_strerror(error));
 }
 
-uint32_t updateChecksum(uint32_t checksum, StringRef bytes) {
-  // A null pointer would reset it.
-  return bytes.empty() ? checksum : crc32_z(checksum, bytes.bytes_begin(), bytes.size());
+/// Null if it fails. The caller keeps its reference to `source`.
+ZipArchive openArchive(const ZipSource &source, int flags) {
+  ZipArchive archive(source ? zip_open_from_source(source.get(), flags, nullptr) : nullptr);
+  if (archive)
+    zip_source_keep(source.get());
+  return archive;
 }
 
-/// Replaces the fields that overflowed 32 bits by their values from the ZIP64 extra field.
-void readZip64Fields(StringRef extra, std::initializer_list<uint64_t *> fields) {
-  for (Reader reader(extra, 0); !reader.hasFailed();) {
-    uint64_t tag = reader.read(2);
-    Reader values(reader.take(reader.read(2)), 0);
-    for (uint64_t *field : fields)
-      if (tag == zip64Tag && *field == seeZip64)
-        *field = values.read(8);
-  }
-}
-
-Expected<ZipMember> readEntry(StringRef archive, Reader &entry) {
-  ZipMember member;
-  entry.expect(entryMark);
-  entry.take(4); // Versions.
-  uint64_t flags = entry.read(2);
-  uint64_t method = entry.read(2);
-  entry.take(4); // Time and date.
-  member.checksum = entry.read(4);
-  uint64_t packedSize = entry.read(4);
-  member.size = entry.read(4);
-  uint64_t nameSize = entry.read(2);
-  uint64_t extraSize = entry.read(2);
-  uint64_t commentSize = entry.read(2);
-  entry.take(8); // Disk and attributes.
-  uint64_t offset = entry.read(4);
-  member.name = entry.take(nameSize);
-  readZip64Fields(entry.take(extraSize), {&member.size, &packedSize, &offset});
-  entry.take(commentSize);
-
-  Reader local(archive, offset);
-  local.expect(memberMark);
-  local.take(22); // What the entry has already said.
-  uint64_t localNameSize = local.read(2);
-  local.take(localNameSize + local.read(2));
-  member.packed = local.take(packedSize);
-  if (entry.hasFailed() || local.hasFailed())
+Expected<std::unique_ptr<llvm::MemoryBuffer>> extract(zip_t *archive, const zip_stat_t &member) {
+  auto buffer = llvm::WritableMemoryBuffer::getNewUninitMemBuffer(member.size);
+  if (!buffer)
+    return makeError("out of memory: unpacking needs {0} bytes", member.size);
+  ZipHandle<zip_file_t, zip_fclose> file(zip_fopen_index(archive, member.index, 0));
+  if (!file)
     return makeDamageError();
-  if ((flags & encryptedFlag) || (method != stored && method != deflated))
-    return makeError("'{0}' is encrypted, or compressed in a way that NumPy does not use",
-                     member.name);
-  member.isDeflated = method == deflated;
-  return member;
-}
-
-Expected<std::unique_ptr<llvm::MemoryBuffer>> inflateAll(StringRef packed, uint64_t size) {
-  constexpr uint64_t bestRatio = 1032; // No deflated stream grows by more.
-  if (size / bestRatio > packed.size())
-    return makeDamageError();
-  auto buffer = llvm::WritableMemoryBuffer::getNewUninitMemBuffer(size);
-  z_stream stream{};
-  if (!buffer || inflateInit2(&stream, -MAX_WBITS) != Z_OK)
-    return makeError("out of memory: unpacking needs {0} bytes", size);
-  llvm::scope_exit end([&] { inflateEnd(&stream); });
-
-  stream.next_in = packed.bytes_begin();
-  stream.next_out = reinterpret_cast<Bytef *>(buffer->getBufferStart());
-  int status = Z_OK;
-  while (status == Z_OK) {
-    stream.avail_in = std::min<uint64_t>(packed.size() - stream.total_in, UINT32_MAX);
-    stream.avail_out = std::min<uint64_t>(size - stream.total_out, UINT32_MAX);
-    status = inflate(&stream, Z_NO_FLUSH);
+  for (uint64_t done = 0; done < member.size;) {
+    int64_t count = zip_fread(file.get(), buffer->getBufferStart() + done,
+                              std::min(member.size - done, zipChunkBytes));
+    if (count <= 0)
+      return makeDamageError();
+    done += count;
   }
-  if (status != Z_STREAM_END || stream.total_out != size)
+  // The read that finds the end verifies the checksum.
+  if (char beyond = 0; zip_fread(file.get(), &beyond, 1) != 0)
     return makeDamageError();
   return buffer;
 }
 
-} // namespace
+Error addMember(zip_t *archive, const ZipMember &member) {
+  if (member.name.size() > UINT16_MAX)
+    return makeError("the name '{0}...' is too long for an archive", member.name.substr(0, 40));
+  std::vector<zip_buffer_fragment_t> fragments;
+  for (StringRef part : member.parts)
+    if (!part.empty())
+      fragments.push_back({const_cast<uint8_t *>(part.bytes_begin()), part.size()});
+  ZipSource content(
+      zip_source_buffer_fragment(archive, fragments.data(), fragments.size(), /*freep=*/0));
+  int64_t index =
+      content ? zip_file_add(archive, member.name.c_str(), content.get(), ZIP_FL_ENC_GUESS) : -1;
+  if (index < 0)
+    return makePackingError(zip_get_error(archive));
+  zip_source_keep(content.get());
 
-Expected<std::unique_ptr<llvm::MemoryBuffer>> ZipMember::extract() const {
-  auto content = llvm::MemoryBuffer::getMemBuffer(packed, name, /*RequiresNullTerminator=*/false);
-  if (isDeflated) {
-    TENCAST_TRY(content, inflateAll(packed, size));
-  }
-  if (updateChecksum(0, content->getBuffer()) != checksum)
-    return makeDamageError();
-  return content;
-}
-
-Expected<std::vector<ZipMember>> listZip(StringRef archive) {
-  if (archive.size() < endSize)
-    return makeDamageError();
-  uint64_t endOffset = archive.drop_back(endSize - endMark.size()).rfind(endMark);
-  Reader end(archive, endOffset);
-  end.take(10); // Mark and disks.
-  uint64_t count = end.read(2);
-  end.take(4); // The directory's size.
-  uint64_t directoryOffset = end.read(4);
-
-  Reader locator(archive, endOffset - locatorSize);
-  if (!end.hasFailed() && locator.take(4) == locatorMark) {
-    locator.take(4); // Disk.
-    end = Reader(archive, locator.read(8));
-    end.expect(end64Mark);
-    end.take(28); // Size, versions and disks.
-    count = end.read(8);
-    end.take(8); // The directory's size.
-    directoryOffset = end.read(8);
-  }
-  if (end.hasFailed())
-    return makeDamageError();
-
-  std::vector<ZipMember> members;
-  for (Reader directory(archive, directoryOffset); members.size() < count;) {
-    TENCAST_TRY(ZipMember member, readEntry(archive, directory));
-    members.push_back(std::move(member));
-  }
-  return members;
-}
-
-// Every size and offset goes in ZIP64's form, so small archives take the same path as huge ones.
-Error ZipWriter::add(StringRef name, llvm::ArrayRef<StringRef> parts) {
-  if (name.size() > UINT16_MAX)
-    return makeError("the name '{0}...' is too long for an archive", name.take_front(40));
-  uint64_t size = 0;
-  uint32_t checksum = 0;
-  for (StringRef part : parts) {
-    size += part.size();
-    checksum = updateChecksum(checksum, part);
-  }
-
-  constexpr uint64_t firstDate = 1 << 5 | 1; // 1980-01-01, so that equal data gives equal files.
-  std::string common =
-      encode({{2, zip64Version}, {2, utf8Flag}, {2, stored}, {2, 0}, {2, firstDate}}) +
-      encode({{4, checksum}, {4, seeZip64}, {4, seeZip64}, {2, name.size()}});
-  std::string header = memberMark.str() + common + encode({{2, 20}}) + name.str() +
-                       encode({{2, zip64Tag}, {2, 16}, {8, size}, {8, size}});
-  directory += entryMark.str() + encode({{2, zip64Version}}) + common +
-               encode({{2, 28}, {2, 0}, {8, 0}, {4, seeZip64}}) + name.str() +
-               encode({{2, zip64Tag}, {2, 24}, {8, size}, {8, size}, {8, offset}});
-  ++count;
-  offset += header.size() + size;
-
-  TENCAST_CHECK(file.append(header));
-  for (StringRef part : parts)
-    TENCAST_CHECK(file.append(part));
+  constexpr uint16_t firstDate = 1 << 5 | 1; // 1980-01-01, so that equal data gives equal files.
+  if (zip_set_file_compression(archive, index, ZIP_CM_STORE, 0) != 0 ||
+      zip_file_set_dostime(archive, index, 0, firstDate, 0) != 0)
+    return makePackingError(zip_get_error(archive));
   return Error::success();
 }
 
-bool ZipWriter::wrote(StringRef archive) {
-  return archive.starts_with(endMark) ||
-         archive.starts_with(memberMark.str() +
-                             encode({{2, zip64Version}, {2, utf8Flag}, {2, stored}, {2, 0}}));
+Error appendSource(StagedFile &file, zip_source_t *source) {
+  if (zip_source_open(source) != 0)
+    return makePackingError(zip_source_error(source));
+  std::string chunk(zipChunkBytes, '\0');
+  while (int64_t count = zip_source_read(source, chunk.data(), chunk.size())) {
+    if (count < 0)
+      return makePackingError(zip_source_error(source));
+    TENCAST_CHECK(file.append(StringRef(chunk).take_front(count)));
+  }
+  return Error::success();
 }
 
-Error ZipWriter::finish() {
-  // NumPy knows an empty archive only if it starts with the plain end record.
-  if (count == 0)
-    return file.append(endMark.str() + std::string(18, '\0'));
-  uint64_t size = directory.size();
-  uint64_t shortCount = std::min<uint64_t>(count, UINT16_MAX);
-  return file.append(
-      directory + end64Mark.str() + encode({{8, 44}, {2, zip64Version}, {2, zip64Version}}) +
-      encode({{8, 0}, {8, count}, {8, count}, {8, size}, {8, offset}}) + locatorMark.str() +
-      encode({{4, 0}, {8, offset + size}, {4, 1}}) + endMark.str() +
-      encode({{4, 0}, {2, shortCount}, {2, shortCount}, {4, std::min(size, seeZip64)}}) +
-      encode({{4, std::min(offset, seeZip64)}, {2, 0}}));
+} // namespace
+
+Error readZip(StringRef bytes, llvm::function_ref<Error(StringRef, StringRef)> visit) {
+  ZipSource source(zip_source_buffer_create(bytes.data(), bytes.size(), /*freep=*/0, nullptr));
+  ZipArchive archive = openArchive(source, ZIP_RDONLY);
+  if (!archive)
+    return makeDamageError();
+  for (int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
+    zip_stat_t member;
+    if (zip_stat_index(archive.get(), index, ZIP_FL_ENC_RAW, &member) != 0)
+      return makeDamageError();
+    if (member.encryption_method != ZIP_EM_NONE ||
+        (member.comp_method != ZIP_CM_STORE && member.comp_method != ZIP_CM_DEFLATE))
+      return makeError("'{0}' is encrypted, or compressed in a way that NumPy does not use",
+                       member.name);
+    // A small file must not be able to ask for much memory. No deflated stream grows by more.
+    constexpr uint64_t bestRatio = 1032;
+    if (member.comp_size > bytes.size() || member.size / bestRatio > member.comp_size)
+      return makeDamageError();
+    TENCAST_TRY(auto content, extract(archive.get(), member));
+    TENCAST_CHECK(visit(member.name, content->getBuffer()));
+  }
+  return Error::success();
+}
+
+Error writeZip(StagedFile &file, llvm::ArrayRef<ZipMember> members) {
+  if (members.empty())
+    return file.append({emptyArchive.data(), emptyArchive.size()});
+  ZipSource memory(zip_source_buffer_create(nullptr, 0, /*freep=*/0, nullptr));
+  ZipArchive archive = openArchive(memory, ZIP_TRUNCATE);
+  if (!archive)
+    return makeError("out of memory: cannot start an archive");
+  for (const ZipMember &member : members)
+    TENCAST_CHECK(addMember(archive.get(), member));
+  if (zip_set_archive_comment(archive.get(), ownComment.data(), ownComment.size()) != 0 ||
+      zip_close(archive.get()) != 0)
+    return makePackingError(zip_get_error(archive.get()));
+  std::ignore = archive.release(); // Closing it has freed it.
+  return appendSource(file, memory.get());
+}
+
+bool isOwnZip(StringRef archive) {
+  return isZip(archive) && (archive.ends_with(ownComment) ||
+                            archive == StringRef(emptyArchive.data(), emptyArchive.size()));
 }
 
 } // namespace tencast

@@ -1,41 +1,27 @@
-// The part of the ZIP format that .npz files use: stored or deflated members, and ZIP64.
+// The ZIP archives that .npz files are: stored or deflated members, of any size.
 #pragma once
 
 #include "support/Files.h"
 
+#include <vector>
+
 namespace tencast {
+
+inline bool isZip(llvm::StringRef bytes) { return bytes.starts_with("PK"); }
+
+/// Calls `visit` on each member in turn, once its checksum is verified.
+Error readZip(llvm::StringRef archive,
+              llvm::function_ref<Error(llvm::StringRef name, llvm::StringRef content)> visit);
 
 struct ZipMember {
   std::string name;
-  llvm::StringRef packed; ///< Points into the archive.
-  bool isDeflated = false;
-  uint64_t size = 0;
-  uint32_t checksum = 0;
-
-  /// The content, with its checksum verified. It may point into the archive.
-  Expected<std::unique_ptr<llvm::MemoryBuffer>> extract() const;
+  std::vector<llvm::StringRef> parts; ///< Its content is these, end to end.
 };
 
-inline bool isZip(llvm::StringRef bytes) { return bytes.starts_with("PK"); }
-Expected<std::vector<ZipMember>> listZip(llvm::StringRef archive);
+/// Writes an uncompressed archive into an empty file. Equal members give equal bytes.
+Error writeZip(StagedFile &file, llvm::ArrayRef<ZipMember> members);
 
-/// Writes an uncompressed archive into an empty file.
-class ZipWriter {
-public:
-  explicit ZipWriter(StagedFile &file) : file(file) {}
-
-  /// Adds a member whose content is `parts`, end to end.
-  Error add(llvm::StringRef name, llvm::ArrayRef<llvm::StringRef> parts);
-  Error finish();
-
-  /// Whether an archive starts as this class starts one, and other writers do not.
-  static bool wrote(llvm::StringRef archive);
-
-private:
-  StagedFile &file;
-  std::string directory;
-  uint64_t count = 0;
-  uint64_t offset = 0;
-};
+/// Whether an archive has the mark that `writeZip` leaves, or has no member to lose.
+bool isOwnZip(llvm::StringRef archive);
 
 } // namespace tencast

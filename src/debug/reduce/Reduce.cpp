@@ -242,7 +242,7 @@ Expected<std::string> reduce(Case::Ptr start, Oracle &oracle, const ReduceOption
   TENCAST_CHECK(StagedFile::create(options.output).takeError());
   if (std::string inputs = getInputsPath(options.output); fs::exists(inputs)) {
     TENCAST_TRY(auto content, mapFile(inputs));
-    if (content->getBufferSize() > 0 && !ZipWriter::wrote(content->getBuffer()))
+    if (content->getBufferSize() > 0 && !isOwnZip(content->getBuffer()))
       return makeForeignFileError(inputs, "from an earlier reduction");
   }
   // The candidates hold the weights, so only this user may enter it.
