@@ -2,9 +2,9 @@
 #include "driver/Weights.h"
 
 #include "graph/Weights.h"
+#include "object/InterruptibleCall.h"
 #include "program/Passes.h"
 #include "support/HostTensor.h"
-#include "support/InterruptibleCall.h"
 #include "support/Interruption.h"
 
 #include "tencast.h"
@@ -53,7 +53,7 @@ Error WeightsWriter::operator()(char *region, const ThreadPool &threads) const {
                     .activations = activations.data.get(),
                     .placeholders = placeholders.data()};
   auto *entry = reinterpret_cast<int32_t (*)(const tencast_call *)>(run);
-  TENCAST_TRY(int32_t status, callInterruptibly(entry, call, threads));
+  TENCAST_TRY(int32_t status, object::callInterruptibly(entry, call, threads));
   if (status != TENCAST_OK)
     return makeError("{0}: computing the weights ended with status {1}", internalError, status);
   return Error::success();

@@ -27,16 +27,20 @@ Expected<std::string> Descriptor::getPath() const {
   return (folder + "/" + llvm::Twine(number)).str();
 }
 
+std::error_code writeAll(int descriptor, llvm::StringRef bytes) {
+  llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/false, /*unbuffered=*/true);
+  stream << bytes;
+  std::error_code code = stream.error();
+  stream.clear_error(); // Its destructor would end the process.
+  return code;
+}
+
 Expected<Descriptor> createMemoryFile(llvm::StringRef bytes) {
   Descriptor file(memfd_create("tencast", MFD_CLOEXEC));
   if (file.get() < 0)
     return getSystemError("create a file in memory");
-  while (!bytes.empty()) {
-    ssize_t count = llvm::sys::RetryAfterSignal(-1, write, file.get(), bytes.data(), bytes.size());
-    if (count < 0)
-      return getSystemError("write a file in memory");
-    bytes = bytes.drop_front(count);
-  }
+  if (std::error_code code = writeAll(file.get(), bytes))
+    return makeError("cannot write a file in memory: {0}", code.message());
   return file;
 }
 

@@ -23,6 +23,9 @@ private:
   int number;
 };
 
+/// Writes all of `bytes`, however many calls that takes.
+std::error_code writeAll(int descriptor, llvm::StringRef bytes);
+
 /// A file that is in no folder, and never on a disk.
 Expected<Descriptor> createMemoryFile(llvm::StringRef bytes);
 

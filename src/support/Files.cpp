@@ -1,6 +1,7 @@
 // Files, on POSIX's calls.
 #include "support/Files.h"
 
+#include "support/Descriptor.h"
 #include "support/Mapping.h"
 #include "support/Permissions.h"
 
@@ -171,13 +172,8 @@ StagedFile::~StagedFile() {
 }
 
 Error StagedFile::append(llvm::StringRef bytes) {
-  while (!bytes.empty()) {
-    ssize_t count =
-        llvm::sys::RetryAfterSignal(-1, write, file.descriptor, bytes.data(), bytes.size());
-    if (count < 0)
-      return makeWriteError(file.path, errno);
-    bytes = bytes.drop_front(count);
-  }
+  if (std::error_code code = writeAll(file.descriptor, bytes))
+    return makeWriteError(file.path, code.value());
   return Error::success();
 }
 

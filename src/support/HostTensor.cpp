@@ -1,6 +1,7 @@
 // Allocation of host tensors.
 #include "support/HostTensor.h"
 
+#include "llvm/Support/Alignment.h"
 #include "llvm/Support/MathExtras.h"
 
 #include <cstdlib>
@@ -22,17 +23,13 @@ Expected<HostTensor> HostTensor::allocate(ElementType type, llvm::ArrayRef<int64
   void *memory = std::malloc(llvm::alignTo(uint64_t(bytes) + 1, alignment) + alignment);
   if (!memory)
     return makeError("out of memory: a tensor needs {0} bytes", bytes);
-  char *data = static_cast<char *>(memory) + (-reinterpret_cast<uintptr_t>(memory) % alignment);
+  char *data =
+      static_cast<char *>(memory) + llvm::offsetToAlignedAddr(memory, llvm::Align(alignment));
   return HostTensor{
       type, llvm::to_vector<6>(shape), {data, [memory](char *) { std::free(memory); }}};
 }
 
-int64_t HostTensor::getElementCount() const {
-  int64_t count = 1;
-  for (int64_t extent : shape)
-    count *= extent;
-  return count;
-}
+int64_t HostTensor::getElementCount() const { return llvm::product_of(shape); }
 
 static void copyRows(const char *source, llvm::ArrayRef<int64_t> shape,
                      llvm::ArrayRef<int64_t> strides, int64_t width, char *&target) {

@@ -1,6 +1,7 @@
 // Anonymous mappings, aligned for huge pages.
 #include "support/Pages.h"
 
+#include "llvm/Support/Alignment.h"
 #include "llvm/Support/MathExtras.h"
 
 #include <sys/mman.h>
@@ -21,7 +22,7 @@ Expected<Pages> Pages::allocate(int64_t size) {
   pages.data = static_cast<char *>(mapping);
   pages.capacity = static_cast<int64_t>(capacity);
   if (isHuge) {
-    uint64_t head = -reinterpret_cast<uintptr_t>(mapping) % hugePageSize;
+    uint64_t head = llvm::offsetToAlignedAddr(mapping, llvm::Align(hugePageSize));
     if (head > 0)
       munmap(mapping, head);
     pages.data += head;

@@ -1,4 +1,4 @@
-// The lock on what sessions remember and share.
+// The lock on the state that the process's threads share.
 #pragma once
 
 #include <mutex>
@@ -7,7 +7,7 @@
 
 namespace tencast {
 
-/// Guards the state of all sessions, and is held only to move a few pointers. There is one, so that
+/// Guards all such state, and is held only to move a few pointers. There is one, so that
 /// `fork` can wait for it: a child must not inherit a lock from a thread that it does not have.
 inline std::mutex &getStateMutex() {
   static std::mutex mutex;

@@ -2,8 +2,8 @@
 #include "backends/cpu/CpuDevice.h"
 
 #include "backends/cpu/CpuRoofline.h"
+#include "object/InterruptibleCall.h"
 #include "support/Clock.h"
-#include "support/InterruptibleCall.h"
 
 namespace tencast::cpu {
 namespace {
@@ -15,7 +15,7 @@ public:
 
   Expected<int32_t> run(tencast_call &call, const ThreadPool &threads) override {
     call.constants = constants.getData();
-    return callInterruptibly(function, call, threads);
+    return object::callInterruptibly(function, call, threads);
   }
 
 private:

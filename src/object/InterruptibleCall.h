@@ -4,11 +4,11 @@
 #include "support/Error.h"
 #include "support/ThreadPool.h"
 
-namespace tencast {
+namespace tencast::object {
 
 /// Calls an entry point on `threads`, and gives its status. If this thread's work is interrupted,
 /// it fails before the next task, or at the code's next checkpoint.
 Expected<int32_t> callInterruptibly(int32_t (*entry)(const tencast_call *), tencast_call &call,
                                     const ThreadPool &threads);
 
-} // namespace tencast
+} // namespace tencast::object

@@ -1,6 +1,6 @@
 // Stands between compiled code and its threads. That code owns nothing, so it is left by a jump:
 // from a task to where the task began, and from the steps to where the call began.
-#include "support/InterruptibleCall.h"
+#include "object/InterruptibleCall.h"
 
 #include "support/Interruption.h"
 
@@ -9,7 +9,7 @@
 #include <cfenv>
 #include <csetjmp>
 
-namespace tencast {
+namespace tencast::object {
 namespace {
 
 /// Of the task that this thread is running, if it runs one through the hook.
@@ -89,4 +89,4 @@ Expected<int32_t> callInterruptibly(int32_t (*entry)(const tencast_call *), tenc
   return makeError("the call was interrupted");
 }
 
-} // namespace tencast
+} // namespace tencast::object
