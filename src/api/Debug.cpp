@@ -108,7 +108,7 @@ std::string explain(const std::string &path, const std::string &node, const Opti
 
 std::string runReproducer(const std::string &path, const Options &options) {
   driver::ModelFile model = openOnlyModel(path, options);
-  driver::Source source = unwrap(model.getSource());
+  importer::Source source = unwrap(model.getSource());
   if (!source.isDump())
     check(makeError("{0}: this is no reproducer: it is not MLIR", path));
   return unwrapFor(model, debug::runReproducer(source, getObservers(options)));
@@ -132,7 +132,7 @@ std::string reduce(const Experiment &experiment, const Reduction &reduction,
   driver::ModelFile model = openOnlyModel(experiment.path, options);
   check(checkOutputs(options, listInputs(options.paths),
                      {reduction.output, debug::getInputsPath(reduction.output)}));
-  driver::Source source = unwrap(model.getSource());
+  importer::Source source = unwrap(model.getSource());
   ImportOptions shapes = getImportOptions(options, &model);
   if (shapes.precision.isLowered() || !options.floatNodes.empty())
     check(makeError("reduce takes no lower precision; give it a dump, in which that is applied"));

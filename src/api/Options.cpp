@@ -51,7 +51,7 @@ Expected<HostTensor> makeConstant(const FixedInput &constant, const importer::In
 Expected<std::map<std::string, HostTensor>> makeConstants(const tencast::Options &options,
                                                           const driver::ModelFile &model) {
   auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(options.constants));
-  TENCAST_TRY(driver::Source source, model.getSource());
+  TENCAST_TRY(importer::Source source, model.getSource());
   TENCAST_TRY(std::vector<importer::InputType> types,
               source.frontend->readInputTypes(source, names));
   std::map<std::string, HostTensor> constants;

@@ -3,8 +3,8 @@
 
 #include "debug/Crash.h"
 #include "debug/Flags.h"
+#include "driver/Import.h"
 #include "driver/Observer.h"
-#include "driver/Source.h"
 
 #include "llvm/ADT/StringMap.h"
 

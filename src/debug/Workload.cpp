@@ -78,7 +78,7 @@ int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range) {
   return std::clamp(isFirstAxis ? 1 : primes[position % primes.size()], range.min, range.max);
 }
 
-Expected<Workload> Workload::create(const driver::Source &source, ImportOptions shapes,
+Expected<Workload> Workload::create(const importer::Source &source, ImportOptions shapes,
                                     const driver::CompileOptions &options,
                                     std::vector<NamedTensor> given) {
   TENCAST_TRY(importer::Summary summary, source.frontend->summarize(source, shapes));

@@ -18,7 +18,7 @@ int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range);
 struct Workload {
   /// Makes up the inputs that `given` lacks, and fixes as little of the model as it takes to
   /// compile for them.
-  static Expected<Workload> create(const driver::Source &source, ImportOptions shapes,
+  static Expected<Workload> create(const importer::Source &source, ImportOptions shapes,
                                    const driver::CompileOptions &options,
                                    std::vector<NamedTensor> given);
 
@@ -30,7 +30,7 @@ struct Workload {
   Expected<Tensors> run(session::Executable &code, const ThreadPool &threads) const;
   driver::Observers getObservers(const driver::Observers &more) const;
 
-  driver::Source source;
+  importer::Source source;
   ImportOptions shapes;
   driver::CompileOptions options;
   Signature signature;

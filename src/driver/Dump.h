@@ -2,7 +2,7 @@
 #pragma once
 
 #include "driver/CompilerContext.h"
-#include "driver/Source.h"
+#include "driver/Import.h"
 #include "support/Files.h"
 
 namespace tencast::driver {

@@ -1,7 +1,7 @@
 // A model that may be compiled long after it was opened.
 #pragma once
 
-#include "driver/Source.h"
+#include "driver/Import.h"
 #include "support/Digest.h"
 #include "support/MappedFiles.h"
 

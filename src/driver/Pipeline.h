@@ -3,8 +3,8 @@
 
 #include "bundle/Bundle.h"
 #include "bundle/Slots.h"
+#include "driver/Import.h"
 #include "driver/Observer.h"
-#include "driver/Source.h"
 #include "options/Options.h"
 #include "support/HostTensor.h"
 

@@ -1,7 +1,7 @@
 // Whether a calibration profile fits a model, of which options may have left only a part.
 #pragma once
 
-#include "driver/Source.h"
+#include "driver/Import.h"
 
 namespace tencast::driver {
 

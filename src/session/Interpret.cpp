@@ -14,7 +14,7 @@ interpret(const driver::ModelFile &model, const ImportOptions &shapes, llvm::Arr
   std::vector<HostTensor> inputs;
   for (const Feed *feed : binding.inputs)
     inputs.push_back(borrow(*feed));
-  TENCAST_TRY(driver::Source source, model.getSource());
+  TENCAST_TRY(importer::Source source, model.getSource());
   Expected<std::vector<HostTensor>> outputs = driver::interpret(source, shapes, inputs);
   if (outputs)
     return outputs;

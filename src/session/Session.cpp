@@ -18,7 +18,7 @@ namespace {
 enum Specialization : uint8_t { GiveRanks, SeparateAxes, BeCareful, NarrowDims, FixValues };
 
 Expected<importer::Metadata> readMetadata(const driver::ModelFile &model) {
-  TENCAST_TRY(driver::Source source, model.getSource());
+  TENCAST_TRY(importer::Source source, model.getSource());
   return source.frontend->readMetadata(source);
 }
 
@@ -98,7 +98,7 @@ Error Session::openModel() {
   TENCAST_CHECK(model->explain(readMetadata(*model).moveInto(metadata)));
   TENCAST_TRY(modelDigest, model->getDigest(summary, *SharedThreads::Lease(*threads)));
 
-  TENCAST_TRY(driver::Source source, model->getSource());
+  TENCAST_TRY(importer::Source source, model->getSource());
   warnings =
       driver::describeUnheededPrecision(driver::EntryPoint{std::move(source), options.shapes});
 
@@ -135,7 +135,7 @@ Expected<std::shared_ptr<Session::Variant>> Session::makeVariant(Recipe recipe) 
   llvm::scope_exit release([&] { current.releasePages(); });
   TENCAST_CHECK(current.explain(checkDigest(current)));
   if (recipe.trial) {
-    TENCAST_TRY(driver::Source source, current.getSource());
+    TENCAST_TRY(importer::Source source, current.getSource());
     TENCAST_CHECK(
         withContext(recipe.trialName, current.explain(driver::checkImport(source, *recipe.trial))));
   }
@@ -161,7 +161,7 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const driver::Model
     return Executable::create(device, std::move(*loaded));
   }
 
-  TENCAST_TRY(driver::Source source, current.getSource());
+  TENCAST_TRY(importer::Source source, current.getSource());
   for (driver::Observer *observer : options.observers)
     observer->startCompilation(key);
   driver::CompileOptions settings{options};

@@ -54,13 +54,13 @@ private:
   std::vector<std::string> command;
 };
 
-Expected<driver::Source> open(const Candidate &candidate) {
+Expected<importer::Source> open(const Candidate &candidate) {
   TENCAST_TRY(driver::ModelFile model, driver::ModelFile::open(candidate.path, candidate.isDump));
   return model.getSource();
 }
 
 Expected<Workload> makeWorkload(const Candidate &candidate, const OracleOptions &test) {
-  TENCAST_TRY(driver::Source source, open(candidate));
+  TENCAST_TRY(importer::Source source, open(candidate));
   ImportOptions shapes;
   for (const auto &dim : test.dims)
     if (!candidate.isDump &&
@@ -92,7 +92,7 @@ private:
   /// Goes no further than the first failure did.
   Expected<ChildOutput> run(const Candidate &candidate) const {
     if (candidate.isDump) {
-      TENCAST_TRY(driver::Source source, open(candidate));
+      TENCAST_TRY(importer::Source source, open(candidate));
       if (source.buffer->getBuffer().contains(driver::reproducerResource)) {
         TENCAST_CHECK(runReproducer(source, test.options.observers).takeError());
         return ChildOutput();

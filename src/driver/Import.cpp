@@ -1,5 +1,5 @@
 // Runs a source's front end as a step that observers can follow and replay.
-#include "driver/Source.h"
+#include "driver/Import.h"
 
 #include "driver/CompilerContext.h"
 #include "driver/ImportPass.h"
