@@ -1,11 +1,48 @@
-import json
-import subprocess
+"""The fixtures that run models and commands."""
 
+import itertools
+import json
+
+import numpy as np
 import onnx
 import pytest
 
+from helpers.backends import BACKENDS, COMPILED_BACKENDS
 from helpers.commands import Command
 from helpers.debugging import Shell, make_layers
+from helpers.exclusions import EXCLUSIONS
+from helpers.small_models import Network, sample
+
+
+def pytest_collection_modifyitems(items):
+    for item, exclusion in itertools.product(items, EXCLUSIONS):
+        if exclusion.covers(item):
+            item.add_marker(pytest.mark.xfail(reason=exclusion.reason, strict=True))
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """The interpreter, and then each back end."""
+    return BACKENDS[request.param]
+
+
+@pytest.fixture(params=COMPILED_BACKENDS)
+def compiled_backend(request):
+    """Each back end, for a test of what only compiled code has: kernels, threads and sessions."""
+    return COMPILED_BACKENDS[request.param]
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    """Makes the test's own folder the current one."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def net_and_input(in_tmp_path):
+    """Puts net.onnx, whose rows are free, and x.npy for it into the current folder."""
+    onnx.save(Network("rows").model, "net.onnx")
+    np.save("x.npy", sample(3, 8))
 
 
 @pytest.fixture
@@ -23,14 +60,23 @@ def shell(tencast_tool, tmp_path):
 
 
 @pytest.fixture
-def get_kernels(tmp_path, tencast_tool):
+def compile_table(cli):
+    """Compiles a model into the bundle `net` in the test's own folder, and gives its table."""
+
+    def run(model, *flags):
+        onnx.save(model, cli.folder / "net.onnx")
+        cli("compile", "net.onnx", "-o", ".", *flags)
+        return json.loads((cli.folder / "net.json").read_text())
+
+    return run
+
+
+@pytest.fixture
+def get_kernels(compile_table):
     """The kinds of a model's kernels, in order, when it is compiled for AVX-512."""
 
     def compile_and_list(model, *flags):
-        onnx.save(model, tmp_path / "m.onnx")
-        command = [tencast_tool, "compile", tmp_path / "m.onnx", "-o", tmp_path, *flags]
-        subprocess.run([*command, "--cpu", "x86-64-v4"], check=True, capture_output=True)
-        calls = json.loads((tmp_path / "m.json").read_text())["kernels"]
+        calls = compile_table(model, *flags, "--cpu", "x86-64-v4")["kernels"]
         return [call["name"].split("_")[1] for call in calls]
 
     return compile_and_list

@@ -11,15 +11,13 @@ import numpy as np
 import pytest
 
 import tencast
-from helpers.commands import Command
 from helpers.small_models import HOSTILE_NAMES, Network, build, node, pairs, sample, save, value
 
 
 @pytest.fixture
-def cli(tencast_tool, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def cli(cli, in_tmp_path):
     save(Network().model, "net.onnx")
-    return Command(tencast_tool, tmp_path)
+    return cli
 
 
 def test_the_manuals_program(cli, run_c, repository):

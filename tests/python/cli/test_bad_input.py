@@ -11,7 +11,6 @@ import numpy as np
 import onnx
 import pytest
 
-from helpers.commands import Command
 from helpers.onnx_models import floats, make_model, parse, random, serialize
 from helpers.small_models import Network, identity, node, save, value
 
@@ -23,9 +22,8 @@ def limit_memory():
 
 
 @pytest.fixture
-def cli(tencast_tool, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return partial(Command(tencast_tool, tmp_path), preexec_fn=limit_memory, timeout=60)
+def cli(cli, in_tmp_path):
+    return partial(cli, preexec_fn=limit_memory, timeout=60)
 
 
 def add_external(model, name, shape, location, element=onnx.TensorProto.FLOAT, **entries):

@@ -2,17 +2,15 @@
 
 import pytest
 
-from helpers.commands import Command
-
 TABLE = "id,lower,upper,size\na,0,2,3\nb,1,3,5\nc,2,4,3\n"
 PLACED = "id,lower,upper,size,offset\na,0,2,3,5\nb,1,3,5,0\nc,2,4,3,5\n"
 
 
 @pytest.fixture
-def plan(tencast_tool, tmp_path):
+def plan(cli, tmp_path):
     def run(content, status=0):
         (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        return Command(tencast_tool, tmp_path)("plan", "t.csv", status=status)
+        return cli("plan", "t.csv", status=status)
 
     return run
 

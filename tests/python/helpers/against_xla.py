@@ -34,7 +34,7 @@ def assert_close(actual, expected, tolerance=1e-5, floor=None):
             np.testing.assert_array_equal(ours, theirs)
 
 
-def check(function, *arguments, **tolerances):
+def check_against_xla(function, *arguments, **tolerances):
     assert_close(tencast.jit(function)(*arguments), jax.jit(function)(*arguments), **tolerances)
 
 

@@ -64,6 +64,12 @@ class Shell:
     def save(self, model, name="model.onnx", **options):
         onnx.save(model, self.folder / name, **options)
 
+    def measure_weights(self, model, *flags):
+        """The size of a model's weights file. The bundle stays in `out`."""
+        self.save(model)
+        self("compile", "model.onnx", "-o", "out", *flags)
+        return (self.folder / "out" / "model.weights.bin").stat().st_size
+
     def read(self, name):
         return (self.folder / name).read_text()
 

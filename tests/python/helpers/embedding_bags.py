@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from helpers.onnx_models import make_model
+from helpers.onnx_models import ints, make_model, random
 
+ROWS = 50  # of the usual table
 REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "max": "ReduceMax"}
 CONSTANTS = """
     yes = Constant <value = bool {1}> ()
@@ -73,3 +74,12 @@ def combine_bags(table, i, o, w=None, mode="sum", last=False):
         if len(rows):
             result[bag] = getattr(rows, mode)(axis=0)
     return result.astype(table.dtype)
+
+
+def draw_indices(*shape, rows=ROWS, dtype=np.int64):
+    return np.random.default_rng(shape).integers(-rows, rows, shape).astype(dtype)
+
+
+def make_bag_feeds(weighted=False, dtype=np.int64):
+    feeds = {"i": draw_indices(23, dtype=dtype), "o": ints(0, 3, 3, 4, 15, 21, dtype=dtype)}
+    return feeds | ({"w": random(23)} if weighted else {})

@@ -1,11 +1,14 @@
-"""Writes small ONNX models as text, and runs them on the interpreter and as compiled code."""
+"""Writes small ONNX models as text, and runs them on the references and on this CPU."""
+
+from functools import partial
 
 import numpy as np
 import onnx
 import onnxruntime
+from onnx.reference import ReferenceEvaluator
 
 import tencast
-from tencast._internal import interpret, statistics
+from tencast._internal import interpret
 
 
 def parse(text, opset=21):
@@ -22,19 +25,26 @@ def run_interpreted(model, feeds):
     return interpret(serialize(model), feeds)
 
 
-def run_compiled(model, feeds):
-    return tencast.InferenceSession(serialize(model), threads=1).run(None, feeds)
+def run_compiled(model, feeds, threads=1, **options):
+    return tencast.InferenceSession(serialize(model), threads=threads, **options).run(None, feeds)
 
 
-def run_onnxruntime(model, feeds):
+def open_onnxruntime(model):
+    """With no rewriting of its own."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(serialize(model), options).run(None, feeds)
+    return onnxruntime.InferenceSession(serialize(model), options)
 
 
-ENGINES = {"interpreted": run_interpreted, "compiled": run_compiled}
+def run_onnxruntime(model, feeds):
+    return open_onnxruntime(model).run(None, feeds)
+
+
+def open_reference(model):
+    """ONNX's reference implementation, as a function from feeds to outputs."""
+    return partial(ReferenceEvaluator(model).run, None)
 
 
 def make_model(nodes, feeds, constants=None, outputs=("y",), opset=21, free=False):
@@ -49,6 +59,15 @@ def make_model(nodes, feeds, constants=None, outputs=("y",), opset=21, free=Fals
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, shape))
     for name, array in (constants or {}).items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+    return model
+
+
+def name_axes(model, **inputs):
+    """Makes axes free. Each keyword is an input, and maps its axes to their names."""
+    ports = {port.name: port for port in model.graph.input}
+    for port, names in inputs.items():
+        for axis, name in names.items():
+            ports[port].type.tensor_type.shape.dim[axis].dim_param = name
     return model
 
 
@@ -68,6 +87,10 @@ def floats(*values):
     return np.array(values, np.float32)
 
 
+def ints(*values, dtype=np.int64):
+    return np.array(values, dtype)
+
+
 def assert_same(actual, expected, rtol=1e-5, atol=1e-6):
     """Lists of arrays agree in type and shape; in value exactly, unless they hold floats."""
     for got, wanted in zip(actual, map(np.asarray, expected), strict=True):
@@ -76,16 +99,3 @@ def assert_same(actual, expected, rtol=1e-5, atol=1e-6):
             np.testing.assert_array_equal(got, wanted)
         else:
             np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol, atol)
-
-
-def check_once(model, *feeds, compilations=1):
-    """One session, and the interpreter, agree with ONNX Runtime on each of the feeds."""
-    model = serialize(parse(model) if isinstance(model, str) else model)
-    session = tencast.InferenceSession(model, threads=2)
-    for feed in feeds:
-        feed = {name: np.asarray(value) for name, value in feed.items()}
-        expected = run_onnxruntime(model, feed)
-        assert_same(run_interpreted(model, feed), expected, atol=1e-5)
-        assert_same(session.run(None, feed), expected, atol=1e-5)
-    counts = statistics(session)
-    assert counts.compilations + counts.cache_hits == compilations

@@ -97,3 +97,8 @@ HOSTILE_NAMES = [
     *("入力", "a b", "a/b", "*/ #error /*", "line\n#error", "splice*\\\n/", "tri??/", "%s{0}"),
     *('"', "nul\0", "@NAME@"),
 ]
+
+# Its slice starts before the beginning if n is below 8.
+LAST_EIGHT = """g (float[n] x) => (float[m] y, int64[1] frames)
+  <int64[1] eight = {8}, int64[1] three = {3}> {
+  n = Shape(x)  start = Sub(n, eight)  y = Slice(x, start, n)  frames = Div(start, three) }"""

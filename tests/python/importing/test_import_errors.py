@@ -9,7 +9,6 @@ import pytest
 
 import tencast
 from helpers.onnx_models import (
-    ENGINES,
     floats,
     make_model,
     parse,
@@ -204,7 +203,6 @@ def test_a_shape_that_contradicts_the_model(tencast_tool, tmp_path, options, cau
     assert cause in result.stderr
 
 
-@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
     ("nodes", "x", "cause"),
     [
@@ -217,11 +215,10 @@ def test_a_shape_that_contradicts_the_model(tencast_tool, tmp_path, options, cau
         ("y = Mod(x, zero)", [1], "Mod node 'y': an integer is divided by zero"),
     ],
 )
-def test_bad_data_ends_the_run(engine, nodes, x, cause):
+def test_bad_data_ends_the_run(backend, nodes, x, cause):
     feeds = {"x": np.array(x)}
     model = make_model(nodes, feeds, {"table": floats(1, 2, 3), "none": floats(), "zero": 0})
-    with pytest.raises(tencast.Error, match=cause):
-        ENGINES[engine](model, feeds)
+    backend.check_refused(model, feeds, cause)
 
 
 def test_a_huge_constant_is_not_computed_to_find_a_shape():

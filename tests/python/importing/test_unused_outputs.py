@@ -4,16 +4,11 @@ import numpy as np
 import pytest
 
 import tencast
-from helpers.onnx_models import ENGINES, assert_same, make_model, parse, random, run_onnxruntime
+from helpers.onnx_models import make_model, parse, random
 
 FEEDS = {"x": random(2, 3), "go": np.array(True)}
 SQUARE = """<domain: "local", opset_import: ["" : 21]>
     Square (a, ignored) => (b, c) { b = Mul(a, a) c = Unheard(a) }"""
-
-
-@pytest.fixture(params=ENGINES)
-def run(request):
-    return ENGINES[request.param]
 
 
 @pytest.mark.parametrize(
@@ -35,9 +30,9 @@ def run(request):
                            body = b (v) => (s, w) { w = Mul(v, v) s = Unheard(v) }>""",
     ],
 )
-def test_what_is_not_supported_and_not_needed(run, nodes):
+def test_what_is_not_supported_and_not_needed(backend, nodes):
     model = parse(f"g (float[2,3] x, bool go) => (y) {{ {nodes} }} {SQUARE}")
-    assert_same(run(model, FEEDS), [FEEDS["x"] ** 2])
+    backend.check(model, FEEDS, [FEEDS["x"] ** 2])
 
 
 def make_batch_norm(outputs):
@@ -48,11 +43,11 @@ def make_batch_norm(outputs):
 
 
 @pytest.mark.parametrize("outputs", [["y"], ["y", "mean", "variance"]])
-def test_an_old_batch_norm_with_statistics_is_in_training(run, outputs):
+def test_an_old_batch_norm_with_statistics_is_in_training(backend, outputs):
     model, feeds = make_batch_norm(outputs)
-    assert_same(run(model, feeds), run_onnxruntime(model, feeds), atol=1e-5)
+    backend.check(model, feeds, atol=1e-5)
 
 
-def test_an_output_that_is_used_and_not_supported_is_refused(run):
+def test_an_output_that_is_used_and_not_supported_is_refused(backend):
     with pytest.raises(tencast.Error, match=r"'y': output 4 is not supported$"):
-        run(*make_batch_norm(["saved_too"]))
+        backend.run(*make_batch_norm(["saved_too"]))

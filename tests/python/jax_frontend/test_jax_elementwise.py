@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from helpers.against_xla import check, noise
+from helpers.against_xla import check_against_xla, noise
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64]
 FLOATS = {np.float16: 2e-3, jnp.bfloat16: 2e-2, np.float32: 2e-5, np.float64: 1e-12}
@@ -30,7 +30,9 @@ def get_integers(dtype):
 
 
 def apply_all(names, *arguments, **tolerances):
-    check(lambda *x: {n: getattr(lax, n)(*x) for n in names.split()}, *arguments, **tolerances)
+    check_against_xla(
+        lambda *x: {n: getattr(lax, n)(*x) for n in names.split()}, *arguments, **tolerances
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -73,33 +75,39 @@ def test_integers(dtype):
 def test_booleans():
     x, y = np.meshgrid([False, True], [False, True])
     apply_all("bitwise_and bitwise_or bitwise_xor eq gt max min", x, y)
-    check(lambda x, y: (~x, x + y, x * y, x @ y, lax.select(x[1, 1], x, y)), x, y)
+    check_against_xla(lambda x, y: (~x, x + y, x * y, x @ y, lax.select(x[1, 1], x, y)), x, y)
 
 
 @pytest.mark.parametrize("source", [np.bool_, np.int8, np.uint32, np.int64, *FLOATS])
 def test_conversions(source):
     targets = [np.bool_, *INTEGERS, *FLOATS]
     x = get_floats(source) if source in FLOATS else noise(30, dtype=source)
-    check(lambda x: [x.astype(target) for target in targets], x, tolerance=0)
+    check_against_xla(lambda x: [x.astype(target) for target in targets], x, tolerance=0)
 
 
 @pytest.mark.parametrize("narrow", [jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.int4, jnp.uint4])
 def test_narrow_types(narrow):
-    check(lambda x: (x.astype(narrow) + jnp.ones(9, narrow)).astype(x.dtype), abs(noise(9)) * 2)
+    check_against_xla(
+        lambda x: (x.astype(narrow) + jnp.ones(9, narrow)).astype(x.dtype), abs(noise(9)) * 2
+    )
 
 
 def test_bitcasts():
     types = [np.uint8, np.int16, np.int32, np.uint64]
     x = noise(5, 2)
-    check(lambda x: [lax.bitcast_convert_type(x, other) for other in types], x)
-    check(lambda x: lax.bitcast_convert_type(x, np.float32), x.view(np.uint8).reshape(10, 4))
+    check_against_xla(lambda x: [lax.bitcast_convert_type(x, other) for other in types], x)
+    check_against_xla(
+        lambda x: lax.bitcast_convert_type(x, np.float32), x.view(np.uint8).reshape(10, 4)
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_reduce_precision(dtype):
     x = np.r_[get_floats(dtype), np.geomspace(1e-4, 6e4, 50).astype(dtype)]
     formats = [(5, 10), (8, 7), (4, 3), (3, 0), (11, 52)]
-    check(lambda x: [lax.reduce_precision(x, *bits) for bits in formats], x, tolerance=0)
+    check_against_xla(
+        lambda x: [lax.reduce_precision(x, *bits) for bits in formats], x, tolerance=0
+    )
 
 
 @pytest.mark.parametrize("algorithm", list(lax.RandomAlgorithm))
@@ -107,7 +115,9 @@ def test_reduce_precision(dtype):
 def test_bit_generators(algorithm, dtype):
     key = np.array([0x1234_5678_9ABC_DEF0, 2**64 - 3], np.uint64)
     shapes = [(), (7,), (3, 4, 5), (3, 7, 5)]
-    check(lambda key: [lax.rng_bit_generator(key, s, dtype, algorithm) for s in shapes], key)
+    check_against_xla(
+        lambda key: [lax.rng_bit_generator(key, s, dtype, algorithm) for s in shapes], key
+    )
 
 
 @pytest.mark.parametrize("kind", ["threefry2x32", "rbg"])
@@ -117,4 +127,4 @@ def test_random_numbers(kind):
         exact = jax.random.bits(first, (5, 7)), jax.random.permutation(second, 20)
         return exact, jax.random.normal(first, (50,), np.float32), jax.random.gamma(second, 2.0)
 
-    check(draw, jax.random.key(42, impl=kind))
+    check_against_xla(draw, jax.random.key(42, impl=kind))

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tencast
-from helpers.against_xla import assert_close, check, noise, step
+from helpers.against_xla import assert_close, check_against_xla, noise, step
 
 
 def test_all_that_is_refused_is_listed_with_its_line():
@@ -33,7 +33,7 @@ def test_a_transformer_block_uses_the_attention_kernel(is_einsum, tmp_path):
         return jnp.einsum("hqk,hkd->qhd", weights, v) if is_einsum else weights @ v
 
     operands = [noise(2, 40, 16, seed=seed) for seed in range(3)]
-    check(attend, *operands)
+    check_against_xla(attend, *operands)
     tencast.export(attend, *operands, output_dir=tmp_path)
     kernels = json.loads((tmp_path / "attend.json").read_text())["kernels"]
     assert [kernel["name"].split("_")[1] for kernel in kernels] == ["attention"]

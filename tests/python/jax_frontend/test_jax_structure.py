@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from jax import lax
 
 import tencast
-from helpers.against_xla import check, noise, properties
+from helpers.against_xla import check_against_xla, noise, properties
 
 DTYPES = st.sampled_from([np.float32, np.int32, np.int8, np.bool_])
 
@@ -58,7 +58,7 @@ def test_moves(data, dtype):
             lax.broadcasted_iota(np.int32, x.shape, order[0]),
         )
 
-    check(move, x, dtype(1))
+    check_against_xla(move, x, dtype(1))
 
 
 @properties
@@ -72,7 +72,7 @@ def test_dynamic_slices(data, dtype, are_known):
         at = list(starts if are_known else given)
         return lax.dynamic_slice(x, at, update.shape), lax.dynamic_update_slice(x, update, at)
 
-    check(both, x, starts)
+    check_against_xla(both, x, starts)
 
 
 def draw_indexing(data):
@@ -98,7 +98,9 @@ def draw_indexing(data):
 def test_gather(data, mode):
     x, indices, sizes, lists = draw_indexing(data)
     numbers = lax.GatherDimensionNumbers(*lists)
-    check(lambda x, indices: lax.gather(x, indices, numbers, sizes, mode=mode), x, indices)
+    check_against_xla(
+        lambda x, indices: lax.gather(x, indices, numbers, sizes, mode=mode), x, indices
+    )
 
 
 @properties
@@ -107,7 +109,9 @@ def test_scatter(data, kind):
     x, indices, sizes, lists = draw_indexing(data)
     updates = noise(*lax.gather(x, indices, lax.GatherDimensionNumbers(*lists), sizes).shape)
     numbers = lax.ScatterDimensionNumbers(*lists)
-    check(lambda *arguments: getattr(lax, kind)(*arguments, numbers), x, indices, updates)
+    check_against_xla(
+        lambda *arguments: getattr(lax, kind)(*arguments, numbers), x, indices, updates
+    )
 
 
 @properties
@@ -124,7 +128,7 @@ def test_reductions(data, dtype):
         results.append(lax.reduce(whole, np.int32(0), lax.bitwise_xor, axes))
         return results, jnp.cumsum(x, 0), lax.cummax(whole, last, reverse=True)
 
-    check(reduce, x, tolerance=1e-4)
+    check_against_xla(reduce, x, tolerance=1e-4)
 
 
 def test_an_initial_value_counts_once():
@@ -135,7 +139,9 @@ def test_an_initial_value_counts_once():
 def test_reductions_with_nan():
     x = noise(3, 70)
     x[1, [40, 5, 21]] = np.nan
-    check(lambda x: (jnp.argmax(x, 1), jnp.argmin(x, 1), x.max(1), lax.cumlogsumexp(x, 1)), x)
+    check_against_xla(
+        lambda x: (jnp.argmax(x, 1), jnp.argmin(x, 1), x.max(1), lax.cumlogsumexp(x, 1)), x
+    )
 
 
 @properties
@@ -145,7 +151,9 @@ def test_reduce_window(data, monoid):
     sizes, strides, *dilations = (ints(data, x.ndim, 1, most) for most in (3, 3, 2, 2))
     padding = draw_padding(data, x.ndim, 0)
     combine, first = monoid[0], np.float32(monoid[1])
-    check(lambda x: lax.reduce_window(x, first, combine, sizes, strides, padding, *dilations), x)
+    check_against_xla(
+        lambda x: lax.reduce_window(x, first, combine, sizes, strides, padding, *dilations), x
+    )
 
 
 @properties
@@ -155,7 +163,7 @@ def test_the_gradient_of_a_pool(data):
     sizes, strides = ints(data, x.ndim, 1, 7), ints(data, x.ndim, 1, 3)
     padding = data.draw(st.sampled_from(["VALID", "SAME"]))
     pool = lambda x: lax.reduce_window(x, -np.inf, lax.max, sizes, strides, padding)  # noqa: E731
-    check(with_gradient(pool), x)
+    check_against_xla(with_gradient(pool), x)
 
 
 @properties
@@ -167,7 +175,9 @@ def test_sort(data, dtype):
     axis, keys = data.draw(st.integers(0, x.ndim - 1)), data.draw(st.integers(1, 2))
     k = data.draw(st.integers(0, x.shape[-1]))
     other = noise(*x.shape, dtype=np.int32, seed=1)
-    check(lambda x, y: (lax.sort((x, y), axis, num_keys=keys), lax.top_k(y, k)), x, other)
+    check_against_xla(
+        lambda x, y: (lax.sort((x, y), axis, num_keys=keys), lax.top_k(y, k)), x, other
+    )
 
 
 @properties
@@ -176,7 +186,7 @@ def test_approximate_top_k(data, top):
     x = noise(*draw_shape(data, longest=12))
     axis = data.draw(st.integers(0, x.ndim - 1))
     k = data.draw(st.integers(1, x.shape[axis]))
-    check(lambda x: tuple(top(x, k, axis)), x)
+    check_against_xla(lambda x: tuple(top(x, k, axis)), x)
 
 
 @properties
@@ -195,7 +205,7 @@ def test_dot_general(data, dtype, constant):
         lhs, rhs = (operands[i] if i == constant else given[i] for i in range(2))
         return lax.dot_general(lhs, rhs, numbers, preferred_element_type=wide)
 
-    check(multiply, *operands, tolerance=1e-4)
+    check_against_xla(multiply, *operands, tolerance=1e-4)
 
 
 @properties
@@ -214,7 +224,7 @@ def test_convolution_and_its_gradients(data):
     counts = (1, groups) if by_batch else (groups, 1)
     settings = strides, draw_padding(data, rank), *dilations, numbers, *counts
     convolve = with_gradient(lambda x, w: lax.conv_general_dilated(x, w, *settings))
-    check(convolve, x, w, tolerance=1e-4)
+    check_against_xla(convolve, x, w, tolerance=1e-4)
 
 
 @properties
@@ -225,7 +235,7 @@ def test_triangular_solve(data):
     flags = {name: data.draw(st.booleans()) for name in names}
     a = noise(*batch, size, size) / 3 + 2 * np.eye(size, dtype=np.float32)
     b = noise(*batch, *((size, count) if flags["left_side"] else (count, size)))
-    check(lambda a, b: lax.linalg.triangular_solve(a, b, **flags), a, b, tolerance=1e-4)
+    check_against_xla(lambda a, b: lax.linalg.triangular_solve(a, b, **flags), a, b, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 5), (3, 12, 12)])
@@ -236,14 +246,14 @@ def test_linear_algebra(shape):
         gradient = jax.grad(lambda a: jnp.linalg.solve(a, b).sum())(square)
         return factors, jnp.linalg.solve(a, b), jnp.linalg.slogdet(a), gradient
 
-    check(solve, noise(*shape), noise(*shape[:-1], 2), tolerance=1e-3)
+    check_against_xla(solve, noise(*shape), noise(*shape[:-1], 2), tolerance=1e-3)
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (5, 3)])
 def test_lu_of_what_is_not_regular(shape):
     a = noise(*shape)
     a[:, 1] = 0
-    check(lax.linalg.lu, a)
+    check_against_xla(lax.linalg.lu, a)
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -257,7 +267,7 @@ def test_scan_and_its_gradient(length, unroll, reverse):
         last, sums = lax.scan(step, jnp.ones(6), xs, reverse=reverse, unroll=unroll)
         return jnp.concatenate([last, sums])
 
-    check(with_gradient(run), noise(6, 6) / 3, noise(length, 6))
+    check_against_xla(with_gradient(run), noise(6, 6) / 3, noise(length, 6))
 
 
 @pytest.mark.parametrize("n", [-1, 0, 1, 2, 27])
@@ -276,5 +286,5 @@ def test_loops_and_branches(n):
         counted = lax.fori_loop(0, n, lambda i, x: x.at[i % 3].add(i), x)
         return steps, chosen, counted, lax.fori_loop(0, 4, shift, jnp.zeros((4, 2), int))
 
-    check(run, n, noise(3))
-    check(jax.vmap(run, (0, None)), np.array([n, 6, 3], np.int32), noise(3))
+    check_against_xla(run, n, noise(3))
+    check_against_xla(jax.vmap(run, (0, None)), np.array([n, 6, 3], np.int32), noise(3))

@@ -11,7 +11,7 @@ from bench import jax_programs
 from jax import lax
 
 import tencast
-from helpers.against_xla import assert_close, check, noise
+from helpers.against_xla import assert_close, check_against_xla, noise
 
 
 def scanning(step, start, *shape, dtype=np.float32):
@@ -188,7 +188,7 @@ def update_rows(i, a):
     ],
 )
 def test_a_carried_array_is_overwritten_only_when_it_is_done_with(update, size):
-    check(lambda a: lax.fori_loop(1, 6, update, a), noise(size), tolerance=1e-4)
+    check_against_xla(lambda a: lax.fori_loop(1, 6, update, a), noise(size), tolerance=1e-4)
 
 
 def test_carried_arrays_that_read_each_other():
@@ -197,7 +197,9 @@ def test_carried_arrays_that_read_each_other():
         total = a + b
         return total, a * b, c.at[i].set(a[i]), total
 
-    check(lambda *s: lax.fori_loop(0, 3, step, s), *(noise(99, seed=n) for n in range(4)))
+    check_against_xla(
+        lambda *s: lax.fori_loop(0, 3, step, s), *(noise(99, seed=n) for n in range(4))
+    )
 
 
 def test_an_update_of_one_element_needs_no_second_array(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tencast
-from helpers.onnx_models import assert_same, make_model, random, run_compiled, run_onnxruntime
+from helpers.onnx_models import assert_same, make_model, random, run_onnxruntime
 from helpers.small_models import save
 
 IMAGES = (3, 8, 64, 64)
@@ -40,14 +40,14 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_items_stay_apart_only_where_they_are(ending, shell):
+def test_items_stay_apart_only_where_they_are(compiled_backend, ending, shell):
     feeds = {"x": random(*IMAGES)}
     model = make_model(f"{START} {ENDINGS[ending]}", feeds, CONSTANTS, ("y", "r"))
     shell.save(model)
     assert (
         "graph.loop" in shell("inspect", "model.onnx", "--mlir-print-ir-after=split-batch").stderr
     )
-    assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds), 1e-4, 1e-3)
+    compiled_backend.check(model, feeds, rtol=1e-4, atol=1e-3)
 
 
 def test_a_free_batch_needs_the_memory_of_one_item(cli, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 
 import tencast
-from helpers.onnx_models import make_model, serialize
+from helpers.onnx_models import make_model
 
 ROUNDING = 2.0**-24
 # In roundings of the sum of the magnitudes of an output's products. The direct sums here are short.
@@ -64,9 +64,9 @@ def assert_bounded(actual, exact, magnitude, roundings):
     assert not actual[magnitude == 0].any()
 
 
-def check_linear(model, multiply, weights, inputs, roundings):
+def check_linear(compiled_backend, model, multiply, weights, inputs, roundings):
     """`multiply(x, weights)` is the model in float64, with no product but the operator's own."""
-    session = tencast.InferenceSession(serialize(model), threads=1)
+    session = compiled_backend.open(model)
     weights = weights.astype(np.float64)
     for x in inputs:
         with np.errstate(invalid="ignore"):
@@ -105,7 +105,7 @@ def convolve_transposed(x, w, strides, dilations):
     return y
 
 
-def test_products(graph_seed):
+def test_products(compiled_backend, graph_seed):
     generator = np.random.default_rng(graph_seed)
     shape = generator.choice([1, 3, 29]), generator.integers(2, 200)
     w = draw_weights(generator, shape[1], generator.integers(2, 70))
@@ -113,12 +113,14 @@ def test_products(graph_seed):
     model = make_model(
         "y = MatMul(x, w)", {"x": np.ones(shape, "f")}, {"w": w}, free=graph_seed % 2
     )
-    check_linear(model, multiply_matrices, w, make_inputs(generator, shape), DIRECT)
+    check_linear(
+        compiled_backend, model, multiply_matrices, w, make_inputs(generator, shape), DIRECT
+    )
 
 
 @pytest.mark.parametrize("rows", [1, 30])
 @pytest.mark.parametrize(("bits", "zeros"), [(4, None), (4, "whole"), (4, "float"), (8, "whole")])
-def test_products_with_codes(bits, zeros, rows):
+def test_products_with_codes(compiled_backend, bits, zeros, rows):
     """The zero point must not be taken out of the sum, nor the scale where that overflows."""
     generator = np.random.default_rng([bits, rows])
     columns, blocks, length = 40, 4, 32
@@ -143,10 +145,12 @@ def test_products_with_codes(bits, zeros, rows):
     model = make_model(nodes, {"x": np.ones(shape, "f")}, constants)
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     w = ((codes.astype(float) - points[..., None]) * scales[..., None]).reshape(columns, -1).T
-    check_linear(model, multiply_matrices, w, make_inputs(generator, shape), DIRECT)
+    check_linear(
+        compiled_backend, model, multiply_matrices, w, make_inputs(generator, shape), DIRECT
+    )
 
 
-def test_winograd_convolutions(graph_seed, get_kernels):
+def test_winograd_convolutions(compiled_backend, graph_seed, get_kernels):
     generator = np.random.default_rng(graph_seed)
     channels, side = [(64, 17), (70, 21), (130, 7)][graph_seed % 3]
     shape = 1, channels, side, side + generator.integers(2)
@@ -159,13 +163,13 @@ def test_winograd_convolutions(graph_seed, get_kernels):
     ranges = ["--dim=n2=1..99", "--dim=n3=1..99"] * (graph_seed % 2)
     assert get_kernels(model, *ranges).count("winograd") == 2
     inputs = make_inputs(generator, shape)
-    check_linear(model, lambda x, w: convolve(x, w, pads), w, inputs, WINOGRAD)
+    check_linear(compiled_backend, model, lambda x, w: convolve(x, w, pads), w, inputs, WINOGRAD)
 
 
 @pytest.mark.parametrize("channels", [64, 256])
 @pytest.mark.parametrize("alike", [np.s_[:], np.s_[5]])
 @pytest.mark.parametrize("spread", [0, 0.01])
-def test_winograd_with_kernels_that_are_alike(spread, alike, channels):
+def test_winograd_with_kernels_that_are_alike(compiled_backend, spread, alike, channels):
     """Their rounding errors add up over the channels. The holes grow dimmer past the threshold."""
     w = draw_weights(np.random.default_rng(0), 64, channels, 3, 3)
     w[alike] = (np.abs(w[:, :1]) + spread * w)[alike]
@@ -173,10 +177,10 @@ def test_winograd_with_kernels_that_are_alike(spread, alike, channels):
     holes[..., np.arange(26) % 5 > 2, :] = holes[..., np.arange(26) % 5 > 2] = False
     inputs = [np.where(holes, 0.7, 1.5**step).astype("f") for step in range(14)]
     model = make_model("y = Conv<pads=[1, 1, 1, 1]>(x, w)", {"x": inputs[0]}, {"w": w})
-    check_linear(model, lambda x, w: convolve(x, w, [1] * 4), w, inputs, WINOGRAD)
+    check_linear(compiled_backend, model, lambda x, w: convolve(x, w, [1] * 4), w, inputs, WINOGRAD)
 
 
-def test_winograd_on_signs_that_follow_the_filter(get_kernels):
+def test_winograd_on_signs_that_follow_the_filter(compiled_backend, get_kernels):
     """The channels' errors then add up, where the test of a square takes them as independent."""
     generator = np.random.default_rng(0)
     signs = generator.choice([-1, 1], (512, 1, 1))
@@ -189,10 +193,12 @@ def test_winograd_on_signs_that_follow_the_filter(get_kernels):
     w = w.astype(np.float32)
     model = make_model("y = Conv<pads=[1, 1, 1, 1]>(x, w)", {"x": inputs[0]}, {"w": w})
     assert get_kernels(model).count("winograd") == 2
-    check_linear(model, lambda x, w: convolve(x, w, [1] * 4), w, inputs, WINOGRAD_ALIGNED)
+    check_linear(
+        compiled_backend, model, lambda x, w: convolve(x, w, [1] * 4), w, inputs, WINOGRAD_ALIGNED
+    )
 
 
-def test_direct_convolutions(graph_seed):
+def test_direct_convolutions(compiled_backend, graph_seed):
     generator = np.random.default_rng(graph_seed)
     groups, channels = [(1, 5), (12, 1), (3, 4)][graph_seed % 3]
     shape = 2, groups * channels, *generator.integers(6, 20, size=2)
@@ -201,11 +207,18 @@ def test_direct_convolutions(graph_seed):
     nodes = f"y = Conv<pads={pads}, strides=[{stride}, {stride}], group={groups}>(x, w)"
     model = make_model(nodes, {"x": np.ones(shape, "f")}, {"w": w}, free=graph_seed % 2)
     inputs = make_inputs(generator, shape)
-    check_linear(model, lambda x, w: convolve(x, w, pads, stride, groups), w, inputs, DIRECT)
+    check_linear(
+        compiled_backend,
+        model,
+        lambda x, w: convolve(x, w, pads, stride, groups),
+        w,
+        inputs,
+        DIRECT,
+    )
 
 
 @pytest.mark.parametrize("infinite_weight", [False, True])
-def test_transposed_convolutions(graph_seed, infinite_weight):
+def test_transposed_convolutions(compiled_backend, graph_seed, infinite_weight):
     generator = np.random.default_rng(graph_seed)
     shape = 1, 5, *generator.integers(3, 9, size=2)
     strides, dilations = generator.integers(1, 5, size=2), generator.integers(1, 4, size=2)
@@ -215,7 +228,12 @@ def test_transposed_convolutions(graph_seed, infinite_weight):
     model = make_model(nodes, {"x": np.ones(shape, "f")}, {"w": w}, free=graph_seed % 2)
     inputs = make_inputs(generator, shape)
     check_linear(
-        model, lambda x, w: convolve_transposed(x, w, strides, dilations), w, inputs, DIRECT
+        compiled_backend,
+        model,
+        lambda x, w: convolve_transposed(x, w, strides, dilations),
+        w,
+        inputs,
+        DIRECT,
     )
 
 
@@ -240,7 +258,7 @@ def test_transposed_convolutions_in_jax(weight, fed):
     assert_bounded(y, multiply(x, w), multiply(np.abs(x), np.abs(w)), DIRECT)
 
 
-def test_attention(graph_seed, get_kernels):
+def test_attention(compiled_backend, graph_seed, get_kernels):
     """A score's error is a relative one in its weight."""
     generator = np.random.default_rng(graph_seed)
     queries, keys = [1, 37, 70][graph_seed % 3], generator.integers(2, 200)
@@ -255,7 +273,7 @@ def test_attention(graph_seed, get_kernels):
             declared.dim_param = "queries" if (name, axis) in (("q", 0), ("m", 0)) else "keys"
     ranges = ["--dim=queries=1..999", "--dim=keys=1..999"] * (graph_seed % 2)
     assert "attention" in get_kernels(model, *ranges)
-    session = tencast.InferenceSession(serialize(model), threads=1)
+    session = compiled_backend.open(model)
 
     changes = [("v", v) for v in make_inputs(generator, shapes["v"])]
     changes += [("v", np.full(shapes["v"], 3e38, "f"))]

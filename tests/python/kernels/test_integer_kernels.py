@@ -6,21 +6,16 @@ import re
 import numpy as np
 import pytest
 
-from helpers.onnx_models import assert_same, make_model, random, run_compiled, run_interpreted
+from helpers.onnx_models import assert_same, make_model, random, run_interpreted
+from helpers.quantized_models import extremes, make_pairs
 
 TYPES = [np.uint8, np.int8]
 
 
-def extremes(dtype, *shape):
-    """Mostly the type's two ends, where a sum of pairs would saturate."""
-    limits, generator = np.iinfo(dtype), np.random.default_rng(shape)
-    wide = generator.integers(limits.min - 300, limits.max + 300, shape)
-    return np.clip(wide, limits.min, limits.max).astype(dtype)
-
-
-def uses_pairs(shell, model):
+def uses_pairs(shell, model, *dims):
+    """On AVX2, whatever this machine is."""
     shell.save(model)
-    flags = ("--cpu=x86-64-v3", "--mlir-print-ir-after=schedule")
+    flags = ("--cpu=x86-64-v3", "--mlir-print-ir-after=schedule", *dims)
     return "depth_group = 2" in shell("compile", "model.onnx", "-o", "out", *flags).stderr
 
 
@@ -29,34 +24,26 @@ def uses_pairs(shell, model):
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"), [(1, 10, 2), (13, 70, 43), (7, 33, 9), (29, 20_002, 50)]
 )
-def test_matmul_integer(rows, depth, columns, lhs, rhs, shell):
+def test_matmul_integer(compiled_backend, rows, depth, columns, lhs, rhs, shell):
     feeds = {"a": extremes(lhs, rows, depth), "a0": np.array(lhs(100))}
     zeros = extremes(rhs, columns) if rhs == np.uint8 else np.zeros(columns, rhs)
     constants = {"b": extremes(rhs, depth, columns), "b0": zeros}
     model = make_model("y = MatMulInteger(a, b, a0, b0)", feeds, constants, free=depth == 70)
     exact = (feeds["a"].astype(int) - 100) @ (constants["b"].astype(int) - zeros)
-    assert_same(run_compiled(model, feeds), [exact.astype(np.int32)])
-    assert depth == 70 or uses_pairs(shell, model) == (depth % 2 == 0)
+    compiled_backend.check(model, feeds, [exact.astype(np.int32)])
+    dims = ["--dim=n13=1..99", "--dim=n70=70"] if depth == 70 else []
+    assert uses_pairs(shell, model, *dims) == (depth % 2 == 0)
 
 
 @pytest.mark.parametrize(
     ("channels", "features", "groups"), [(3, 10, 1), (34, 37, 1), (36, 60, 3), (19, 19, 19)]
 )
-def test_conv_integer_pads_with_the_zero_point(channels, features, groups):
+def test_conv_integer_pads_with_the_zero_point(compiled_backend, channels, features, groups):
     feeds = {"x": extremes(np.uint8, 2, channels, 9, 14)}
     constants = {"w": extremes(np.int8, features, channels // groups, 3, 3), "x0": np.uint8(201)}
     nodes = f"y = ConvInteger<pads=[1,2,0,1], strides=[2,1], group={groups}>(x, w, x0)"
     model = make_model(nodes, feeds, constants)
-    assert_same(run_compiled(model, feeds), run_interpreted(model, feeds))
-
-
-def make_pairs(product, shape, weights, axis):
-    feeds = {"x": random(*shape)}
-    scales = np.linspace(0.001, 0.02, weights.shape[axis], dtype=np.float32)
-    constants = {"w": weights, "ws": scales, "xs": np.float32(0.03), "x0": np.uint8(77)}
-    nodes = f"""q = QuantizeLinear(x, xs, x0) d = DequantizeLinear(q, xs, x0)
-                f = DequantizeLinear<axis={axis}>(w, ws) y = {product}(d, f)"""
-    return make_model(nodes, feeds, constants), feeds
+    compiled_backend.check(model, feeds, run_interpreted(model, feeds))
 
 
 @pytest.mark.parametrize(
@@ -70,20 +57,20 @@ def make_pairs(product, shape, weights, axis):
         ("Conv<pads=[1,1,1,1]>", (1, 16, 9, 9), (16, 16, 3, 3), 1, False),
     ],
 )
-def test_dequantized_operands(product, shape, weights, axis, is_paired, shell):
+def test_dequantized_operands(compiled_backend, product, shape, weights, axis, is_paired, shell):
     model, feeds = make_pairs(product, shape, extremes(np.int8, *weights), axis)
     assert uses_pairs(shell, model) == is_paired
-    assert_same(run_compiled(model, feeds), run_interpreted(model, feeds), 1e-4, 1e-4)
+    compiled_backend.check(model, feeds, run_interpreted(model, feeds), 1e-4, 1e-4)
 
 
 @pytest.mark.parametrize(("zero", "stored"), [(np.int8(-128), "i8"), (np.uint8(77), "i16")])
-def test_a_large_depthwise_input_stays_narrow(zero, stored, shell):
+def test_a_large_depthwise_input_stays_narrow(compiled_backend, zero, stored, shell):
     feeds = {"x": random(1, 40, 80, 75)}
     constants = {"w": random(40, 1, 3, 3), "s": np.float32(0.01), "z": zero}
     nodes = """q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
                y = Conv<pads=[1,1,1,1], strides=[1,2], group=40>(d, w)"""
     model = make_model(nodes, feeds, constants)
-    assert_same(run_compiled(model, feeds), run_interpreted(model, feeds), 1e-5, 1e-5)
+    compiled_backend.check(model, feeds, run_interpreted(model, feeds), 1e-5, 1e-5)
     shell.save(model)
     dump = shell("compile", "model.onnx", "-o", "out", "--mlir-print-ir-after=plan-memory").stderr
     assert f"<{stored}[1, 80, 75, 40]>" in re.findall(r"program.call @model_conv.*", dump)[0]
@@ -92,20 +79,20 @@ def test_a_large_depthwise_input_stays_narrow(zero, stored, shell):
 @pytest.mark.parametrize(
     "zero", [np.uint8(0), np.uint8(77), np.int8(-3), np.uint16(9), np.int16(0)]
 )
-def test_quantization_at_ties_and_ends(zero):
+def test_quantization_at_ties_and_ends(compiled_backend, zero):
     steps = np.r_[np.arange(-300, 300, 0.25), 1e9, -1e9, 32767.5, 65526.5, np.inf, -np.inf, np.nan]
     feeds = {"x": steps.astype(np.float32)}
     model = make_model("y = QuantizeLinear(x, s, z)", feeds, {"s": np.float32(1), "z": zero})
     limits = np.iinfo(zero.dtype)
     expected = np.nan_to_num(np.clip(np.rint(steps) + zero, limits.min, limits.max))
-    assert_same(run_compiled(model, feeds), [expected.astype(zero.dtype)])
+    compiled_backend.check(model, feeds, [expected.astype(zero.dtype)])
 
 
-def test_a_sum_that_would_overflow_stays_in_floats(shell):
+def test_a_sum_that_would_overflow_stays_in_floats(compiled_backend, shell):
     model, feeds = make_pairs("MatMul", (1, 200_000), np.full((200_000, 2), 127, np.int8), 1)
     feeds["x"] = np.full_like(feeds["x"], 99)
     assert not uses_pairs(shell, model)
-    assert_same(run_compiled(model, feeds), run_interpreted(model, feeds), 1e-2)
+    compiled_backend.check(model, feeds, run_interpreted(model, feeds), 1e-2)
 
 
 def test_weights_stay_in_8_bits(shell):
@@ -114,7 +101,7 @@ def test_weights_stay_in_8_bits(shell):
     assert (shell.folder / "out" / "model.weights.bin").stat().st_size < 1.02 * 1024 * 960
 
 
-def test_the_weights_program_may_run_in_any_order(shell):
+def test_the_weights_program_may_run_in_any_order(compiled_backend, shell):
     feeds, constants = {"t0": random(1, 32, 3, 3)}, {"xs": np.float32(0.03), "x0": np.uint8(128)}
     nodes = ""
     for i, (depth, columns) in enumerate(itertools.pairwise((32, 96, 64, 128, 32))):
@@ -128,7 +115,7 @@ def test_the_weights_program_may_run_in_any_order(shell):
         nodes += f"""q{i} = QuantizeLinear(t{i}, xs, x0) d{i} = DequantizeLinear(q{i}, xs, x0)
                      t{i + 1} = Conv(d{i}, f{i}) """
     model = make_model(nodes + "y = Identity(t4)", feeds, constants)
-    assert_same(run_compiled(model, feeds), run_interpreted(model, feeds), 0, 0.1)
+    compiled_backend.check(model, feeds, run_interpreted(model, feeds), 0, 0.1)
     shell.save(model)
     # These layers are reordered only where they become integer kernels.
     flags = "--cpu=cascadelake", "--mlir-print-ir-after=plan-memory"

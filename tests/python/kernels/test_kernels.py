@@ -8,7 +8,6 @@ from helpers.onnx_models import (
     assert_same,
     make_model,
     random,
-    run_compiled,
     run_interpreted,
     run_onnxruntime,
 )
@@ -28,22 +27,25 @@ def relative_error(actual, expected):
         ((1, 130, 7, 7), 129, [1, 1, 1, 1]),
     ],
 )
-def test_winograd(shape, features, pads, activation, get_kernels):
+def test_winograd(compiled_backend, shape, features, pads, activation, get_kernels):
     feeds = {"x": random(*shape)}
     constants = {"w": random(features, shape[1], 3, 3) / 24, "b": random(features)}
     nodes = f"c = Conv<pads={pads}>(x, w, b) y = {activation}(c)"
     model = make_model(nodes, feeds, constants)
     assert get_kernels(model).count("winograd") == 2
-    assert relative_error(run_compiled(model, feeds)[0], run_onnxruntime(model, feeds)[0]) < 5e-6
+    assert (
+        relative_error(compiled_backend.run(model, feeds)[0], run_onnxruntime(model, feeds)[0])
+        < 5e-6
+    )
 
 
-def test_winograd_on_free_sizes_writes_into_a_concatenation():
+def test_winograd_on_free_sizes_writes_into_a_concatenation(compiled_backend):
     constants = {"w": random(64, 64, 3, 3) / 24}
     nodes = """a = Conv<pads=[1,1,1,1]>(x, w) both = Concat<axis=1>(a, x)
                b = Conv<pads=[1,1,1,1]>(a, w) last = Concat<axis=1>(a, x, b) y = Relu(last)"""
     model = make_model(nodes, {"x": random(2, 64, 3, 4)}, constants, ("y", "both"), free=True)
     model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 64
-    session = tencast.InferenceSession(model.SerializeToString())
+    session = compiled_backend.open(model, threads=2)
     for shape in [(1, 64, 1, 1), (3, 64, 4, 8), (1, 64, 13, 6)]:
         feeds = {"x": random(*shape)}
         assert_same(session.run(None, feeds), run_onnxruntime(model, feeds), 1e-4, 1e-4)
@@ -51,23 +53,23 @@ def test_winograd_on_free_sizes_writes_into_a_concatenation():
 
 @pytest.mark.parametrize("free", [False, True])
 @pytest.mark.parametrize("ending", ["Identity(p)", "Erf(p)", "Cast<to=11>(p)", "Transpose(p)"])
-def test_a_sum_too_long_for_the_cache(ending, free):
+def test_a_sum_too_long_for_the_cache(compiled_backend, ending, free):
     feeds = {"x": random(29, 9001)}
     model = make_model(
         f"p = MatMul(x, w) y = {ending}", feeds, {"w": random(9001, 83) / 95}, free=free
     )
-    assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds), 1e-4, 1e-4)
+    compiled_backend.check(model, feeds, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("width", [16, 32, 48, 50])
-def test_padding_a_quotient_gives_zeros(width):
+def test_padding_a_quotient_gives_zeros(compiled_backend, width):
     """In the padding both operands read as zero, and LLVM once let their NaN through."""
     feeds = {"a": random(17, width), "b": np.full((17, width), 2, np.float32)}
     model = make_model("q = Div(a, b) y = Pad(q, pads)", feeds, {"pads": [1, 1, 1, 1]})
-    assert_same(run_compiled(model, feeds), [np.pad(feeds["a"] / 2, 1)])
+    compiled_backend.check(model, feeds, [np.pad(feeds["a"] / 2, 1)])
 
 
-def test_what_is_fused(get_kernels):
+def test_what_is_fused(compiled_backend, get_kernels):
     feeds = {"x": random(1, 8, 9, 9)}
     constants = {"w": random(16, 8, 1, 1), "s": random(16) ** 2, "m": random(16, 16)}
     nodes = """c = Conv(x, w) n = BatchNormalization(c, s, s, s, s) r = HardSwish(n)
@@ -75,11 +77,11 @@ def test_what_is_fused(get_kernels):
                l = LayerNormalization(d, s, s) y = Softmax(l)"""
     model = make_model(nodes, feeds, constants)
     assert get_kernels(model) == ["conv", "reduce", "dot", "reduce"]
-    assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds), 1e-4)
+    compiled_backend.check(model, feeds, rtol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_transposed_convolution_by_phases(seed):
+def test_transposed_convolution_by_phases(compiled_backend, seed):
     pick = np.random.default_rng(seed).integers
     rank, groups = pick(1, 3), [1, 1, 2, 16][pick(4)]
     window, strides, dilations = pick(1, 6, rank), pick(1, 5, rank), pick(1, 4, rank)
@@ -95,7 +97,7 @@ def test_transposed_convolution_by_phases(seed):
     constants = {"w": random(groups * inputs, outputs, *window), "b": random(groups * outputs)}
     listed = ",".join(f"{name}={value}" for name, value in attributes.items())
     model = make_model(f"y = ConvTranspose<{listed}>(x, w, b)", feeds, constants, free=seed % 2)
-    assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds), 1e-4, 1e-4)
+    compiled_backend.check(model, feeds, rtol=1e-4, atol=1e-4)
 
 
 def test_winograd_can_be_turned_off(cli, tmp_path):
@@ -118,19 +120,19 @@ def test_winograd_can_be_turned_off(cli, tmp_path):
 @pytest.mark.parametrize(
     ("groups", "inputs", "outputs"), [(5, 4, 4), (3, 8, 8), (9, 2, 1), (7, 3, 2), (2, 16, 8)]
 )
-def test_narrow_groups(groups, inputs, outputs, free):
+def test_narrow_groups(compiled_backend, groups, inputs, outputs, free):
     feeds = {"x": random(2, groups * inputs, 13, 23)}
     constants = {"w": random(groups * outputs, inputs, 3, 3), "b": random(groups * outputs)}
     nodes = f"y = Conv<group={groups}, pads=[1,1,1,1], strides=[1,{1 + groups % 2}]>(x, w, b)"
     model = make_model(nodes, feeds, constants, free=free)
-    assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds), 1e-4, 1e-4)
+    compiled_backend.check(model, feeds, rtol=1e-4, atol=1e-4)
 
 
-def test_sigmoid_is_within_four_ulp():
+def test_sigmoid_is_within_four_ulp(compiled_backend):
     ends = [-np.inf, -1e30, -200, 0, 200, 1e30, np.inf, np.nan]
     x = np.append(np.linspace(-87, 87, 1_000_001), ends).astype(np.float32)
     with np.errstate(over="ignore"):
         exact = (1 / (1 + np.exp(-x.astype(np.float64)))).astype(np.float32)
-    [y] = run_compiled(make_model("y = Sigmoid(x)", {"x": x}), {"x": x})
+    [y] = compiled_backend.run(make_model("y = Sigmoid(x)", {"x": x}), {"x": x})
     np.testing.assert_array_max_ulp(y[: -len(ends)], exact[: -len(ends)], 4)
     np.testing.assert_array_equal(y[-len(ends) :], [0, 0, 0, 0.5, 1, 1, 1, np.nan])

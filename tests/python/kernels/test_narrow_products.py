@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 import pytest
 from bench.bundle_runner import Machine, Toolchain
-from test_integer_kernels import extremes, make_pairs
 
 from helpers.onnx_models import assert_same, make_model, random, run_interpreted
+from helpers.quantized_models import extremes, make_pairs
 from helpers.wide_cpus import WideToolchain
 
 

@@ -11,8 +11,9 @@ from scripts import document_operators
 
 import tencast
 import tencast.backend
+from helpers.backends import Interpreter
 from helpers.node_test_misses import DISPUTED, REFUSED
-from helpers.onnx_models import make_model, run_compiled, run_interpreted
+from helpers.onnx_models import make_model, run_compiled
 from tencast._internal import list_operators
 
 with warnings.catch_warnings():
@@ -28,42 +29,41 @@ def unpack(values):
     return [onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
 
 
-def check(case, run):
-    """Compares as ONNX's runner does."""
+def assert_outputs(case, run):
+    """Compares as ONNX's runner does. `run` takes a list of inputs."""
     for inputs, expected in case.data_sets:
         actual = run(unpack(inputs))
         BackendTest.assert_similar_outputs(unpack(expected), actual, case.rtol, case.atol)
 
 
-def check_compiled(case):
-    check(case, tencast.backend.prepare(case.model, threads=1).run)
+def prepare(backend, model):
+    """Compiled code is reached through `tencast.backend`, as ONNX's runner reaches it."""
+    if isinstance(backend, Interpreter):
+        names = [port.name for port in model.graph.input]
+        return lambda xs: backend.run(model, dict(zip(names, map(np.asarray, xs), strict=True)))
+    return tencast.backend.prepare(model, threads=1, **backend.options).run
 
 
-def check_interpreted(case):
-    def run(inputs):
-        pairs = zip(case.model.graph.input, inputs, strict=True)
-        return run_interpreted(case.model, {port.name: np.asarray(x) for port, x in pairs})
-
-    check(case, run)
+def run_case(backend, name):
+    assert_outputs(CASES[name], prepare(backend, CASES[name].model))
 
 
 @pytest.mark.parametrize("name", PASSING)
-def test_node(name):
-    check_compiled(CASES[name])
-    check_interpreted(CASES[name])
+def test_node(backend, name):
+    run_case(backend, name)
 
 
 @pytest.mark.parametrize("name", REFUSALS)
-def test_refused(name):
+def test_refused(compiled_backend, name):
     with pytest.raises(tencast.Error, match=REFUSALS[name]):
-        check_compiled(CASES[name])
+        run_case(compiled_backend, name)
 
 
 @pytest.mark.parametrize("name", DISPUTES)
-def test_disputed(name):
+def test_disputed(compiled_backend, name):
     with pytest.raises(AssertionError):
         for _ in range(5):  # Ten random bits may match once by chance.
-            check_compiled(CASES[name])
+            run_case(compiled_backend, name)
 
 
 def test_the_share_that_passes():

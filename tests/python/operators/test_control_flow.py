@@ -3,14 +3,11 @@
 import numpy as np
 import pytest
 
-import tencast
 from helpers.onnx_models import (
     assert_same,
-    check_once,
     floats,
     parse,
     random,
-    run_compiled,
     serialize,
 )
 
@@ -22,7 +19,7 @@ def count(value):
     return np.array(value, np.int64)
 
 
-def test_branches_capture_values_and_share_a_weight():
+def test_branches_capture_values_and_share_a_weight(backend):
     model = """g (bool c, float[n,4] x) => (float[n,4] y, float[n,4] z)
       <float[4,4] w = {1,2,3,4,5,6,7,8,9,0,1,2,3,4,5,6}> {
       e = Tanh(x)
@@ -30,10 +27,10 @@ def test_branches_capture_values_and_share_a_weight():
         then_branch = t () => (a, b) { m = MatMul(e, w) a = Relu(m) b = Identity(e) },
         else_branch = f () => (a, b) { a = MatMul(x, w) b = Identity(a) }>
       z = MatMul(same, w) }"""
-    check_once(model, *({"c": c, "x": random(n, 4)} for c in (yes, no) for n in (1, 5)))
+    backend.check_session(model, *({"c": c, "x": random(n, 4)} for c in (yes, no) for n in (1, 5)))
 
 
-def test_nested_branches_on_a_free_extent_give_different_shapes():
+def test_nested_branches_on_a_free_extent_give_different_shapes(backend):
     model = f"""g (float[n] x, bool c) => (float[m] y) <{INTS}, int64 three = {{3}}> {{
       n = Size(x)
       long = Greater(n, three)
@@ -44,55 +41,56 @@ def test_nested_branches_on_a_free_extent_give_different_shapes():
         else_branch = f () => (a) {{ a = Neg(x) }}>
       e = Exp(x)
       y = Concat<axis=0>(e, r) }}"""
-    check_once(model, *({"x": random(n), "c": c} for c in (yes, no) for n in (2, 9)))
+    backend.check_session(model, *({"x": random(n), "c": c} for c in (yes, no) for n in (2, 9)))
 
 
-def test_a_part_written_before_the_size_of_its_neighbour_is_known():
+def test_a_part_written_before_the_size_of_its_neighbour_is_known(backend):
     model = """g (float[3,2] x, bool c) => (float[3,m] y) {
       e = Exp(x)
       s = ReduceSum<keepdims=0>(e)
       r = If(c) <then_branch = t () => (a) { a = Add(x, s) },
                  else_branch = f () => (a) { a = Concat<axis=1>(x, x) }>
       y = Concat<axis=1>(e, r) }"""
-    check_once(model, *({"x": random(3, 2), "c": c} for c in (yes, no)))
+    backend.check_session(model, *({"x": random(3, 2), "c": c} for c in (yes, no)))
 
 
-def test_checks_in_a_branch_count_only_when_it_is_taken():
+def test_checks_in_a_branch_count_only_when_it_is_taken(backend):
     model = parse("""g (bool c, float[6] x, int64[1] i) => (float[1] y) <int64[1] s = {4}> {
       y = If(c) <then_branch = t () => (a) { a = Gather(x, i) },
                  else_branch = f () => (a) { a = ReduceMax(x) }> }""")
     feeds = {"x": floats(1, 2, 3, 4, 5, 0), "i": count([9])}
-    assert_same(run_compiled(model, {**feeds, "c": no}), [floats(5)])
-    with pytest.raises(tencast.Error, match="index is out of range"):
-        run_compiled(model, {**feeds, "c": yes})
+    backend.check(model, {**feeds, "c": no}, [floats(5)])
+    backend.check_refused(model, {**feeds, "c": yes}, "index is out of range")
 
 
-def test_a_branch_that_cannot_take_the_shapes_fails_only_when_taken():
+def test_a_branch_that_cannot_take_the_shapes_fails_only_when_taken(backend):
     model = parse("""g (bool c, float[6] x) => (float[6] y) <int64[1] s = {4}> {
       y = If(c) <then_branch = t () => (a) { a = Reshape(x, s) },
                  else_branch = f () => (a) { a = Neg(x) }> }""")
-    assert_same(run_compiled(model, {"c": no, "x": random(6)}), [-random(6)])
-    with pytest.raises(tencast.Error, match=r"then_branch cannot run.*\[6\] cannot become \[4\]"):
-        run_compiled(model, {"c": yes, "x": random(6)})
+    backend.check(model, {"c": no, "x": random(6)}, [-random(6)])
+    backend.check_refused(
+        model, {"c": yes, "x": random(6)}, r"then_branch cannot run.*\[6\] cannot become \[4\]"
+    )
 
 
-def test_branches_of_different_ranks_are_compiled_apart():
+def test_branches_of_different_ranks_are_compiled_apart(backend):
     model = """g (bool c, float[2,3] x) => (float[] y) {
       y = If(c) <then_branch = t () => (a) { a = ReduceSum<keepdims=0>(x) },
                  else_branch = f () => (a) { a = Neg(x) }> }"""
-    check_once(model, *({"c": c, "x": random(2, 3)} for c in (yes, no, yes)), compilations=2)
+    backend.check_session(
+        model, *({"c": c, "x": random(2, 3)} for c in (yes, no, yes)), compilations=2
+    )
 
 
-def test_every_blocker_in_a_graph_is_listed_once():
+def test_every_blocker_in_a_graph_is_listed_once(backend):
     model = parse("""g (bool c, int64 m, float[2] x) => (float[2] y, float[2] z) {
       y = If(c) <then_branch = t () => (a) { a = local.First(x) },
                  else_branch = f () => (a) { a = local.Second(x) }>
       z = Loop(m, c, y) <body = b (i, go, v) => (go, w) { w = local.Third(v) }> }""")
-    with pytest.raises(tencast.Error, match=r"(?s)3 problems.*First.*Second.*Third"):
-        run_compiled(model, {})
+    backend.check_refused(model, {}, r"(?s)3 problems.*First.*Second.*Third")
 
 
-def test_a_loop_swaps_passes_on_and_stacks_its_values():
+def test_a_loop_swaps_passes_on_and_stacks_its_values(backend):
     model = """g (int64 m, bool c, float[n] x, float[n] y) =>
                (float[n] a, float[n] b, float[n] k, float[t,n] s, float[t,n] u, int64[t] is) {
       e = Sin(x)
@@ -105,28 +103,28 @@ def test_a_loop_swaps_passes_on_and_stacks_its_values():
     feeds = [
         {"m": count(m), "c": yes, "x": random(n), "y": -random(n)} for m in (1, 6) for n in (2, 40)
     ]
-    check_once(model, *feeds)
+    backend.check_session(model, *feeds)
 
 
 @pytest.mark.parametrize(("trips", "goes"), [(0, yes), (-3, yes), (5, no)])
-def test_a_loop_that_never_runs(trips, goes):
+def test_a_loop_that_never_runs(backend, trips, goes):
     model = parse("""g (int64 m, bool c, float[3] x) => (float[3] y, float[t,3] s) {
       y, s = Loop(m, c, x) <body = b (i, go, v) => (go, w, w) { w = Neg(v) }> }""")
-    outputs = run_compiled(model, {"m": count(trips), "c": goes, "x": random(3)})
+    outputs = backend.run(model, {"m": count(trips), "c": goes, "x": random(3)})
     assert_same(outputs, [random(3), np.zeros((0, 3), np.float32)])
 
 
-def test_a_loop_that_never_runs_has_no_negative_extents():
+def test_a_loop_that_never_runs_has_no_negative_extents(backend):
     model = parse(f"""g (float[1,1,n] x, float[1,1,9] w, int64 m) => (float[1,1,k] y) <{INTS}> {{
       all = Loop(m, ) <body = b (i, go) => (go, o) {{ o = Conv(x, w) }}>
       sum = ReduceSum<keepdims=0>(all, l0)
       e = Exp(x)
       y = Concat<axis=2>(sum, e) }}""")
     feeds = {"x": random(1, 1, 2), "w": random(1, 1, 9), "m": count(0)}
-    assert_same(run_compiled(model, feeds), [np.exp(feeds["x"])])
+    backend.check(model, feeds, [np.exp(feeds["x"])])
 
 
-def test_arithmetic_on_a_counter_rounds_and_wraps_as_on_data():
+def test_arithmetic_on_a_counter_rounds_and_wraps_as_on_data(backend):
     model = """g (int64 m) => (int64[t] scaled, int32[t] wrapped, int64[t] halved)
       <float f = {16001}, int32 big = {10000019}, int64 mid = {1500}, int64 two = {2}> {
       c = Greater(m, two)
@@ -136,18 +134,20 @@ def test_arithmetic_on_a_counter_rounds_and_wraps_as_on_data():
           real = Cast<to=1>(i)  product = Mul(real, f)  s = Cast<to=7>(product)
           narrow = Cast<to=6>(i)  w = Mul(narrow, big)
           rest = Sub(mid, i)  h = Div(rest, two) }> }"""
-    check_once(model, {"m": count(3000)})
+    backend.check_session(model, {"m": count(3000)})
 
 
-def test_a_while_loop_outgrows_any_first_plan():
+def test_a_while_loop_outgrows_any_first_plan(backend):
     model = """g (float x, float limit) => (float y, float[t] s)
       <bool c = {1}, float step = {1}, int64 m = {9223372036854775807}> {
       y, s = Loop(m, c, x) <body = b (int64 i, bool go, float v) => (bool more, float w, float u) {
         w = Add(v, step)  more = Less(w, limit)  u = Identity(v) }> }"""
-    check_once(model, *({"x": floats(0)[0], "limit": floats(n)[0]} for n in (3, 70_000, 1)))
+    backend.check_session(
+        model, *({"x": floats(0)[0], "limit": floats(n)[0]} for n in (3, 70_000, 1))
+    )
 
 
-def test_nested_loops_whose_carried_tensors_grow():
+def test_nested_loops_whose_carried_tensors_grow(backend):
     model = f"""g (int64 m, float[2,n] x) =>
         (float[2,k] y, float[t] sums) <{INTS}, bool c = {{1}}> {{
       y, sums = Loop(m, c, x) <
@@ -160,11 +160,13 @@ def test_nested_loops_whose_carried_tensors_grow():
             last = Cos(mean)
             q = Concat<axis=1>(p, last) }}>
           sum = ReduceSum<keepdims=0>(w) }}> }}"""
-    check_once(model, *({"m": count(m), "x": random(2, n)} for m, n in [(1, 3), (5, 1), (9, 20)]))
+    backend.check_session(
+        model, *({"m": count(m), "x": random(2, n)} for m, n in [(1, 3), (5, 1), (9, 20)])
+    )
 
 
 @pytest.mark.parametrize("index", ["i", "own"], ids=["counter", "carried"])
-def test_a_loop_slices_by_its_iteration(index):
+def test_a_loop_slices_by_its_iteration(backend, index):
     model = f"""g (float[n,3] x) => (int64 end, float[t,1,3] rows, float[t,3] picks)
       <{INTS}, bool c = {{1}}> {{
       shape = Shape(x)
@@ -178,36 +180,37 @@ def test_a_loop_slices_by_its_iteration(index):
           stop = Add(start, l1)
           row = Slice(x, start, stop, l0)
           pick = Gather(x, {index}) }}> }}"""
-    check_once(model, {"x": random(1, 3)}, {"x": random(7, 3)})
+    backend.check_session(model, {"x": random(1, 3)}, {"x": random(7, 3)})
 
 
-def test_slices_of_different_shapes_are_an_error():
+def test_slices_of_different_shapes_are_an_error(backend):
     model = parse(f"""g (float[4] x, int64 m) => (float[t,k] s) <{INTS}, bool c = {{1}}> {{
       s = Loop(m, c) <body = b (i, go) => (go, part) {{
         from = Unsqueeze(i, l0)  to = Shape(x)  part = Slice(x, from, to) }}> }}""")
-    assert_same(run_compiled(model, {"x": random(4), "m": count(1)}), [random(4)[None]])
-    with pytest.raises(tencast.Error, match="a slice of a later iteration"):
-        run_compiled(model, {"x": random(4), "m": count(2)})
+    backend.check(model, {"x": random(4), "m": count(1)}, [random(4)[None]])
+    backend.check_refused(model, {"x": random(4), "m": count(2)}, "a slice of a later iteration")
 
 
 @pytest.mark.parametrize("backwards", [0, 1])
-def test_scan_along_any_axis(backwards):
+def test_scan_along_any_axis(backend, backwards):
     model = f"""g (float[3] s, float[3,n] x, float[n,3] y) => (float[3] last, float[3,n] sums) {{
       last, sums = Scan(s, x, y) <num_scan_inputs = 2, scan_input_axes = [-1, 0],
         scan_input_directions = [{backwards}, 1], scan_output_axes = [1],
         scan_output_directions = [{backwards}],
         body = b (float[3] v, float[3] p, float[3] q) => (float[3] w, float[3] out) {{
           pv = Mul(p, v)  w = Add(pv, q)  out = Identity(w) }}> }}"""
-    check_once(model, *({"s": random(3), "x": random(3, n), "y": random(n, 3)} for n in (1, 6)))
+    backend.check_session(
+        model, *({"s": random(3), "x": random(3, n), "y": random(n, 3)} for n in (1, 6))
+    )
 
 
-def test_scan_of_opset_8_has_a_batch_and_lengths():
+def test_scan_of_opset_8_has_a_batch_and_lengths(backend):
     model = """g (int64[b] lengths, float[b,2] s, float[b,n,2] x) =>
         (float[b,2] last, float[b,n,2] sums) {
       last, sums = Scan(lengths, s, x) <num_scan_inputs = 1, directions = [1],
         body = b (float[2] v, float[2] p) => (float[2] w, float[2] out) {
           w = Add(v, p)  out = Identity(w) }> }"""
-    check_once(
+    backend.check_session(
         parse(model, 8), {"lengths": count([4, 1, 2]), "s": random(3, 2), "x": random(3, 4, 2)}
     )
 
@@ -222,7 +225,7 @@ def test_scan_of_opset_8_has_a_batch_and_lengths():
     ids=["stacked", "joined", "ragged"],
 )
 @pytest.mark.parametrize("start", ["SequenceEmpty()", "SequenceConstruct(x, x)"])
-def test_a_loop_appends_to_a_sequence(start, item, joined):
+def test_a_loop_appends_to_a_sequence(backend, start, item, joined):
     model = f"""g (int64 m, float[2,n] x) => (float[] y, int64 length) <{INTS}, bool c = {{1}}> {{
       start = {start}
       all = Loop(m, c, start) <
@@ -234,10 +237,10 @@ def test_a_loop_appends_to_a_sequence(start, item, joined):
           new = SequenceInsert(old, item) }}>
       length = SequenceLength(all)
       y = ConcatFromSequence<{joined}>(all) }}"""
-    check_once(model, *({"m": count(m), "x": random(2, n)} for m, n in [(2, 3), (7, 4)]))
+    backend.check_session(model, *({"m": count(m), "x": random(2, n)} for m, n in [(2, 3), (7, 4)]))
 
 
-def test_a_loop_reads_and_edits_a_ragged_sequence():
+def test_a_loop_reads_and_edits_a_ragged_sequence(backend):
     model = f"""g (int64 m, int64 at, float[n] x) => (float[k] y, float[j] picked)
       <{INTS}, bool c = {{1}}, int64 last = {{-1}}> {{
       start = SequenceConstruct(x)
@@ -252,14 +255,19 @@ def test_a_loop_reads_and_edits_a_ragged_sequence():
       picked = SequenceAt(all, at)
       fewer = SequenceErase(all, at)
       y = ConcatFromSequence<axis=0>(fewer) }}"""
-    check_once(model, *({"m": count(4), "at": count(at), "x": random(3)} for at in (0, 3, -1, -5)))
-    with pytest.raises(tencast.Error, match="position is outside the sequence"):
-        run_compiled(parse(model), {"m": count(4), "at": count(5), "x": random(3)})
+    backend.check_session(
+        model, *({"m": count(4), "at": count(at), "x": random(3)} for at in (0, 3, -1, -5))
+    )
+    backend.check_refused(
+        parse(model),
+        {"m": count(4), "at": count(5), "x": random(3)},
+        "position is outside the sequence",
+    )
 
 
 @pytest.mark.parametrize("split", ["<axis=1, keepdims=0>(x)", "<axis=1>(x, three)"])
 @pytest.mark.parametrize("extent", ["n", "7"])
-def test_split_map_and_join(split, extent):
+def test_split_map_and_join(backend, split, extent):
     model = f"""g (float[2,{extent}] x, float bias) => (float[2,m] y, float[] last)
       <int64 three = {{3}}, int64 end = {{-1}}> {{
       parts = SplitToSequence{split}
@@ -268,33 +276,33 @@ def test_split_map_and_join(split, extent):
       last = SequenceAt(mapped, end)
       y = ConcatFromSequence<axis=1, new_axis={int("keepdims" in split)}>(mapped) }}"""
     lengths = (7, 6, 1) if extent == "n" else (7,)
-    check_once(model, *({"x": random(2, n), "bias": floats(2)[0]} for n in lengths))
+    backend.check_session(model, *({"x": random(2, n), "bias": floats(2)[0]} for n in lengths))
 
 
-def test_branches_give_sequences_of_different_lengths():
+def test_branches_give_sequences_of_different_lengths(backend):
     model = """g (bool c, float[n] x) => (float[m] y) {
       start = SequenceConstruct(x)
       all = If(c) <then_branch = t () =>
           (seq(float[]) a) { e = Exp(x) a = SequenceInsert(start, e) },
                    else_branch = f () => (seq(float[]) a) { a = Identity(start) }>
       y = ConcatFromSequence<axis=0>(all) }"""
-    check_once(model, *({"c": c, "x": random(3)} for c in (yes, no)))
+    backend.check_session(model, *({"c": c, "x": random(3)} for c in (yes, no)))
 
 
-def test_optionals_inside_a_graph():
+def test_optionals_inside_a_graph(backend):
     model = parse("""g (float[2] x) => (float[2] y, bool has, bool lacks) {
       full = Optional(x)
       empty = Optional<type = float[2]>()
       y = OptionalGetElement(full)
       has = OptionalHasElement(full)
       lacks = OptionalHasElement(empty) }""")
-    assert_same(run_compiled(serialize(model), {"x": random(2)}), [random(2), yes, no])
+    backend.check(serialize(model), {"x": random(2)}, [random(2), yes, no])
 
 
 @pytest.mark.parametrize("count", ["n", "ten"])
-def test_a_loop_with_only_a_trip_count_can_break(count):
+def test_a_loop_with_only_a_trip_count_can_break(backend, count):
     model = f"""g (float x, int64 n) => (float y, float[?] steps)
       <int64 ten = {{10}}, float one = {{1}}, float three = {{3}}> {{
       y, steps = Loop({count}, "", x) <body = b (int64 i, bool c, float v)
         => (bool go, float w, float s) {{ w = Add(v, one) go = Less(w, three) s = Neg(w) }}> }}"""
-    check_once(model, *({"x": np.float32(x), "n": np.int64(4)} for x in (0, 7, -50)))
+    backend.check_session(model, *({"x": np.float32(x), "n": np.int64(4)} for x in (0, 7, -50)))

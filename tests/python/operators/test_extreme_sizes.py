@@ -7,31 +7,28 @@ import pytest
 
 import tencast
 from helpers.bundle_calls import BAD_DIMENSION, OK, compile_bundle
-from helpers.onnx_models import ENGINES, assert_same, make_model, parse, random, run_compiled
+from helpers.onnx_models import assert_same, make_model, parse, random
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
 
-@pytest.fixture(params=ENGINES)
-def run(request):
-    return ENGINES[request.param]
-
-
 @pytest.fixture(params=["constant", "free", "fed"])
-def evaluate(request, run):
+def evaluate(request, backend):
     """Runs nodes on `x`, with lists of int64 that are constants or inputs."""
 
     def evaluate(nodes, x, **lists):
         lists = {name: np.array(values, np.int64) for name, values in lists.items()}
         feeds, constants = ({"x": x} | lists, {}) if request.param == "fed" else ({"x": x}, lists)
-        return run(make_model(nodes, feeds, constants, free=request.param == "free"), feeds)[0]
+        return backend.run(
+            make_model(nodes, feeds, constants, free=request.param == "free"), feeds
+        )[0]
 
     return evaluate
 
 
 @pytest.mark.parametrize("dtype", "bhilBHIL")
 @pytest.mark.parametrize("free", [False, True])
-def test_an_integer_mean_is_exact(run, dtype, free):
+def test_an_integer_mean_is_exact(backend, dtype, free):
     limits = np.iinfo(dtype)
     x = np.random.default_rng(0).integers(limits.min, limits.max, (12, 37), dtype, endpoint=True)
     x[0], x[1], x[2], x[3] = limits.max, limits.min, limits.max, limits.min
@@ -39,7 +36,7 @@ def test_an_integer_mean_is_exact(run, dtype, free):
     x[3, 5] += 1
     model = make_model("y = ReduceMean<keepdims=0>(x, a)", {"x": x}, {"a": [1]}, free=free)
     expected = [int(Fraction(sum(row), len(row))) for row in x.tolist()]
-    assert_same(run(model, {"x": x}), [np.array(expected, dtype)])
+    backend.check(model, {"x": x}, [np.array(expected, dtype)])
 
 
 @pytest.mark.parametrize("exponent", [3, 2**24 + 1, 2**40, HIGHEST, LOWEST + 1])
@@ -56,19 +53,19 @@ def test_a_huge_step_takes_one_element(evaluate, step):
     assert_same([y], [x[1:2, 2:3]])
 
 
-def test_steps_whose_product_overflows(run):
+def test_steps_whose_product_overflows(backend):
     x = random(9)
     nodes = "".join(f" v{i + 1} = Slice(v{i}, s, e, s, t)" for i in range(9))
     constants = {"s": [0], "e": [HIGHEST], "t": [2**8]}
     model = make_model(nodes, {"v0": x}, constants, ["v9"], free=True)
-    assert_same(run(model, {"v0": x}), [x[:1]])
+    backend.check(model, {"v0": x}, [x[:1]])
 
 
-def test_strides_whose_product_overflows(run):
+def test_strides_whose_product_overflows(backend):
     x = random(1, 1, 9)
     pool = f"MaxPool<kernel_shape=[1], strides=[{2**31 - 1}]>"
     model = make_model(f"a = {pool}(x) b = {pool}(a) y = {pool}(b)", {"x": x}, free=True)
-    assert_same(run(model, {"x": x}), [x[..., :1]])
+    backend.check(model, {"x": x}, [x[..., :1]])
 
 
 @pytest.mark.parametrize(
@@ -117,11 +114,10 @@ def test_a_size_past_the_limit_is_refused(evaluate, nodes, operand):
     ["s = Concat<axis=0>(n, n, n, n)", "m = Mul(n, n) s = Mul(m, m)"],
     ids=["axes", "arithmetic"],
 )
-def test_a_tensor_that_is_never_stored_has_the_limit_too(cli, shape):
+def test_a_tensor_that_is_never_stored_has_the_limit_too(compiled_backend, cli, shape):
     model = parse(f"""g (float[n] x) => (y) {{
         n = Shape(x) {shape} t = ConstantOfShape<value = float[1] {{1}}>(s) y = ReduceSum(t) }}""")
-    with pytest.raises(tencast.Error, match=r"past the limit|past its bound"):
-        run_compiled(model, {"x": random(2**15)})
+    compiled_backend.check_refused(model, {"x": random(2**15)}, r"past the limit|past its bound")
     bundle = compile_bundle(cli, {"net": model}, "--dim", f"n=1..{2**16}")
     assert bundle.run(n=2**16) == BAD_DIMENSION
     assert bundle.run(n=3) == OK
@@ -145,7 +141,7 @@ def test_a_diagonal_far_outside(evaluate, k):
     assert not evaluate(f"y = EyeLike<k={k}>(x)", x).any()
 
 
-def test_pieces_longer_than_the_axis(run):
+def test_pieces_longer_than_the_axis(backend):
     x = random(3)
     nodes = "q = SplitToSequence(x, s) y = ConcatFromSequence<axis=0, new_axis=1>(q)"
-    assert_same(run(make_model(nodes, {"x": x}, {"s": HIGHEST}), {"x": x}), [x[None]])
+    backend.check(make_model(nodes, {"x": x}, {"s": HIGHEST}), {"x": x}, [x[None]])

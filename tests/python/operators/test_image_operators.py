@@ -2,22 +2,17 @@
 
 import numpy as np
 import pytest
-from onnx.reference import ReferenceEvaluator
 
-import tencast
-from helpers.free_sizes import check_sizes
 from helpers.onnx_models import (
-    assert_same,
     declare_output_types,
     floats,
     make_model,
+    open_reference,
     random,
-    run_compiled,
-    run_onnxruntime,
 )
 
 
-def check(nodes, feed_sets, constants=None, opset=19, **tolerances):
+def check_free_sizes(backend, nodes, feed_sets, constants=None, opset=19, atol=1e-6):
     """The extents in which the sets differ are free."""
     model = make_model(nodes, feed_sets[0], constants, opset=opset)
     for value in model.graph.input:
@@ -25,7 +20,7 @@ def check(nodes, feed_sets, constants=None, opset=19, **tolerances):
             if len({feeds[value.name].shape[axis] for feeds in feed_sets}) > 1:
                 dim.dim_param = f"{value.name}{axis}"
     declare_output_types(model, [random(1)])
-    check_sizes(model, feed_sets, lambda feeds: run_onnxruntime(model, feeds), **tolerances)
+    backend.check_session(model, *feed_sets, atol=atol)
 
 
 # Ordinary, tiny, partly outside, far larger than the image, and wholly outside on either side.
@@ -46,33 +41,34 @@ IMAGES = np.arange(6) % 2
     ("attributes", "opset"),
     [("", 10), ("", 16), (', mode="max"', 16), (', mode="max", sampling_ratio=2', 16)],
 )
-def test_roi_align(attributes, opset):
+def test_roi_align(backend, attributes, opset):
     feed_sets = [
         {"x": random(2, 3, *size) - 1, "rois": BOXES[:count], "images": IMAGES[:count]}
         for size, count in [((7, 9), 2), ((5, 6), 6), ((7, 9), 1)]
     ]
     attributes = f"output_height=2, output_width=3, spatial_scale=0.5{attributes}"
-    check(f"y = RoiAlign<{attributes}>(x, rois, images)", feed_sets, opset=opset, atol=2e-5)
+    check_free_sizes(
+        backend, f"y = RoiAlign<{attributes}>(x, rois, images)", feed_sets, opset=opset, atol=2e-5
+    )
 
 
-def test_max_roi_pool():
+def test_max_roi_pool(backend):
     boxes = np.float32(np.c_[IMAGES, BOXES])
     feed_sets = [{"x": random(2, 3, 7, 9) - 1, "rois": boxes[:count]} for count in (2, 6)]
-    check("y = MaxRoiPool<pooled_shape=[2, 3], spatial_scale=0.5>(x, rois)", feed_sets)
+    check_free_sizes(
+        backend, "y = MaxRoiPool<pooled_shape=[2, 3], spatial_scale=0.5>(x, rois)", feed_sets
+    )
 
 
-def test_boxes_that_make_no_sense():
+def test_boxes_that_make_no_sense(backend):
     feeds = {"x": np.ones((1, 1, 4, 4), np.float32), "rois": BOXES[:2], "images": np.zeros(2, int)}
     model = make_model("y = RoiAlign(x, rois, images)", feeds)
     endless = np.float32([[0, 0, 1e18, 1e18], [3, 3, 1, 1]])
-    assert_same(
-        run_compiled(model, feeds | {"rois": endless}), [np.zeros((2, 1, 1, 1), np.float32)]
-    )
-    with pytest.raises(tencast.Error, match="out of range"):
-        run_compiled(model, feeds | {"images": np.array([0, -1])})
+    backend.check(model, feeds | {"rois": endless}, [np.zeros((2, 1, 1, 1), np.float32)])
+    backend.check_refused(model, feeds | {"images": np.array([0, -1])}, "out of range")
 
 
-def test_deform_conv():
+def test_deform_conv(backend):
     feed_sets = [
         {
             "x": random(2, 6, height, 6),
@@ -83,17 +79,17 @@ def test_deform_conv():
     ]
     attributes = "group=2, offset_group=3, strides=[2, 1], dilations=[1, 2], pads=[1, 0, 1, 1]"
     node = f"y = DeformConv<{attributes}>(x, w, offset, b, mask)"
-    check(node, feed_sets, {"w": random(4, 3, 3, 2), "b": random(4)}, atol=1e-5)
+    check_free_sizes(backend, node, feed_sets, {"w": random(4, 3, 3, 2), "b": random(4)}, atol=1e-5)
 
 
 @pytest.mark.parametrize("rank", [1, 3])
-def test_deform_conv_with_whole_offsets_is_a_shifted_conv(rank):
+def test_deform_conv_with_whole_offsets_is_a_shifted_conv(backend, rank):
     x, w = random(1, 2, *[4] * rank), random(3, 2, *[2] * rank)
     conv = make_model(f"y = Conv<pads={[0] * rank + [1] * rank}>(x, w)", {"x": x}, {"w": w})
-    shifted = run_compiled(conv, {"x": x})[0][(..., *[slice(1, None)] * rank)]
+    shifted = backend.run(conv, {"x": x})[0][(..., *[slice(1, None)] * rank)]
     feeds = {"x": x, "offset": np.ones((1, rank * 2**rank, *[3] * rank), np.float32)}
     model = make_model("y = DeformConv(x, w, offset)", feeds, {"w": w})
-    check_sizes(model, [feeds], lambda _: [shifted], atol=1e-5)
+    backend.check_session(model, feeds, reference=lambda _: [shifted])
 
 
 SCALES_FROM_SHAPE = """shape = Shape(x) extents = Slice(shape, two, four) real = Cast<to=1>(extents)
@@ -115,21 +111,21 @@ SIZES_FROM_SHAPE = "shape = Shape(x) more = Add(shape, growth) "
         ("y = Upsample<scales=[1.0, 1.0, 1.1, 2.0]>(x)", 7),
     ],
 )
-def test_resizing_free_sizes(nodes, opset):
+def test_resizing_free_sizes(backend, nodes, opset):
     constants = {"scales": floats(1, 1, 0.7, 1.37), "sizes": [4, 6], "growth": [0, 0, 3, -2]}
     constants |= {"two": [2], "four": [4], "wanted": floats(12, 8), "ones": floats(1, 1)}
     feed_sets = [{"x": random(1, 2, *size)} for size in [(10, 10), (3, 17), (23, 9)]]
-    check(nodes, feed_sets, constants, opset, atol=2e-5)
+    check_free_sizes(backend, nodes, feed_sets, constants, opset, atol=2e-5)
 
 
-def test_sizes_given_at_run_time_keep_channels_apart():
+def test_sizes_given_at_run_time_keep_channels_apart(backend):
     x = random(1, 2, 3, 4)
     x[0, 1] = np.nan
     feed_sets = [{"x": x, "sizes": np.array([1, 2, *size])} for size in [(5, 3), (2, 9)]]
-    check('y = Resize<mode="linear">(x, "", "", sizes)', feed_sets)
+    check_free_sizes(backend, 'y = Resize<mode="linear">(x, "", "", sizes)', feed_sets)
 
 
-def test_interpolated_integers_round_and_saturate():
+def test_interpolated_integers_round_and_saturate(backend):
     feeds = {"x": np.uint8([[0, 255, 255, 0, 13, 90]])}
     model = make_model('y = Resize<mode="cubic">(x, "", scales)', feeds, {"scales": floats(1, 2)})
-    check_sizes(model, [feeds], lambda feeds: ReferenceEvaluator(model).run(None, feeds))
+    backend.check_session(model, feeds, reference=open_reference(model))

@@ -10,8 +10,6 @@ from helpers.onnx_models import (
     assert_same,
     make_model,
     random,
-    run_compiled,
-    run_interpreted,
     run_onnxruntime,
 )
 
@@ -32,31 +30,30 @@ def build(operator, inputs, constants=(), outputs=("y",), domain="com.microsoft"
     return model, arrays
 
 
-def check(*arguments, **options):
+def check_operator(backend, *arguments, **options):
     model, feeds = build(*arguments, **options)
     expected = run_onnxruntime(model, feeds)
-    for run in (run_interpreted, run_compiled):
-        actual = run(model, feeds)
-        if expected[0].dtype.kind == "f":
-            assert_same(actual, expected, 1e-4, 1e-4)
-        else:  # A quotient that is nearly halfway may round either way.
-            assert (actual[0].dtype, actual[0].shape) == (expected[0].dtype, expected[0].shape)
-            off = abs(actual[0].astype(int) - expected[0])
-            assert off.max() <= 1
-            assert off.mean() < 0.02
+    actual = backend.run(model, feeds)
+    if expected[0].dtype.kind == "f":
+        assert_same(actual, expected, 1e-4, 1e-4)
+    else:  # A quotient that is nearly halfway may round either way.
+        assert (actual[0].dtype, actual[0].shape) == (expected[0].dtype, expected[0].shape)
+        off = abs(actual[0].astype(int) - expected[0])
+        assert off.max() <= 1
+        assert off.mean() < 0.02
 
 
 def noise(seed, *shape):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
+def int32s(*values):
+    return np.array(values, np.int32)
+
+
 def codes(seed, *shape, dtype=np.uint8):
     limits = np.iinfo(dtype)
     return np.random.default_rng(seed).integers(limits.min, limits.max, shape, dtype, endpoint=True)
-
-
-def ints(*values):
-    return np.array(values, np.int32)
 
 
 @pytest.mark.parametrize(
@@ -70,31 +67,35 @@ def ints(*values):
         ("QuickGelu", False, {"alpha": 1.0}),
     ],
 )
-def test_gelu(operator, has_bias, attributes):
-    check(operator, [3 * random(2, 5, 19), *[random(19)] * has_bias], **attributes)
+def test_gelu(backend, operator, has_bias, attributes):
+    check_operator(
+        backend, operator, [3 * random(2, 5, 19), *[random(19)] * has_bias], **attributes
+    )
 
 
 @pytest.mark.parametrize("skip", [(2, 5, 19), (1, 5, 19), (5, 19)])
 @pytest.mark.parametrize("has_bias", [False, True])
-def test_skip_normalizations(skip, has_bias):
+def test_skip_normalizations(backend, skip, has_bias):
     x, bias = [noise(0, 2, 5, 19), noise(1, *skip), noise(2, 19)], [noise(3, 19)] * has_bias
     outputs = ("y", "", "", "sum")
-    check("SkipLayerNormalization", [*x, noise(4, 19), *bias], outputs=outputs, epsilon=0.01)
-    check("SkipSimplifiedLayerNormalization", [*x, *bias], outputs=outputs)
+    check_operator(
+        backend, "SkipLayerNormalization", [*x, noise(4, 19), *bias], outputs=outputs, epsilon=0.01
+    )
+    check_operator(backend, "SkipSimplifiedLayerNormalization", [*x, *bias], outputs=outputs)
 
 
-def test_simplified_normalization():
+def test_simplified_normalization(backend):
     inputs = [random(2, 5, 19), random(5, 19)]
-    check("SimplifiedLayerNormalization", inputs, domain="", axis=1, epsilon=0.1)
+    check_operator(backend, "SimplifiedLayerNormalization", inputs, domain="", axis=1, epsilon=0.1)
 
 
 @pytest.mark.parametrize("is_whole", [False, True])
-def test_embed_layer_normalization(is_whole):
-    ids = ints([3, 9, 0], [7, 7, 1])
+def test_embed_layer_normalization(backend, is_whole):
+    ids = int32s([3, 9, 0], [7, 7, 1])
     tables = [noise(0, 10, 8), noise(1, 6, 8), noise(2, 2, 8) if is_whole else None]
     inputs = [ids, ids % 2 if is_whole else None, *tables, noise(3, 8), noise(4, 8)]
-    inputs += [ints([1, 1, 1], [1, 0, 0]), ids % 6] * is_whole
-    check("EmbedLayerNormalization", inputs, range(2, 7), ("y", "lengths", "sum"))
+    inputs += [int32s([1, 1, 1], [1, 0, 0]), ids % 6] * is_whole
+    check_operator(backend, "EmbedLayerNormalization", inputs, range(2, 7), ("y", "lengths", "sum"))
 
 
 @pytest.mark.parametrize(
@@ -105,13 +106,13 @@ def test_embed_layer_normalization(is_whole):
         ([(5, 2, 7), (3, 2, 7)], {"transBatchA": 1, "transBatchB": 1, "transB": 1}),
     ],
 )
-def test_fused_matmul(shapes, attributes):
-    check("FusedMatMul", [random(*shape) for shape in shapes], **attributes)
+def test_fused_matmul(backend, shapes, attributes):
+    check_operator(backend, "FusedMatMul", [random(*shape) for shape in shapes], **attributes)
 
 
 MASKS = {
     "none": lambda queries, keys: None,
-    "ends": lambda queries, keys: ints(keys, keys - 2),
+    "ends": lambda queries, keys: int32s(keys, keys - 2),
     "keys": lambda queries, keys: (np.arange(keys) < [[keys], [keys - 3]]).astype(np.int32),
     "pairs": lambda queries, keys: (
         (codes(0, BATCH, queries, keys) > 60).astype(np.int32)
@@ -122,43 +123,47 @@ MASKS = {
 
 @pytest.mark.parametrize("mask", [*MASKS, "spans"])
 @pytest.mark.parametrize("has_past", [False, True])
-def test_attention(mask, has_past):
+def test_attention(backend, mask, has_past):
     keys = 5 + 3 * has_past
-    spans = ints(keys, keys - 1, 0, 0 if has_past else 2)
+    spans = int32s(keys, keys - 1, 0, 0 if has_past else 2)
     inputs = [noise(0, BATCH, 5, 12), noise(1, 12, 3 * WIDTH) / 3, noise(2, 3 * WIDTH)]
     inputs.append(spans if mask == "spans" else MASKS[mask](5, keys))
     inputs += [noise(3, 2, BATCH, HEADS, 3, SIZE)] if has_past else [None, noise(4, 1, HEADS, 5, 5)]
     outputs = ("y", "present")[: 1 + has_past]
-    check("Attention", inputs, (1, 2), outputs, num_heads=HEADS, unidirectional=int(has_past))
+    check_operator(
+        backend, "Attention", inputs, (1, 2), outputs, num_heads=HEADS, unidirectional=int(has_past)
+    )
 
 
-def test_attention_with_wider_values():
+def test_attention_with_wider_values(backend):
     inputs = [noise(0, BATCH, 5, 12), noise(1, 12, 40), noise(2, 40)]
-    check("Attention", inputs, num_heads=2, qkv_hidden_sizes=[8, 8, 24], scale=0.1)
+    check_operator(
+        backend, "Attention", inputs, num_heads=2, qkv_hidden_sizes=[8, 8, 24], scale=0.1
+    )
 
 
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize("has_past", [False, True])
-def test_multi_head_attention(mask, has_past):
+def test_multi_head_attention(backend, mask, has_past):
     keys = 5 + 3 * has_past
     inputs = [noise(seed, BATCH, 5, WIDTH) for seed in range(3)]
     inputs += [noise(3, 3 * WIDTH), MASKS[mask](5, keys), noise(4, BATCH, 1, 5, keys)]
     inputs += [noise(5, BATCH, HEADS, 3, SIZE), noise(6, BATCH, HEADS, 3, SIZE)] * has_past
     outputs = ("y", "key", "value") if has_past else ("y",)
     options = {"num_heads": HEADS, "unidirectional": int(has_past)}
-    check("MultiHeadAttention", inputs, outputs=outputs, **options)
+    check_operator(backend, "MultiHeadAttention", inputs, outputs=outputs, **options)
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(3, 5), (5, 3)])
-def test_causal_cross_attention(queries, keys):
+def test_causal_cross_attention(backend, queries, keys):
     inputs = [noise(seed, BATCH, keys if seed else queries, WIDTH) for seed in range(3)]
-    check("MultiHeadAttention", inputs, num_heads=HEADS, unidirectional=1)
+    check_operator(backend, "MultiHeadAttention", inputs, num_heads=HEADS, unidirectional=1)
 
 
-def test_cross_attention_on_cached_heads():
+def test_cross_attention_on_cached_heads(backend):
     cached = [noise(seed, BATCH, HEADS, 9, SIZE) for seed in (1, 2)]
     inputs = [noise(0, BATCH, 5, WIDTH), *cached, noise(3, 3 * WIDTH)]
-    check("MultiHeadAttention", inputs, num_heads=HEADS)
+    check_operator(backend, "MultiHeadAttention", inputs, num_heads=HEADS)
 
 
 @pytest.mark.parametrize("positions", [[3], [[0, 5, 2], [9, 9, 1]]])
@@ -170,9 +175,9 @@ def test_cross_attention_on_cached_heads():
         ((BATCH, 3, WIDTH), 2, {"num_heads": HEADS, "rotary_embedding_dim": 4}),
     ],
 )
-def test_rotary_embedding(positions, shape, half, attributes):
+def test_rotary_embedding(backend, positions, shape, half, attributes):
     inputs = [random(*shape), np.array(positions), noise(0, 10, half), noise(1, 10, half)]
-    check("RotaryEmbedding", inputs, (2, 3), **attributes)
+    check_operator(backend, "RotaryEmbedding", inputs, (2, 3), **attributes)
 
 
 def make_group_inputs(length, held, pasts, is_packed=False):
@@ -180,7 +185,7 @@ def make_group_inputs(length, held, pasts, is_packed=False):
     if is_packed:
         parts = [np.concatenate(parts, 2), None, None]
     caches = [noise(seed, len(pasts), 2, held, SIZE) for seed in (3, 4)]
-    lengths = [ints(*pasts) + length - 1, np.int32(max(pasts) + length)]
+    lengths = [int32s(*pasts) + length - 1, np.int32(max(pasts) + length)]
     return [*parts, *caches, *lengths, noise(5, 60, SIZE // 2), noise(6, 60, SIZE // 2)]
 
 
@@ -198,9 +203,10 @@ GROUPS = {"num_heads": HEADS, "kv_num_heads": 2, "outputs": ("y", "key", "value"
         {"local_window_size": 3},
     ],
 )
-def test_group_query_attention(sizes, attributes):
+def test_group_query_attention(backend, sizes, attributes):
     inputs = make_group_inputs(*sizes, is_packed="scale" in attributes)
-    check(
+    check_operator(
+        backend,
         "GroupQueryAttention",
         inputs[: 9 if "do_rotary" in attributes else 7],
         **GROUPS,
@@ -209,19 +215,18 @@ def test_group_query_attention(sizes, attributes):
 
 
 @pytest.mark.parametrize("sizes", [(4, 0, [0]), (1, 6, [6, 6])])
-def test_group_query_attention_with_positions_and_a_bias(sizes):
+def test_group_query_attention_with_positions_and_a_bias(backend, sizes):
     length, held, pasts = sizes
     positions = np.arange(7, 7 + len(pasts) * length).reshape(-1, length)
     inputs = [*make_group_inputs(*sizes), positions, noise(7, 1, HEADS, length, held + length)]
-    check("GroupQueryAttention", inputs, do_rotary=1, **GROUPS)
+    check_operator(backend, "GroupQueryAttention", inputs, do_rotary=1, **GROUPS)
 
 
-def test_group_query_attention_checks_its_lengths():
+def test_group_query_attention_checks_its_lengths(backend):
     inputs = make_group_inputs(1, 6, [6, 6])
-    inputs[5] = ints(6, 9)
+    inputs[5] = int32s(6, 9)
     model, feeds = build("GroupQueryAttention", inputs, do_rotary=1, **GROUPS)
-    with pytest.raises(tencast.Error, match="'seqlens_k' does not fit"):
-        run_compiled(model, feeds)
+    backend.check_refused(model, feeds, "'seqlens_k' does not fit")
 
 
 def test_group_query_attention_appends_in_place(cli):
@@ -246,12 +251,12 @@ def test_group_query_attention_appends_in_place(cli):
     assert bundle.run(past=past, new=1) == BAD_DIMENSION  # The lengths are the last step's.
 
 
-def test_what_is_not_implemented_is_refused():
+def test_what_is_not_implemented_is_refused(backend):
     inputs = [*make_group_inputs(1, 6, [6, 6]), None, None, noise(0, HEADS)]
     with pytest.raises(tencast.Error, match="input 11 is not supported"):
-        run_compiled(*build("GroupQueryAttention", inputs, **GROUPS))
+        backend.run(*build("GroupQueryAttention", inputs, **GROUPS))
     with pytest.raises(tencast.Error, match="'smooth_softmax' is not supported"):
-        run_compiled(*build("GroupQueryAttention", inputs[:7], smooth_softmax=1, **GROUPS))
+        backend.run(*build("GroupQueryAttention", inputs[:7], smooth_softmax=1, **GROUPS))
 
 
 def quantized(seed, *shape, dtype=np.uint8):
@@ -275,59 +280,75 @@ def parameters(scale, dtype=np.uint8):
         ("QLinearAveragePool", [], {"kernel_shape": [3, 2], "pads": [1, 0, 1, 0]}),
     ],
 )
-def test_qlinear(operator, others, attributes, dtype):
+def test_qlinear(backend, operator, others, attributes, dtype):
     inputs = quantized(0, 2, 6, 7, 9, dtype=dtype)
     for shape in others:
         inputs += quantized(1, *shape, dtype=dtype)
-    check(operator, [*inputs, *parameters(0.0371, dtype)], **attributes)
+    check_operator(backend, operator, [*inputs, *parameters(0.0371, dtype)], **attributes)
 
 
 @pytest.mark.parametrize("opset", [12, 13])
-def test_qlinear_softmax(opset):
+def test_qlinear_softmax(backend, opset):
     inputs = [*quantized(0, 5, 3, 4), np.float32(1 / 256), np.uint8(0)]
-    check("QLinearSoftmax", inputs, (1, 2, 3, 4), axis=1, opset=opset)
+    check_operator(backend, "QLinearSoftmax", inputs, (1, 2, 3, 4), axis=1, opset=opset)
 
 
-def test_qlinear_concat_and_where():
+def test_qlinear_concat_and_where(backend):
     parts = [*quantized(0, 4, 9), *quantized(1, 4, 9)]
-    check("QLinearConcat", [*parameters(0.0371), *parts], axis=1)
-    check("QLinearWhere", [random(4, 9) > 0, *parts, *parameters(0.0371)])
+    check_operator(backend, "QLinearConcat", [*parameters(0.0371), *parts], axis=1)
+    check_operator(backend, "QLinearWhere", [random(4, 9) > 0, *parts, *parameters(0.0371)])
 
 
 @pytest.mark.parametrize("is_quantized", [False, True])
-def test_qgemm(is_quantized):
+def test_qgemm(backend, is_quantized):
     # Weights of 7 bits, since ONNX Runtime saturates sums of pairs on AVX2.
     weights = [codes(1, 11, 20, dtype=np.int8) // 2, abs(random(11)) / 50, np.zeros(11, np.int8)]
     inputs = [*quantized(0, 5, 20), *weights, 100 * random(11, dtype=np.int32)]
-    check("QGemm", inputs + parameters(0.11) * is_quantized, range(1, 7), transB=1, alpha=0.7)
+    check_operator(
+        backend, "QGemm", inputs + parameters(0.11) * is_quantized, range(1, 7), transB=1, alpha=0.7
+    )
 
 
-def test_dynamic_quantization():
+def test_dynamic_quantization(backend):
     weights, scales, zeros = codes(1, 20, 11), abs(random(11)) / 50, codes(2, 11)
-    check(
-        "DynamicQuantizeMatMul", [random(2, 5, 20), weights, scales, zeros, random(11)], (1, 2, 3)
+    check_operator(
+        backend,
+        "DynamicQuantizeMatMul",
+        [random(2, 5, 20), weights, scales, zeros, random(11)],
+        (1, 2, 3),
     )
     x, scale, zero = quantized(0, 2, 5, 20)
-    check("MatMulIntegerToFloat", [x, weights, scale, scales, zero, zeros, random(11)], (1, 3, 5))
+    check_operator(
+        backend,
+        "MatMulIntegerToFloat",
+        [x, weights, scale, scales, zero, zeros, random(11)],
+        (1, 3, 5),
+    )
 
 
 @pytest.mark.parametrize("per_column", [False, True])
-def test_quantized_attention(per_column):
+def test_quantized_attention(backend, per_column):
     scales = np.linspace(1, 2, 3 * WIDTH, dtype="f") / 900 if per_column else np.float32(0.002)
     inputs = [codes(0, BATCH, 5, 24), codes(1, 24, 3 * WIDTH), noise(2, 3 * WIDTH)]
-    inputs += [np.float32(0.01), scales, ints(5, 3), np.uint8(120), np.full_like(scales, 130, "u1")]
-    check("QAttention", inputs, (1, 2, 4, 7), num_heads=HEADS)
+    inputs += [
+        np.float32(0.01),
+        scales,
+        int32s(5, 3),
+        np.uint8(120),
+        np.full_like(scales, 130, "u1"),
+    ]
+    check_operator(backend, "QAttention", inputs, (1, 2, 4, 7), num_heads=HEADS)
 
 
-def test_quantized_embed_layer_normalization():
-    inputs = [ints([3, 9, 0]), ints([0, 1, 1]), *(codes(n, n, 16) for n in (10, 4, 2))]
-    inputs += [codes(0, 16), codes(1, 16), ints([1, 1, 0])]
+def test_quantized_embed_layer_normalization(backend):
+    inputs = [int32s([3, 9, 0]), int32s([0, 1, 1]), *(codes(n, n, 16) for n in (10, 4, 2))]
+    inputs += [codes(0, 16), codes(1, 16), int32s([1, 1, 0])]
     inputs += [*np.arange(1, 6, dtype="f") / 100, *np.arange(100, 105, dtype="u1")]
-    check("QEmbedLayerNormalization", inputs, outputs=("y", "lengths"))
+    check_operator(backend, "QEmbedLayerNormalization", inputs, outputs=("y", "lengths"))
 
 
 @pytest.mark.parametrize("columns", [(), (32,)])
-def test_dynamic_quantize_lstm(columns):
+def test_dynamic_quantize_lstm(backend, columns):
     inputs = [noise(0, 6, 3, 10), codes(1, 2, 10, 32), codes(2, 2, 8, 32), noise(3, 2, 64)]
     scales = [(3 + noise(seed, 2, *columns) / 3) / 1000 for seed in (4, 5)]
     zeros = np.full((2, *columns), 128, "u1")
@@ -335,48 +356,59 @@ def test_dynamic_quantize_lstm(columns):
     options = {"outputs": ("y", "h", "c"), "hidden_size": 8, "direction": "bidirectional"}
     model, feeds = build("DynamicQuantizeLSTM", inputs, (1, 2), **options)
     # ONNX Runtime also rounds the input and the state.
-    assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds), 0, 0.02)
+    backend.check(model, feeds, rtol=0, atol=0.02)
 
 
-def test_16_bit_pairs():
-    check("QuantizeLinear", [random(3, 9), abs(random(9)) / 999, codes(0, 9, dtype=np.int16)])
-    check("DequantizeLinear", quantized(0, 3, 9, dtype=np.uint16))
+def test_16_bit_pairs(backend):
+    check_operator(
+        backend, "QuantizeLinear", [random(3, 9), abs(random(9)) / 999, codes(0, 9, dtype=np.int16)]
+    )
+    check_operator(backend, "DequantizeLinear", quantized(0, 3, 9, dtype=np.uint16))
 
 
-@pytest.mark.parametrize("zeros", ["none", "packed", "floats"])
-@pytest.mark.parametrize(("bits", "depth"), [(4, 96), (4, 70), (8, 96), (2, 128)])
-def test_matmul_nbits(bits, depth, zeros):
-    if zeros == "floats" and bits != 4:
-        pytest.skip("ONNX Runtime has no such kernel")
+@pytest.mark.parametrize(
+    ("bits", "depth", "zeros"),
+    [
+        (bits, depth, zeros)
+        for bits, depth in [(4, 96), (4, 70), (8, 96), (2, 128)]
+        for zeros in ("none", "packed", "floats")
+        if zeros != "floats" or bits == 4  # ONNX Runtime has no kernel for the others.
+    ],
+)
+def test_matmul_nbits(backend, bits, depth, zeros):
     blocks = -(-depth // 32)
     inputs = [random(2, 3, depth), codes(0, 13, blocks, 4 * bits), noise(1, 13, blocks) / 50]
     choices = {"packed": codes(2, 13, -(-blocks * bits // 8)), "floats": noise(3, 13, blocks) + 8}
     inputs += [choices.get(zeros), None, random(13)]
-    check("MatMulNBits", inputs, (1, 2, 3), K=depth, N=13, bits=bits, block_size=32)
+    check_operator(
+        backend, "MatMulNBits", inputs, (1, 2, 3), K=depth, N=13, bits=bits, block_size=32
+    )
 
 
 @pytest.mark.parametrize("has_zeros", [False, True])
 @pytest.mark.parametrize("bits", [4, 8])
-def test_gather_block_quantized(bits, has_zeros):
+def test_gather_block_quantized(backend, bits, has_zeros):
     inputs = [codes(0, 9, 8 * bits), np.array([[8, 0], [-2, 3]]), noise(1, 9, 4)]
     inputs += [codes(2, 9, bits // 2)] * has_zeros
-    check("GatherBlockQuantized", inputs, (0, 2), bits=bits, block_size=16)
+    check_operator(backend, "GatherBlockQuantized", inputs, (0, 2), bits=bits, block_size=16)
 
 
 @pytest.mark.parametrize("operator", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
-def test_the_statistics_of_a_skip_normalization(operator):
+def test_the_statistics_of_a_skip_normalization(backend, operator):
     inputs = [noise(0, 2, 3, 8), noise(1, 2, 3, 8), noise(2, 8)]
-    check(operator, inputs, outputs=("y", "mean", "inverse", "sum"))
+    check_operator(backend, operator, inputs, outputs=("y", "mean", "inverse", "sum"))
 
 
-def test_the_inverse_deviation_of_a_simplified_normalization():
+def test_the_inverse_deviation_of_a_simplified_normalization(backend):
     inputs = [noise(0, 2, 3, 8), noise(2, 8)]
-    check("SimplifiedLayerNormalization", inputs, outputs=("y", "inverse"), domain="")
+    check_operator(
+        backend, "SimplifiedLayerNormalization", inputs, outputs=("y", "inverse"), domain=""
+    )
 
 
-def test_scores_that_nothing_uses_block_nothing():
+def test_scores_that_nothing_uses_block_nothing(backend):
     inputs = [noise(seed, BATCH, 3, WIDTH) for seed in range(3)]
     model, feeds = build("MultiHeadAttention", inputs, num_heads=HEADS)
     expected = run_onnxruntime(model, feeds)
     model.graph.node[0].output.extend(["keys", "values", "scores"])
-    assert_same(run_compiled(model, feeds), expected, 1e-4, 1e-4)
+    backend.check(model, feeds, expected, 1e-4, 1e-4)

@@ -5,9 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-import tencast
-from helpers.commands import Command
-from helpers.onnx_models import ENGINES, assert_same, floats, make_model, random, run_compiled
+from helpers.onnx_models import assert_same, floats, make_model, random
 
 FLOAT8 = ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"]
 FLOATS = [*FLOAT8, "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"]
@@ -28,20 +26,21 @@ def every(dtype):
     return np.arange(2 ** info(dtype).bits, dtype=np.uint8).view(dtype)
 
 
-def check(model, feeds, expected):
-    """Both engines give exactly these bits, except that NaNs may differ."""
-    for run in ENGINES.values():
-        for got, wanted in zip(run(model, feeds), expected, strict=True):
-            assert_same([got], [wanted], 0, 0)
-            bits, numbers = f"u{wanted.itemsize}", ~np.isnan(wanted.astype(float))
-            np.testing.assert_array_equal(got.view(bits)[numbers], wanted.view(bits)[numbers])
+def check_bits(backend, model, feeds, expected):
+    """The model gives exactly these bits, except that NaNs may differ."""
+    for got, wanted in zip(backend.run(model, feeds), expected, strict=True):
+        assert_same([got], [wanted], 0, 0)
+        bits, numbers = f"u{wanted.itemsize}", ~np.isnan(wanted.astype(float))
+        np.testing.assert_array_equal(got.view(bits)[numbers], wanted.view(bits)[numbers])
 
 
-def check_nodes(feeds, expected, constants=None):
+def check_results(backend, feeds, expected, constants=None):
     """`expected` maps the right-hand side of each node to its result."""
     names = [f"y{i}" for i in range(len(expected))]
     nodes = " ".join(f"{name} = {node}" for name, node in zip(names, expected, strict=True))
-    check(make_model(nodes, feeds, constants, names, opset=28), feeds, expected.values())
+    check_bits(
+        backend, make_model(nodes, feeds, constants, names, opset=28), feeds, expected.values()
+    )
 
 
 def saturate(x, dtype):
@@ -50,7 +49,7 @@ def saturate(x, dtype):
 
 
 @pytest.mark.parametrize("dtype", NARROW)
-def test_every_code_widens(dtype):
+def test_every_code_widens(backend, dtype):
     x = every(dtype)
     exact = x.astype(np.float32)
     targets = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, bool]
@@ -59,11 +58,11 @@ def test_every_code_widens(dtype):
     expected["Cast<to=19>(x)"] = x if dtype == "float8_e5m2" else saturate(exact, "float8_e5m2")
     if dtype not in INTEGERS:
         expected |= {"IsNaN(x)": np.isnan(exact), "IsInf(x)": np.isinf(exact)}
-    check_nodes({"x": x}, expected)
+    check_results(backend, {"x": x}, expected)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_floats_round_once(dtype):
+def test_floats_round_once(backend, dtype):
     """Just either side of a tie, rounding to float32 on the way would land on the tie."""
     values = np.unique(every(dtype).astype(float))
     values = values[np.isfinite(values)]
@@ -83,10 +82,10 @@ def test_floats_round_once(dtype):
         f"Cast<{to}>(halves)": saturate(halves.astype(np.float32), dtype),
         f"Cast<{to}, saturate=0>(halves)": halves.astype(np.float32).astype(dtype),
     }
-    check_nodes({"x": x, "halves": halves}, expected)
+    check_results(backend, {"x": x, "halves": halves}, expected)
 
 
-def test_rounding_to_powers_of_two():
+def test_rounding_to_powers_of_two(backend):
     x = np.array([1, 1 + 2**-52, 1.5 - 2**-52, 1.5, 2**-127, 2**-130, 0, 2.0**128, np.inf, np.nan])
     large = np.array([2**60, 2**60 + 1, 3 * 2**59 - 1, 3 * 2**59, 2**64 - 1], np.uint64)
     ends = [-127, -127, -127, 127, 127, 128]
@@ -100,11 +99,11 @@ def test_rounding_to_powers_of_two():
         'Cast<to=24, round_mode="nearest">(large)': [60, 60, 60, 61, 64],
     }
     expected = {k: (np.array(v) + 127).astype(np.uint8).view(POWER) for k, v in exponents.items()}
-    check_nodes({"x": x, "large": large}, expected)
+    check_results(backend, {"x": x, "large": large}, expected)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
-def test_integers_wrap_and_ignore_high_bits(dtype):
+def test_integers_wrap_and_ignore_high_bits(backend, dtype):
     codes = np.arange(256, dtype=np.uint8)
     limits = ml_dtypes.iinfo(dtype)
     inside = np.linspace(limits.min - 0.9, limits.max + 0.9, 40, dtype=np.float32)
@@ -114,11 +113,11 @@ def test_integers_wrap_and_ignore_high_bits(dtype):
         "CastLike(bytes, dirty)": (codes % 2**limits.bits).view(dtype),
         "CastLike(inside, dirty)": inside.astype(np.int8).astype(dtype),
     }
-    check_nodes(feeds, expected)
+    check_results(backend, feeds, expected)
 
 
 @pytest.mark.parametrize("dtype", ["int4", "float8_e5m2", "float6_e2m3fn", POWER])
-def test_moving_keeps_the_codes(dtype):
+def test_moving_keeps_the_codes(backend, dtype):
     x = every(dtype).reshape(4, -1)
     constants = {"pads": [1, 0, 0, 2], "rows": [3, 0], "mask": np.arange(x.shape[1]) % 2 == 0}
     expected = {
@@ -128,22 +127,22 @@ def test_moving_keeps_the_codes(dtype):
         "Concat<axis=0>(x, x)": np.concatenate([x, x]),
         "Where(mask, x, x)": x,
     }
-    check_nodes({"x": x}, expected, constants)
+    check_results(backend, {"x": x}, expected, constants)
 
 
-def test_bit_casts_keep_the_bits():
+def test_bit_casts_keep_the_bits(backend):
     x = every("int4")
     flags = np.array([True, False])
     expected = {
         "BitCast<to=23>(x)": x.view("float4_e2m1fn"),
         "BitCast<to=17>(flags)": flags.view("float8_e4m3fn"),
     }
-    check_nodes({"x": x, "flags": flags}, expected)
+    check_results(backend, {"x": x, "flags": flags}, expected)
 
 
 @pytest.mark.parametrize("dtype", ["int4", "uint2", "float6_e3m2fn", "float8_e4m3fn"])
 @pytest.mark.parametrize("storage", ["raw", "integers", "external"])
-def test_initializers(dtype, storage, tmp_path):
+def test_initializers(backend, dtype, storage, tmp_path):
     """Odd counts leave a last byte that is only partly used."""
     codes = every(dtype)[:100]
     arrays = {"small": np.resize(codes[::-1], 3), "large": np.resize(codes, (67, 71))}
@@ -156,27 +155,29 @@ def test_initializers(dtype, storage, tmp_path):
             model.graph.initializer.append(tensor)
     path = tmp_path / "model.onnx"
     onnx.save(model, path, save_as_external_data=storage == "external", size_threshold=0)
-    check(path, {}, [*(a.astype(np.float32) for a in arrays.values()), arrays["large"].T])
+    check_bits(
+        backend, path, {}, [*(a.astype(np.float32) for a in arrays.values()), arrays["large"].T]
+    )
 
 
-def test_a_large_weight_stays_packed(tencast_tool, tmp_path):
+def test_a_large_weight_stays_packed(cli, tmp_path):
     constants = {"w": np.resize(every("int4"), (1024, 1024)), "scale": floats(0.5)}
     nodes = "d = DequantizeLinear(w, scale) y = MatMul(x, d)"
     onnx.save(make_model(nodes, {"x": random(1, 1024)}, constants), tmp_path / "net.onnx")
-    Command(tencast_tool, tmp_path)("compile", "net.onnx", "-o", "out")
+    cli("compile", "net.onnx", "-o", "out")
     assert (tmp_path / "out" / "net.weights.bin").stat().st_size < 0.51 * constants["w"].size
 
 
-def test_shapes_are_computed_from_narrow_constants():
+def test_shapes_are_computed_from_narrow_constants(backend):
     x = random(2, 3)
     model = make_model(
         "s = Cast<to=7>(n) y = Reshape(x, s)", {"x": x}, {"n": np.array([3, -1], "int4")}
     )
-    check(model, {"x": x}, [x.reshape(3, 2)])
+    check_bits(backend, model, {"x": x}, [x.reshape(3, 2)])
 
 
 @pytest.mark.parametrize("dtype", ["int4", "uint2", "float8_e4m3fn", "float6_e3m2fn"])
-def test_quantizing_in_blocks_with_powers_for_scales(dtype):
+def test_quantizing_in_blocks_with_powers_for_scales(backend, dtype):
     x = random(3, 10) * 50
     scale = (2.0 ** np.arange(-4, 5).reshape(3, 3)).astype(POWER)
     zero = (np.arange(9).reshape(3, 3) % 3).astype(dtype)
@@ -192,21 +193,22 @@ def test_quantizing_in_blocks_with_powers_for_scales(dtype):
             (codes.astype(np.float32) - zeros) * scales
         ),
     }
-    check_nodes({"x": x, "scale": scale}, expected, {"zero": zero})
+    check_results(backend, {"x": x, "scale": scale}, expected, {"zero": zero})
 
 
-def test_a_product_of_8_bit_floats():
+def test_a_product_of_8_bit_floats(backend):
     a, b = (np.rint(4 * random(*shape)).astype("float8_e4m3fn") for shape in [(3, 5), (5, 4)])
     constants = {"s": np.float32(0.5), "z": np.zeros((), "float8_e4m3fn")}
     product = saturate(a.astype(np.float32) @ b.astype(np.float32) / 2, "float8_e4m3fn")
-    check_nodes({"a": a, "b": b}, {"QLinearMatMul(a, s, z, b, s, z, s, z)": product}, constants)
+    check_results(
+        backend, {"a": a, "b": b}, {"QLinearMatMul(a, s, z, b, s, z, s, z)": product}, constants
+    )
 
 
-def test_python_lists_take_a_narrow_type():
+def test_python_lists_take_a_narrow_type(compiled_backend):
     model = make_model("y = Cast<to=1>(x)", {"x": np.zeros(2, "int4")})
-    assert_same(run_compiled(model, {"x": [-8, 7]}), [floats(-8, 7)])
-    with pytest.raises(tencast.Error, match="cannot be made an array of int4"):
-        run_compiled(model, {"x": [0, 8]})
+    compiled_backend.check(model, {"x": [-8, 7]}, [floats(-8, 7)])
+    compiled_backend.check_refused(model, {"x": [0, 8]}, "cannot be made an array of int4")
 
 
 @pytest.mark.parametrize(
@@ -219,10 +221,9 @@ def test_python_lists_take_a_narrow_type():
         ("DequantizeLinear(x, power)", "the result cannot be float8_e8m0fnu"),
     ],
 )
-def test_refusals(node, message):
+def test_refusals(backend, node, message):
     feeds = {"x": every("int4"), "one": floats(1), "power": np.ones(1, POWER)}
-    with pytest.raises(tencast.Error, match=message):
-        run_compiled(make_model(f"y = {node}", feeds, opset=28), feeds)
+    backend.check_refused(make_model(f"y = {node}", feeds, opset=28), feeds, message)
 
 
 def make_sparse_model(values, indices, shape, as_attribute=False):
@@ -238,12 +239,12 @@ def make_sparse_model(values, indices, shape, as_attribute=False):
 
 @pytest.mark.parametrize("dtype", ["float32", "int4", "bool"])
 @pytest.mark.parametrize("as_attribute", [False, True])
-def test_sparse_constants(dtype, as_attribute):
+def test_sparse_constants(backend, dtype, as_attribute):
     dense = np.zeros((5, 7))
     dense[[0, 2, 4], [3, 0, 6]] = [1, -2, 3]
     indices = np.argwhere(dense) if as_attribute else np.flatnonzero(dense)
     model = make_sparse_model(dense[dense != 0].astype(dtype), indices, dense.shape, as_attribute)
-    check(model, {}, [dense.astype(dtype)])
+    check_bits(backend, model, {}, [dense.astype(dtype)])
 
 
 @pytest.mark.parametrize(
@@ -255,6 +256,5 @@ def test_sparse_constants(dtype, as_attribute):
         ([0], [2**20, 2**20], "past the limit of 1 GiB"),
     ],
 )
-def test_bad_sparse_constants(indices, shape, message):
-    with pytest.raises(tencast.Error, match=message):
-        run_compiled(make_sparse_model(floats(1), indices, shape), {})
+def test_bad_sparse_constants(backend, indices, shape, message):
+    backend.check_refused(make_sparse_model(floats(1), indices, shape), {}, message)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from helpers.bundle_calls import OK, compile_bundle
-from helpers.onnx_models import assert_same, floats, make_model, run_compiled
+from helpers.onnx_models import assert_same, floats, make_model
 
 DEPTH = 20
 CONSTANTS = {"once": 1, "twice": 2, "tail": floats(1), "zero": [0], "six": [6], "first": 0}
@@ -59,10 +59,11 @@ def expect(kind, v, at=0):
 
 
 @pytest.mark.parametrize("kind", LEVELS)
-def test_a_deep_nest(kind):
+def test_a_deep_nest(compiled_backend, kind):
+    """The nest of maps takes 2^20 iterations, which are too many for the interpreter."""
     feeds = {"v0": floats(2, -3, 4), "go": np.array(True)}
     model = make_model(nest(LEVELS[kind], DEPTH), feeds, CONSTANTS, ["r0"])
-    assert_same(run_compiled(model, feeds), [expect(kind, feeds["v0"])])
+    compiled_backend.check(model, feeds, [expect(kind, feeds["v0"])])
 
 
 def test_a_deep_nest_keeps_the_bounds_that_a_bundle_needs(cli):

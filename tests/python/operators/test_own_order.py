@@ -9,12 +9,9 @@ import pytest
 
 import tencast
 from helpers.onnx_models import (
-    ENGINES,
-    assert_same,
     floats,
     make_model,
     random,
-    run_compiled,
     run_onnxruntime,
 )
 
@@ -104,18 +101,17 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("name", CASES)
-def test_constants_stay_in_their_places(name, engine):
+def test_constants_stay_in_their_places(backend, name):
     nodes, feeds, constants, expected = CASES[name]
-    results = ENGINES[engine](make_model(nodes, feeds, constants, opset=23), feeds)
-    assert_same(results, [np.float32(expected)], rtol=1e-6, atol=0)
+    model = make_model(nodes, feeds, constants, opset=23)
+    backend.check(model, feeds, [np.float32(expected)], rtol=1e-6, atol=0)
 
 
-def test_attention_with_a_softmax_in_float64():
+def test_attention_with_a_softmax_in_float64(backend):
     feeds = {"q": random(5, 4), "k": random(4, 7), "v": random(7, 3, dtype=np.float64)}
     model = make_model(f"s = MatMul(q, k) p = Cast<to = 11>(s) {ATTEND}", feeds)
-    assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds))
+    backend.check(model, feeds)
 
 
 def make_mask():
@@ -125,23 +121,23 @@ def make_mask():
 
 
 @pytest.mark.parametrize("levels", [[1], [0.25, 0.5, -1], [1001, 7, -30]])
-def test_a_count_or_a_stencil_is_exact(levels):
+def test_a_count_or_a_stencil_is_exact(backend, levels):
     feeds = {"x": make_mask()}
     w = np.random.default_rng(0).choice(levels, (64, 64, 3, 3)).astype(np.float32)
     model = make_model(f"y = {PADDED}(x, w)", feeds, {"w": w})
-    assert_same(run_compiled(model, feeds), run_onnxruntime(model, feeds), 0, 0)
+    backend.check(model, feeds, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("masked", [np.s_[:, :], np.s_[3, :], np.s_[:, 3]])
 @pytest.mark.parametrize("in_the_graph", [False, True])
-def test_a_masked_convolution_never_reads_under_its_dead_taps(masked, in_the_graph):
+def test_a_masked_convolution_never_reads_under_its_dead_taps(backend, masked, in_the_graph):
     x, w, mask = random(1, 64, 24, 24), random(64, 64, 3, 3), np.ones((64, 64, 3, 3), np.float32)
     mask[(*masked, 2)] = 0
     if in_the_graph:
         model = make_model(f"f = Mul(w, m) y = {PADDED}(x, f)", {"x": x}, {"w": w, "m": mask})
     else:
         model = make_model(f"y = {PADDED}(x, w)", {"x": x}, {"w": w * mask})
-    session = tencast.InferenceSession(model.SerializeToString())
+    session = backend.open(model, threads=2)
     changed = x.copy()
     changed[0, masked[1], 14:] *= 2
     before, after = (

@@ -2,11 +2,8 @@
 
 import numpy as np
 import pytest
-from onnx.reference import ReferenceEvaluator
 
-import tencast
-from helpers.free_sizes import check_sizes
-from helpers.onnx_models import make_model, run_compiled
+from helpers.onnx_models import make_model, open_reference
 
 # The elements and the bytes in a block.
 FORMATS = {
@@ -18,31 +15,28 @@ FORMATS = {
 }
 
 
-def check(model, feed_sets):
-    reference = ReferenceEvaluator(model)
-    check_sizes(model, feed_sets, lambda feeds: reference.run(None, feeds), rtol=0, atol=0)
-
-
 @pytest.mark.parametrize("word", [2, 12])
 @pytest.mark.parametrize(("radix", "group"), [(2, 1), (128, 1), (3, 5), (5, 9), (3, 39), (256, 7)])
-def test_packing_a_free_length(radix, group, word):
+def test_packing_a_free_length(backend, radix, group, word):
     generator = np.random.default_rng(0)
     feed_sets = [{"x": generator.integers(0, radix, (n, 2), np.uint8)} for n in (83, 1, 32)]
     layout = f"radix={radix}, group_size={group}, axis=0"
     nodes = f"""p = Pack<{layout}, output_type={word}>(x)
         shape = Shape(x) count = Gather(shape, zero) y = Unpack<{layout}>(p, count)"""
-    check(make_model(nodes, feed_sets[0], {"zero": 0}, "py", opset=29, free=True), feed_sets)
+    model = make_model(nodes, feed_sets[0], {"zero": 0}, "py", opset=29, free=True)
+    backend.check_session(model, *feed_sets, reference=open_reference(model), rtol=0, atol=0)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Random scales overflow.
 @pytest.mark.parametrize("name", FORMATS)
-def test_block_formats(name):
+def test_block_formats(backend, name):
     elements, size = FORMATS[name]
     x = np.random.default_rng(0).integers(0, 256, (12, size), np.uint8)
     x[:5, :4] = np.array([0, 1, 127, 128, 255])[:, None]
     node = f'y = DequantizePacked<format="gguf:{name}", shape=[4, {3 * elements}]>(x)'
     feeds = {"x": x.ravel()}
-    check(make_model(node, feeds, opset=29), [feeds])
+    model = make_model(node, feeds, opset=29)
+    backend.check_session(model, feeds, reference=open_reference(model), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +51,6 @@ def test_block_formats(name):
         ('DequantizePacked<format="gguf:iq1_s", shape=[256]>(x)', "'gguf:iq1_s' is not supported"),
     ],
 )
-def test_refusals(node, message):
+def test_refusals(backend, node, message):
     feeds = {"x": np.zeros(18, np.uint8)}
-    with pytest.raises(tencast.Error, match=message):
-        run_compiled(make_model(f"y = {node}", feeds, {"five": 5}, opset=29), feeds)
+    backend.check_refused(make_model(f"y = {node}", feeds, {"five": 5}, opset=29), feeds, message)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from helpers.onnx_models import assert_same, check_once, make_model, random, run_compiled
+from helpers.onnx_models import make_model, name_axes, random
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 FEATURES, HIDDEN = 5, 19
@@ -35,14 +35,12 @@ def make_layer(kind, attributes, directions, operands, length=4, batch=3, consta
 @pytest.mark.parametrize("kind", GATES)
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize("operands", ["x, w, r", "x, w, r, b, lengths, h"])
-def test_one_compilation_serves_any_length_and_batch(kind, direction, operands):
+def test_one_compilation_serves_any_length_and_batch(backend, kind, direction, operands):
     settings = kind, f', direction="{direction}"', 1 + (direction == "bidirectional"), operands
     model, _ = make_layer(*settings)
     free = {"x": {0: "t", 1: "b"}, "lengths": {0: "b"}, "h": {1: "b"}}
-    for value in model.graph.input:
-        for axis, name in free[value.name].items():
-            value.type.tensor_type.shape.dim[axis].dim_param = name
-    check_once(model, *(make_layer(*settings, *size)[1] for size in [(1, 1), (9, 4)]))
+    name_axes(model, **{port.name: free[port.name] for port in model.graph.input})
+    backend.check_session(model, *(make_layer(*settings, *size)[1] for size in [(1, 1), (9, 4)]))
 
 
 @pytest.mark.parametrize(
@@ -61,17 +59,17 @@ def test_one_compilation_serves_any_length_and_batch(kind, direction, operands):
         ("LSTM", ', activations=["Sigmoid", "Softplus", "Tanh", "Sigmoid", "Tanh", "Softsign"]'),
     ],
 )
-def test_attributes_with_weights_as_inputs(kind, attributes):
+def test_attributes_with_weights_as_inputs(backend, kind, attributes):
     operands = "x, w, r, b, lengths, h" + (", c, p" if kind == "LSTM" else "")
     attributes += ', direction="bidirectional"'
-    check_once(*make_layer(kind, attributes, 2, operands, constant=False))
+    backend.check_session(*make_layer(kind, attributes, 2, operands, constant=False))
 
 
 @pytest.mark.parametrize("kind", GATES)
-def test_batch_first_is_the_same_layer_transposed(kind):
+def test_batch_first_is_the_same_layer_transposed(backend, kind):
     settings = ', direction="bidirectional"', 2, "x, w, r, b, lengths, h"
     model, feeds = make_layer(kind, *settings)
-    y, *states = run_compiled(model, feeds)
+    y, *states = backend.run(model, feeds)
     model, _ = make_layer(kind, ", layout=1" + settings[0], *settings[1:])
     for value in model.graph.input:
         if value.name != "lengths":
@@ -79,4 +77,4 @@ def test_batch_first_is_the_same_layer_transposed(kind):
             first, second, _ = value.type.tensor_type.shape.dim
             first.dim_value, second.dim_value = second.dim_value, first.dim_value
     expected = [y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in states)]
-    assert_same(run_compiled(model, feeds), expected)
+    backend.check(model, feeds, expected)

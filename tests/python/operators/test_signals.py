@@ -3,14 +3,10 @@
 import numpy as np
 import pytest
 
-import tencast
-from helpers.free_sizes import check_sizes
 from helpers.onnx_models import (
     declare_output_types,
     make_model,
     random,
-    run_compiled,
-    run_onnxruntime,
 )
 
 
@@ -30,7 +26,7 @@ KINDS = {
 }
 
 
-def check_transform(kind, sizes, length=None, dtype=np.float32):
+def check_transform(backend, kind, sizes, length=None, dtype=np.float32):
     attributes, parts, transform = KINDS[kind]
     feed_sets = [{"x": random(size, 2, parts, dtype=dtype)} for size in sizes]
     node = f"""y = DFT{attributes}(x, {"length" if length else '""'}, axis)"""
@@ -39,10 +35,10 @@ def check_transform(kind, sizes, length=None, dtype=np.float32):
         model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
     # The bins of unit noise are about this large.
     magnitude = max(sizes) ** 0.5 if "inverse" not in kind else min(sizes) ** -0.5
-    check_sizes(
+    backend.check_session(
         model,
-        feed_sets,
-        lambda feeds: [to_parts(transform(to_complex(feeds["x"]), length, 0), dtype)],
+        *feed_sets,
+        reference=lambda feeds: [to_parts(transform(to_complex(feeds["x"]), length, 0), dtype)],
         rtol=0,
         atol=16 * np.finfo(dtype).eps * magnitude,
     )
@@ -50,22 +46,22 @@ def check_transform(kind, sizes, length=None, dtype=np.float32):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("size", "length"), [(1, 1), (9, 7), (150, 400), (131, None)])
-def test_fixed_lengths(kind, size, length):
-    check_transform(kind, [size], length)
+def test_fixed_lengths(backend, kind, size, length):
+    check_transform(backend, kind, [size], length)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_three_stages(dtype):
-    check_transform("onesided", [2 * 3 * 5 * 7 * 11], dtype=dtype)
+def test_three_stages(backend, dtype):
+    check_transform(backend, "onesided", [2 * 3 * 5 * 7 * 11], dtype=dtype)
 
 
 @pytest.mark.parametrize("kind", ["onesided", "onesided inverse"])
-def test_free_lengths(kind):
-    check_transform(kind, [5, 2, 108, 257])
+def test_free_lengths(backend, kind):
+    check_transform(backend, kind, [5, 2, 108, 257])
 
 
 @pytest.mark.parametrize(("parts", "onesided"), [(1, 1), (2, 0)])
-def test_frames_of_a_free_signal(parts, onesided):
+def test_frames_of_a_free_signal(backend, parts, onesided):
     window = np.hanning(160).astype(np.float32)
     feed_sets = [{"x": random(2, size, parts)} for size in (700, 160)]
     node = f"y = STFT<onesided={onesided}>(x, step, window)"
@@ -76,10 +72,10 @@ def test_frames_of_a_free_signal(parts, onesided):
         frames = np.lib.stride_tricks.sliding_window_view(to_complex(feeds["x"]), 160, 1)[:, ::64]
         return [to_parts(np.fft.fft(frames * window)[..., : 81 if onesided else 160], np.float32)]
 
-    check_sizes(model, feed_sets, compute, atol=2e-5)
+    backend.check_session(model, *feed_sets, reference=compute, atol=2e-5)
 
 
-def test_mel_bands_with_edges_given_at_run_time():
+def test_mel_bands_with_edges_given_at_run_time(backend):
     feed_sets = [
         {"low": np.array(low, np.float32), "high": np.array(high, np.float32)}
         for low, high in [(0, 8000), (125, 3800)]
@@ -87,7 +83,7 @@ def test_mel_bands_with_edges_given_at_run_time():
     node = "y = MelWeightMatrix(bands, length, rate, low, high)"
     model = make_model(node, feed_sets[0], {"bands": 80, "length": 400, "rate": 16000})
     declare_output_types(model, [random(1)])
-    check_sizes(model, feed_sets, lambda feeds: run_onnxruntime(model, feeds))
+    backend.check_session(model, *feed_sets, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +97,8 @@ def test_mel_bands_with_edges_given_at_run_time():
         ('STFT(x, two, "", nine)', 1, "shorter than a frame"),
     ],
 )
-def test_refusals(node, parts, message):
+def test_refusals(backend, node, parts, message):
     feeds = {"x": random(1, 8, parts)}
-    with pytest.raises(tencast.Error, match=message):
-        run_compiled(make_model(f"y = {node}", feeds, {"zero": 0, "two": 2, "nine": 9}), feeds)
+    backend.check_refused(
+        make_model(f"y = {node}", feeds, {"zero": 0, "two": 2, "nine": 9}), feeds, message
+    )

@@ -2,11 +2,8 @@
 
 import numpy as np
 import pytest
-from onnx.reference import ReferenceEvaluator
 
-import tencast
-from helpers.free_sizes import check_sizes
-from helpers.onnx_models import make_model, random, run_compiled
+from helpers.onnx_models import make_model, open_reference, random
 
 
 def make_free(node, feeds, constants, outputs):
@@ -19,22 +16,23 @@ def make_free(node, feeds, constants, outputs):
     return model
 
 
-def check(node, make_feeds, constants, outputs):
+def check_lengths(backend, node, make_feeds, constants, outputs):
     feed_sets = [make_feeds(tokens) for tokens in (7, 1, 20)]
     model = make_free(node, feed_sets[0], constants, outputs)
-    reference = ReferenceEvaluator(model)
-    check_sizes(model, feed_sets, lambda feeds: reference.run(None, feeds), atol=1e-5)
+    backend.check_session(model, *feed_sets, reference=open_reference(model))
 
 
 @pytest.mark.parametrize("past", ["", ", past"])
-def test_causal_conv(past):
+def test_causal_conv(backend, past):
     node = f'y, s = CausalConvWithState<dilation=2, activation="silu">(x, w, b{past})'
     constants = {"w": random(3, 1, 4), "b": random(3)}
-    check(node, lambda n: {"x": random(2, 3, n), "past": random(2, 3, 6)}, constants, "ys")
+    check_lengths(
+        backend, node, lambda n: {"x": random(2, 3, n), "past": random(2, 3, 6)}, constants, "ys"
+    )
 
 
 @pytest.mark.parametrize(("queries", "values", "decays"), [(4, 0, 2 * 3), (2, 6, 6)])
-def test_linear_attention(queries, values, decays):
+def test_linear_attention(backend, queries, values, decays):
     heads = values or 2
 
     def make_feeds(n):
@@ -48,7 +46,8 @@ def test_linear_attention(queries, values, decays):
         }
 
     attributes = f"q_num_heads={queries}, kv_num_heads=2, v_num_heads={values}"
-    check(
+    check_lengths(
+        backend,
         f"y, s, t = LinearAttention<{attributes}>(q, k, v, past, decay, beta)",
         make_feeds,
         {},
@@ -57,7 +56,7 @@ def test_linear_attention(queries, values, decays):
 
 
 @pytest.mark.parametrize("transposed", [0, 1])
-def test_grouped_matmul(transposed):
+def test_grouped_matmul(backend, transposed):
     weights, bias = random(4, 19, 35), random(4, 35)
     feed_sets = [{"x": random(n, 19), "g": random(n, 2, dtype=np.int32) % 4} for n in (7, 1)]
     constants = {"w": weights.swapaxes(1, 2) if transposed else weights, "b": bias}
@@ -67,7 +66,8 @@ def test_grouped_matmul(transposed):
     def compute(feeds):
         return [np.einsum("mk,mskn->msn", feeds["x"], weights[feeds["g"]]) + bias[feeds["g"]]]
 
-    check_sizes(model, feed_sets, compute, atol=1e-5)
+    backend.check_session(model, *feed_sets, reference=compute)
     for group in (-1, 4):
-        with pytest.raises(tencast.Error, match="out of range"):
-            run_compiled(model, {"x": random(1, 19), "g": np.int32([[0, group]])})
+        backend.check_refused(
+            model, {"x": random(1, 19), "g": np.int32([[0, group]])}, "out of range"
+        )

@@ -4,17 +4,13 @@ tensors, and every case again with free dimensions."""
 import numpy as np
 import pytest
 
-import tencast
 from helpers.onnx_models import (
-    ENGINES,
-    assert_same,
     declare_output_types,
     floats,
     make_model,
     random,
     run_onnxruntime,
 )
-from tencast._internal import statistics
 
 IMAGE = random(2, 4, 7, 5)
 EMPTY = random(2, 0, 3)
@@ -199,47 +195,43 @@ CASES = [
 
 @pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
 @pytest.mark.parametrize(("nodes", "feeds", "constants", "outputs", "opset"), CASES)
-def test_agrees_with_onnxruntime(nodes, feeds, constants, outputs, opset, free):
+def test_agrees_with_onnxruntime(backend, nodes, feeds, constants, outputs, opset, free):
     model = make_model(nodes, feeds, constants, outputs, opset, free)
     expected = run_onnxruntime(model, feeds)
     declare_output_types(model, expected)
-    for run in ENGINES.values():
-        assert_same(run(model, feeds), expected, rtol=1e-4, atol=1e-5)
+    backend.check(model, feeds, expected, rtol=1e-4, atol=1e-5)
 
 
-def count_compilations(nodes, shapes, **constants):
-    """Checks one session at each shape of `x`."""
-    model = make_model(nodes, {"x": random(*shapes[0])}, constants, free=True)
-    session = tencast.InferenceSession(model.SerializeToString(), threads=1)
-    for shape in shapes:
-        feeds = {"x": random(*shape)}
-        assert_same(session.run(None, feeds), run_onnxruntime(model, feeds), atol=1e-5)
-    return statistics(session).compilations
+def check_shapes(backend, nodes, shapes, compilations, **constants):
+    """One session serves each shape of `x`."""
+    feed_sets = [{"x": random(*shape)} for shape in shapes]
+    model = make_model(nodes, feed_sets[0], constants, free=True)
+    backend.check_session(model, *feed_sets, compilations=compilations)
 
 
-def test_shape_arithmetic_on_free_dimensions_compiles_once():
+def test_shape_arithmetic_on_free_dimensions_compiles_once(backend):
     nodes = """
         s = Shape(x)  n = Slice(s, one, two)  front = Slice(s, zero, two)
         positions = Slice(table, zero, n)  sum = Add(x, positions)
         heads = Concat<axis=0>(front, two, rest)  y = Reshape(sum, heads)"""
     constants = {"zero": [0], "one": [1], "two": [2], "rest": [-1], "table": random(9, 1)}
-    assert count_compilations(nodes, [(2, 3, 4), (1, 9, 6), (5, 1, 2)], **constants) == 1
+    check_shapes(backend, nodes, [(2, 3, 4), (1, 9, 6), (5, 1, 2)], compilations=1, **constants)
 
 
-def test_shape_arithmetic_in_int32_compiles_once():
+def test_shape_arithmetic_in_int32_compiles_once(backend):
     nodes = """s = Shape(x)  narrow = Cast<to=6>(s)  count = ReduceProd(narrow)
                half = Div(count, two)  wide = Cast<to=7>(half)  t = Concat<axis=0>(wide, rest)
                y = Reshape(x, t)"""
-    assert count_compilations(nodes, [(2, 3), (5, 4)], two=np.int32(2), rest=[-1]) == 1
+    check_shapes(backend, nodes, [(2, 3), (5, 4)], compilations=1, two=np.int32(2), rest=[-1])
 
 
-def test_a_free_image_size_compiles_once():
+def test_a_free_image_size_compiles_once(backend):
     nodes = """
         c = Conv<strides=[2,2], auto_pad="SAME_UPPER">(x, w)
         p = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(c)
         y = Resize<mode="linear">(p, "", s)"""
     constants = {"w": random(2, 1, 3, 3), "s": floats(1, 1, 2, 2)}
-    assert count_compilations(nodes, [(1, 1, 9, 12), (1, 1, 16, 5)], **constants) == 1
+    check_shapes(backend, nodes, [(1, 1, 9, 12), (1, 1, 16, 5)], compilations=1, **constants)
 
 
 @pytest.mark.parametrize(
@@ -251,5 +243,5 @@ def test_a_free_image_size_compiles_once():
         ("s = Shape(x) d = Sub(s, two) y = Div(d, two)", [(4, 3), (1, 3)]),
     ],
 )
-def test_a_size_that_breaks_an_assumption_compiles_again(nodes, shapes):
-    assert count_compilations(nodes, shapes, table=random(4, 3), zero=[0], two=2) == 2
+def test_a_size_that_breaks_an_assumption_compiles_again(backend, nodes, shapes):
+    check_shapes(backend, nodes, shapes, compilations=2, table=random(4, 3), zero=[0], two=2)

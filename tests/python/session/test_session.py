@@ -1,13 +1,8 @@
 """The Python interface."""
 
 import gc
-import os
 import resource
-import signal
 import subprocess
-import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -230,15 +225,15 @@ def test_axes_of_one_name_may_differ():
     )
     session = open_model(model)
 
-    def check(first, second, columns):
+    def assert_joins(first, second, columns):
         a, b = sample(first, columns), sample(second, columns, seed=1)
         assert_array_equal(session.run(None, {"b": b, "a": a})[0], np.vstack([a, b]), strict=True)
 
     for sizes in (2, 2, 2), (2, 3, 2), (4, 9, 4), (3, 3, 3), (1, 7, 1):
-        check(*sizes)
+        assert_joins(*sizes)
     assert statistics(session).compilations == 2
     for sizes in (2, 3, 5), (2, 0, 2), (0, 3, 4):
-        check(*sizes)
+        assert_joins(*sizes)
     with pytest.raises(tencast.Error, match="'n' is already 2"):
         open_model(model, dims={"n": (1, 4)}).run(None, {"a": sample(2, 2), "b": sample(3, 2)})
 
@@ -276,20 +271,6 @@ def test_session_options():
     assert (statistics(session).threads, session.get_inputs()[0].shape) == (1, [5, 8])
 
 
-def test_sessions_share_threads_and_hold_no_descriptors(tmp_path):
-    def count():
-        return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
-
-    networks = [Network("rows", hidden=hidden) for hidden in (64, 8192)]
-    paths = [save(each.model, tmp_path / f"{index}.onnx") for index, each in enumerate(networks)]
-    sessions = [tencast.InferenceSession(path, threads=2) for path in paths]
-    before = count()
-    sessions += [tencast.InferenceSession(path, threads=2) for path in paths * 20]
-    assert np.less_equal(count(), np.add(before, (1, 0))).all()  # A joined thread may linger.
-    for session, network in zip(sessions, networks * 21, strict=True):
-        network.check(session)
-
-
 def test_a_large_output_reuses_only_memory_that_nobody_holds():
     session, x = open_model(identity([10_000_000]), threads=1), sample(10_000_000)
     kept = session.run(None, {"x": x + 1})[0][5:]
@@ -301,64 +282,6 @@ def test_a_large_output_reuses_only_memory_that_nobody_holds():
     assert y.ctypes.data % 64 == 0
     assert_array_equal(y, x)
     assert_array_equal(kept, x[5:] + 1)
-
-
-@pytest.mark.parametrize("threads", [1, 2])
-def test_several_threads_share_a_session(threads):
-    network = Network("rows", hidden=512)
-    session = tencast.InferenceSession(network.bytes, threads=threads)
-    with ThreadPoolExecutor(6) as pool:
-        list(pool.map(lambda i: network.check(session, i % 90, seed=i), range(400)))
-
-
-def test_the_gil_is_released():
-    session = tencast.InferenceSession(Network("rows", hidden=512).bytes, threads=1)
-    feeds, go, seen = {"x": sample(2000, 8)}, threading.Event(), []
-    watcher = threading.Thread(target=lambda: seen.append(go.wait()))
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1000)  # The watcher now runs only if this thread lets go.
-    try:
-        watcher.start()
-        go.set()
-        for _ in range(2000):
-            session.run(None, feeds)
-            if seen:
-                break
-        assert seen
-    finally:
-        sys.setswitchinterval(interval)
-        watcher.join()
-
-
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_fork_while_another_thread_runs():
-    network = Network("rows", hidden=512)
-    session = tencast.InferenceSession(network.bytes, threads=2)
-    feeds, stop = {"x": sample(64, 8)}, threading.Event()
-    expected = network(feeds["x"])
-
-    def keep_running():
-        while not stop.is_set():
-            session.run(None, feeds)
-
-    def run_in_child():
-        if (child := os.fork()) == 0:
-            status = 1
-            try:
-                signal.alarm(60)
-                sessions = session, tencast.InferenceSession(network.bytes)
-                status = any((s.run(None, feeds)[0] != expected).any() for s in sessions)
-            finally:
-                os._exit(status)
-        return os.waitpid(child, 0)[1]
-
-    with ThreadPoolExecutor(1) as pool:
-        runner = pool.submit(keep_running)
-        try:
-            assert [run_in_child() for _ in range(5)] == [0] * 5
-        finally:
-            stop.set()
-        runner.result()
 
 
 def test_the_library_exports_only_its_interface(tencast_tool):

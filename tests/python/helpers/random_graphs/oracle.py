@@ -9,8 +9,9 @@ import itertools
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper
+
+from helpers.onnx_models import open_onnxruntime
 
 from .builder import ROUNDING
 
@@ -24,14 +25,6 @@ FLOAT_MAX = float(np.finfo(np.float32).max)
 
 # ONNX Runtime approximates these to an absolute error, not a relative one.
 APPROXIMATED = {"Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Elu", "LogSoftmax"}
-
-
-def open_plainly(model):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def _with_noise(model):
@@ -89,7 +82,7 @@ class Expectation:
 
 def expectations(graph):
     """Yields each of the graph's sizes with its Expectation."""
-    plain, noisy = open_plainly(graph.model), open_plainly(_with_noise(graph.model))
+    plain, noisy = open_onnxruntime(graph.model), open_onnxruntime(_with_noise(graph.model))
     names = [output.name for output in graph.model.graph.output]
     for size in graph.sizes:
         noisy_runs = [noisy.run(None, size.feeds) for _ in range(NOISY_RUNS)]
