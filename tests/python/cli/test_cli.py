@@ -166,9 +166,10 @@ def test_inspect(cli):
     assert table["operators"] == {"MatMul": 2, "Relu": 1}
     assert {"layer1", "layer2"} <= {n for kernel in table["kernels"] for n in kernel["nodes"]}
 
-    cli("compile", "net.onnx", "-o", "out", "--dim", "rows=1..4")
+    options = ("--dim", "rows=1..4", "--cpu", "x86-64-v3")
+    cli("compile", "net.onnx", "-o", "out", *options)
     for flags in ([], ["--json"]):
-        of_model = cli("inspect", "net.onnx", "--dim", "rows=1..4", *flags)
+        of_model = cli("inspect", "net.onnx", *options, *flags)
         assert cli("inspect", "out", *flags) == of_model
     for part in ("x  float32 [rows, 8]", "rows  1..4", "MatMul  2", "layer2", "lower bound"):
         assert part in cli("inspect", "out")
