@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shlex
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -34,13 +35,15 @@ def find_clang() -> str:
     return shutil.which("clang-22") or "clang"
 
 
-def _execute(*command: str | Path) -> None:
+def _execute(*command: str | Path, folder: Path | None = None) -> str:
+    """Returns what the command wrote to its standard error."""
     result = subprocess.run(
-        command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS, check=False
+        command, cwd=folder, capture_output=True, text=True, timeout=TIMEOUT_SECONDS, check=False
     )
     if result.returncode != 0:
         words = " ".join(map(str, command))
         raise CommandError(f"{words}\nended with status {result.returncode}:\n{result.stderr}")
+    return result.stderr
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,12 +86,15 @@ class Toolchain:
 
     def __init__(self, tencast: Path, machine: Machine, scratch: Path) -> None:
         self._tencast, self._machine = tencast, machine
-        self._clang = (find_clang(), *machine.clang_flags, "-pthread")
+        clang = (find_clang(), *machine.clang_flags, "-pthread")
         runtime = REPOSITORY / "runtime"
         sources = [Path(__file__).with_suffix(".c"), runtime / "tencast_pool.c"]
-        self._objects = [scratch / f"{source.stem}.o" for source in sources]
-        for source, output in zip(sources, self._objects, strict=True):
-            _execute(*self._clang, "-std=c99", "-O1", "-I", runtime, "-c", source, "-o", output)
+        objects = [scratch.resolve() / f"{source.stem}.o" for source in sources]
+        for source, output in zip(sources, objects, strict=True):
+            _execute(*clang, "-std=c99", "-O1", "-I", runtime, "-c", source, "-o", output)
+        # Starting clang takes about as long as linking, so its linker is then run without it.
+        link = ["-fuse-ld=lld", "-static", "-Wl,--threads=1,model.o", "-lm", "-o", "runner"]
+        self._linker = shlex.split(_execute(*clang, "-###", *objects, *link).splitlines()[-1])
 
     def build(self, model: Path, dims: Mapping[str, int | str], folder: Path) -> Program:
         """A dimension's value is a size, or a range such as "1..512"."""
@@ -98,6 +104,5 @@ class Toolchain:
         return self.link(folder)
 
     def link(self, folder: Path) -> Program:
-        objects = [*self._objects, folder / "model.o"]
-        _execute(*self._clang, "-fuse-ld=lld", "-static", *objects, "-lm", "-o", folder / "runner")
+        _execute(*self._linker, folder=folder)
         return Program(folder, self._machine)

@@ -3,10 +3,12 @@
 The build is `build/` in the repository, or the folder that TENCAST_BUILD_DIR names.
 """
 
+import gc
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -23,6 +25,8 @@ sys.path.append(str(REPOSITORY))  # for bench and scripts
 os.environ["TENCAST_PYTHON"] = sys.executable  # It has the JAX that reads pretty StableHLO.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["JAX_PLATFORMS"] = "cpu"  # It then looks for no other device.
+# The references are small, and BLAS's idle threads would spin against the other workers.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 def pytest_addoption(parser):
@@ -41,6 +45,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("graph_seed", seeds or metafunc.module.RANDOM_GRAPH_SEEDS)
 
 
+def pytest_collection_finish():
+    """What exists by now lasts to the end, so the garbage collector need not walk it again."""
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _shared_cache_dir(tmp_path_factory):
     """Serves fixtures that outlive a test."""
@@ -50,7 +59,7 @@ def _shared_cache_dir(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def cache_dir(tmp_path_factory, monkeypatch):
     """The JIT's cache, which is empty when each test starts."""
-    folder = tmp_path_factory.mktemp("cache")
+    folder = Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("TENCAST_CACHE_DIR", str(folder))
     yield folder
     shutil.rmtree(folder, ignore_errors=True)

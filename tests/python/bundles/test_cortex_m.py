@@ -19,18 +19,27 @@ SOURCES = Path(__file__).with_name("cortex_m")
 ABIS = {"eabihf": ["-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"], "eabi": ["-mfloat-abi=soft"]}
 
 
-@pytest.fixture(params=ABIS)
-def load(request, cli, repository):
+@pytest.fixture(scope="module", params=ABIS)
+def runner(request, repository, tmp_path_factory):
+    """An ABI, and the command that links a bundle of that ABI with the compiled runner."""
+    folder = tmp_path_factory.mktemp("runner")
+    gcc = ["arm-none-eabi-gcc", "-mcpu=cortex-m4", *ABIS[request.param], "--specs=rdimon.specs"]
+    sources = ["-I", repository / "runtime", *SOURCES.glob("*.c")]
+    subprocess.check_call([*gcc, "-O1", "-c", *sources], cwd=folder)
+    flags = ["-Wl,--section-start=.vectors=0,--fatal-warnings", "-Wl,-z,noexecstack"]
+    return request.param, [*gcc, *flags, *folder.glob("*.o")]
+
+
+@pytest.fixture
+def load(runner, cli):
     """Compiles a model, and gives a function that runs it."""
+    abi, linker = runner
 
     def link(model, *flags):
         onnx.save(model, cli.folder / "model.onnx")
-        target = ("--target", f"thumbv7em-none-{request.param}", "--cpu", "cortex-m4")
+        target = ("--target", f"thumbv7em-none-{abi}", "--cpu", "cortex-m4")
         cli("compile", "model.onnx", "-o", ".", "--embed-weights", *target, *flags)
-        command = ["arm-none-eabi-gcc", "-mcpu=cortex-m4", *ABIS[request.param], "-O1"]
-        command += ["--specs=rdimon.specs", "-Wl,--section-start=.vectors=0,--fatal-warnings"]
-        command += ["-Wl,-z,noexecstack", "-I", repository / "runtime"]
-        subprocess.check_call([*command, *SOURCES.glob("*.c"), "model.o"], cwd=cli.folder)
+        subprocess.check_call([*linker, "model.o"], cwd=cli.folder)
         return run
 
     def run(dims, feeds, like):

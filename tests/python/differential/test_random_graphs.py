@@ -6,20 +6,20 @@ To look at one: `onnx.save(random_graphs.generate(SEED).model, "graph.onnx")`.
 
 import numpy as np
 
-import tencast
-import tencast._internal
 from helpers import random_graphs
+from helpers.onnx_models import run_interpreted
 from helpers.random_graphs import oracle
 
 RANDOM_GRAPH_SEEDS = range(600)
 
 
-def test_engines_agree(graph_seed):
+def test_backends_agree(compiled_backend, graph_seed):
     graph = random_graphs.generate(graph_seed)
     model = graph.model.SerializeToString()
-    serial, *threaded = (tencast.InferenceSession(model, threads=count) for count in (1, 2, 7))
+    # The code does not depend on the number of threads, so the cache saves two compilations.
+    serial, *threaded = (compiled_backend.open(model, threads=n, cache=True) for n in (1, 2, 7))
     for size, expectation in oracle.expectations(graph):
-        interpreted = tencast._internal.interpret(model, size.feeds)
+        interpreted = run_interpreted(model, size.feeds)
         compiled = serial.run(None, size.feeds)
         expectation.check(interpreted, f"interpreted, {size.dims}")
         expectation.check(compiled, f"compiled, {size.dims}")

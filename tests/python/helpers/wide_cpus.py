@@ -37,7 +37,9 @@ def define_product(match):
         ]
     arguments = ", ".join(map(" ".join, zip(types, names, strict=True)))
     body = "\n".join([*lines, f"ret {sums} %sum{group}"])
-    return f"define internal {sums} @llvm.x86.{name}({arguments}) {{\n{body}\n}}"
+    # Calls keep the code quick to compile, but passing a bfloat would take a library function.
+    inlining = "alwaysinline" if narrow == "bfloat" else "noinline"
+    return f"define internal {sums} @llvm.x86.{name}({arguments}) {inlining} {{\n{body}\n}}"
 
 
 class WideToolchain(Toolchain):

@@ -88,11 +88,9 @@ def convolve(x, w, pads, stride=1, groups=1):
     x = np.pad(x, [(0, 0), (0, 0), pads[0::2], pads[1::2]])
     windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:], (2, 3))
     windows = windows[:, :, ::stride, ::stride]
-    windows = windows.reshape(len(x), groups, -1, *windows.shape[2:])
-    y = np.einsum(
-        "ngchwij,gmcij->ngmhw", windows, w.reshape(groups, -1, *w.shape[1:]), optimize=True
-    )
-    return y.reshape(len(x), -1, *y.shape[3:])
+    extents = windows.shape[2:4]
+    columns = windows.transpose(0, 1, 4, 5, 2, 3).reshape(len(x), groups, w[0].size, -1)
+    return (w.reshape(groups, -1, w[0].size) @ columns).reshape(len(x), -1, *extents)
 
 
 def convolve_transposed(x, w, strides, dilations):

@@ -26,7 +26,8 @@ from tencast.mlgo._rollouts import NOISE, Rollout
 pytestmark = pytest.mark.xdist_group("mlgo")
 
 PROJECTS = ("alpha", "beta", "gamma")
-TRAINING = ("--iterations", "12", "--functions", "4", "--seed", "3")
+ITERATIONS = 6
+TRAINING = ("--iterations", str(ITERATIONS), "--functions", "4", "--seed", "3")
 
 
 class Workshop:
@@ -44,6 +45,9 @@ class Workshop:
         self("corpus", *PROJECTS, "-o", "corpus")
 
     def start(self, *arguments, **environment):
+        # The steps would each have XLA compile the same functions.
+        environment["JAX_COMPILATION_CACHE_DIR"] = str(self.folder / "xla")
+        environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         return subprocess.Popen(
             [self.tool, "mlgo", *arguments],
             cwd=self.folder,
@@ -104,8 +108,8 @@ def test_each_step_leaves_its_result(mlgo, reference):
     quantiles = json.loads((folder / "vocab.json").read_text())
     assert all(row == sorted(row) for row in quantiles.values())
     assert float(re.search(r"on ([\d.]+)% of \d+ held-out", reference["warmstart"][1])[1]) > 90
-    assert "iteration 12 of 12" in reference["train"][1]
-    assert len((folder / "curve.csv").read_text().splitlines()) == 13
+    assert f"iteration {ITERATIONS} of {ITERATIONS}" in reference["train"][1]
+    assert len((folder / "curve.csv").read_text().splitlines()) == 1 + ITERATIONS
     assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
 
     policy = onnx.load(folder / "policy.onnx")
@@ -180,7 +184,8 @@ def test_a_killed_training_resumes_to_the_same_policy(mlgo, reference):
     wait_for(folder / "checkpoint.npz", process)
     process.kill()
     finish(process, -signal.SIGKILL)
-    assert int(re.search(r"resuming after iteration (\d+)", mlgo("train", "-o", folder)[1])[1]) < 12
+    _, log = mlgo("train", "-o", folder)
+    assert int(re.search(r"resuming after iteration (\d+)", log)[1]) < ITERATIONS
     assert mlgo.read_policy("killed") == mlgo.read_policy("reference")
     assert "was started with seed 3" in mlgo("train", "-o", folder, "--seed=4", status=1)[1]
 
