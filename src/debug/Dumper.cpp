@@ -1,6 +1,7 @@
 // Chooses what to print, and where.
 #include "debug/Dumper.h"
 
+#include "driver/ImportPass.h"
 #include "driver/PassList.h"
 #include "program/Program.h"
 #include "support/Files.h"
@@ -98,7 +99,7 @@ void Dumper::afterPass(mlir::Pass *pass, Operation *op, driver::Outcome outcome)
 
 /// The importer has no IR before it, and LLVM none after. `-all` shows the other side already.
 void Dumper::foreseeStep(mlir::Pass *pass, Operation *module) {
-  bool isImport = pass->getArgument().starts_with("import-");
+  bool isImport = pass->getArgument() == driver::importPassName;
   if (!llvm::is_contained(isImport ? settings.printAfter : settings.printBefore,
                           pass->getArgument()))
     return;

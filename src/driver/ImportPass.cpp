@@ -13,7 +13,7 @@ namespace {
 class ImportPass : public graph::Pass<ImportPass, mlir::ModuleOp> {
 public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ImportPass)
-  static constexpr llvm::StringLiteral name = "import";
+  static constexpr llvm::StringLiteral name = importPassName;
   static constexpr llvm::StringLiteral summary = "Replace the module by a model";
 
   ImportPass() = default;

@@ -11,6 +11,8 @@ class Pass;
 
 namespace tencast::driver {
 
+constexpr llvm::StringLiteral importPassName = "import";
+
 /// `import`: replaces the module's content by the model in `file`. Its options hold the
 /// dimensions, shapes and outputs of `shapes`.
 std::unique_ptr<mlir::Pass> createImportPass(llvm::StringRef file = "",
