@@ -6,6 +6,10 @@ from hypothesis import HealthCheck, Phase, settings
 
 import tencast
 
+# Each reference runs once, on small arrays. XLA's older emitters, without LLVM's optimisations,
+# compile it in half the time.
+QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+
 # Each example is a compilation on both sides.
 properties = settings(
     max_examples=25,
@@ -34,8 +38,14 @@ def assert_close(actual, expected, tolerance=1e-5, floor=None):
             np.testing.assert_array_equal(ours, theirs)
 
 
-def check_against_xla(function, *arguments, **tolerances):
-    assert_close(tencast.jit(function)(*arguments), jax.jit(function)(*arguments), **tolerances)
+def run_xla(function, *arguments, quick=True):
+    """Without `quick`, XLA compiles as `jax.jit` has it do by default."""
+    return jax.jit(function, compiler_options=QUICK_COMPILATION if quick else None)(*arguments)
+
+
+def check_against_xla(function, *arguments, quick=True, **tolerances):
+    expected = run_xla(function, *arguments, quick=quick)
+    assert_close(tencast.jit(function)(*arguments), expected, **tolerances)
 
 
 def step(params, x):

@@ -105,8 +105,9 @@ def test_bitcasts():
 def test_reduce_precision(dtype):
     x = np.r_[get_floats(dtype), np.geomspace(1e-4, 6e4, 50).astype(dtype)]
     formats = [(5, 10), (8, 7), (4, 3), (3, 0), (11, 52)]
+    # XLA's older emitters turn NaN into infinity where no bit of the mantissa is left.
     check_against_xla(
-        lambda x: [lax.reduce_precision(x, *bits) for bits in formats], x, tolerance=0
+        lambda x: [lax.reduce_precision(x, *bits) for bits in formats], x, tolerance=0, quick=False
     )
 
 

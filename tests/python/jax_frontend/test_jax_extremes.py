@@ -36,7 +36,9 @@ def test_pairs_of_operations_that_xla_joins_stay_finite(dtype, chains):
 
     arguments = np.array([300, 301], dtype), np.array([300, 300], dtype)
     assert np.isfinite(jax.jit(f)(*arguments)).all()
-    check_against_xla(f, *arguments, tolerance=1e-5 if dtype == np.float32 else 4e-3, floor=0)
+    check_against_xla(
+        f, *arguments, tolerance=1e-5 if dtype == np.float32 else 4e-3, floor=0, quick=False
+    )
 
 
 def test_joined_pairs_keep_their_special_values():
@@ -54,7 +56,7 @@ def test_bfloat16_is_rounded_where_xla_rounds_it():
 
     x, y = np.full(3, 4096, jnp.bfloat16), np.ones(3, jnp.bfloat16)
     assert tencast.jit(f)(x, y)[0][0] == 4097
-    check_against_xla(f, x, y, tolerance=0)
+    check_against_xla(f, x, y, tolerance=0, quick=False)
 
 
 def count(length):
@@ -104,4 +106,4 @@ def test_arithmetic_on_a_counter_wraps():
             0, 9, lambda i, total: total + x[i * 1103515245 // 7 % 4], 0.0
         )
 
-    check_against_xla(f, noise(4))
+    check_against_xla(f, noise(4), quick=False)

@@ -11,7 +11,7 @@ from bench import jax_programs
 from jax import lax
 
 import tencast
-from helpers.against_xla import assert_close, check_against_xla, noise
+from helpers.against_xla import assert_close, check_against_xla, noise, run_xla
 
 
 def scanning(step, start, *shape, dtype=np.float32):
@@ -135,7 +135,7 @@ def test_inlining_changes_no_result(build, tmp_path):
     function, arguments = build()
     inlined, loops = run_bundle(tmp_path / "inlined", function, arguments)
     assert loops
-    assert_close(inlined, jax.tree.leaves(jax.jit(function)(*arguments)), 1e-4)
+    assert_close(inlined, jax.tree.leaves(run_xla(function, *arguments)), 1e-4)
     called, loops = run_bundle(
         tmp_path / "called", function, arguments, skip_rewrites="flatten-loop"
     )
