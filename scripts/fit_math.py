@@ -1,6 +1,6 @@
 """Derives the constants of the inlined math functions, with the Remez exchange algorithm.
 
-Usage: python scripts/fit_math.py | clang-format-22 > src/codegen/MathCoefficients.h
+Usage: python scripts/fit_math.py | clang-format-22 > src/codegen/math/Coefficients.h
 """
 
 import importlib

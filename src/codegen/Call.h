@@ -48,9 +48,9 @@ public:
   }
   /// Gives the JIT the chance to end the call here.
   void passCheckpoint() {
-    run(hasFieldsBefore(Field::End), [&] {
+    when(hasFieldsBefore(Field::End), [&] {
       Value checkpoint = getField(Field::Checkpoint);
-      run(negate(isNull(checkpoint)), [&] { callPointer({checkpoint, getField(Field::Pool)}); });
+      when(negate(isNull(checkpoint)), [&] { callPointer({checkpoint, getField(Field::Pool)}); });
     });
   }
 
@@ -62,15 +62,9 @@ public:
   Value isNull(Value pointer) {
     return compare(arith::CmpIPredicate::eq, toInteger(pointer), materialize(0));
   }
-  Value negate(Value condition) { return op<arith::XOrIOp>(condition, holds({})); }
+  Value negate(Value condition) { return op<arith::XOrIOp>(condition, getTrue()); }
   Value isSuccess(Value failure) { return compare(arith::CmpIPredicate::eq, failure, int32(0)); }
 
-  void run(Value condition, llvm::function_ref<void()> body) {
-    when(condition, {}, [&] {
-      body();
-      return Values();
-    });
-  }
   /// `failure` if it is one, or else that of `next`.
   Value then(Value failure, llvm::function_ref<Value()> next) {
     if (failure == int32(0))

@@ -45,10 +45,8 @@ void Checkpoints::countTurn(Emitter &e) const {
   Value count = e.op<arith::AddIOp>(e.load(turns, 0), int32(1));
   e.store(count, turns, 0);
   Value phase = e.op<arith::AndIOp>(count, int32(period - 1));
-  e.when(e.op<arith::CmpIOp>(arith::CmpIPredicate::eq, phase, int32(0)), {}, [&] {
-    passCheckpoint(e, call);
-    return Values();
-  });
+  e.when(e.op<arith::CmpIOp>(arith::CmpIPredicate::eq, phase, int32(0)),
+         [&] { passCheckpoint(e, call); });
 }
 
 } // namespace tencast::codegen

@@ -1,6 +1,8 @@
 // The emitters' integers, control flow and vectors.
 #include "codegen/Emitter.h"
 
+#include "codegen/MatrixInstruction.h"
+
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -133,9 +135,9 @@ Values Emitter::compareLanes(const Expr &guard) {
   return {constant(getI32VectorAttr(steps)), op<arith::TruncIOp>(getI32Type(), least)};
 }
 
-Value Emitter::holds(ArrayRef<Expr> guards) {
+Value Emitter::holds(const Condition &condition) {
   Value all;
-  for (const Expr &guard : guards) {
+  for (const Expr &guard : condition.guards) {
     int64_t bound = guard.getConstantTerm();
     Values operands = compareLanes(guard);
     if (operands.empty())
@@ -211,7 +213,7 @@ Emitter::loopVectors(const Expr &count, int64_t width, ValueRange initial,
     return body(index * width + lanes.getIndex(), lanes, values);
   });
   Expr rest = mod(count, width);
-  return when(rest - 1, carried, [&] {
+  return when(rest > 0, carried, [&] {
     Lanes lanes = makeLanes(width, rest);
     return body(whole * width + lanes.getIndex(), lanes, carried);
   });
@@ -224,12 +226,12 @@ void Emitter::loopRuns(int64_t count, int64_t length,
     body(count - rest, rest);
 }
 
-Values Emitter::when(ArrayRef<Expr> guards, ValueRange otherwise,
+Values Emitter::when(const Condition &condition, ValueRange otherwise,
                      llvm::function_ref<Values()> body) {
-  if (llvm::any_of(guards, [](const Expr &guard) { return provablyLess(guard, 0); }))
+  if (llvm::any_of(condition.guards, [](const Expr &guard) { return provablyLess(guard, 0); }))
     return otherwise;
-  Exprs open = llvm::filter_to_vector<4>(guards, std::not_fn(&Expr::isNonNegative));
-  return open.empty() ? body() : when(holds(open), otherwise, body);
+  Condition open{llvm::filter_to_vector<4>(condition.guards, std::not_fn(&Expr::isNonNegative))};
+  return open.guards.empty() ? body() : when(holds(open), otherwise, body);
 }
 
 Values Emitter::when(Value condition, ValueRange otherwise, llvm::function_ref<Values()> body) {
@@ -239,8 +241,15 @@ Values Emitter::when(Value condition, ValueRange otherwise, llvm::function_ref<V
   return branch.getResults();
 }
 
-void Emitter::when(ArrayRef<Expr> guards, llvm::function_ref<void()> body) {
-  when(guards, {}, [&] {
+void Emitter::when(const Condition &condition, llvm::function_ref<void()> body) {
+  when(condition, {}, [&] {
+    body();
+    return Values();
+  });
+}
+
+void Emitter::when(Value condition, llvm::function_ref<void()> body) {
+  when(condition, {}, [&] {
     body();
     return Values();
   });
@@ -323,12 +332,11 @@ Value Emitter::multiplyAdd(Value lhs, Value rhs, Value sum) {
   return op<vector::FMAOp>(operands[0], operands[1], sum);
 }
 
-Value Emitter::multiplyAddGroups(StringRef intrinsic, Value lhs, Value rhs, Value sum) {
+Value Emitter::multiplyAdd(const MatrixInstruction &instruction, Value lhs, Value rhs, Value sum) {
   Values operands{sum, op<LLVM::BitcastOp>(rhs.getType(), lhs), rhs};
-  bool accumulates = !cast<mlir::VectorType>(rhs.getType()).getElementType().isInteger(16);
-  Value result = op<LLVM::CallIntrinsicOp>(sum.getType(), getStringAttr(intrinsic),
-                                           ArrayRef(operands).drop_front(!accumulates));
-  return accumulates ? result : op<arith::AddIOp>(result, sum);
+  Value result = op<LLVM::CallIntrinsicOp>(sum.getType(), getStringAttr(instruction.intrinsic),
+                                           ArrayRef(operands).drop_front(!instruction.accumulates));
+  return instruction.accumulates ? result : op<arith::AddIOp>(result, sum);
 }
 
 Value Emitter::slice(Value value, int64_t first, int64_t count) {

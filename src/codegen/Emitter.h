@@ -3,6 +3,7 @@
 // contiguous, a guard holds) is found by the simplifier, and needs no cases in the emitters.
 #pragma once
 
+#include "expr/Condition.h"
 #include "graph/Graph.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -12,6 +13,8 @@
 namespace tencast::codegen {
 
 namespace LLVM = mlir::LLVM;
+
+struct MatrixInstruction;
 
 /// Elements in memory.
 struct Buffer {
@@ -72,8 +75,9 @@ public:
   Exprs definePosition(const Expr &offset, ArrayRef<Expr> extents);
   /// An i64, or a vector of them if it differs between lanes.
   Value materialize(const Expr &expr);
-  /// An i1, or a vector of them: no guard is negative.
-  Value holds(ArrayRef<Expr> guards);
+  /// An i1, or a vector of them if it differs between lanes.
+  Value holds(const Condition &condition);
+  Value getTrue() { return holds({}); }
 
   // Control.
 
@@ -94,10 +98,12 @@ public:
   /// Covers `count` items with runs of `length`, and one shorter run.
   void loopRuns(int64_t count, int64_t length,
                 llvm::function_ref<void(const Expr &first, int64_t length)> body);
-  /// `holds(guards) ? body() : otherwise`. The guards are the same in all lanes.
-  Values when(ArrayRef<Expr> guards, ValueRange otherwise, llvm::function_ref<Values()> body);
+  /// `condition ? body() : otherwise`. The condition is the same in all lanes. If it is known, no
+  /// branch is emitted.
+  Values when(const Condition &condition, ValueRange otherwise, llvm::function_ref<Values()> body);
   Values when(Value condition, ValueRange otherwise, llvm::function_ref<Values()> body);
-  void when(ArrayRef<Expr> guards, llvm::function_ref<void()> body);
+  void when(const Condition &condition, llvm::function_ref<void()> body);
+  void when(Value condition, llvm::function_ref<void()> body);
 
   // Vectors.
 
@@ -116,9 +122,8 @@ public:
   /// One i1: whether any lane of these floats is infinite or NaN.
   Value anyNonFinite(ValueRange vectors);
   Value multiplyAdd(Value lhs, Value rhs, Value sum);
-  /// `sum` plus one of the target's products of narrow numbers. `lhs` holds the same bits as a
-  /// vector of `rhs`'s type would.
-  Value multiplyAddGroups(StringRef intrinsic, Value lhs, Value rhs, Value sum);
+  /// `lhs` holds the same bits as a vector of `rhs`'s type would.
+  Value multiplyAdd(const MatrixInstruction &instruction, Value lhs, Value rhs, Value sum);
   /// `count` lanes from `first` on; one lane comes back as a scalar.
   Value slice(Value vector, int64_t first, int64_t count);
   Value shuffle(Value vector, ArrayRef<int64_t> picks);

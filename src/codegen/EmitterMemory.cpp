@@ -99,7 +99,7 @@ Value Emitter::getGuardedAddress(const Buffer &buffer, const Expr &offset, Array
   Exprs open = llvm::filter_to_vector<4>(guards, std::not_fn(&Expr::isNonNegative));
   if (open.empty())
     return address;
-  return op<LLVM::SelectOp>(holds(open), address,
+  return op<LLVM::SelectOp>(holds({open}), address,
                             zeros.getAddress(*this, count * graph::getByteWidth(buffer.element)));
 }
 
@@ -119,7 +119,7 @@ Value Emitter::load(const Buffer &buffer, const Expr &offset, const Lanes &lanes
   auto alignment = unsigned(graph::getByteWidth(stored));
   auto [shared, rest] = splitOffset(offset);
   auto getMaskUnder = [&](ArrayRef<Expr> conditions) {
-    Value mask = broadcast(holds(conditions), lanes.width);
+    Value mask = broadcast(holds({Exprs(conditions)}), lanes.width);
     Value used = getMask(lanes);
     return used ? op<arith::AndIOp>(mask, used) : mask;
   };
@@ -165,7 +165,7 @@ void Emitter::store(Value value, const Buffer &buffer, const Expr &offset, const
     value = op<arith::ExtUIOp>(withElement(value.getType(), stored), value);
   auto [shared, rest] = splitOffset(offset);
   if (rest == 0) {
-    when(lanes.count - 1, [&] {
+    when(lanes.count > 0, [&] {
       LLVM::StoreOp::create(*this, slice(value, 0, 1), getAddress(buffer, offset), alignment);
     });
     return;
@@ -175,7 +175,7 @@ void Emitter::store(Value value, const Buffer &buffer, const Expr &offset, const
   Value mask = getMask(lanes);
   if (rest != lanes.getIndex())
     LLVM::masked_scatter::create(*this, value, getAddresses(buffer, shared, rest),
-                                 mask ? mask : broadcast(holds({}), lanes.width), alignment);
+                                 mask ? mask : broadcast(getTrue(), lanes.width), alignment);
   else if (mask)
     LLVM::MaskedStoreOp::create(*this, value, getAddress(buffer, shared), mask, alignment);
   else

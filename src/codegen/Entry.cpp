@@ -62,7 +62,7 @@ Value report(CallEmitter &e, Value failure) {
   Value status = e.op<arith::AndIOp>(failure, e.int32((1 << statusBits) - 1));
   Value isCheck = e.compare(CmpIPredicate::sgt, status, e.int32(TENCAST_BAD_CALL));
   Value place = e.getField(Field::FailedCheck);
-  e.run(e.op<arith::AndIOp>(isCheck, e.negate(e.isNull(place))), [&] {
+  e.when(e.op<arith::AndIOp>(isCheck, e.negate(e.isNull(place))), [&] {
     LLVM::StoreOp::create(e, e.op<arith::ShRUIOp>(failure, e.int32(statusBits)), place);
   });
   return status;
@@ -100,8 +100,8 @@ LLVM::LLVMFuncOp declareFunction(Operation *anchor, const llvm::Twine &name, Typ
                                   isExported ? LLVM::Linkage::External : LLVM::Linkage::Internal);
 }
 
-void emitEntry(program::EntryOp entry, const Callees &callees, Zeros &zeros) {
-  emitRun(entry, emitSteps(entry, callees, emitOwnPlan(entry), zeros), zeros);
+void emitEntry(program::EntryOp entry, Launcher &launcher, Zeros &zeros) {
+  emitRun(entry, emitSteps(entry, launcher, emitOwnPlan(entry), zeros), zeros);
 }
 
 } // namespace tencast::codegen

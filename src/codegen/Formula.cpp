@@ -145,7 +145,7 @@ Value Formula::evaluate(Emitter &e, Id id, Point &point) const {
   else if (node.kind == Node::Index)
     value = e.materialize(node.exprs[0].compose(point.indices));
   else if (node.kind == Node::Within)
-    value = e.holds(compose(node.exprs, point.indices));
+    value = e.holds({compose(node.exprs, point.indices)});
   else
     value = emitScalar(e, node.op, operands);
   return point.values[id] = value;

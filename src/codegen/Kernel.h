@@ -1,22 +1,29 @@
-// What the kernel emitters are given, and the emitters themselves.
+// What a kernel's emitter is given.
 #pragma once
 
 #include "codegen/Emitter.h"
-#include "schedule/Estimator.h"
-#include "llvm/Target.h"
+#include "program/Program.h"
 
 namespace tencast::codegen {
 
 struct Kernel {
-  mlir::Block &body; ///< Operations of the graph dialect.
-  const Target &target;
-  const schedule::Estimator &likely;
-  bool isInlined = false; ///< In a small loop.
-  /// For the body's arguments, and for what it yields.
-  llvm::DenseMap<Value, Buffer> buffers = llvm::DenseMap<Value, Buffer>();
-  Value task; ///< Which task this call of the function is, as an i64.
-  Value call; ///< The `tencast_call`, for the `Checkpoints` of a task that may take seconds.
+  /// The values below, and the buffers' pointers, are null until the back end has started the
+  /// kernel's function. Choosing a schedule needs none of them.
+  explicit Kernel(program::KernelOp op);
 
+  program::KernelOp op;
+  mlir::Block &body; ///< Operations of the graph dialect.
+  /// For the body's arguments, and for what it yields.
+  llvm::DenseMap<Value, Buffer> buffers;
+  bool isInlined = false; ///< In a small loop.
+  Value task;             ///< Which task this call of the function is, as an i64.
+  Value call;    ///< The `tencast_call`, for the `Checkpoints` of a task that may take seconds.
+  Value scratch; ///< This worker's, if the kernel has declared any.
+
+  /// The tensors that lie in the buffers, in their order: the arguments, and then the results.
+  auto getTensors() const {
+    return llvm::concat<Value>(ValueRange(body.getArguments()), getResults());
+  }
   ValueRange getResults() const { return body.getTerminator()->getOperands(); }
 
   /// Gives each task `perTask` points of a box, visits this task's, and returns the task count.
@@ -29,24 +36,5 @@ struct Kernel {
     return tasks;
   }
 };
-
-// Each emits the work of one task, and returns how many tasks there are.
-
-/// Maps, and chains of reductions over the same rows.
-Expr emitLoops(Emitter &e, const Kernel &kernel);
-/// A dot or a convolution, as register tiles.
-Expr emitTiles(Emitter &e, const Kernel &kernel, Operation *contraction);
-Expr emitDepthwiseConv(Emitter &e, const Kernel &kernel, Operation *conv);
-/// The kernel may also hold the dot and the map that give the scores.
-Expr emitAttention(Emitter &e, const Kernel &kernel, graph::AttendOp attend);
-
-/// These three kernels hold the op, and a map of its own for any of its operands.
-Expr emitScan(Emitter &e, const Kernel &kernel, graph::ScanOp op);
-Expr emitScatter(Emitter &e, const Kernel &kernel, graph::ScatterOp op);
-Expr emitSort(Emitter &e, const Kernel &kernel, graph::SortOp op);
-/// The same, and any epilogue.
-Expr emitLookup(Emitter &e, const Kernel &kernel, graph::LookupOp op);
-Expr emitWinogradInput(Emitter &e, const Kernel &kernel, graph::WinogradInputOp op);
-Expr emitWinogradOutput(Emitter &e, const Kernel &kernel, graph::WinogradOutputOp op);
 
 } // namespace tencast::codegen

@@ -78,17 +78,17 @@ Values LongSums::addTerms(const Sum &sum, const Expr &count, Term term) {
   ++depth;
   Values total = e.loop(count, sum.identities, [&](const Expr &index, ValueRange) {
     Values sums = term(index);
-    sums = e.when(index - 1, sums, [&] {
+    sums = e.when(index > 0, sums, [&] {
       Values earlier;
       forEachPlace([&](size_t at, const Lanes &all) {
         earlier.push_back(e.broadcast(e.load(places[at], all.getIndex(), all), all.width));
       });
       return sum.combine(earlier, sums);
     });
-    return e.when(count - 2 - index, sums, [&] {
+    return e.when(index < count - 1, sums, [&] {
       forEachPlace(
           [&](size_t at, const Lanes &all) { e.store(sums[at], places[at], all.getIndex(), all); });
-      e.when(mod(index, termsPerCheckpoint) + 1 - termsPerCheckpoint,
+      e.when(mod(index, termsPerCheckpoint) >= termsPerCheckpoint - 1,
              [&] { passCheckpoint(e, kernel.call); });
       return Values(sum.identities);
     });

@@ -1,8 +1,6 @@
 // Reads, combines and stores tuples of elements.
 #include "codegen/Ordered.h"
 
-#include <bit>
-
 namespace tencast::codegen {
 
 using Point = Formula::Point;
@@ -51,14 +49,6 @@ Values combine(Emitter &e, Operation *op, ValueRange lhs, ValueRange rhs) {
     for (Value &result : results)
       result = e.broadcast(result, vector.getNumElements());
   return results;
-}
-
-int64_t chooseWidth(const Kernel &kernel, ValueRange tensors, const Expr &extent) {
-  int64_t bytes = 4;
-  for (Value tensor : tensors)
-    bytes = std::max(bytes, graph::getByteWidth(graph::getElementType(tensor)));
-  int64_t lanes = std::max<int64_t>(kernel.target.vectorBytes / bytes, 1);
-  return int64_t(std::bit_ceil(uint64_t(std::clamp<int64_t>(extent.getRange().max, 1, lanes))));
 }
 
 void forEachVector(Emitter &e, const Point &origin, int64_t axis, const Expr &count, int64_t width,

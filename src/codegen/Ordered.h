@@ -27,9 +27,6 @@ private:
 /// What the op's body yields for the arguments `lhs`, then `rhs`.
 Values combine(Emitter &e, Operation *op, ValueRange lhs, ValueRange rhs);
 
-/// The lanes for a loop of `extent` over the elements of these tensors: a register, or fewer.
-int64_t chooseWidth(const Kernel &kernel, ValueRange tensors, const Expr &extent);
-
 /// `Emitter::loopVectors` over `count` points from `origin` on, along an axis. A width of 1 gives
 /// scalars.
 void forEachVector(Emitter &e, const Formula::Point &origin, int64_t axis, const Expr &count,

@@ -2,7 +2,6 @@
 //
 //     NAME_steps_N:   runs a few steps, or a few such functions, up to the first failure
 //     NAME_loop_N:    runs a small loop, with all its steps and its tiny kernels inlined
-//     NAME_dispatch:  hands a kernel's tasks to the hook, or runs them itself
 #include "codegen/Steps.h"
 
 #include "codegen/Checkpoints.h"
@@ -38,15 +37,12 @@ uint64_t countSteps(program::LoopOp loop) {
 
 class StepEmitter {
 public:
-  StepEmitter(program::EntryOp entry, const Callees &callees, LLVM::GlobalOp ownPlan, Zeros &zeros)
-      : entry(entry), callees(callees), ownPlan(ownPlan), zeros(zeros), slots(getDimSlots(entry)),
+  StepEmitter(program::EntryOp entry, Launcher &launcher, LLVM::GlobalOp ownPlan, Zeros &zeros)
+      : entry(entry), launcher(launcher), ownPlan(ownPlan), zeros(zeros), slots(getDimSlots(entry)),
         checks(program::getChecks(entry)), hasPlan(usesPlan(entry)), builder(entry.getContext()),
         pointer(LLVM::LLVMPointerType::get(entry.getContext())) {
     for (auto activation : program::getAll<program::ActivationOp>(entry))
       activationSlots.try_emplace(activation, activationSlots.size());
-    if (callees.announcesCalls)
-      for (auto call : program::getAll<program::CallOp>(entry))
-        callPositions.try_emplace(call, callPositions.size());
     program::ComputedDims computed(entry);
     for (const Expr &dim : computed.getPlanned())
       roomSlots.try_emplace(dim.asAtom()->name, activationSlots.size() + roomSlots.size());
@@ -58,7 +54,6 @@ public:
   }
 
   LLVM::LLVMFuncOp emit() {
-    emitDispatch();
     std::vector<Step> steps;
     for (auto require : entry.getOps<graph::RequireOp>())
       if (!program::isStep(require))
@@ -129,32 +124,7 @@ private:
                           : call(e, emitFunction(getSteps(block)));
   }
 
-  /// `void dispatch(call, kernel, data, int64_t count)`
-  void emitDispatch() {
-    dispatch = declareFunction(entry, entry.getSymName() + "_dispatch", nullptr,
-                               {pointer, pointer, pointer, builder.getI64Type()});
-    CallEmitter e(dispatch, zeros);
-    Expr count = e.define(e.getArgument(3), Expr::unboundedDim);
-    auto narrow = [&](const Expr &value) {
-      return e.op<arith::TruncIOp>(e.getI32Type(), e.materialize(value));
-    };
-    e.passCheckpoint();
-    Value hook = e.getField(Field::ParallelFor);
-    Value isSerial =
-        e.op<arith::OrIOp>(e.isNull(hook), e.holds(callees.announcesCalls ? -1 : 1 - count));
-    e.run(isSerial, [&] {
-      e.loop(count, [&](const Expr &task) {
-        e.callPointer({e.getArgument(1), e.getArgument(2), narrow(task), e.int32(0)});
-      });
-    });
-    e.run(e.negate(isSerial), [&] {
-      e.callPointer(
-          {hook, e.getField(Field::Pool), e.getArgument(1), e.getArgument(2), narrow(count)});
-    });
-    LLVM::ReturnOp::create(e, ValueRange());
-  }
-
-  /// Ends a turn. `dispatch` has a checkpoint, which serves a loop that is sure to call it.
+  /// Ends a turn. A launch has a checkpoint, which serves a loop that is sure to reach it.
   void emitCheckpoint(CallEmitter &e, program::LoopOp op) {
     if (!smallLoopRoots) {
       if (op.getBody()->getOps<program::CallOp>().empty())
@@ -193,9 +163,9 @@ private:
         ValueRange(hasPlan ? loadFromPlan(e, activationSlots.at(op)) : e.materialize(offset)));
   }
 
-  Value loadOnly(CallEmitter &e, Value buffer) {
+  Value readScalar(CallEmitter &e, Value buffer) {
     Type element = program::getBufferType(buffer).getTensor().getElementType();
-    return e.load({getPointer(e, buffer), element}, 0);
+    return launcher.readScalar(e, {getPointer(e, buffer), element});
   }
 
   Value failUnless(CallEmitter &e, Value holds, int64_t check) {
@@ -207,14 +177,14 @@ private:
     Expr count = placeholder.getType().getTensor().getElementCount();
     bool isComputed = false;
     graph::forEachDim(count, [&](const Atom &dim) { isComputed |= roomSlots.contains(dim.name); });
-    Value isMissing = e.op<arith::AndIOp>(e.holds(isComputed ? 0 : count - 1),
+    Value isMissing = e.op<arith::AndIOp>(e.holds((isComputed ? 1 : count) > 0),
                                           e.isNull(getPointer(e, placeholder)));
     return e.select(isMissing, e.int32(TENCAST_BAD_CALL), e.int32(0));
   }
 
   Value reportShapes(CallEmitter &e) {
     Buffer shapes{e.getField(Field::OutputShapes), e.getI64Type()};
-    e.run(e.negate(e.isNull(shapes.pointer)), [&] {
+    e.when(e.negate(e.isNull(shapes.pointer)), [&] {
       int64_t slot = 0;
       for (auto placeholder : entry.getOps<program::PlaceholderOp>())
         if (placeholder.getOutput())
@@ -231,9 +201,9 @@ private:
     Value room =
         slot == roomSlots.end() ? e.materialize(dim.range.max) : loadFromPlan(e, slot->second);
     Value fits = e.compare(CmpIPredicate::sle, value, room);
-    e.run(e.negate(fits), [&] {
+    e.when(e.negate(fits), [&] {
       Buffer needed{e.getField(Field::NeededSize), e.getI64Type()};
-      e.run(e.negate(e.isNull(needed.pointer)), [&] { e.store(value, needed, 0); });
+      e.when(e.negate(e.isNull(needed.pointer)), [&] { e.store(value, needed, 0); });
     });
     return failUnless(e, fits, roomChecks.at(dim.name));
   }
@@ -251,61 +221,22 @@ private:
     Value failure = e.int32(0);
     int64_t check = firstChecks.at(op);
     for (const Expr &condition : op.getConditions())
-      failure = e.then(failure, [&] { return failUnless(e, e.holds(condition), check++); });
+      failure = e.then(failure, [&] { return failUnless(e, e.holds(condition >= 0), check++); });
     return failure;
   }
 
   Value emitStep(CallEmitter &e, program::AssertOp op) {
-    return failUnless(e, loadOnly(e, op.getCondition()), firstChecks.at(op));
-  }
-
-  void storeArguments(CallEmitter &e, program::CallOp op, Value data) {
-    int64_t slot = 0;
-    for (Value buffer : op.getOperands())
-      LLVM::StoreOp::create(e, getPointer(e, buffer), e.getSlot(data, slot++));
-    LLVM::StoreOp::create(e, e.getArgument(1), e.getSlot(data, slot));
-    LLVM::StoreOp::create(e, e.getArgument(0), e.getSlot(data, slot + 1));
-  }
-
-  /// The array of pointers is the call's own, so it vanishes once the back end has inlined.
-  void emitInlinedCall(CallEmitter &e, program::CallOp op, const EmittedKernel &kernel) {
-    Value data = e.allocate(e.getI64Type(), op.getNumOperands() + 2).pointer;
-    storeArguments(e, op, data);
-    e.loop(kernel.tasks, [&](const Expr &task) {
-      Value index = e.op<arith::TruncIOp>(e.getI32Type(), e.materialize(task));
-      LLVM::CallOp::create(e, kernel.function, ValueRange{data, index, e.int32(0)})
-          .setAlwaysInline(true);
-    });
+    return failUnless(e, readScalar(e, op.getCondition()), firstChecks.at(op));
   }
 
   Value emitStep(CallEmitter &e, program::CallOp op) {
-    const EmittedKernel &kernel = callees.kernels.at(op.getKernel());
-    if (smallLoopRoots && callees.small.inlined.contains(op.getKernel())) {
-      emitInlinedCall(e, op, kernel);
-      return e.int32(0);
-    }
-    // One array serves all the calls of a function.
-    Operation *function = e.getArgument(0).getParentBlock()->getParentOp();
-    auto &[array, size] = arguments[function];
-    if (size < op.getNumOperands() + 2) {
-      size = std::max(2 * size, op.getNumOperands() + 2);
-      array = e.allocate(e.getI64Type(), size + callees.announcesCalls).pointer;
-    }
-    Value data = array;
-    if (callees.announcesCalls) {
-      LLVM::StoreOp::create(e, e.int32(callPositions.at(op)), array);
-      data = e.getSlot(array, 1);
-    }
-    storeArguments(e, op, data);
-    LLVM::CallOp::create(e, dispatch,
-                         ValueRange{e.getArgument(0), e.op<LLVM::AddressOfOp>(kernel.function),
-                                    data, e.materialize(kernel.tasks)});
-    return e.int32(0);
+    auto locate = [&](Value buffer) { return getPointer(e, buffer); };
+    return launcher.launch(e, op, locate, smallLoopRoots.has_value());
   }
 
   Value emitStep(CallEmitter &e, program::DimOp op) {
     const Expr &dim = op.getDims()[0];
-    Value value = loadOnly(e, op.getValue());
+    Value value = readScalar(e, op.getValue());
     Value isValid = e.compare(CmpIPredicate::sge, value, e.materialize(dim.getRange().min));
     return e.then(failUnless(e, isValid, firstChecks.at(op)),
                   [&] { return define(e, dim, value); });
@@ -315,7 +246,7 @@ private:
     Buffer lengths{e.getField(Field::Lengths), e.getI64Type()};
     Values length = e.when(e.negate(e.isNull(lengths.pointer)), e.materialize(op.getExtent()[0]),
                            [&] { return Values{e.load(lengths, int64_t(op.getIndex()))}; });
-    e.store(length[0], {getPointer(e, op.getTarget()), e.getI64Type()}, 0);
+    launcher.writeScalar(e, length[0], {getPointer(e, op.getTarget()), e.getI64Type()});
     return e.int32(0);
   }
 
@@ -332,8 +263,8 @@ private:
       failure = e.then(failure, [&] { return checkRoom(e, dim, value); });
     return e.then(failure, [&] {
       for (auto [source, target] : llvm::zip_equal(op.getSources(), op.getTargets()))
-        LLVM::MemcpyOp::create(e, getPointer(e, target), getPointer(e, source),
-                               e.materialize(getType(source).getByteSize()), /*isVolatile=*/false);
+        launcher.copy(e, getPointer(e, target), getPointer(e, source),
+                      e.materialize(getType(source).getByteSize()));
       for (const auto &[dim, value] : changes)
         storeDim(e, dim, value);
       return e.int32(0);
@@ -341,7 +272,7 @@ private:
   }
 
   Value emitStep(CallEmitter &e, program::IfOp op) {
-    Value condition = loadOnly(e, op.getCondition());
+    Value condition = readScalar(e, op.getCondition());
     auto runSide = [&](mlir::Region &side, Value isTaken, Value otherwise) {
       return e.when(isTaken, otherwise, [&] { return Values{emitBlock(e, side.front())}; })[0];
     };
@@ -350,11 +281,11 @@ private:
   }
 
   Value emitStep(CallEmitter &e, program::LoopOp op) {
-    auto small = callees.small.loops.find(op);
-    if (small == callees.small.loops.end())
+    const SmallLoop *small = launcher.findSmallLoop(op);
+    if (!small)
       return emitLoop(e, op);
-    LLVM::LLVMFuncOp function = emitFunction(
-        "loop", [&](CallEmitter &inner) { return emitSmallLoop(inner, op, small->second); });
+    LLVM::LLVMFuncOp function =
+        emitFunction("loop", [&](CallEmitter &inner) { return emitSmallLoop(inner, op, *small); });
     // No store to a buffer then stands between the counter and those who load it.
     function.setArgAttr(1, LLVM::LLVMDialect::getNoAliasAttrName(), builder.getUnitAttr());
     return call(e, function);
@@ -377,13 +308,13 @@ private:
         copies.push_back({home, roots[root], e.materialize(bytes)});
     }
     for (const Copy &copy : copies)
-      LLVM::MemcpyOp::create(e, copy.local, copy.home, copy.bytes, /*isVolatile=*/false);
+      launcher.copy(e, copy.local, copy.home, copy.bytes);
     smallLoopRoots = std::move(roots);
     smallLoopCheckpoints.emplace(e, e.getArgument(0), turnsPerCheckpoint);
     Value failure = emitLoop(e, op);
     smallLoopRoots.reset();
     for (const Copy &copy : copies)
-      LLVM::MemcpyOp::create(e, copy.home, copy.local, copy.bytes, /*isVolatile=*/false);
+      launcher.copy(e, copy.home, copy.local, copy.bytes);
     return failure;
   }
 
@@ -395,7 +326,7 @@ private:
     auto goesOn = [&](ValueRange state) {
       Value more = e.op<arith::AndIOp>(e.compare(CmpIPredicate::slt, state[0], limit),
                                        e.isSuccess(state[1]));
-      return op.getCondition() ? e.op<arith::AndIOp>(more, loadOnly(e, op.getCondition())) : more;
+      return op.getCondition() ? e.op<arith::AndIOp>(more, readScalar(e, op.getCondition())) : more;
     };
     return e.loopWhile({e.materialize(0), e.int32(0)}, goesOn, [&](ValueRange state) {
       Value next = e.op<arith::AddIOp>(state[0], one);
@@ -409,7 +340,7 @@ private:
   }
 
   program::EntryOp entry;
-  const Callees &callees;
+  Launcher &launcher;
   LLVM::GlobalOp ownPlan;
   Zeros &zeros;
   DimValues slots;
@@ -421,13 +352,9 @@ private:
   DimValues roomSlots;                                  ///< In the plan.
   llvm::DenseMap<Operation *, int64_t> firstChecks;
   DimValues roomChecks;
-  llvm::DenseMap<Operation *, int64_t> callPositions;
-  /// For each function: the array in which kernels get their pointers, and its size.
-  llvm::DenseMap<Operation *, std::pair<Value, unsigned>> arguments;
   /// While a small loop is emitted: where the memory of its buffers starts.
   std::optional<llvm::DenseMap<Operation *, Value>> smallLoopRoots;
   std::optional<Checkpoints> smallLoopCheckpoints;
-  LLVM::LLVMFuncOp dispatch;
   int64_t functionCount = 0;
 };
 
@@ -447,9 +374,9 @@ bool usesPlan(program::EntryOp entry) {
          (!entry.getDims().empty() && !program::getAll<program::ActivationOp>(entry).empty());
 }
 
-LLVM::LLVMFuncOp emitSteps(program::EntryOp entry, const Callees &callees, LLVM::GlobalOp ownPlan,
+LLVM::LLVMFuncOp emitSteps(program::EntryOp entry, Launcher &launcher, LLVM::GlobalOp ownPlan,
                            Zeros &zeros) {
-  return StepEmitter(entry, callees, ownPlan, zeros).emit();
+  return StepEmitter(entry, launcher, ownPlan, zeros).emit();
 }
 
 } // namespace tencast::codegen

@@ -15,7 +15,7 @@ bool usesPlan(program::EntryOp entry);
 
 /// Emits `int32_t (call, int64_t *dims)`, which checks the dimensions, runs the entry, and returns
 /// a failure. `ownPlan` serves a call that has no plan, and may be null.
-LLVM::LLVMFuncOp emitSteps(program::EntryOp entry, const Callees &callees, LLVM::GlobalOp ownPlan,
+LLVM::LLVMFuncOp emitSteps(program::EntryOp entry, Launcher &launcher, LLVM::GlobalOp ownPlan,
                            Zeros &zeros);
 
 } // namespace tencast::codegen

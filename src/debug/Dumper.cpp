@@ -2,7 +2,7 @@
 #include "debug/Dumper.h"
 
 #include "driver/ImportPass.h"
-#include "driver/PassList.h"
+#include "driver/Progress.h"
 #include "program/Program.h"
 #include "support/Files.h"
 #include "support/Overwrites.h"

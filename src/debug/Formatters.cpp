@@ -1,8 +1,8 @@
 // The summaries that LLDB shows for our types and MLIR's.
+#include "backends/cpu/schedule/Tiling.h"
 #include "debug/Debugger.h"
 #include "debug/Text.h"
 #include "memory/Planner.h"
-#include "schedule/Tiling.h"
 #include "support/Literal.h"
 
 namespace tencast::debug {

@@ -1,4 +1,4 @@
-// Reads the data of a kernel, which is as `codegen::EmittedKernel` and `codegen::Callees` say.
+// Reads the data of a kernel, which is as backends/cpu/CpuLauncher.h says.
 #include "debug/Instrumentation.h"
 
 #include "codegen/Steps.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "driver/Observer.h"
-#include "driver/PassList.h"
+#include "passes/PassList.h"
 #include "support/Error.h"
 
 #include "mlir/IR/BuiltinOps.h"

@@ -1,9 +1,9 @@
 // The pipeline, top to bottom.
 #include "driver/Pipeline.h"
 
+#include "backends/cpu/EmitKernels.h"
 #include "bundle/Names.h"
-#include "codegen/EmitKernels.h"
-#include "codegen/ExpandMath.h"
+#include "codegen/math/ExpandMath.h"
 #include "driver/CompilerContext.h"
 #include "driver/Dump.h"
 #include "driver/EmitObjectPass.h"
@@ -12,6 +12,7 @@
 #include "driver/Resume.h"
 #include "driver/Symbols.h"
 #include "driver/Weights.h"
+#include "expr/SizeEstimator.h"
 #include "graph/Contraction.h"
 #include "graph/Control.h"
 #include "graph/Sources.h"
@@ -20,7 +21,6 @@
 #include "passes/Passes.h"
 #include "program/Passes.h"
 #include "program/ShareConstants.h"
-#include "schedule/Estimator.h"
 #include "support/MappedFiles.h"
 #include "support/SideTask.h"
 
@@ -91,7 +91,7 @@ program::EntryOp getEntry(mlir::ModuleOp module) {
 
 /// Roughly how many sums a function's contractions make.
 double estimateWork(mlir::func::FuncOp function) {
-  schedule::Estimator likely(graph::getSignature(function));
+  SizeEstimator likely(graph::getSignature(function));
   double work = 0;
   for (Operation *op : graph::getAllOps(function.front()))
     if (graph::isContraction(op))

@@ -3,9 +3,9 @@
 
 #include "driver/Dump.h"
 #include "graph/Control.h"
+#include "graph/Schedule.h"
 #include "program/Passes.h"
 #include "program/Program.h"
-#include "schedule/Tiling.h"
 
 namespace tencast::driver {
 namespace {
@@ -20,7 +20,7 @@ StringRef inferProgress(mlir::func::FuncOp function) {
   SmallVector<Operation *> ops = graph::getAllOps(function.front());
   if (llvm::any_of(ops, llvm::IsaPred<graph::KernelOp>))
     return "fuse";
-  return llvm::any_of(ops, schedule::Tiling::isAttached) ? "schedule" : "";
+  return llvm::any_of(ops, graph::hasSchedule) ? "schedule" : "";
 }
 
 bool isSameArray(const Placeholder &lhs, const Placeholder &rhs) {

@@ -69,6 +69,13 @@ Contraction::Contraction(Operation *op) {
 
 Exprs Contraction::getSummedExtents() const { return join({taps, depth}); }
 
+bool isShallowConv(Operation *op) {
+  if (!isa<ConvOp>(op))
+    return false;
+  Contraction shape(op);
+  return shape.isDepthwise || provablyLess(shape.depth, minHiddenChannels);
+}
+
 Value padInMemory(ConvOp conv) {
   Contraction shape(conv);
   Value input = conv.getInput();

@@ -34,6 +34,13 @@ struct Contraction {
   int64_t getColumnAxis() const { return getDepthAxis() + 1; }
 };
 
+/// A convolution with fewer input channels than this counts as a network's first layer.
+constexpr int64_t minHiddenChannels = 8;
+
+/// Whether the op is a depthwise convolution or a first layer. At each tap, these sum so few
+/// channels that neither narrow numbers nor a test for padding would pay.
+bool isShallowConv(Operation *op);
+
 /// Gives the convolution an input with its padding in it, and returns that.
 Value padInMemory(ConvOp conv);
 

@@ -22,54 +22,22 @@ namespace {
 using llvm::StringRef;
 using llvm::Triple;
 
-/// The first row whose architecture and feature a CPU has describes it. Cache sizes are the small
-/// end of what such CPUs have, not this machine's: the same options must give the same bundle.
+/// The first row whose architecture and feature a CPU has describes it.
 struct VectorUnit {
   Triple::ArchType architecture;
   llvm::StringLiteral feature;
   int64_t bytes;
   int64_t registers;
   bool hasMaskedMemory;
-  int64_t l2KiB;
 };
 
 constexpr std::array<VectorUnit, 4> vectorUnits = {{
-    {Triple::x86_64, "+avx512vl", 64, 32, true, 1024},
-    {Triple::x86_64, "+avx2", 32, 16, true, 256},
-    {Triple::x86_64, "+sse2", 16, 16, false, 256},
-    {Triple::aarch64, "+neon", 16, 32, false, 256},
+    {Triple::x86_64, "+avx512vl", 64, 32, true},
+    {Triple::x86_64, "+avx2", 32, 16, true},
+    {Triple::x86_64, "+sse2", 16, 16, false},
+    {Triple::aarch64, "+neon", 16, 32, false},
 }};
-constexpr VectorUnit scalarUnit = {Triple::UnknownArch, "", 4, 16, false, 128};
-constexpr int64_t l1KiB = 32;
-
-/// 9 was measured on Zen 4, and cores with two full-width units do twice that.
-constexpr int64_t usualMemoryCost = 14;
-/// A core on a Xeon's mesh reads a third as fast: measured on Ice Lake.
-constexpr int64_t meshMemoryCost = 32;
-constexpr std::array<llvm::StringLiteral, 10> meshCpus = {
-    "skx",           "skylake-avx512", "cascadelake",
-    "cooperlake",    "icelake-server", "sapphirerapids",
-    "emeraldrapids", "graniterapids",  "graniterapids-d",
-    "diamondrapids"};
-
-struct Product {
-  Triple::ArchType architecture;
-  llvm::StringLiteral feature;
-  int64_t vectorBytes;
-  std::string Target::*kind;
-  llvm::StringLiteral intrinsic;
-};
-
-constexpr std::array<Product, 8> products = {{
-    {Triple::x86_64, "+avx512bw", 64, &Target::shortProduct, "llvm.x86.avx512.pmaddw.d.512"},
-    {Triple::x86_64, "+avx512vnni", 64, &Target::byteProduct, "llvm.x86.avx512.vpdpbusd.512"},
-    {Triple::x86_64, "+avx512bf16", 64, &Target::bfloatProduct, "llvm.x86.avx512bf16.dpbf16ps.512"},
-    {Triple::x86_64, "+avx2", 32, &Target::shortProduct, "llvm.x86.avx2.pmadd.wd"},
-    {Triple::x86_64, "+avxvnni", 32, &Target::byteProduct, "llvm.x86.avx512.vpdpbusd.256"},
-    {Triple::x86_64, "+sse2", 16, &Target::shortProduct, "llvm.x86.sse2.pmadd.wd"},
-    {Triple::aarch64, "+dotprod", 16, &Target::byteProduct, "llvm.aarch64.neon.sdot"},
-    {Triple::aarch64, "+bf16", 16, &Target::bfloatProduct, "llvm.aarch64.neon.bfdot"},
-}};
+constexpr VectorUnit scalarUnit = {Triple::UnknownArch, "", 4, 16, false};
 
 constexpr std::array<llvm::StringLiteral, 2> linuxTriples = {"x86_64-unknown-linux-gnu",
                                                              "aarch64-unknown-linux-gnu"};
@@ -183,15 +151,7 @@ Expected<Target> Target::get(StringRef tripleName, StringRef cpu) {
   target.vectorBytes = unit.bytes;
   target.vectorRegisters = unit.registers;
   target.hasMaskedMemory = unit.hasMaskedMemory;
-  for (const Product &product : products)
-    if (product.architecture == triple.getArch() && product.vectorBytes == unit.bytes &&
-        info->checkFeatures(product.feature))
-      target.*product.kind = product.intrinsic;
-  target.hasUnsignedBytes = triple.isX86();
   target.hasFma = triple.isX86() ? info->checkFeatures("+fma") : triple.isAArch64();
-  target.l1Bytes = l1KiB * 1024;
-  target.l2Bytes = unit.l2KiB * 1024;
-  target.memoryCost = llvm::is_contained(meshCpus, target.cpu) ? meshMemoryCost : usualMemoryCost;
   return target;
 }
 

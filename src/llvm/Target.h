@@ -1,4 +1,4 @@
-// What a CPU offers. The rest of the compiler reads these numbers, and never a CPU's name.
+// An instruction set, as LLVM describes it. How fast a CPU runs it is the back end's knowledge.
 #pragma once
 
 #include "support/Error.h"
@@ -19,16 +19,6 @@ struct Target {
   int64_t vectorRegisters = 0; ///< Or the floating-point registers, where there is no vector unit.
   bool hasFma = false;
   bool hasMaskedMemory = false; ///< Masked loads and stores are single instructions.
-  /// LLVM's intrinsics that multiply two vectors of narrow numbers, and add up the neighbours in
-  /// each lane of 32 bits. Each is empty if the CPU lacks it. The last two take the sums so far.
-  std::string shortProduct;
-  std::string byteProduct;
-  std::string bfloatProduct;
-  bool hasUnsignedBytes = false; ///< Those of `byteProduct`'s first factor. Others are signed.
-  int64_t l1Bytes = 0;           ///< Data cache of one core.
-  int64_t l2Bytes = 0;
-  /// The FMAs that a core does while one vector arrives from memory.
-  int64_t memoryCost = 0;
 
   /// An empty `triple` is this machine's. `cpu` is "native", or a name that LLVM knows; an empty
   /// one is "native" with no triple, and otherwise the baseline. A CPU of another

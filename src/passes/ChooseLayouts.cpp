@@ -1,5 +1,6 @@
 // The pass `choose-layouts`. A convolution keeps its channels innermost; every other op can store
 // its result in any order, and takes the one in which its main input already lies.
+#include "expr/SizeEstimator.h"
 #include "graph/Action.h"
 #include "graph/Builder.h"
 #include "graph/Constants.h"
@@ -9,17 +10,12 @@
 #include "graph/Pass.h"
 #include "passes/Bodies.h"
 #include "passes/Passes.h"
-#include "schedule/Estimator.h"
 
 namespace tencast::passes {
 
 using namespace graph;
 
 namespace {
-
-/// With fewer input channels than this, testing for the border at each tap costs as much as the
-/// tap's multiplications, so the input is padded in memory.
-constexpr int64_t minChannelsForGuards = 8;
 
 using Order = SmallVector<int64_t>;
 
@@ -132,14 +128,15 @@ private:
 
   void visitConv(ConvOp conv) {
     Contraction shape(conv);
-    if (shape.lhsGuards.empty() || shape.isDepthwise ||
-        shape.depth.getConstantTerm() >= minChannelsForGuards || !rewrite(conv, "pad-in-memory"))
+    // For a first layer, testing for the border at each tap costs as much as the tap's products.
+    if (shape.lhsGuards.empty() || shape.isDepthwise || !isShallowConv(conv) ||
+        !rewrite(conv, "pad-in-memory"))
       return;
     visitMap(padInMemory(conv).getDefiningOp<MapOp>());
   }
 
   Constants constants;
-  schedule::Estimator likely;
+  SizeEstimator likely;
 };
 
 class ChooseLayoutsPass : public Pass<ChooseLayoutsPass> {

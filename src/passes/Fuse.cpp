@@ -1,5 +1,8 @@
-// The pass `fuse`. It first decides which ops belong together, and only then makes the kernels.
+// First decides which ops belong together, and only then makes the kernels.
+#include "passes/Fuse.h"
+
 #include "expr/IndexSpace.h"
+#include "expr/SizeEstimator.h"
 #include "graph/Action.h"
 #include "graph/Attention.h"
 #include "graph/Builder.h"
@@ -7,13 +10,9 @@
 #include "graph/Contraction.h"
 #include "graph/Control.h"
 #include "graph/Maps.h"
-#include "graph/Pass.h"
 #include "graph/Rows.h"
 #include "passes/Bodies.h"
 #include "passes/Kernels.h"
-#include "passes/Passes.h"
-#include "schedule/Estimator.h"
-#include "schedule/Tiling.h"
 
 namespace tencast::passes {
 
@@ -24,19 +23,10 @@ namespace {
 /// Bodies stop growing at this cost, and kernels at this many ops, to keep compile time linear.
 constexpr int64_t maxBodyCost = 192;
 constexpr size_t maxRowKernelOps = 16;
-/// Beyond this many elements, a map over a whole tensor is worth sharing among threads.
-constexpr int64_t maxSingleRow = 32 << 10;
-/// Storing an element and loading it again takes about as long as this many instructions.
-constexpr int64_t storeAndLoadCost = 4;
 /// How many ops deep a lookup computes its bounds itself.
 constexpr int maxBoundSteps = 3;
 
 using Group = SmallVector<Operation *>;
-
-/// Whether the op's emitter can apply a map to each vector of results before it stores them.
-bool takesEpilogue(Operation *op) {
-  return llvm::isa_and_present<DotOp, ConvOp, AttendOp, WinogradOutputOp, LookupOp>(op);
-}
 
 SmallVector<ReadOp> getReadsOf(MapOp map, Value tensor) {
   return llvm::filter_to_vector(map.getOps<ReadOp>(),
@@ -53,24 +43,10 @@ std::optional<Exprs> getOneToOnePosition(MapOp map, Value tensor) {
   return invertOffset(getDenseOffset(reads[0]), map.getShape(), getShape(tensor));
 }
 
-/// Whether each aligned vector along the last axis of `shape` has consecutive offsets.
-bool keepsVectorsWhole(const Expr &offset, ArrayRef<Expr> shape, int64_t lanes) {
-  if (shape.empty())
-    return true;
-  Exprs indices = getIndices(shape);
-  int64_t laneId = std::ssize(shape);
-  if (divideExactly(shape.back(), lanes))
-    indices.back() =
-        Expr::index(laneId + 1, floorDiv(shape.back(), lanes)) * lanes + Expr::index(laneId, lanes);
-  else
-    indices.back() = Expr::index(laneId, shape.back());
-  return indices.back() == 0 || lanes == 1 || offset.compose(indices).getStride(laneId) == Expr(1);
-}
-
 class Fuser {
 public:
-  explicit Fuser(mlir::func::FuncOp function)
-      : block(function.front()), constants(block), likely(getSignature(function)) {}
+  Fuser(mlir::func::FuncOp function, const FusionRules &rules)
+      : rules(rules), block(function.front()), constants(block), likely(getSignature(function)) {}
 
   void run() {
     hoistConstants();
@@ -123,7 +99,7 @@ private:
   void takeOperandViews(Operation *op) {
     for (mlir::OpOperand &operand : op->getOpOperands()) {
       auto view = operand.get().getDefiningOp<MapOp>();
-      if (!view || view.getPinned() || !isReadableInPlace(view, operand) ||
+      if (!view || view.getPinned() || !rules.readsInPlace(view, operand) ||
           !rewrite(op, "read-in-place"))
         continue;
       Operation *copy = Builder(op).clone(*view);
@@ -176,7 +152,7 @@ private:
         Operation *source = read.getTensor().getDefiningOp();
         auto concat = dyn_cast_or_null<ConcatOp>(source);
         bool isCheap = concat ? isUnconditional(read) && concat.getInputs().size() == 2
-                              : canInline(read) && getCost(source) <= storeAndLoadCost;
+                              : canInline(read) && getCost(source) <= rules.storeAndLoadCost;
         if (isCheap && !isConstant(source) && rewrite(bounds, "inline"))
           concat ? inlineConcat(read) : inlineRead(read);
       }
@@ -203,45 +179,13 @@ private:
     }
   }
 
-  static bool isReadableInPlace(MapOp view, mlir::OpOperand &operand) {
-    Operation *op = operand.getOwner();
-    ReadOp read = getViewRead(view);
-    if (!isContraction(op))
-      return read && (isa<ReduceOp>(op) || operand.getOperandNumber() == 1);
-    // `schedule` leaves views of what it has laid out, which may widen or decode. On the right, it
-    // leaves no bad one.
-    SmallVector<ReadOp> reads = getReads(view);
-    bool isLaidOut = llvm::all_of(reads, [](ReadOp stored) {
-      auto source = stored.getTensor().getDefiningOp<MapOp>();
-      return source && source.getPinned() && isUnconditional(stored);
-    });
-    bool isRhs = operand.getOperandNumber() == 1;
-    bool widens =
-        reads.size() == 1 && llvm::all_of(view.getBody()->without_terminator(), [](auto &x) {
-          return isWidening(&x) || isa<ReadOp, arith::SIToFPOp>(x);
-        });
-    if (read ? isRhs : isLaidOut && (isRhs ? !reads.empty() : widens))
-      return true;
-    if (!read)
-      return false;
-    Contraction shape(op);
-    std::optional<Expr> stride = getDenseOffset(read).getStride(view.getType().getRank() - 1);
-    bool needsContiguous = shape.isDepthwise || !shape.lhsGuards.empty();
-    return stride && (!needsContiguous || *stride == 1 || view.getShape().back() == 1);
-  }
-
   /// Whether `map` can be computed from the tiles of a contraction that has `tensor`'s layout.
-  static bool canFollowTiles(MapOp map, Value tensor, Operation *contraction) {
+  bool canFollowTiles(MapOp map, Value tensor, Operation *contraction) const {
     std::optional<Exprs> position = getOneToOnePosition(map, tensor);
     if (!position)
       return false;
-    Expr offset = getOffset(*position, getDenseStrides(map.getShape()));
-    // A lookup's vectors start anywhere in a row.
-    if (isa<LookupOp>(contraction))
-      return !getShape(tensor).empty() &&
-             (getShape(tensor).back() == 1 ||
-              offset.getStride(getTensorType(tensor).getRank() - 1) == Expr(1));
-    return keepsVectorsWhole(offset, getShape(tensor), schedule::Tiling::read(contraction).lanes);
+    return rules.canStoreAt(contraction, getShape(tensor),
+                            getOffset(*position, getDenseStrides(map.getShape())));
   }
 
   /// What stands against inlining, or nothing.
@@ -266,7 +210,7 @@ private:
     int64_t computed =
         likely(consumer.getType().getElementCount()) * std::ssize(getReadsOf(consumer, producer));
     if (isConstant(consumer) ||
-        computed * getCost(producer) <= stored * (getCost(producer) + storeAndLoadCost))
+        computed * getCost(producer) <= stored * (getCost(producer) + rules.storeAndLoadCost))
       return "";
     return llvm::formatv("computing {0} elements at a cost of {1} is dearer than storing {2}",
                          computed, getCost(producer), stored);
@@ -286,8 +230,9 @@ private:
     for (MapOp map : getAllOps<MapOp>(block))
       for (Value operand : getTensorOperands(map))
         if (Operation *source = operand.getDefiningOp();
-            !leaders.contains(map) && source && (takesEpilogue(source) || feeders.contains(source)))
-          feeders[map] = takesEpilogue(source) ? source : feeders.lookup(source);
+            !leaders.contains(map) && source &&
+            (rules.takesEpilogue(source) || feeders.contains(source)))
+          feeders[map] = rules.takesEpilogue(source) ? source : feeders.lookup(source);
 
     Group ops = getAllOps(block);
     for (Operation *op : llvm::reverse(ops)) {
@@ -319,7 +264,7 @@ private:
       return;
     for (Value operand : getTensorOperands(map)) {
       Operation *source = operand.getDefiningOp();
-      if (!takesEpilogue(source) || !mayShareKernel(source, map))
+      if (!source || !rules.takesEpilogue(source) || !mayShareKernel(source, map))
         continue;
       if (getOnlyConsumer(operand) != map)
         note({source, map}, "not fused as an epilogue: the result has other consumers");
@@ -357,7 +302,7 @@ private:
     };
     // A row is one task, and a map of its own is many.
     bool isOneLongRow = getTensorType(leader.getResult(0)).getElementCount() == 1 &&
-                        likely(product(frame.getShape())) > maxSingleRow;
+                        likely(product(frame.getShape())) > rules.maxSingleRow;
     auto fits = [&](Operation *op) {
       if (auto reduce = dyn_cast<ReduceOp>(op))
         return frame.isAligned(reduce) &&
@@ -408,15 +353,17 @@ private:
   void makeKernels() {
     llvm::MapVector<Operation *, Group> groups;
     for (Operation *op : getAllOps(block))
-      if (isa<MapOp, ReduceOp, ScanOp, ScatterOp, SortOp, WinogradInputOp>(op) || takesEpilogue(op))
+      if (isa<MapOp, ReduceOp, ScanOp, ScatterOp, SortOp, LookupOp, DotOp, ConvOp, AttendOp,
+              WinogradInputOp, WinogradOutputOp>(op))
         groups[leaders.lookup_or(op, op)].push_back(op);
     for (auto &[leader, group] : groups)
       makeKernel(group, isConstant(group.back()));
   }
 
+  const FusionRules &rules;
   mlir::Block &block;
   Constants constants;
-  schedule::Estimator likely;
+  SizeEstimator likely;
   /// For each op that will share a kernel: the contraction or first reduction in it.
   llvm::DenseMap<Operation *, Operation *> leaders;
   /// For each map that follows a contraction through other maps alone: that contraction.
@@ -424,17 +371,8 @@ private:
   llvm::DenseMap<Operation *, size_t> order;
 };
 
-class FusePass : public Pass<FusePass> {
-public:
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(FusePass)
-  static constexpr llvm::StringLiteral name = "fuse";
-  static constexpr llvm::StringLiteral summary = "Group operations into kernels";
-
-  void runOnOperation() override { Fuser(getOperation()).run(); }
-};
-
 } // namespace
 
-std::unique_ptr<mlir::Pass> createFusePass() { return std::make_unique<FusePass>(); }
+void fuse(mlir::func::FuncOp function, const FusionRules &rules) { Fuser(function, rules).run(); }
 
 } // namespace tencast::passes

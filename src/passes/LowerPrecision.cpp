@@ -6,7 +6,6 @@
 #include "graph/Maps.h"
 #include "graph/Sources.h"
 #include "passes/Quantizer.h"
-#include "schedule/Algorithm.h"
 #include "support/Wildcards.h"
 
 #include "graph/Weights.h"
@@ -121,7 +120,7 @@ private:
 
   Value findWeights(Operation *op) const {
     Value weights;
-    if (isContraction(op) && !schedule::isShallowConv(op))
+    if (isContraction(op) && !isShallowConv(op))
       weights = op->getOperand(1);
     else if (auto lookup = dyn_cast<LookupOp>(op))
       weights = lookup.getTable();

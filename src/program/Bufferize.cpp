@@ -2,6 +2,7 @@
 #include "graph/Constants.h"
 #include "graph/Control.h"
 
+#include "expr/SizeEstimator.h"
 #include "graph/Action.h"
 #include "graph/Pass.h"
 #include "graph/Sources.h"
@@ -9,7 +10,6 @@
 #include "program/Passes.h"
 #include "program/Program.h"
 #include "program/Views.h"
-#include "schedule/Estimator.h"
 
 #include "tencast.h"
 
@@ -51,7 +51,7 @@ class Program {
 public:
   Program(mlir::ModuleOp parent, StringRef moduleName, StringRef name, const Signature &signature)
       : builder(parent.getLoc(), parent.getBody(), parent.getBody()->end()) {
-    schedule::Estimator likely(signature);
+    SizeEstimator likely(signature);
     Exprs dims = graph::getSymbols(signature.dims);
     builder.setInsertionPointToEnd(mlir::ModuleOp::create(builder, moduleName).getBody());
     entry = EntryOp::create(builder, name, ArrayRef<Expr>(dims), llvm::map_to_vector(dims, likely),
@@ -73,14 +73,16 @@ public:
     mlir::OpBuilder outside(entry);
     // All have one name until they have been compared.
     auto kernel =
-        KernelOp::create(outside, source.getLoc(), "kernel", builder.getTypeArrayAttr(types));
+        KernelOp::create(outside, source.getLoc(), "kernel", builder.getTypeArrayAttr(types),
+                         /*in_place=*/nullptr, /*scratch=*/nullptr);
     kernel.getRegion().takeBody(source.getRegion());
     auto [equal, isNew] = kernels.try_emplace(kernel);
     if (isNew)
       equal->second.name = llvm::formatv("{0}_{1}_{2}", entry.getSymName(),
                                          getKind(*kernel.getBody()), kernels.size() - 1);
     equal->second.sources.push_back(source.getLoc());
-    CallOp::create(builder, source.getLoc(), equal->second.name, inputs, outputs);
+    CallOp::create(builder, source.getLoc(), equal->second.name, inputs, outputs,
+                   /*scratch=*/nullptr);
     if (!isNew)
       kernel.erase();
   }

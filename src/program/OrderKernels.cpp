@@ -1,10 +1,10 @@
 // The pass `order-kernels`.
+#include "expr/SizeEstimator.h"
 #include "graph/Action.h"
 #include "graph/Pass.h"
 #include "memory/Order.h"
 #include "program/Passes.h"
 #include "program/Program.h"
-#include "schedule/Estimator.h"
 
 namespace tencast::program {
 namespace {
@@ -22,7 +22,7 @@ using Spans = llvm::DenseMap<Operation *, std::pair<Operation *, Operation *>>;
 /// A run of movable ops in one block.
 class Segment {
 public:
-  Segment(ArrayRef<Operation *> ops, const Spans &spans, const schedule::Estimator &likely)
+  Segment(ArrayRef<Operation *> ops, const Spans &spans, const SizeEstimator &likely)
       : ops(ops), members(llvm::from_range, ops), spans(spans), likely(likely) {
     for (Operation *op : ops)
       if (isStep(op))
@@ -107,7 +107,7 @@ private:
   ArrayRef<Operation *> ops;
   llvm::DenseSet<Operation *> members;
   const Spans &spans;
-  const schedule::Estimator &likely;
+  const SizeEstimator &likely;
   std::vector<memory::Step> steps;
   std::vector<Operation *> stepOps;
   std::vector<memory::OrderedBuffer> buffers;
@@ -119,7 +119,7 @@ private:
   mlir::Block::iterator end;
 };
 
-void orderBlock(mlir::Block &block, const schedule::Estimator &likely) {
+void orderBlock(mlir::Block &block, const SizeEstimator &likely) {
   Spans spans;
   auto ops = llvm::to_vector(llvm::make_pointer_range(block));
   for (Operation *op : ops)
@@ -146,7 +146,7 @@ public:
   static constexpr llvm::StringLiteral summary = "Order the calls for a low peak of live bytes";
 
   void runOnOperation() override {
-    orderBlock(*getOperation().getBody(), schedule::Estimator(getLikelySizes(getOperation())));
+    orderBlock(*getOperation().getBody(), SizeEstimator(getLikelySizes(getOperation())));
   }
 };
 

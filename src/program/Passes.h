@@ -27,14 +27,15 @@ std::unique_ptr<mlir::Pass> createBufferizePass(llvm::StringRef name);
 std::unique_ptr<mlir::Pass> createOrderKernelsPass();
 
 /// `work-in-place`: on a program's module, lets a call write over an activation that it is the last
-/// to need, and computes the next value of a state, or of what a loop carries, in its own memory
-/// where that is safe.
+/// to need, if its kernel declares that it can, and computes the next value of a state, or of what
+/// a loop carries, in its own memory where that is safe.
 ///
 ///     %b = activation; call @relu in %a out %b   =>   %b = view %a[0]; call @relu in %a out %b
 std::unique_ptr<mlir::Pass> createWorkInPlacePass();
 
-/// `plan-memory`: gives each activation of an entry its lifetime, and its offset if every
-/// size has a bound. Without `reuse`, all live from the first step to the last.
+/// `plan-memory`: gives each call the scratch that its kernel declares, and each activation its
+/// lifetime, and its offset if every size has a bound. Without `reuse`, all live from the first
+/// step to the last.
 std::unique_ptr<mlir::Pass> createPlanMemoryPass(bool reuse = true);
 
 } // namespace tencast::program

@@ -20,6 +20,20 @@ constexpr int64_t searchBudget = 20'000'000;
 
 using Requests = llvm::MapVector<ActivationOp, memory::Request>;
 
+/// A scratch is an activation that only its call uses. The ABI bounds the number of workers.
+void addScratch(EntryOp entry) {
+  mlir::SymbolTable kernels(entry->getParentOp());
+  for (CallOp call : getAll<CallOp>(entry)) {
+    int64_t stride = kernels.lookup<KernelOp>(call.getKernel()).getScratchStride();
+    if (stride == 0 || call.getScratch())
+      continue;
+    mlir::ImplicitLocOpBuilder builder(call.getLoc(), call);
+    auto rows = graph::TensorType::get({TENCAST_MAX_WORKERS, stride}, builder.getI8Type());
+    call.getScratchMutable().assign(
+        ActivationOp::create(builder, BufferType::get(rows), nullptr, nullptr));
+  }
+}
+
 /// Numbers the steps as they stand in the text, so the two sides of a branch share memory.
 class Lifetimes {
 public:
@@ -77,6 +91,7 @@ public:
 
   void runOnOperation() override {
     EntryOp entry = getOperation();
+    addScratch(entry);
     Requests requests = Lifetimes(entry).requests;
     int64_t end = 0;
     for (auto &[activation, request] : requests)

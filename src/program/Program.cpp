@@ -53,10 +53,20 @@ void BufferType::print(mlir::AsmPrinter &printer) const {
   printer << '>';
 }
 
+bool KernelOp::mayOverwrite(unsigned argument, unsigned result) {
+  return getInPlace() && llvm::is_contained(*getInPlace(), mlir::Builder(*this).getI64ArrayAttr(
+                                                               {argument, result}));
+}
+
+int64_t KernelOp::getScratchStride() {
+  return int64_t(llvm::alignTo(getScratch().value_or(0), TENCAST_ALIGNMENT));
+}
+
 mlir::LogicalResult CallOp::verifySymbolUses(mlir::SymbolTableCollection &symbols) {
   auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(*this, getKernelAttr());
   if (!kernel || kernel.getBody()->getNumArguments() != getInputs().size() ||
-      !llvm::equal(kernel.getBuffers().getAsValueRange<mlir::TypeAttr>(), getOperandTypes()))
+      !llvm::equal(kernel.getBuffers().getAsValueRange<mlir::TypeAttr>(),
+                   getOperands().drop_back(getScratch() ? 1 : 0).getTypes()))
     return emitOpError("needs a kernel that takes these buffers");
   return mlir::success();
 }

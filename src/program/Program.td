@@ -30,9 +30,27 @@ class Program_Op<string mnemonic, list<Trait> traits = []> : Op<Program_Dialect,
 
 def Program_KernelOp : Program_Op<"kernel", [Symbol, IsolatedFromAbove, SingleBlock]> {
   let summary = "The body of a `graph.kernel`, with the buffers that it reads and writes";
-  let arguments = (ins SymbolNameAttr:$sym_name, TypeArrayAttr:$buffers);
+  let description = [{
+    The back end declares here what the planner must know of its code. With neither declaration,
+    no buffers overlap, and the kernel gets no other memory.
+
+    `in_place` lists pairs `[argument, result]` for which the code is still right if the result lies
+    exactly in the argument's memory. `scratch` is how many bytes of working memory each worker needs.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeArrayAttr:$buffers,
+                       OptionalAttr<TypedArrayAttrBase<I64ArrayAttr, "pairs of indices">>:$in_place,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$scratch);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$sym_name $buffers attr-dict-with-keyword $region";
+  let extraClassDeclaration = [{
+    /// The arguments' come first, and then the results'.
+    BufferType getBuffer(unsigned index) {
+      return cast<BufferType>(cast<mlir::TypeAttr>(getBuffers()[index]).getValue());
+    }
+    bool mayOverwrite(unsigned argument, unsigned result);
+    /// From one worker's scratch to the next one's, in bytes. 0 if there is none.
+    int64_t getScratchStride();
+  }];
 }
 
 def Program_EntryOp : Program_Op<"entry", [Symbol, IsolatedFromAbove, SingleBlock, NoTerminator]> {
@@ -106,10 +124,12 @@ def Program_ViewOp : Program_BufferOp<"view"> {
 def Program_CallOp : Program_InnerOp<"call", [AttrSizedOperandSegments,
                                               DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs all the tasks of a kernel";
+  let description = [{ `plan-memory` adds `scratch`, with a row for each worker, if the kernel needs it. }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<Program_Buffer>:$inputs,
-                       Variadic<Program_Buffer>:$outputs);
+                       Variadic<Program_Buffer>:$outputs, Optional<Program_Buffer>:$scratch);
   let assemblyFormat = [{
-    $kernel (`in` $inputs^ `:` type($inputs))? `out` $outputs `:` type($outputs) attr-dict
+    $kernel (`in` $inputs^ `:` type($inputs))? `out` $outputs `:` type($outputs)
+    (`scratch` $scratch^ `:` type($scratch))? attr-dict
   }];
 }
 

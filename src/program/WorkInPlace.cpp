@@ -1,7 +1,6 @@
 // The pass `work-in-place`.
 #include "graph/Action.h"
 #include "graph/Pass.h"
-#include "program/Overwrite.h"
 #include "program/Passes.h"
 #include "program/Views.h"
 
@@ -76,9 +75,9 @@ public:
           if (!root || spans.at(root).second != call || getBytes(input) != getBytes(root) ||
               !isOnlyUse(call, input))
             continue;
-          if (!mayOverwrite(getKernel(call), argument, result)) {
-            note({call}, "not in place: result {0} is not written where input {1} has been read",
-                 result, argument);
+          if (!getKernel(call).mayOverwrite(argument, result)) {
+            note({call}, "not in place: the kernel cannot write result {0} over input {1}", result,
+                 argument);
             continue;
           }
           if (!rewrite(call, "work-in-place"))
@@ -163,8 +162,8 @@ private:
     auto result = llvm::find(call.getOutputs(), next.getResult());
     return argument != call.getInputs().end() && result != call.getOutputs().end() &&
            isWhole(*argument) &&
-           mayOverwrite(getKernel(call), argument - call.getInputs().begin(),
-                        result - call.getOutputs().begin());
+           getKernel(call).mayOverwrite(argument - call.getInputs().begin(),
+                                        result - call.getOutputs().begin());
   }
 
   static Expr getBytes(Value buffer) { return getBufferType(buffer).getTensor().getByteSize(); }
@@ -186,8 +185,8 @@ private:
     auto argument = llvm::find(call.getInputs(), old);
     auto result = llvm::find(call.getOutputs(), next);
     return argument != call.getInputs().end() && result != call.getOutputs().end() &&
-           mayOverwrite(getKernel(call), argument - call.getInputs().begin(),
-                        result - call.getOutputs().begin());
+           getKernel(call).mayOverwrite(argument - call.getInputs().begin(),
+                                        result - call.getOutputs().begin());
   }
 
   /// No view of `output` may stand before `place`.

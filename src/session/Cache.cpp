@@ -179,7 +179,7 @@ std::string Cache::getKey(StringRef modelDigest, const Options &options,
   llvm::raw_string_ostream stream(text);
   const Target &target = Target::getHost();
   stream << llvm::toHex(getBuildId()) << ' ' << modelDigest << ' ' << target.triple << ' '
-         << target.cpu << ' ' << target.features << ' ' << target.l1Bytes << ' ' << target.l2Bytes;
+         << target.cpu << ' ' << target.features;
   stream << getFingerprint(options, variant);
   return getDigest(text);
 }

@@ -1,13 +1,13 @@
 // Faults for the debugging tools to find. TENCAST_FAULT names one, and TENCAST_FAULT_NODE keeps it
 // to the ops of one source node.
 #include "Variables.h"
+#include "backends/cpu/schedule/Tiling.h"
 #include "codegen/Kernel.h"
 #include "debug/Text.h"
 #include "graph/Contraction.h"
 #include "graph/Maps.h"
 #include "memory/Planner.h"
 #include "passes/Kernels.h"
-#include "schedule/Tiling.h"
 #include "llvm/Flatten.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -90,7 +90,7 @@ graph::KernelOp wrapMakeKernel(ArrayRef<Operation *> ops, bool isConstant) {
 }
 
 schedule::Tiling wrapChooseTiling(Operation *op, const schedule::Rhs &rhs, const Target &target,
-                                  const schedule::Estimator &likely, int64_t tileVectors) {
+                                  const SizeEstimator &likely, int64_t tileVectors) {
   schedule::Tiling tiling = realChooseTiling(op, rhs, target, likely, tileVectors);
   if (isPlanted("assertion", op))
     assert(tiling.tileRows == 1 && "a tile has one row");

@@ -1,9 +1,9 @@
 // Compiled with debug information.
 #include "Variables.h"
 
+#include "backends/cpu/schedule/Tiling.h"
 #include "memory/Planner.h"
 #include "program/Program.h"
-#include "schedule/Tiling.h"
 #include "support/Literal.h"
 
 namespace tencast::planted {

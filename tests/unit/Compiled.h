@@ -2,7 +2,7 @@
 #pragma once
 
 #include "Expect.h"
-#include "codegen/ExpandMath.h"
+#include "backends/cpu/schedule/Machine.h"
 #include "object/EmitObject.h"
 #include "object/SharedLibrary.h"
 

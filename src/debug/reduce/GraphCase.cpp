@@ -5,10 +5,10 @@
 #include "graph/Constants.h"
 #include "graph/Control.h"
 #include "graph/Maps.h"
+#include "graph/Schedule.h"
 #include "graph/Substitute.h"
 #include "graph/Weights.h"
 #include "interpreter/Interpreter.h"
-#include "schedule/Tiling.h"
 #include "support/Samples.h"
 
 #include "llvm/ADT/StringSet.h"
@@ -245,7 +245,7 @@ public:
     std::map<int64_t, size_t> extents;
     bool isScheduled = false;
     module.get().walk([&](Operation *op) {
-      isScheduled |= isa<graph::KernelOp>(op) || schedule::Tiling::isAttached(op);
+      isScheduled |= isa<graph::KernelOp>(op) || graph::hasSchedule(op);
       for (Type type : llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes()))
         if (auto tensor = dyn_cast<graph::TensorType>(type))
           for (const Expr &extent : tensor.getShape())

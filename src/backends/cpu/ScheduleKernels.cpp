@@ -1,0 +1,69 @@
+// The pass `schedule-kernels`: asks each kernel's emitter.
+#include "backends/cpu/ProgramPasses.h"
+#include "backends/cpu/kernels/Emitters.h"
+#include "llvm/TargetedPass.h"
+
+namespace tencast::cpu {
+namespace {
+
+void declareInPlace(Kernel &kernel, EmitterChoice choice) {
+  mlir::Builder builder(kernel.op);
+  SmallVector<mlir::Attribute> pairs;
+  unsigned argumentCount = kernel.body.getNumArguments();
+  for (auto [from, argument] : llvm::enumerate(kernel.body.getArguments())) {
+    for (auto [to, result] : llvm::enumerate(kernel.getResults())) {
+      bool fits = program::isDense(kernel.op.getBuffer(from)) &&
+                  program::isDense(kernel.op.getBuffer(argumentCount + to)) &&
+                  graph::getByteWidth(graph::getElementType(argument)) ==
+                      graph::getByteWidth(graph::getElementType(result));
+      if (fits && choice.emitter->mayOverwrite(kernel, choice.op, argument, result))
+        pairs.push_back(builder.getI64ArrayAttr({int64_t(from), int64_t(to)}));
+    }
+  }
+  kernel.op.setInPlaceAttr(pairs.empty() ? nullptr : builder.getArrayAttr(pairs));
+}
+
+Error scheduleKernel(program::KernelOp op, const Machine &machine, const SizeEstimator &likely) {
+  TENCAST_TRY(EmitterChoice choice, chooseEmitter(op));
+  const KernelEmitter &emitter = *choice.emitter;
+  Kernel kernel(op);
+  if (emitter.schedule && !graph::hasSchedule(choice.op))
+    emitter.schedule(kernel, choice.op, machine, likely);
+  if (emitter.mayOverwrite)
+    declareInPlace(kernel, choice);
+  if (int64_t bytes = emitter.getScratchBytes ? emitter.getScratchBytes(choice.op) : 0)
+    op.setScratch(bytes);
+  return Error::success();
+}
+
+class ScheduleKernelsPass : public native::TargetedPass<ScheduleKernelsPass, mlir::ModuleOp> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ScheduleKernelsPass)
+  static constexpr llvm::StringLiteral name = "schedule-kernels";
+  static constexpr llvm::StringLiteral summary =
+      "Choose each kernel's loops, and declare its use of memory";
+
+  void getDependentDialects(mlir::DialectRegistry &registry) const override {
+    registry.insert<CpuDialect>();
+  }
+
+  void runOnOperation() override {
+    std::optional<Target> target = getTarget();
+    auto entries = getOperation().getOps<program::EntryOp>();
+    if (!target || entries.empty())
+      return;
+    Machine machine(*target);
+    SizeEstimator likely(program::getLikelySizes(*entries.begin()));
+    for (auto op : getOperation().getOps<program::KernelOp>())
+      if (fails(scheduleKernel(op, machine, likely)))
+        return;
+  }
+};
+
+} // namespace
+
+std::unique_ptr<mlir::Pass> createScheduleKernelsPass(const Target &target) {
+  return ScheduleKernelsPass::create(target);
+}
+
+} // namespace tencast::cpu

@@ -1,0 +1,76 @@
+// The kernel emitters. Each has a row in the table of Emitters.cpp, and its functions in one file.
+#pragma once
+
+#include "backends/cpu/schedule/Machine.h"
+#include "backends/cpu/schedule/Schedules.h"
+#include "codegen/Formula.h"
+#include "expr/SizeEstimator.h"
+
+namespace tencast::cpu {
+
+using codegen::Buffer;
+using codegen::Emitter;
+using codegen::Formula;
+using codegen::Kernel;
+using codegen::Lanes;
+
+// In these, `op` is the op that the emitter was chosen for, which holds the schedule.
+
+/// Attaches the schedule.
+using ScheduleKernel = void(const Kernel &kernel, Operation *op, const Machine &machine,
+                            const SizeEstimator &likely);
+/// Whether the code is still right if the result lies exactly in the argument's memory: each
+/// element is read, for the last time, before the same task writes it. Both are dense.
+using MayOverwrite = bool(const Kernel &kernel, Operation *op, Value argument, Value result);
+/// The bytes of planned memory that each worker needs. What fits on its stack does not count.
+using GetScratchBytes = int64_t(Operation *op);
+/// Emits the work of one task, and returns how many tasks there are.
+using EmitTask = Expr(Emitter &e, const Kernel &kernel, Operation *op);
+
+struct KernelEmitter {
+  /// The op for which this emitter takes a kernel's body, or null.
+  Operation *(*find)(mlir::Block &body);
+  EmitTask *emit;
+  ScheduleKernel *schedule = nullptr;         ///< Null if the pass `schedule` has done that.
+  MayOverwrite *mayOverwrite = nullptr;       ///< Null if it never may.
+  GetScratchBytes *getScratchBytes = nullptr; ///< Null if it needs none.
+};
+
+struct EmitterChoice {
+  const KernelEmitter *emitter;
+  Operation *op;
+};
+
+/// Fails if no emitter takes a kernel with these ops.
+Expected<EmitterChoice> chooseEmitter(program::KernelOp kernel);
+
+// Maps, and chains of reductions over the same rows. `op` is the kernel.
+EmitTask emitLoops;
+ScheduleKernel scheduleLoops;
+MayOverwrite loopsMayOverwrite;
+
+// A dot or a convolution, with its operands' views and an epilogue.
+EmitTask emitTiles;
+MayOverwrite tilesMayOverwrite;
+EmitTask emitDepthwiseConv;
+
+// The kernel may also hold the dot and the map that give the scores.
+EmitTask emitAttention;
+GetScratchBytes getAttentionScratchBytes;
+
+EmitTask emitWinogradInput;
+EmitTask emitWinogradOutput;
+
+// These kernels hold the op, and a map of its own for any of its operands. A lookup's may also hold
+// an epilogue.
+EmitTask emitScan;
+ScheduleKernel scheduleScan;
+EmitTask emitScatter;
+ScheduleKernel scheduleScatter;
+MayOverwrite scatterMayOverwrite;
+EmitTask emitSort;
+ScheduleKernel scheduleSort;
+EmitTask emitLookup;
+ScheduleKernel scheduleLookup;
+
+} // namespace tencast::cpu

@@ -1,0 +1,46 @@
+// A kernel of maps and reductions as passes over each row, in one nest of loops.
+#pragma once
+
+#include "backends/cpu/kernels/Emitters.h"
+#include "backends/cpu/schedule/Loops.h"
+#include "graph/Rows.h"
+
+namespace tencast::cpu {
+
+class LoopStages {
+public:
+  using Id = Formula::Id;
+
+  struct Store {
+    Id value;
+    Id place;
+  };
+
+  /// One pass over a row.
+  struct Stage {
+    graph::ReduceOp reduce; ///< Or null.
+    SmallVector<Id> inputs; ///< Of the reduction.
+    SmallVector<Id> results;
+    SmallVector<Store> stores;
+    SmallVector<Store> reloads; ///< What earlier stages stored, and this one need not recompute.
+    bool isPerPoint = true;
+  };
+
+  explicit LoopStages(const Kernel &kernel);
+
+  const Kernel &kernel;
+  Formula formula; ///< Over the axes of `nest`.
+  SmallVector<Stage, 4> stages;
+  LoopNest nest;
+
+private:
+  Id add(Value tensor) { return formula.add(tensor, frame.getPosition(tensor)); }
+  void findStages();
+  bool needs(const Stage &stage, Id value) const;
+  void shareCostlyMaps();
+  void normalizeAxes();
+
+  graph::RowFrame frame;
+};
+
+} // namespace tencast::cpu

@@ -1,0 +1,126 @@
+// The operands and the epilogue of a contraction.
+#include "backends/cpu/kernels/Products.h"
+
+#include "codegen/math/Interleave.h"
+
+namespace tencast::cpu {
+namespace {
+
+/// A costlier epilogue is emitted for one row, and loops over the stored tile. Unrolled over all
+/// accumulators it would spill, and take ten times as long to compile as the product.
+constexpr int64_t maxUnrolledEpilogueCost = 7;
+/// From this cost on it has a long chain of instructions, such as an `exp`. It then takes enough
+/// rows at once for `chainsAtOnce` vectors.
+constexpr int64_t minChainCost = 16;
+
+} // namespace
+
+void addOuterProduct(Emitter &e, llvm::function_ref<Value(int64_t)> getScalar, ValueRange vectors,
+                     Values &sums, const MatrixInstruction *instruction) {
+  int64_t lanes = cast<mlir::VectorType>(sums.front().getType()).getNumElements();
+  for (size_t row = 0; row < sums.size() / vectors.size(); ++row) {
+    Value repeated = e.broadcast(getScalar(int64_t(row)), lanes);
+    for (auto [index, vector] : llvm::enumerate(vectors)) {
+      Value &total = sums[row * vectors.size() + index];
+      total = instruction ? e.multiplyAdd(*instruction, repeated, vector, total)
+                          : e.multiplyAdd(repeated, vector, total);
+    }
+  }
+}
+
+Products::Products(Emitter &e, const Kernel &kernel, Operation *contraction, TileShape largest)
+    : e(e), kernel(kernel), shape(contraction), largest(largest),
+      element(graph::getElementType(contraction->getResult(0))), formula(kernel),
+      lhs(formula.add(contraction->getOperand(0), shape.lhsPosition)),
+      rhs(formula.add(contraction->getOperand(1), shape.rhsPosition)),
+      epilogue(formula.addEpilogue(contraction->getResult(0), shape.resultPosition)),
+      longSums(e, kernel) {}
+
+Formula::Point Products::getPoint(const Tile &tile, const Expr &row, size_t vector,
+                                  ArrayRef<Expr> summed) const {
+  Formula::Point point{tile.batch, tile.vectors[vector]};
+  if (tile.firstPosition.empty()) {
+    llvm::append_range(point.indices, delinearize(tile.firstRow + row, shape.rows));
+  } else {
+    llvm::append_range(point.indices, tile.firstPosition);
+    point.indices.back() += row;
+  }
+  llvm::append_range(point.indices, summed);
+  point.indices.resize(shape.getColumnAxis());
+  point.indices.push_back(tile.firstColumn + int64_t(vector) * largest.lanes +
+                          point.lanes.getIndex());
+  return point;
+}
+
+Value Products::loadLhs(const Tile &tile, const Expr &row, ArrayRef<Expr> summed) {
+  Formula::Point point = getPoint(tile, row, 0, summed);
+  point.lanes = {};
+  point.guards = compose(shape.lhsGuards, point.indices);
+  return formula.evaluate(e, lhs, point);
+}
+
+void Products::forColumns(const Exprs &batch, const Expr &index, int64_t width,
+                          llvm::function_ref<void(const Tile &)> body) {
+  auto emitColumns = [&](const Expr &first, const Expr &count) {
+    Tile tile{.batch = batch, .firstColumn = first};
+    for (int64_t lane = 0; lane < std::min(width, count.getRange().max); lane += largest.lanes)
+      tile.vectors.push_back(e.makeLanes(largest.lanes, minimum(count - lane, largest.lanes)));
+    body(tile);
+  };
+  Expr whole = floorDiv(shape.columns, width);
+  Expr rest = mod(shape.columns, width);
+  e.when(index < whole, [&] { emitColumns(index * width, width); });
+  if (rest != 0)
+    e.when(index >= whole, [&] { emitColumns((rest.isConstant() ? whole : index) * width, rest); });
+}
+
+Values Products::getZeroSums(const Tile &tile) {
+  return Values(tile.rows * tile.vectors.size(),
+                e.broadcast(e.constant(e.getZeroAttr(element)), largest.lanes));
+}
+
+Values Products::addPieces(const Tile &tile, ArrayRef<Expr> extents, int64_t step,
+                           codegen::LongSums::Piece piece) {
+  return element.isInteger() ? piece(Exprs(extents.size()), Exprs(extents))
+                             : longSums.add(extents, step, getZeroSums(tile), piece);
+}
+
+void Products::emitEpilogue(const Tile &tile, ValueRange sums) {
+  size_t vectors = tile.vectors.size();
+  // All loads come before the stores, which LLVM could not move them past.
+  auto emitRows = [&](const Expr &first, ValueRange rowSums) {
+    SmallVector<Formula::Point, 4> points;
+    for (auto [index, sum] : llvm::enumerate(rowSums)) {
+      points.push_back(getPoint(tile, first + int64_t(index / vectors), index % vectors));
+      points.back().values[epilogue.input] = sum;
+      formula.evaluate(e, epilogue.result, points.back());
+    }
+    for (Formula::Point &point : points)
+      formula.store(e, point.values[epilogue.result], epilogue.place, point);
+  };
+
+  if (formula.getCost() <= maxUnrolledEpilogueCost || tile.rows == 1) {
+    for (int64_t row = 0; row < tile.rows; ++row)
+      emitRows(row, sums.slice(row * vectors, vectors));
+    return;
+  }
+
+  if (!storedTile)
+    storedTile = e.allocate(element, largest.rows * largest.getPanelWidth());
+  Lanes lanes = e.makeLanes(largest.lanes, largest.lanes);
+  auto getOffset = [&](const Expr &index) { return index * largest.lanes + lanes.getIndex(); };
+  for (auto [index, value] : llvm::enumerate(sums))
+    e.store(value, *storedTile, getOffset(int64_t(index)), lanes);
+  auto emitStored = [&](const Expr &first, int64_t count) {
+    Values rowSums;
+    for (int64_t index = 0; index < count * int64_t(vectors); ++index)
+      rowSums.push_back(e.load(*storedTile, getOffset(first * int64_t(vectors) + index), lanes));
+    emitRows(first, rowSums);
+  };
+  int64_t group = formula.getCost() < minChainCost
+                      ? 1
+                      : std::clamp<int64_t>(codegen::chainsAtOnce / int64_t(vectors), 1, tile.rows);
+  e.loopRuns(tile.rows, group, emitStored);
+}
+
+} // namespace tencast::cpu

@@ -1,0 +1,64 @@
+// What the emitters of contractions share: the operands, and the epilogue on a tile of sums.
+#pragma once
+
+#include "backends/cpu/kernels/Emitters.h"
+#include "codegen/LongSums.h"
+#include "graph/Contraction.h"
+
+namespace tencast::cpu {
+
+/// Rows of accumulators. Row `r` is row `firstRow + r` of all the contraction's rows, flattened.
+struct Tile {
+  Exprs batch;
+  Expr firstRow;
+  /// If not empty, the position of the first row, and the others follow it along the last axis.
+  Exprs firstPosition;
+  int64_t rows = 1;
+  Expr firstColumn;
+  SmallVector<Lanes, 4> vectors;
+};
+
+/// One step of a register tile: `sums[row, vector] += getScalar(row) * vectors[vector]`. With a
+/// matrix instruction, each scalar and each lane is a group of narrow numbers.
+void addOuterProduct(Emitter &e, llvm::function_ref<Value(int64_t row)> getScalar,
+                     ValueRange vectors, Values &sums,
+                     const MatrixInstruction *instruction = nullptr);
+
+class Products {
+protected:
+  Products(Emitter &e, const Kernel &kernel, Operation *contraction, TileShape largest);
+
+  /// The point of the contraction's box at a row and a vector of the tile. `summed` holds the taps
+  /// and the depth, or nothing where they do not matter.
+  Formula::Point getPoint(const Tile &tile, const Expr &row, size_t vector,
+                          ArrayRef<Expr> summed = {}) const;
+  /// The left operand at a row of the tile, as a scalar.
+  Value loadLhs(const Tile &tile, const Expr &row, ArrayRef<Expr> summed);
+  /// Calls `body` for the `index`th run of `width` columns, with the vectors that exist there.
+  void forColumns(const Exprs &batch, const Expr &index, int64_t width,
+                  llvm::function_ref<void(const Tile &)> body);
+  /// A zero for each accumulator, row by row.
+  Values getZeroSums(const Tile &tile);
+  /// The tile's sums over a box, piece by piece as `LongSums::add` cuts it. Integers do not round,
+  /// and go in one piece.
+  Values addPieces(const Tile &tile, ArrayRef<Expr> extents, int64_t step,
+                   codegen::LongSums::Piece piece);
+  /// Applies the kernel's last map, if it has one, and stores the result.
+  void emitEpilogue(const Tile &tile, ValueRange sums);
+
+  Emitter &e;
+  const Kernel &kernel;
+  graph::Contraction shape;
+  TileShape largest; ///< Tiles at the edges are smaller.
+  Type element;
+  Formula formula;
+  Formula::Id lhs;
+  Formula::Id rhs;
+  Formula::Epilogue epilogue;
+
+private:
+  codegen::LongSums longSums;
+  std::optional<Buffer> storedTile;
+};
+
+} // namespace tencast::cpu

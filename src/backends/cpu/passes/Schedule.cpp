@@ -1,0 +1,161 @@
+// The pass `schedule`.
+#include "backends/cpu/passes/AttentionOperands.h"
+#include "backends/cpu/passes/Passes.h"
+#include "backends/cpu/passes/Storage.h"
+#include "backends/cpu/schedule/Tiling.h"
+#include "graph/Action.h"
+#include "graph/Attention.h"
+#include "graph/Builder.h"
+#include "graph/Constants.h"
+#include "graph/Control.h"
+#include "graph/Maps.h"
+#include "graph/Sources.h"
+#include "passes/Bodies.h"
+#include "llvm/TargetedPass.h"
+
+namespace tencast::cpu {
+
+using namespace graph;
+using namespace passes;
+
+namespace {
+
+/// A computed operand is used in place if no more tiles than this would share a packed copy.
+constexpr int64_t maxTilesWithoutPacking = 4;
+
+/// Lays a part out as [batch..., panel, taps..., depth, column in panel], the order in which the
+/// tiles read it. A group of neighbours along the depth lies side by side in each column.
+Value packPart(Builder &builder, const Contraction &shape, int64_t width, int64_t group,
+               Value part) {
+  Exprs packedShape = shape.batch;
+  packedShape.push_back(ceilDiv(shape.columns, width));
+  llvm::append_range(packedShape, shape.taps);
+  packedShape.append({floorDiv(getShape(part).end()[-2], group), width * group});
+  size_t panelAxis = shape.batch.size();
+
+  Value packed = builder.map(packedShape, [&](Body &body) {
+    ArrayRef<Expr> at = body.getPosition();
+    Exprs indices(at.take_front(panelAxis));
+    indices.append(shape.rows.size(), 0);
+    llvm::append_range(indices, at.drop_front(panelAxis + 1));
+    indices.end()[-2] = indices.end()[-2] * group + mod(at.back(), group);
+    indices.back() = floorDiv(at.back(), group) + at[panelAxis] * width;
+    return body.read(part, compose(shape.rhsPosition, indices), shape.columns - 1 - indices.back());
+  });
+  packed.getDefiningOp<MapOp>().setPinned(true);
+  inlineViews(packed.getDefiningOp<MapOp>());
+  return packed;
+}
+
+/// Gives the contraction a map that decodes its right operand from packed parts.
+void pack(Operation *op, const Contraction &shape, int64_t width, const Storage &storage) {
+  Builder builder(op);
+  int64_t group = storage.rhs.getDepthGroup();
+  Values packed = llvm::map_to_vector<4>(storage.parts, [&](Storage::Part part) {
+    return packPart(builder, shape, width, group, part.tensor);
+  });
+  op->setOperand(1, builder.map(getShape(op->getOperand(1)), [&](Body &body) {
+    Values elements;
+    for (auto [part, panels] : llvm::zip_equal(storage.parts, packed)) {
+      Exprs at = body.getPosition();
+      Expr column = at.back();
+      if (isa<ConvOp>(op) && !shape.isDepthwise) {
+        at.insert(at.begin(), floorDiv(column, shape.columns));
+        column = mod(column, shape.columns);
+      }
+      at.back() = mod(column, width) * group + mod(at.end()[-2], group);
+      at.end()[-2] = floorDiv(at.end()[-2], group * part.span);
+      at.insert(at.begin() + shape.batch.size(), floorDiv(column, width));
+      elements.push_back(body.read(panels, at));
+    }
+    return storage.decode(body, elements);
+  }));
+}
+
+/// Whether tiles can read a computed operand where it lies at no great loss.
+bool isUsableInPlace(Value operand, const Contraction &shape, TileShape tile,
+                     const SizeEstimator &likely) {
+  ReadOp view = getViewRead(operand.getDefiningOp());
+  int64_t columnAxis = getTensorType(operand).getRank() - 1;
+  if (view && shape.columns != 1 && getDenseOffset(view).getStride(columnAxis) != Expr(1))
+    return false;
+  return shape.isDepthwise || likely(shape.columns) <= 2 * tile.getPanelWidth() ||
+         likely(product(shape.rows)) <= maxTilesWithoutPacking * tile.rows;
+}
+
+/// Attaches a contraction's schedule, and returns its tile.
+TileShape scheduleContraction(Operation *op, const Storage &storage, const Machine &machine,
+                              const SizeEstimator &likely) {
+  // Entry points that share a weight must pack it alike.
+  auto agreeOnWidth = [&](int64_t vectors) {
+    return storage.rhs.isConstant ? agreeOnPacking(storage.parts[0].tensor, "panel", vectors)
+                                  : vectors;
+  };
+  if (Contraction(op).isDepthwise) {
+    DepthwiseSchedule tiling = chooseDepthwiseTiles(op, machine, likely);
+    agreeOnWidth(1);
+    setSchedule(op, tiling);
+    return tiling.getTile();
+  }
+  TileSchedule tiling = chooseTiles(op, storage.rhs, machine, likely);
+  if (int64_t agreed = agreeOnWidth(tiling.tileVectors); agreed != tiling.tileVectors)
+    tiling = chooseTiles(op, storage.rhs, machine, likely, agreed);
+  setSchedule(op, tiling);
+  return tiling.getTile();
+}
+
+class SchedulePass : public native::TargetedPass<SchedulePass> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SchedulePass)
+  static constexpr llvm::StringLiteral name = "schedule";
+  static constexpr llvm::StringLiteral summary = "Tile each contraction, and pack its weights";
+
+  void getDependentDialects(mlir::DialectRegistry &registry) const override {
+    registry.insert<CpuDialect>();
+  }
+
+  void runOnOperation() override {
+    std::optional<Target> target = getTarget();
+    if (!target)
+      return;
+    Machine machine(*target);
+    mlir::Block &block = getOperation().front();
+    SizeEstimator likely(getSignature(getOperation()));
+    llvm::DenseSet<Operation *> scoreDots;
+    for (AttendOp attend : getAllOps<AttendOp>(block)) {
+      AttentionSchedule tiling = chooseAttentionTiles(attend, machine, likely);
+      setSchedule(attend, tiling);
+      arrangeAttentionOperands(attend, tiling.getPanelWidth());
+      scoreDots.insert(getScoresDot(attend));
+    }
+    Constants constants(block);
+    SmallVector<Operation *> ops = getAllOps(block);
+    for (Operation &op : llvm::make_pointee_range(ops)) {
+      if (isa<WinogradInputOp, WinogradOutputOp>(op)) {
+        Value transformed = isa<WinogradInputOp>(op) ? Value(op.getResult(0)) : op.getOperand(0);
+        setSchedule(&op, chooseWinogradTasks(getTensorType(transformed), machine, likely));
+      }
+      if (!isContraction(&op) || scoreDots.contains(&op))
+        continue;
+      if (Contraction(&op).isDepthwise)
+        narrowDepthwiseInput(&op, likely);
+      Storage storage = chooseStorage(&op, machine, constants);
+      TileShape tile = scheduleContraction(&op, storage, machine, likely);
+
+      Contraction shape(&op);
+      if (storage.rhs.isConstant || !isUsableInPlace(op.getOperand(1), shape, tile, likely))
+        rewrite(&op, "pack", [&] { pack(&op, shape, tile.getPanelWidth(), storage); });
+      else
+        note({&op}, "not packed: too few tiles would share a copy of the right operand");
+    }
+    eraseDeadOps(block);
+  }
+};
+
+} // namespace
+
+std::unique_ptr<mlir::Pass> createSchedulePass(const Target &target) {
+  return SchedulePass::create(target);
+}
+
+} // namespace tencast::cpu

@@ -1,0 +1,35 @@
+// In what form a contraction's operands lie in memory.
+#pragma once
+
+#include "backends/cpu/schedule/Tiling.h"
+#include "graph/Builder.h"
+#include "graph/Constants.h"
+
+namespace tencast::cpu {
+
+/// The right operand, as tensors that can be packed, and the way back from their elements.
+struct Storage {
+  /// Shaped like the operand, but that each element serves `span` neighbours along the depth.
+  struct Part {
+    Value tensor;
+    int64_t span = 1;
+  };
+
+  SmallVector<Part, 3> parts;
+  /// Gets an element of each part, in a map that is shaped like the operand.
+  std::function<Value(graph::Body &, ValueRange)> decode;
+  RhsFormat rhs;
+};
+
+/// Keeps narrow weights narrow. Where the target multiplies narrow numbers, it also stores the left
+/// operand as they must be.
+Storage chooseStorage(Operation *contraction, const Machine &machine, graph::Constants &constants);
+
+/// For quantised weights with a zero point and a scale for each block along the depth. The parts
+/// are codes of 4 or 8 bits, the scales, and the zero points unless all are alike.
+std::optional<Storage> storeQuantized(Operation *contraction, const graph::Constants &constants);
+
+/// Has a depthwise convolution read a large input of small whole numbers from narrow integers.
+void narrowDepthwiseInput(Operation *conv, const SizeEstimator &likely);
+
+} // namespace tencast::cpu

@@ -1,0 +1,85 @@
+// The tables of what CPUs have.
+#include "backends/cpu/schedule/Machine.h"
+
+#include <array>
+
+namespace tencast::cpu {
+namespace {
+
+using llvm::StringRef;
+using llvm::Triple;
+using enum ElementType;
+
+// clang-format off: a table.
+constexpr auto matrixInstructions = std::to_array<MatrixInstruction>({
+  // name           architecture     feature        columns, depth, lhs, rhs, accumulates, intrinsic
+  {"pmaddwd.128",   Triple::x86_64,  "+sse2",       4,  2, Int16,    Int16,    false, "llvm.x86.sse2.pmadd.wd"},
+  {"pmaddwd.256",   Triple::x86_64,  "+avx2",       8,  2, Int16,    Int16,    false, "llvm.x86.avx2.pmadd.wd"},
+  {"pmaddwd.512",   Triple::x86_64,  "+avx512bw",   16, 2, Int16,    Int16,    false, "llvm.x86.avx512.pmaddw.d.512"},
+  {"vpdpbusd.256",  Triple::x86_64,  "+avxvnni",    8,  4, UInt8,    Int8,     true,  "llvm.x86.avx512.vpdpbusd.256"},
+  {"vpdpbusd.512",  Triple::x86_64,  "+avx512vnni", 16, 4, UInt8,    Int8,     true,  "llvm.x86.avx512.vpdpbusd.512"},
+  {"vdpbf16ps.512", Triple::x86_64,  "+avx512bf16", 16, 2, BFloat16, BFloat16, true,  "llvm.x86.avx512bf16.dpbf16ps.512"},
+  {"sdot",          Triple::aarch64, "+dotprod",    4,  4, Int8,     Int8,     true,  "llvm.aarch64.neon.sdot"},
+  {"bfdot",         Triple::aarch64, "+bf16",       4,  2, BFloat16, BFloat16, true,  "llvm.aarch64.neon.bfdot"},
+});
+// clang-format on
+
+/// 9 was measured on Zen 4, and cores with two full-width units do twice that.
+constexpr int64_t usualMemoryCost = 14;
+/// A core on a Xeon's mesh reads a third as fast: measured on Ice Lake.
+constexpr int64_t meshMemoryCost = 32;
+constexpr std::array<llvm::StringLiteral, 10> meshCpus = {
+    "skx",           "skylake-avx512", "cascadelake",
+    "cooperlake",    "icelake-server", "sapphirerapids",
+    "emeraldrapids", "graniterapids",  "graniterapids-d",
+    "diamondrapids"};
+
+/// Wider vectors come with larger caches.
+int64_t getL2KiB(int64_t vectorBytes) {
+  return vectorBytes >= 64 ? 1024 : vectorBytes >= 16 ? 256 : 128;
+}
+
+/// Every AArch64 CPU has both kinds of instruction. Elsewhere than on x86, the formulas serve.
+bool hasInstructions(const Target &target, StringRef x86Feature) {
+  Triple triple(target.triple);
+  return triple.isX86() ? target.has(x86Feature) : triple.isAArch64();
+}
+
+unsigned getFloatBits(const Target &target) {
+  Triple triple(target.triple);
+  if (triple.isX86() || triple.isAArch64())
+    return 64;
+  if (triple.isRISCV())
+    return target.has("+d") ? 64 : target.has("+f") ? 32 : 0;
+  if ((triple.isARM() || triple.isThumb()) && target.has("+vfp2sp"))
+    return target.has("+fp64") ? 64 : 32;
+  return 0;
+}
+
+} // namespace
+
+Machine::Machine(const Target &target)
+    : Target(target), l1Bytes(32 << 10), l2Bytes(getL2KiB(vectorBytes) << 10),
+      memoryCost(llvm::is_contained(meshCpus, cpu) ? meshMemoryCost : usualMemoryCost) {
+  for (const MatrixInstruction &instruction : matrixInstructions)
+    if (instruction.architecture == Triple(triple).getArch() &&
+        instruction.columns * int64_t(sizeof(int32_t)) == vectorBytes && has(instruction.feature))
+      instructions.push_back(&instruction);
+}
+
+const MatrixInstruction *Machine::findInstruction(ElementType rhs) const {
+  const auto *found = std::ranges::find(instructions, rhs, &MatrixInstruction::rhs);
+  return found == instructions.end() ? nullptr : *found;
+}
+
+const MatrixInstruction *getInstruction(StringRef name) {
+  const auto *found = std::ranges::find(matrixInstructions, name, &MatrixInstruction::name);
+  return found == matrixInstructions.end() ? nullptr : found;
+}
+
+codegen::MathInstructions getMathInstructions(const Target &target) {
+  return {hasInstructions(target, "+sse4.1"), getFloatBits(target),
+          hasInstructions(target, "+f16c")};
+}
+
+} // namespace tencast::cpu

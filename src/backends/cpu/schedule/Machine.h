@@ -1,0 +1,39 @@
+// The model of a CPU that the cost model reads: its caches, its memory and its instructions.
+#pragma once
+
+#include "codegen/MatrixInstruction.h"
+#include "codegen/math/ExpandMath.h"
+#include "llvm/Target.h"
+
+#include "llvm/ADT/SmallVector.h"
+
+namespace tencast::cpu {
+
+using codegen::MatrixInstruction;
+
+constexpr int64_t cacheLineBytes = 64;
+/// Two FMA units with a latency of four cycles need this many independent sums.
+constexpr int64_t sumsInFlight = 8;
+
+/// The sizes are the small end of what such CPUs have, and never this machine's: the same options
+/// must give the same bundle.
+struct Machine : Target {
+  explicit Machine(const Target &target);
+
+  /// The instruction for weights of this type, or null.
+  const MatrixInstruction *findInstruction(ElementType rhs) const;
+
+  int64_t l1Bytes; ///< The data cache of one core.
+  int64_t l2Bytes;
+  /// The FMAs that a core does while one vector arrives from memory.
+  int64_t memoryCost;
+  /// Those that the CPU has, and that fill its vectors.
+  llvm::SmallVector<const MatrixInstruction *> instructions;
+};
+
+/// Of any CPU. Null if there is none of that name.
+const MatrixInstruction *getInstruction(llvm::StringRef name);
+
+codegen::MathInstructions getMathInstructions(const Target &target);
+
+} // namespace tencast::cpu

@@ -1,0 +1,25 @@
+// How `schedule` stores quantised weights, and how it shows the emitter their parts.
+//
+// A weight is `(code - zero point) * scale`. Codes are not negative, and lie in words of 32 bits
+// along the depth, the first in the lowest bits. The map that decodes them is right for any reader.
+// The tile emitter has a faster way, and finds what it needs by the marks below.
+#pragma once
+
+#include "llvm/ADT/StringRef.h"
+
+namespace tencast::cpu {
+
+constexpr int64_t codeWordBits = 32;
+/// Codes are decoded in runs of this many.
+constexpr int64_t codesPerRun = 8;
+/// A block of decoded weights lies on the stack, and in L1.
+constexpr int64_t maxDecodedBytes = 24 << 10;
+
+/// On the op whose first operand is the word.
+constexpr llvm::StringLiteral unpacksMark = "cpu.unpacks";
+/// On the op whose second operand is the zero point, as a float. Absent if that is 0.
+constexpr llvm::StringLiteral centersMark = "cpu.centers";
+/// On the op that gives the weight, whose second operand is the scale.
+constexpr llvm::StringLiteral scalesMark = "cpu.scales";
+
+} // namespace tencast::cpu

@@ -1,0 +1,16 @@
+// Facts about a kernel's reads, from which an emitter tells whether it can work in place.
+#pragma once
+
+#include "codegen/Kernel.h"
+#include "graph/Rows.h"
+
+namespace tencast::codegen {
+
+/// Whether only the element at each point of the frame is read there, by `reader` if one is given.
+bool isReadPointwise(Value argument, const graph::RowFrame &frame, Operation *reader = nullptr);
+
+/// Whether the kernel's only result is a map that alone reads the argument, and each element of it
+/// where it writes that element. An emitter that stores nothing else can then work in place.
+bool isReadOnlyWhereWritten(const Kernel &kernel, Value argument, Value result);
+
+} // namespace tencast::codegen
