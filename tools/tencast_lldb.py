@@ -39,7 +39,6 @@ FORMATTERS = {
     "expr": (False, r"^tencast::Expr$"),
     "expr-array": (False, r"^llvm::(Mutable)?ArrayRef<tencast::Expr>$"),
     "expr-vector": (False, r"^llvm::SmallVector(Impl)?<tencast::Expr(, [0-9]+U?)?>$"),
-    "tiling": (False, r"^tencast::schedule::Tiling$"),
     "tensor": (False, r"^tencast::HostTensor$"),
     "plan": (False, r"^tencast::memory::Plan$"),
 }
@@ -172,4 +171,9 @@ def __lldb_init_module(debugger: Any, namespace: dict[str, Any]) -> None:
         name = "format_" + kind.replace("-", "_")
         globals()[name] = make_formatter(kind, is_handle)
         run(f"{add} {__name__}.{name} --regex '{pattern}'")
+    run(
+        "type summary add --category tencast tencast::cpu::TileSchedule --summary-string "
+        '"tiles of ${var.tileRows} rows by ${var.tileVectors} vectors of ${var.lanes}, '
+        'tasks of ${var.taskRows} rows by ${var.taskPanels} panels"'
+    )
     run("type category enable tencast")

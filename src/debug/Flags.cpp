@@ -2,7 +2,7 @@
 #include "debug/Flags.h"
 
 #include "debug/Trace.h"
-#include "driver/Pipeline.h"
+#include "driver/Passes.h"
 #include "support/Files.h"
 
 #include "mlir/Pass/PassRegistry.h"
@@ -88,10 +88,12 @@ Error assign(std::vector<std::string> &field, const Flag &flag, StringRef value)
   return Error::success();
 }
 
-bool isPass(StringRef name) { return mlir::PassInfo::lookup(name); }
+bool isPass(StringRef name) {
+  driver::registerPasses();
+  return mlir::PassInfo::lookup(name);
+}
 
 Error checkNames(const Settings &settings) {
-  driver::registerPasses();
   for (const std::string &name :
        llvm::concat<const std::string>(settings.printBefore, settings.printAfter))
     if (!isPass(name))

@@ -1,5 +1,4 @@
 // The summaries that LLDB shows for our types and MLIR's.
-#include "backends/cpu/schedule/Tiling.h"
 #include "debug/Debugger.h"
 #include "debug/Text.h"
 #include "memory/Planner.h"
@@ -40,12 +39,6 @@ std::string formatList(const List &list) {
 
 std::string formatExpr(const Expr &expr) { return expr.str(); }
 
-std::string formatTiling(const schedule::Tiling &tiling) {
-  return llvm::formatv("tiles of {0} rows by {1} vectors of {2}, tasks of {3} rows by {4} panels",
-                       tiling.tileRows, tiling.tileVectors, tiling.lanes, tiling.taskRows,
-                       tiling.taskPanels);
-}
-
 std::string formatTensor(const HostTensor &tensor) {
   if (tensor.type > ElementType::Float4E2M1 || !tensor.data)
     return "no data";
@@ -75,7 +68,6 @@ constexpr auto formatters =
         {"expr", formatAt<Expr, formatExpr>},
         {"expr-array", formatAt<ArrayRef<Expr>, formatList>},
         {"expr-vector", formatAt<llvm::SmallVectorImpl<Expr>, formatList>},
-        {"tiling", formatAt<schedule::Tiling, formatTiling>},
         {"tensor", formatAt<HostTensor, formatTensor>},
         {"plan", formatAt<memory::Plan, formatPlan>},
     });

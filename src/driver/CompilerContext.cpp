@@ -1,7 +1,8 @@
 // Runs passes, and keeps their first error.
 #include "driver/CompilerContext.h"
 
-#include "driver/Pipeline.h"
+#include "driver/Passes.h"
+#include "driver/Progress.h"
 #include "graph/Pass.h"
 #include "support/Interruption.h"
 
@@ -63,14 +64,15 @@ Error CompilerContext::run(mlir::ModuleOp module, PassList list, bool verify) {
   mlir::PassManager passes(this, mlir::ModuleOp::getOperationName(),
                            mlir::OpPassManager::Nesting::Implicit);
   passes.enableVerifier(verify);
-  attach(observers, passes, [this] { return blame; });
   auto marker = std::make_unique<ProgressMarker>();
   for (auto &[label, pass] : list.items) {
-    marker->labels[pass.get()] = label;
+    if (!pass)
+      continue;
+    if (!label.empty())
+      marker->labels[pass.get()] = label;
     passes.addPass(std::move(pass));
   }
-  passes.addInstrumentation(std::move(marker));
-  return run(module, passes);
+  return run(module, passes, std::move(marker));
 }
 
 Error CompilerContext::run(mlir::ModuleOp module, StringRef pipeline) {
@@ -82,11 +84,12 @@ Error CompilerContext::run(mlir::ModuleOp module, StringRef pipeline) {
     return makeError("cannot read the pipeline: {0}", StringRef(problem).trim());
   mlir::PassManager passes(this);
   static_cast<mlir::OpPassManager &>(passes) = std::move(*parsed);
-  attach(observers, passes, [this] { return blame; });
-  return run(module, passes);
+  return run(module, passes, std::make_unique<ProgressMarker>());
 }
 
-Error CompilerContext::run(mlir::ModuleOp module, mlir::PassManager &passes) {
+Error CompilerContext::run(mlir::ModuleOp module, mlir::PassManager &passes, std::unique_ptr<mlir::PassInstrumentation> marker) {
+  attach(observers, passes, [this] { return blame; });
+  passes.addInstrumentation(std::move(marker));
   passes.addInstrumentation(std::make_unique<InterruptionCheck>());
   if (succeeded(passes.run(module)))
     return Error::success();

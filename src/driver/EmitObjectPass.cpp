@@ -2,7 +2,7 @@
 #include "driver/EmitObjectPass.h"
 
 #include "driver/Policies.h"
-#include "graph/Pass.h"
+#include "llvm/TargetedPass.h"
 #include "object/EmitObject.h"
 #include "options/Values.h"
 
@@ -11,7 +11,7 @@
 namespace tencast::driver {
 namespace {
 
-class EmitObjectPass : public graph::TargetedPass<EmitObjectPass, mlir::ModuleOp> {
+class EmitObjectPass : public native::TargetedPass<EmitObjectPass, mlir::ModuleOp> {
 public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(EmitObjectPass)
   static constexpr llvm::StringLiteral name = "emit-object";

@@ -1,13 +1,12 @@
-// The pipeline, top to bottom.
+// Takes each entry point through the pipeline, for each CPU.
 #include "driver/Pipeline.h"
 
-#include "backends/cpu/EmitKernels.h"
+#include "backends/Backends.h"
 #include "bundle/Names.h"
-#include "codegen/math/ExpandMath.h"
+#include "driver/Passes.h"
 #include "driver/CompilerContext.h"
 #include "driver/Dump.h"
 #include "driver/EmitObjectPass.h"
-#include "driver/ImportPass.h"
 #include "driver/Policies.h"
 #include "driver/Resume.h"
 #include "driver/Symbols.h"
@@ -18,7 +17,6 @@
 #include "graph/Sources.h"
 #include "interpreter/Interpreter.h"
 #include "object/EmitObject.h"
-#include "passes/Passes.h"
 #include "program/Passes.h"
 #include "program/ShareConstants.h"
 #include "support/MappedFiles.h"
@@ -29,57 +27,6 @@
 
 namespace tencast::driver {
 namespace {
-
-PassList getGraphPasses(const Target &target, bool usesWinograd) {
-  PassList graph;
-  // The importer writes an op for every reshape and transpose. Later passes see them inlined.
-  graph.add(passes::createSimplifyPass());
-  // Needs a lookup's bounds as single views of its offsets.
-  graph.add(passes::createShortenInputsPass());
-  // Needs each dequantisation still apart from its neighbours.
-  graph.add(passes::createUseIntegersPass(target));
-  // Needs each softmax still along the last axis.
-  graph.add(passes::createFindAttentionPass());
-  // Before fusion, which then finds its elementwise chains in one layout.
-  graph.add(passes::createChooseLayoutsPass());
-  // A loop's results keep their layouts, and algorithms are then chosen for one item.
-  graph.add(passes::createSplitBatchPass());
-  if (usesWinograd)
-    graph.add(passes::createUseWinogradPass(target));
-  graph.add(passes::createSimplifyPass());
-  // Before fusion too, so that all the work on one weight becomes one pass over it.
-  graph.add(passes::createSchedulePass(target));
-  // Shares the packed copies of a weight that is used twice.
-  graph.add(passes::createSimplifyPass());
-  graph.add(passes::createFusePass());
-  graph.add(passes::createInsertCopiesPass());
-  return graph;
-}
-
-/// For each of the two modules that `bufferize` leaves.
-PassList getProgramPasses(bool reusesMemory) {
-  PassList program;
-  // The order decides which call is the last to need a buffer, and may overwrite it.
-  program.add(program::createOrderKernelsPass());
-  if (reusesMemory)
-    program.add(program::createWorkInPlacePass());
-  program.add(program::createPlanMemoryPass(reusesMemory));
-  return program;
-}
-
-PassList getCodePasses(const Target &target, bool announcesCalls) {
-  PassList code;
-  code.add(codegen::createEmitKernelsPass(target, announcesCalls));
-  code.add(codegen::createExpandMathPass(target));
-  code.add(native::createLowerToLLVMPass());
-  return code;
-}
-
-void addTo(mlir::OpPassManager &passes, PassList list) {
-  passes.setNesting(mlir::OpPassManager::Nesting::Implicit);
-  for (PassList::Item &item : list.items)
-    passes.addPass(std::move(item.pass));
-}
 
 mlir::func::FuncOp getMain(mlir::ModuleOp module) {
   return module.lookupSymbol<mlir::func::FuncOp>("main");
@@ -202,52 +149,57 @@ private:
     }
   }
 
-  /// Up to planned memory.
-  Error optimize(mlir::ModuleOp module, bundle::Entry &entry) {
-    if (mlir::func::FuncOp main = getMain(module)) {
-      if (points.size() > 1)
-        graph::setPackings(main, packings);
-      announcePipeline(main, entry);
-      TENCAST_CHECK(context.run(
-          module, getRemaining(main, getGraphPasses(entry.target, options.usesWinograd)),
-          /*verify=*/true));
-      packings = graph::getPackings(main);
-      entry.signature = graph::getSignature(main);
-      PassList bufferize;
-      bufferize.add(program::createBufferizePass(entry.prefix));
-      TENCAST_CHECK(context.run(module, std::move(bufferize), /*verify=*/true));
-    }
-    for (StringRef name : {program::modelModule, program::weightsModule}) {
-      auto program = module.lookupSymbol<mlir::ModuleOp>(name);
-      TENCAST_CHECK(context.run(program,
-                                getRemaining(program, getProgramPasses(options.reusesMemory)),
-                                /*verify=*/true));
-    }
-    for (Observer *observer : context.observers)
-      observer->afterPlanning(module);
-    return Error::success();
+  /// One of an entry point's two programs, and who compiles it.
+  struct Program {
+    StringRef name;
+    Target target;
+    std::unique_ptr<Backend> backend;
+  };
+
+  Pipeline getPipeline(const Program &program, const bundle::Entry &entry) const {
+    return buildPipeline(*program.backend, options, entry.prefix, options.weightsWatcher);
   }
 
-  void announcePipeline(mlir::func::FuncOp main, const bundle::Entry &entry) {
-    if (context.observers.empty())
-      return;
-    mlir::OpPassManager passes(mlir::ModuleOp::getOperationName());
-    addTo(passes.nest<mlir::func::FuncOp>(),
-          getRemaining(main, getGraphPasses(entry.target, options.usesWinograd)));
-    passes.addPass(program::createBufferizePass(entry.prefix));
-    mlir::OpPassManager &programs = passes.nest<mlir::ModuleOp>();
-    addTo(programs, getProgramPasses(options.reusesMemory));
-    addTo(programs, getCodePasses(entry.target, options.weightsWatcher));
-    programs.addPass(createEmitObjectPass(entry.target, options));
-    for (Observer *observer : context.observers)
-      observer->startPipeline(formatPipeline(passes));
+  /// From `@main` to the two programs.
+  Error makePrograms(mlir::ModuleOp module, const Program &model, bundle::Entry &entry) {
+    mlir::func::FuncOp main = getMain(module);
+    if (points.size() > 1)
+      graph::setPackings(main, packings);
+    auto getRest = [&] {
+      Pipeline pipeline = getPipeline(model, entry);
+      pipeline.graph = getRemaining(main, std::move(pipeline.graph));
+      return pipeline;
+    };
+    if (!context.observers.empty()) {
+      mlir::OpPassManager passes(mlir::ModuleOp::getOperationName());
+      nestPipeline(getRest(), passes).addPass(createEmitObjectPass(entry.target, options));
+      for (Observer *observer : context.observers)
+        observer->startPipeline(formatPipeline(passes));
+    }
+    Pipeline pipeline = getRest();
+    TENCAST_CHECK(context.run(module, std::move(pipeline.graph), /*verify=*/true));
+    packings = graph::getPackings(main);
+    entry.signature = graph::getSignature(main);
+    return context.run(module, std::move(pipeline.bufferize), /*verify=*/true);
   }
 
   Error compileEntry(mlir::ModuleOp module, bundle::Entry &entry, SymbolCollector &collector,
                      native::Module &code) {
     announce("optimising");
     rename(module, entry.prefix);
-    TENCAST_CHECK(optimize(module, entry));
+    // The weights' bits must not depend on whether this machine has FMA, or on its vectors.
+    Target host = Target::getHost().getBaseline();
+    Program modelProgram{program::modelModule, entry.target, createBackend(entry.target, options)};
+    Program weightsProgram{program::weightsModule, host, createHostBackend(host)};
+    if (getMain(module))
+      TENCAST_CHECK(makePrograms(module, modelProgram, entry));
+    for (const Program *program : {&modelProgram, &weightsProgram}) {
+      auto inner = module.lookupSymbol<mlir::ModuleOp>(program->name);
+      TENCAST_CHECK(context.run(inner, getRemaining(inner, getPipeline(*program, entry).plan),
+                                /*verify=*/true));
+    }
+    for (Observer *observer : context.observers)
+      observer->afterPlanning(module);
 
     auto model = module.lookupSymbol<mlir::ModuleOp>(program::modelModule);
     auto weights = module.lookupSymbol<mlir::ModuleOp>(program::weightsModule);
@@ -264,11 +216,9 @@ private:
     native::Object weightsObject;
     SideTask weightsCompiler;
     if (writer.needsCode()) {
-      // The weights' bits must not depend on whether this machine has FMA, or on its vectors.
-      Target host = Target::getHost().getBaseline();
-      TENCAST_CHECK(generate(weights, host, [&](mlir::ModuleOp lowered) -> Error {
+      TENCAST_CHECK(generate(weights, weightsProgram, entry, [&](mlir::ModuleOp lowered) -> Error {
         TENCAST_TRY(native::Module own, native::Module::create(host));
-        TENCAST_CHECK(own.add(lowered, host));
+        TENCAST_CHECK(weightsProgram.backend->finish(lowered, own));
         // Observers follow one step at a time.
         return weightsCompiler.start(context.observers.empty(),
                                      [&weightsObject, own = std::move(own)]() mutable {
@@ -276,8 +226,8 @@ private:
                                      });
       }));
     }
-    TENCAST_CHECK(generate(model, entry.target, [&](mlir::ModuleOp lowered) {
-      return code.add(lowered, entry.target);
+    TENCAST_CHECK(generate(model, modelProgram, entry, [&](mlir::ModuleOp lowered) {
+      return modelProgram.backend->finish(lowered, code);
     }));
     TENCAST_CHECK(weightsCompiler.wait());
     if (writer.needsCode())
@@ -286,19 +236,20 @@ private:
     return Error::success();
   }
 
-  /// Lowers a program to the LLVM dialect, and hands it to `compile`.
-  Error generate(mlir::ModuleOp program, const Target &target,
+  /// Lowers a program's module to the LLVM dialect, and hands it to `compile`. Unless there are
+  /// observers, that uses the module up.
+  Error generate(mlir::ModuleOp module, const Program &program, const bundle::Entry &entry,
                  llvm::function_ref<Error(mlir::ModuleOp)> compile) {
-    TENCAST_TRY(mlir::ModuleOp code, getCodeModule(program, target));
+    TENCAST_TRY(mlir::ModuleOp code,
+                getCodeModule(module, program.target, /*keepsProgram=*/!context.observers.empty()));
     llvm::scope_exit erase([&] { code.erase(); });
     // LLVM verifies the result.
-    TENCAST_CHECK(context.run(code,
-                              getRemaining(code, getCodePasses(target, options.weightsWatcher)),
-                              /*verify=*/false));
+    TENCAST_CHECK(
+        context.run(code, getRemaining(code, getPipeline(program, entry).code), /*verify=*/false));
     // No policy allocates the registers of the code that computes the weights.
-    std::unique_ptr<mlir::Pass> replay = program.getSymName() == program::modelModule
-                                             ? createEmitObjectPass(target, options)
-                                             : createEmitObjectPass(target);
+    std::unique_ptr<mlir::Pass> replay = program.name == program::modelModule
+                                             ? createEmitObjectPass(program.target, options)
+                                             : createEmitObjectPass(program.target);
     for (Observer *observer : context.observers)
       observer->foreseeStep(replay.get(), code);
     return runStep(context.observers, replay->getArgument(), Outcome::InternalError,
@@ -345,46 +296,5 @@ Expected<std::vector<HostTensor>> interpret(const Source &source, const ImportOp
   TENCAST_TRY(Module module, import(context, source, shapes));
   return unlessChanged(EntryPoint{source}, interpreter::run(getMain(*module), inputs));
 }
-
-void registerDialects(mlir::DialectRegistry &registry) {
-  registry.insert<graph::GraphDialect, program::ProgramDialect, mlir::func::FuncDialect,
-                  arith::ArithDialect, math::MathDialect>();
-  native::registerDialects(registry);
-}
-
-static bool registerEachPass() {
-  auto forHost = [](std::unique_ptr<mlir::Pass> (*create)(const Target &)) {
-    return [create] { return create(Target::getHost()); };
-  };
-  mlir::registerPass([] { return createImportPass(); });
-  mlir::registerPass(passes::createSimplifyPass);
-  mlir::registerPass(passes::createShortenInputsPass);
-  mlir::registerPass(forHost(passes::createUseIntegersPass));
-  mlir::registerPass(passes::createFindAttentionPass);
-  mlir::registerPass(passes::createChooseLayoutsPass);
-  mlir::registerPass(passes::createSplitBatchPass);
-  mlir::registerPass(forHost(passes::createUseWinogradPass));
-  mlir::registerPass(forHost(passes::createSchedulePass));
-  mlir::registerPass(passes::createFusePass);
-  mlir::registerPass(passes::createInsertCopiesPass);
-  mlir::registerPass([] { return program::createBufferizePass("model"); });
-  mlir::registerPass(program::createOrderKernelsPass);
-  mlir::registerPass(program::createWorkInPlacePass);
-  mlir::registerPass([] { return program::createPlanMemoryPass(); });
-  mlir::registerPass([] { return codegen::createEmitKernelsPass(Target::getHost()); });
-  mlir::registerPass([] { return codegen::createExpandMathPass(); });
-  mlir::registerPass(native::createLowerToLLVMPass);
-  mlir::registerPass([] { return createEmitObjectPass(Target::getHost()); });
-  mlir::PassPipelineRegistration<>(
-      "graph-to-program", "Every pass before emit-kernels", [](mlir::OpPassManager &passes) {
-        addTo(passes.nest<mlir::func::FuncOp>(),
-              getGraphPasses(Target::getHost(), /*usesWinograd=*/true));
-        passes.addPass(program::createBufferizePass("model"));
-        addTo(passes.nest<mlir::ModuleOp>(), getProgramPasses(/*reusesMemory=*/true));
-      });
-  return true;
-}
-
-void registerPasses() { [[maybe_unused]] static const bool isDone = registerEachPass(); }
 
 } // namespace tencast::driver

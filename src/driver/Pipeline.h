@@ -10,10 +10,6 @@
 
 #include <functional>
 
-namespace mlir {
-class DialectRegistry;
-} // namespace mlir
-
 namespace tencast::driver {
 
 struct EntryPoint {
@@ -47,9 +43,5 @@ Error checkImport(const Source &source, const ImportOptions &shapes);
 /// signature's order. Not for a dump.
 Expected<std::vector<HostTensor>> interpret(const Source &source, const ImportOptions &shapes,
                                             llvm::ArrayRef<HostTensor> inputs);
-
-/// For textual pipelines: every dialect, and every pass in MLIR's global registry.
-void registerDialects(mlir::DialectRegistry &registry);
-void registerPasses();
 
 } // namespace tencast::driver

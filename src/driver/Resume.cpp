@@ -2,6 +2,7 @@
 #include "driver/Resume.h"
 
 #include "driver/Dump.h"
+#include "driver/Progress.h"
 #include "graph/Control.h"
 #include "graph/Schedule.h"
 #include "program/Passes.h"
@@ -32,11 +33,13 @@ bool isSameArray(const Placeholder &lhs, const Placeholder &rhs) {
 PassList getRemaining(Operation *op, PassList passes) {
   if (passes.skipThrough(getProgress(op)))
     return passes;
-  if (auto function = dyn_cast<mlir::func::FuncOp>(op))
-    passes.skipThrough(getProgress(op) == "use-winograd" ? "split-batch" : inferProgress(function));
-  // Calls that may already overwrite each other's buffers must keep their order.
-  else if (getProgress(op) != "bufferize" && !passes.skipThrough("work-in-place"))
-    passes.skipThrough("order-kernels");
+  if (auto function = dyn_cast<mlir::func::FuncOp>(op)) {
+    passes.skipThrough(inferProgress(function));
+  } else if (getProgress(op) != "bufferize") {
+    // Calls that may already overwrite each other's buffers must keep their order.
+    passes.remove("order-kernels");
+    passes.remove("work-in-place");
+  }
   return passes;
 }
 
@@ -99,7 +102,7 @@ bool hasCode(mlir::ModuleOp module) {
          module.lookupSymbol(getCodeName(program::weightsModule));
 }
 
-Expected<mlir::ModuleOp> getCodeModule(mlir::ModuleOp program, const Target &target) {
+Expected<mlir::ModuleOp> getCodeModule(mlir::ModuleOp program, const Target &target, bool keepsProgram) {
   std::string name = getCodeName(*program.getSymName());
   auto wanted = mlir::StringAttr::get(program.getContext(), target.triple + " " + target.cpu);
   auto parent = program->getParentOfType<mlir::ModuleOp>();
@@ -108,10 +111,11 @@ Expected<mlir::ModuleOp> getCodeModule(mlir::ModuleOp program, const Target &tar
       return makeError("the dump holds code for {0}, not for {1}", own.str(), wanted.str());
     return code;
   }
-  mlir::ModuleOp code = program.clone();
+  mlir::ModuleOp code = keepsProgram ? program.clone() : program;
   code.setSymName(name);
   code->setAttr(targetAttribute, wanted);
-  parent.push_back(code);
+  if (keepsProgram)
+    parent.push_back(code);
   return code;
 }
 

@@ -24,8 +24,9 @@ void markConstantsShared(mlir::ModuleOp module);
 void rename(mlir::ModuleOp module, llvm::StringRef prefix);
 
 bool hasCode(mlir::ModuleOp module);
-/// The module beside a program in which its code is made: the one that a dump had, or else a new
-/// copy of the program. The program stays, so that a dump of the code still has the symbol table.
-Expected<mlir::ModuleOp> getCodeModule(mlir::ModuleOp program, const Target &target);
+/// The module in which a program's code is made: the one that a dump had, or else the program
+/// itself. With `keepsProgram` it is a copy, so that a dump of the code still has the symbol table.
+Expected<mlir::ModuleOp> getCodeModule(mlir::ModuleOp program, const Target &target,
+                                       bool keepsProgram);
 
 } // namespace tencast::driver

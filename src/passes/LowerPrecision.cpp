@@ -4,7 +4,9 @@
 #include "graph/Contraction.h"
 #include "graph/Control.h"
 #include "graph/Maps.h"
+#include "graph/Pass.h"
 #include "graph/Sources.h"
+#include "passes/PrecisionRequest.h"
 #include "passes/Quantizer.h"
 #include "support/Wildcards.h"
 
@@ -276,12 +278,35 @@ private:
   Lowering result;
 };
 
+class LowerPrecisionPass : public Pass<LowerPrecisionPass> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(LowerPrecisionPass)
+  static constexpr llvm::StringLiteral name = "lower-precision";
+  static constexpr llvm::StringLiteral summary = "Quantise or round layers, as the function asks";
+
+  explicit LowerPrecisionPass(Lowering *report) : report(report) {}
+
+  void runOnOperation() override {
+    if (hasPrecisionRequest(getOperation()))
+      fails(lower());
+  }
+
+private:
+  Error lower() {
+    TENCAST_TRY(Precision precision, takePrecisionRequest(getOperation()));
+    TENCAST_TRY(Lowering lowering, Lowerer(getOperation(), precision).run());
+    if (report)
+      *report = std::move(lowering);
+    return Error::success();
+  }
+
+  Lowering *report;
+};
+
 } // namespace
 
-Expected<Lowering> lowerPrecision(mlir::func::FuncOp function, const Precision &precision) {
-  if (!precision.isLowered() && precision.probe == Precision::None && precision.floatNodes.empty())
-    return Lowering();
-  return Lowerer(function, precision).run();
+std::unique_ptr<mlir::Pass> createLowerPrecisionPass(Lowering *report) {
+  return std::make_unique<LowerPrecisionPass>(report);
 }
 
 } // namespace tencast::passes

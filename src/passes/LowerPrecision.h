@@ -1,8 +1,11 @@
-// Rounds the layers of a model that has just been imported, as the user asked.
+// The pass that quantises or rounds the layers of a model, as the user asked.
 #pragma once
 
-#include "graph/Graph.h"
-#include "options/Precision.h"
+#include "passes/PrecisionRequest.h"
+
+namespace mlir {
+class Pass;
+} // namespace mlir
 
 namespace tencast::passes {
 
@@ -16,8 +19,11 @@ struct Lowering {
   bool hasBFloat16 = false;         ///< Whether `Precision::usesBFloat16` did.
 };
 
-/// A layer is a product with float weights, or a lookup in a table of floats. This is no pass,
-/// because it changes what the model means: passes are checked against its result.
-Expected<Lowering> lowerPrecision(mlir::func::FuncOp function, const Precision &precision);
+/// `lower-precision`: carries out the function's request, removes it, and says in `report` what it
+/// did. A layer is a product with float weights, or a lookup in a table of floats. Unlike every
+/// other pass, this changes what the model means.
+///
+///     dot(x, w)   =>   dot(x, float(round(w / scale)) * scale)
+std::unique_ptr<mlir::Pass> createLowerPrecisionPass(Lowering *report = nullptr);
 
 } // namespace tencast::passes

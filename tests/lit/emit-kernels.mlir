@@ -1,4 +1,4 @@
-// RUN: tencast-opt %s --emit-kernels=cpu=x86-64-v3 | FileCheck %s
+// RUN: tencast-opt %s --schedule-kernels=cpu=x86-64-v3 --emit-kernels=cpu=x86-64-v3 | FileCheck %s
 
 // One loop of whole vectors and a masked tail. The scale is loaded as a scalar.
 // CHECK-LABEL: llvm.func internal @scale

@@ -1,4 +1,5 @@
-// RUN: tencast-opt %s --expand-math | FileCheck %s --check-prefixes=CHECK,PLAIN
+// RUN: tencast-opt %s --expand-math="has-rounding=false converts-f16=false" \
+// RUN:   | FileCheck %s --check-prefixes=CHECK,PLAIN
 // RUN: tencast-opt %s --expand-math="has-rounding converts-f16" \
 // RUN:   | FileCheck %s --check-prefixes=CHECK,NATIVE
 

@@ -18,7 +18,7 @@
 // FUSED-NEXT: graph.map pinned
 // FUSED: graph.kernel
 // FUSED-NOT: graph.kernel
-// FUSED: graph.attend {{.*}} {tiling = {block_length = 64
+// FUSED: graph.attend {{.*}} {schedule = #cpu.attention<lanes = 8, {{.*}}block_keys = 64
 func.func @main(%q: !rows, %k: !keys, %v: !rows, %mask: !scores) -> !rows {
   %s = graph.dot %q, %k : !rows, !keys -> !scores
   %masked = graph.map -> !scores {

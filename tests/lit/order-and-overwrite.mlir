@@ -1,5 +1,6 @@
 // RUN: tencast-opt %s --pass-pipeline='builtin.module(builtin.module(program.entry(order-kernels)))' | FileCheck %s --check-prefix=ORDER
-// RUN: tencast-opt %s --pass-pipeline='builtin.module(builtin.module(work-in-place))' | FileCheck %s --check-prefix=PLACE
+// RUN: tencast-opt %s --pass-pipeline='builtin.module(builtin.module(schedule-kernels,work-in-place))' | FileCheck %s --check-prefix=PLACE
+// RUN: tencast-opt %s --pass-pipeline='builtin.module(builtin.module(work-in-place))' | FileCheck %s --check-prefix=UNDECLARED
 
 // The first large buffer is reduced before the second is made.
 // ORDER: program.call @grow
@@ -12,6 +13,10 @@
 // PLACE: %[[FIRST:.*]] = program.activation
 // PLACE: %[[SAME:.*]] = program.view %[[FIRST]][0]
 // PLACE: program.call @negate in %[[FIRST]] {{.*}} out %[[SAME]]
+
+// A kernel that has not declared that it can work in place is never asked to.
+// UNDECLARED: program.entry
+// UNDECLARED-NOT: program.view
 !small = !program.buffer<f32[]>
 !large = !program.buffer<f32[1000]>
 module {

@@ -8,8 +8,8 @@
 // AVX2: %[[PACKED:.*]] = graph.map pinned -> !graph.tensor<f16[8, 128, 16]>
 // CHECK: graph.read %[[PACKED]]["floordiv(i1{128},
 // CHECK-NEXT: arith.extf
-// AVX512: graph.dot {{.*}} lanes = 16 {{.*}} tile_rows = 6 : i64, tile_vectors = 4
-// AVX2: graph.dot {{.*}} lanes = 8 {{.*}} tile_rows = 6 : i64, tile_vectors = 2
+// AVX512: graph.dot {{.*}} #cpu.tiles<lanes = 16, tile_rows = 6, tile_vectors = 4
+// AVX2: graph.dot {{.*}} #cpu.tiles<lanes = 8, tile_rows = 6, tile_vectors = 2
 func.func @main(%x: !rows) -> !rows {
   %narrow = graph.weight "w" -> !graph.tensor<f16[128, 128]>
   %w = graph.map -> !graph.tensor<f32[128, 128]> {

@@ -1,6 +1,6 @@
-// RUN: tencast-opt %s --emit-kernels=cpu=x86-64-v3 | FileCheck %s
-// RUN: tencast-opt %s --emit-kernels="cpu=x86-64-v3 announce-calls" \
-// RUN:   | FileCheck %s --check-prefix=WATCHED
+// RUN: tencast-opt %s --schedule-kernels=cpu=x86-64-v3 --emit-kernels=cpu=x86-64-v3 | FileCheck %s
+// RUN: tencast-opt %s --schedule-kernels=cpu=x86-64-v3 \
+// RUN:   --emit-kernels="cpu=x86-64-v3 announce-calls" | FileCheck %s --check-prefix=WATCHED
 
 // A few elements are computed one by one, whether or not a tool watches.
 // CHECK-LABEL: llvm.func internal @square

@@ -2,7 +2,7 @@
 // to the ops of one source node.
 #include "Variables.h"
 #include "backends/cpu/schedule/Tiling.h"
-#include "codegen/Kernel.h"
+#include "backends/cpu/kernels/Emitters.h"
 #include "debug/Text.h"
 #include "graph/Contraction.h"
 #include "graph/Maps.h"
@@ -30,11 +30,11 @@ namespace tencast::planted {
 // clang-format off: CMakeLists.txt reads each symbol, which must stay in one piece.
 TENCAST_WRAP(MakeKernel, passes::makeKernel,
              "_ZN7tencast6passes10makeKernelEN4llvm8ArrayRefIPN4mlir9OperationEEEb");
-TENCAST_WRAP(ChooseTiling, schedule::chooseTiling,
-             "_ZN7tencast8schedule12chooseTilingEPN4mlir9OperationERKNS0_3RhsERKNS_6TargetERKNS0_9EstimatorEl");
+TENCAST_WRAP(ChooseTiles, cpu::chooseTiles,
+             "_ZN7tencast3cpu11chooseTilesEPN4mlir9OperationERKNS0_9RhsFormatERKNS0_7MachineERKNS_13SizeEstimatorEl");
 TENCAST_WRAP(InlineRead, graph::inlineRead, "_ZN7tencast5graph10inlineReadENS0_6ReadOpE");
-TENCAST_WRAP(EmitTiles, codegen::emitTiles,
-             "_ZN7tencast7codegen9emitTilesERNS0_7EmitterERKNS0_6KernelEPN4mlir9OperationE");
+TENCAST_WRAP(EmitTiles, cpu::emitTiles,
+             "_ZN7tencast3cpu9emitTilesERNS_7codegen7EmitterERKNS1_6KernelEPN4mlir9OperationE");
 TENCAST_WRAP(Verify, memory::verify,
              "_ZN7tencast6memory6verifyEN4llvm8ArrayRefINS0_7RequestEEERKNS0_4PlanEl");
 TENCAST_WRAP(VerifyModule, llvm::verifyModule,
@@ -89,9 +89,9 @@ graph::KernelOp wrapMakeKernel(ArrayRef<Operation *> ops, bool isConstant) {
   return kernel;
 }
 
-schedule::Tiling wrapChooseTiling(Operation *op, const schedule::Rhs &rhs, const Target &target,
+cpu::TileSchedule wrapChooseTiles(Operation *op, const cpu::RhsFormat &rhs, const cpu::Machine &machine,
                                   const SizeEstimator &likely, int64_t tileVectors) {
-  schedule::Tiling tiling = realChooseTiling(op, rhs, target, likely, tileVectors);
+  cpu::TileSchedule tiling = realChooseTiles(op, rhs, machine, likely, tileVectors);
   if (isPlanted("assertion", op))
     assert(tiling.tileRows == 1 && "a tile has one row");
   return tiling;

@@ -23,7 +23,7 @@ inline Expected<native::Object> compileText(llvm::StringRef text, const Target &
       &context, [&](mlir::Diagnostic &diagnostic) { messages += diagnostic.str(); });
   auto module = mlir::parseSourceString<mlir::ModuleOp>(text, &context);
   mlir::PassManager passes(&context);
-  passes.addPass(codegen::createExpandMathPass(target));
+  passes.addPass(codegen::createExpandMathPass(cpu::getMathInstructions(target)));
   passes.addPass(native::createLowerToLLVMPass());
   if (!module || mlir::failed(passes.run(*module)))
     return llvm::createStringError(messages);
