@@ -13,8 +13,6 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# Subfolders that only group some of their parent's files, and have no place in the order.
-PARTS = {"src/codegen/math": "src/codegen"}
 # The one file outside the back ends' folders that may name them.
 BACKEND_LIST = Path("src/backends/Backends.cpp")
 # Clang loads this code as a plugin, without the rest of the compiler.
@@ -28,10 +26,6 @@ SOURCE_SUFFIXES = (".c", ".cpp", ".def", ".h", ".in", ".inc", ".td")
 GENERATED_SUFFIXES = (".inc", ".pb.h")
 INCLUDE = re.compile(r'\s*#?\s*include\s*["<](.+?)[">]')
 STAGE = re.compile(r"^\s*(?:tencast_stage|add_subdirectory)\(\s*([\w/]+)", re.MULTILINE)
-
-
-def get_folder(file: Path) -> Path:
-    return Path(PARTS.get(file.parent.as_posix(), file.parent))
 
 
 class Tree:
@@ -72,7 +66,7 @@ class Tree:
         return found
 
     def find_objection(self, file: Path, header: Path) -> str | None:
-        ours, theirs = get_folder(file), get_folder(header)
+        ours, theirs = file.parent, header.parent
         if ours == theirs:
             return None
         if theirs not in self.order:
@@ -97,7 +91,7 @@ class Tree:
 
     def find_faults(self) -> Iterator[str]:
         for file in self.list_sources():
-            if get_folder(file) not in self.order:
+            if file.parent not in self.order:
                 yield f"{file}: error: src/CMakeLists.txt does not list the folder {file.parent}"
                 continue
             for number, header in self.read_includes(file):

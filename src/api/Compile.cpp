@@ -6,8 +6,8 @@
 #include "bundle/Names.h"
 #include "bundle/Placeholders.h"
 #include "bundle/Report.h"
+#include "driver/Compiler.h"
 #include "driver/ModelFile.h"
-#include "driver/Pipeline.h"
 #include "driver/Unheeded.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -119,8 +119,10 @@ std::string inspect(const std::string &path, const Options &options, bool asJson
       point, getCompileOptions(bundle::getBundleName(llvm::sys::path::stem(path)), options));
   if (!compiled.errorIsA<importer::NeedsFixedDims>()) {
     check(model.explain(compiled.takeError()));
-    // Only the code can tell the size of the stack.
-    unwrap(bundle::emitObject(std::move(compiled->code), compiled->symbols, {.weights = ""}));
+    // Only the code can tell the size of the stack. That of NAME_check depends on the weights only
+    // through its loop over them, so a few pages of zeros stand in.
+    std::string weights(std::min<int64_t>(compiled->symbols.constantsSize, 1 << 16), 0);
+    unwrap(bundle::emitObject(std::move(compiled->code), compiled->symbols, {.weights = weights}));
     return formatSymbols(compiled->symbols, asJson);
   }
 

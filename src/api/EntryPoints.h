@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/Api.h"
-#include "driver/Pipeline.h"
+#include "driver/Compiler.h"
 
 namespace tencast::api {
 

@@ -1,7 +1,7 @@
 // `tencast-opt`: MLIR's driver, with our dialects, our passes and our debugging flags.
 #include "api/Paths.h"
 #include "debug/ObserverSet.h"
-#include "driver/Passes.h"
+#include "driver/Pipeline.h"
 #include "driver/Progress.h"
 #include "graph/Pass.h"
 #include "support/Files.h"

@@ -1,8 +1,8 @@
 // Checks the user's options, and puts them in the terms of the importer and the compiler.
 #include "api/Convert.h"
 #include "debug/ObserverSet.h"
+#include "driver/Compiler.h"
 #include "driver/ModelFile.h"
-#include "driver/Pipeline.h"
 #include "driver/Unheeded.h"
 #include "options/Calibration.h"
 #include "options/Values.h"

@@ -2,6 +2,7 @@
 #include "backends/Backends.h"
 
 #include "backends/cpu/CpuBackend.h"
+#include "backends/cpu/CpuDevice.h"
 
 namespace tencast {
 
@@ -11,6 +12,12 @@ std::unique_ptr<Backend> createBackend(const Target &target, const Options &opti
 
 std::unique_ptr<Backend> createHostBackend(const Target &host) {
   return cpu::createBackend(host, {});
+}
+
+Device &getHostDevice() {
+  // A thread may still be in a call while the process exits.
+  static auto &device = *new cpu::CpuDevice;
+  return device;
 }
 
 void registerBackendDialects(mlir::DialectRegistry &registry) { cpu::registerDialect(registry); }

@@ -1,7 +1,7 @@
 // `tencast explain`: what each pass did to one source node.
 #pragma once
 
-#include "driver/Pipeline.h"
+#include "driver/Compiler.h"
 
 namespace tencast::debug {
 

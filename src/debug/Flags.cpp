@@ -2,7 +2,7 @@
 #include "debug/Flags.h"
 
 #include "debug/Trace.h"
-#include "driver/Passes.h"
+#include "driver/Pipeline.h"
 #include "support/Files.h"
 
 #include "mlir/Pass/PassRegistry.h"

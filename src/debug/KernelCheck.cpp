@@ -128,7 +128,7 @@ Expected<KernelReport> checkKernels(const Workload &workload, Tolerance toleranc
   Findings findings{tolerance, nodes};
   InstrumentingContext instrumenting(workload.getObservers(observers));
   // The weights are always computed on the CPU that compiles.
-  Watcher weights(findings, instrumenting.weights, session::getHostDevice());
+  Watcher weights(findings, instrumenting.weights, getHostDevice());
   Watcher model(findings, instrumenting.model, *workload.device);
   TENCAST_TRY(auto code, workload.load(instrumenting.context, &weights.hook));
   Expected<Tensors> outputs = workload.run(*code, model.hook);

@@ -2,8 +2,8 @@
 // `calibrate` compile and run.
 #pragma once
 
-#include "driver/Pipeline.h"
-#include "session/Devices.h"
+#include "backends/Backends.h"
+#include "driver/Compiler.h"
 #include "session/Executable.h"
 #include "support/Npy.h"
 
@@ -39,7 +39,7 @@ struct Workload {
   /// The free dimensions that no input or option gave a size.
   std::vector<std::string> madeUpDims;
   bool hasCode = false; ///< Whether it is a dump from after `emit-kernels`.
-  Device *device = &session::getHostDevice();
+  Device *device = &getHostDevice();
 };
 
 } // namespace tencast::debug

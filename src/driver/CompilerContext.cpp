@@ -1,7 +1,7 @@
 // Runs passes, and keeps their first error.
 #include "driver/CompilerContext.h"
 
-#include "driver/Passes.h"
+#include "driver/Pipeline.h"
 #include "driver/Progress.h"
 #include "graph/Pass.h"
 #include "support/Interruption.h"
@@ -87,7 +87,8 @@ Error CompilerContext::run(mlir::ModuleOp module, StringRef pipeline) {
   return run(module, passes, std::make_unique<ProgressMarker>());
 }
 
-Error CompilerContext::run(mlir::ModuleOp module, mlir::PassManager &passes, std::unique_ptr<mlir::PassInstrumentation> marker) {
+Error CompilerContext::run(mlir::ModuleOp module, mlir::PassManager &passes,
+                           std::unique_ptr<mlir::PassInstrumentation> marker) {
   attach(observers, passes, [this] { return blame; });
   passes.addInstrumentation(std::move(marker));
   passes.addInstrumentation(std::make_unique<InterruptionCheck>());

@@ -29,7 +29,8 @@ public:
   const Observers observers;
 
 private:
-  Error run(mlir::ModuleOp module, mlir::PassManager &passes, std::unique_ptr<mlir::PassInstrumentation> marker);
+  Error run(mlir::ModuleOp module, mlir::PassManager &passes,
+            std::unique_ptr<mlir::PassInstrumentation> marker);
 
   std::string message;
   Outcome blame = Outcome::InternalError;

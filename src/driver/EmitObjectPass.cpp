@@ -2,9 +2,9 @@
 #include "driver/EmitObjectPass.h"
 
 #include "driver/Policies.h"
-#include "llvm/TargetedPass.h"
 #include "object/EmitObject.h"
 #include "options/Values.h"
+#include "llvm/TargetedPass.h"
 
 #include "llvm/Support/FileSystem.h"
 

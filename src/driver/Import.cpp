@@ -1,4 +1,4 @@
-// Runs a source's front end as a step that observers can follow and replay.
+// Runs a source's front end, as a step that observers can follow and replay, and `lower-precision`.
 #include "driver/Import.h"
 
 #include "driver/CompilerContext.h"
@@ -7,25 +7,45 @@
 #include "passes/LowerPrecision.h"
 
 namespace tencast::driver {
+namespace {
 
-Expected<Module> import(CompilerContext &context, const Source &source,
-                        const ImportOptions &shapes) {
+Expected<Module> runFrontend(CompilerContext &context, const Source &source,
+                             const ImportOptions &shapes) {
   if (source.isDump())
     return source.frontend->importModel(context, source, shapes);
   Module module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
   std::unique_ptr<mlir::Pass> replay = createImportPass(source.path, shapes);
-  if (shapes.constants.empty() && shapes.ranks.empty() && !shapes.precision.isLowered())
+  if (shapes.constants.empty() && shapes.ranks.empty())
     for (Observer *observer : context.observers)
       observer->foreseeStep(replay.get(), *module);
-  TENCAST_CHECK(
-      runStep(context.observers, replay->getArgument(), Outcome::BadInput, [&]() -> Error {
-        if (Error error = source.frontend->importModel(context, source, shapes).moveInto(module))
-          return error;
-        TENCAST_TRY(passes::Lowering lowering,
-                    passes::lowerPrecision(module->lookupSymbol<mlir::func::FuncOp>("main"),
-                                           shapes.precision));
-        return checkUnmatchedLayers(lowering.unmatched, *module, source, shapes);
-      }));
+  TENCAST_CHECK(runStep(context.observers, replay->getArgument(), Outcome::BadInput, [&] {
+    return source.frontend->importModel(context, source, shapes).moveInto(module);
+  }));
+  return module;
+}
+
+} // namespace
+
+Expected<Module> import(CompilerContext &context, const Source &source, const ImportOptions &shapes,
+                        passes::Lowering *report) {
+  TENCAST_TRY(Module module, runFrontend(context, source, shapes));
+  auto main = module->lookupSymbol<mlir::func::FuncOp>("main");
+  if (!main)
+    return module;
+  // A dump from before the pass holds its own request.
+  passes::requestPrecision(main, shapes.precision);
+  if (!passes::hasPrecisionRequest(main))
+    return module;
+  passes::Lowering lowering;
+  PassList list;
+  // It leaves no mark, because a dump from after it is as free to change as a model is.
+  list.addAs("", passes::createLowerPrecisionPass(&lowering));
+  TENCAST_CHECK(context.run(*module, std::move(list), /*verify=*/false));
+  // A dump no longer knows the nodes that options had dropped.
+  if (!source.isDump())
+    TENCAST_CHECK(checkUnmatchedLayers(lowering.unmatched, *module, source, shapes));
+  if (report)
+    *report = std::move(lowering);
   return module;
 }
 

@@ -1,300 +1,104 @@
-// Takes each entry point through the pipeline, for each CPU.
+// The pipeline, top to bottom, with the reason for each pass's place.
 #include "driver/Pipeline.h"
 
 #include "backends/Backends.h"
-#include "bundle/Names.h"
-#include "driver/Passes.h"
-#include "driver/CompilerContext.h"
-#include "driver/Dump.h"
 #include "driver/EmitObjectPass.h"
-#include "driver/Policies.h"
-#include "driver/Resume.h"
-#include "driver/Symbols.h"
-#include "driver/Weights.h"
-#include "expr/SizeEstimator.h"
-#include "graph/Contraction.h"
-#include "graph/Control.h"
-#include "graph/Sources.h"
-#include "interpreter/Interpreter.h"
-#include "object/EmitObject.h"
+#include "driver/ImportPass.h"
+#include "passes/LowerPrecision.h"
+#include "passes/Passes.h"
 #include "program/Passes.h"
-#include "program/ShareConstants.h"
-#include "support/MappedFiles.h"
-#include "support/SideTask.h"
+#include "program/Program.h"
 
 #include "mlir/Pass/PassManager.h"
-#include "llvm/ADT/ScopeExit.h"
 
 namespace tencast::driver {
-namespace {
 
-mlir::func::FuncOp getMain(mlir::ModuleOp module) {
-  return module.lookupSymbol<mlir::func::FuncOp>("main");
+Pipeline buildPipeline(const Backend &backend, const Options &options, StringRef prefix,
+                       bool announcesCalls) {
+  // `import` and `lower-precision` have run. They decide what the model means, so every pass below
+  // can be checked against their result.
+  Pipeline pipeline;
+  PassList &graph = pipeline.graph;
+  // The importer writes an op for every reshape and transpose. Later passes see them inlined.
+  graph.add(passes::createSimplifyPass());
+  // Needs a lookup's bounds as single views of its offsets.
+  graph.add(passes::createShortenInputsPass());
+  // Needs each dequantisation still apart from its neighbours.
+  backend.addArithmeticPasses(graph);
+  // Needs each softmax still along the last axis.
+  graph.add(passes::createFindAttentionPass());
+  // Before fusion, which then finds its elementwise chains in one layout.
+  graph.add(passes::createChooseLayoutsPass());
+  // After the layouts, which the results of a new loop then keep.
+  backend.addAlgorithmPasses(graph);
+  graph.add(passes::createSimplifyPass());
+  // Before fusion too, so that all the work on one weight becomes one pass over it.
+  graph.addAs("schedule", backend.createSchedulePass());
+  // Shares the packed copies of a weight that is used twice.
+  graph.add(passes::createSimplifyPass());
+  graph.addAs("fuse", backend.createFusePass());
+  // Needs to know which kernel writes each output.
+  graph.add(passes::createInsertCopiesPass());
+
+  pipeline.bufferize.add(program::createBufferizePass(prefix));
+
+  // Needs the buffers' strides. The three after it rely on what it declares.
+  pipeline.plan.add(backend.createScheduleKernelsPass());
+  // The order decides which call is the last to need a buffer, and may overwrite it.
+  pipeline.plan.add(program::createOrderKernelsPass());
+  pipeline.plan.add(program::createWorkInPlacePass(), options.reusesMemory);
+  pipeline.plan.add(program::createPlanMemoryPass(options.reusesMemory));
+
+  backend.addCodePasses(pipeline.code, announcesCalls);
+  return pipeline;
 }
 
-program::EntryOp getEntry(mlir::ModuleOp module) {
-  return *module.getOps<program::EntryOp>().begin();
-}
-
-/// Roughly how many sums a function's contractions make.
-double estimateWork(mlir::func::FuncOp function) {
-  SizeEstimator likely(graph::getSignature(function));
-  double work = 0;
-  for (Operation *op : graph::getAllOps(function.front()))
-    if (graph::isContraction(op))
-      work += double(likely(graph::getTensorType(op->getResult(0)).getElementCount()));
-  return work;
-}
-
-Error checkUnchanged(ArrayRef<EntryPoint> points) {
-  for (const EntryPoint &point : points)
-    if (point.source.files)
-      TENCAST_CHECK(point.source.files->checkUnchanged());
-  return Error::success();
-}
-
-/// A result that comes from a file that was written meanwhile is void, even if it is a failure.
-template <typename T>
-Expected<T> unlessChanged(ArrayRef<EntryPoint> points, Expected<T> result) {
-  Error changed = checkUnchanged(points);
-  if (!changed)
-    return result;
-  llvm::consumeError(result.takeError());
-  return changed;
-}
-
-/// Compiles each entry point for each CPU, into one module of LLVM's and one constants region.
-class Compiler {
-public:
-  Compiler(CompilerContext &context, ArrayRef<EntryPoint> points, const CompileOptions &options)
-      : context(context), points(points), options(options), symbols{.name = options.name} {}
-
-  Expected<bundle::Parts> run() {
-    announce("importing");
-    for (const EntryPoint &point : points)
-      TENCAST_CHECK(explain(point, import(point)));
-    TENCAST_TRY(std::vector<int64_t> states, bundle::assignSlots(signatures, aliases));
-    for (auto [point, module, signature] : llvm::zip(points, modules, signatures))
-      if (point.source.isDump())
-        TENCAST_CHECK(explain(point, checkResumable(*module, signature, points.size(), options)));
-    addEntries();
-
-    TENCAST_TRY(native::Module code, native::Module::create(options.targets.back()));
-    TENCAST_CHECK(usePolicy(options, options.targets.back(), code));
-    SymbolCollector collector(symbols);
-    // The entry point that works hardest chooses how the weights that it shares are packed.
-    auto order = llvm::to_vector(llvm::seq(points.size()));
-    std::ranges::sort(order, {}, [&](size_t point) { return std::pair(-works[point], point); });
-    for (size_t variant = 0; variant < options.targets.size(); ++variant) {
-      packings.clear();
-      for (size_t point : order) {
-        bool isLast = variant + 1 == options.targets.size();
-        Module module = isLast ? std::move(modules[point]) : Module(modules[point]->clone());
-        bundle::Entry &entry = symbols.entries[point * options.targets.size() + variant];
-        TENCAST_CHECK(explain(points[point], compileEntry(*module, entry, collector, code)));
-      }
-    }
-    collector.finish(states);
-    code.wrapEmission([observers = context.observers](llvm::function_ref<Error()> work) {
-      return runStep(observers, "emit-object", Outcome::InternalError, work);
-    });
-    auto writeConstants = [writers = std::move(writers), points = points.vec(),
-                           watcher = options.weightsWatcher](char *region) -> Error {
-      bool needsThreads = !watcher && llvm::any_of(writers, std::mem_fn(&WeightsWriter::needsCode));
-      ThreadPool threads(needsThreads ? 0 : 1);
-      for (const WeightsWriter &writer : writers)
-        TENCAST_CHECK(writer(region, watcher ? *watcher : threads));
-      return checkUnchanged(points);
-    };
-    return bundle::Parts{std::move(symbols), std::move(code), std::move(writeConstants)};
-  }
-
-private:
-  void announce(StringRef stage) const {
-    if (options.progress)
-      options.progress(stage);
-  }
-
-  Error explain(const EntryPoint &point, Error error) const {
-    return points.size() == 1 ? std::move(error)
-                              : withContext("entry point '" + point.name + "'", std::move(error));
-  }
-
-  Error import(const EntryPoint &point) {
-    TENCAST_TRY(importer::Summary summary,
-                point.source.frontend->summarize(point.source, point.shapes));
-    TENCAST_TRY(modules.emplace_back(), driver::import(context, point.source, point.shapes));
-    operators.push_back(std::move(summary.operators));
-    signatures.push_back(getSignature(*modules.back()));
-    if (point.source.isDump())
-      takeAliases(signatures.back(), aliases);
-    mlir::func::FuncOp main = getMain(*modules.back());
-    works.push_back(main ? estimateWork(main) : 0);
-    return Error::success();
-  }
-
-  void addEntries() {
-    for (auto [point, module, signature, counts] :
-         llvm::zip(points, modules, signatures, operators)) {
-      if (mlir::func::FuncOp main = getMain(*module))
-        graph::setSignature(main, signature);
-      for (const Target &target : options.targets) {
-        bundle::Entry entry{
-            .name = point.name, .target = target, .signature = signature, .operators = counts};
-        entry.prefix = symbols.getPrefix(entry);
-        if (options.targets.size() > 1)
-          entry.prefix += "_" + bundle::getNamePiece(target.cpu);
-        symbols.entries.push_back(std::move(entry));
-      }
-    }
-  }
-
-  /// One of an entry point's two programs, and who compiles it.
-  struct Program {
-    StringRef name;
-    Target target;
-    std::unique_ptr<Backend> backend;
+mlir::OpPassManager &nestPipeline(Pipeline pipeline, mlir::OpPassManager &passes) {
+  auto moveInto = [](mlir::OpPassManager &target, PassList &list) {
+    target.setNesting(mlir::OpPassManager::Nesting::Implicit);
+    for (PassList::Item &item : list.items)
+      if (item.pass)
+        target.addPass(std::move(item.pass));
   };
-
-  Pipeline getPipeline(const Program &program, const bundle::Entry &entry) const {
-    return buildPipeline(*program.backend, options, entry.prefix, options.weightsWatcher);
-  }
-
-  /// From `@main` to the two programs.
-  Error makePrograms(mlir::ModuleOp module, const Program &model, bundle::Entry &entry) {
-    mlir::func::FuncOp main = getMain(module);
-    if (points.size() > 1)
-      graph::setPackings(main, packings);
-    auto getRest = [&] {
-      Pipeline pipeline = getPipeline(model, entry);
-      pipeline.graph = getRemaining(main, std::move(pipeline.graph));
-      return pipeline;
-    };
-    if (!context.observers.empty()) {
-      mlir::OpPassManager passes(mlir::ModuleOp::getOperationName());
-      nestPipeline(getRest(), passes).addPass(createEmitObjectPass(entry.target, options));
-      for (Observer *observer : context.observers)
-        observer->startPipeline(formatPipeline(passes));
-    }
-    Pipeline pipeline = getRest();
-    TENCAST_CHECK(context.run(module, std::move(pipeline.graph), /*verify=*/true));
-    packings = graph::getPackings(main);
-    entry.signature = graph::getSignature(main);
-    return context.run(module, std::move(pipeline.bufferize), /*verify=*/true);
-  }
-
-  Error compileEntry(mlir::ModuleOp module, bundle::Entry &entry, SymbolCollector &collector,
-                     native::Module &code) {
-    announce("optimising");
-    rename(module, entry.prefix);
-    // The weights' bits must not depend on whether this machine has FMA, or on its vectors.
-    Target host = Target::getHost().getBaseline();
-    Program modelProgram{program::modelModule, entry.target, createBackend(entry.target, options)};
-    Program weightsProgram{program::weightsModule, host, createHostBackend(host)};
-    if (getMain(module))
-      TENCAST_CHECK(makePrograms(module, modelProgram, entry));
-    for (const Program *program : {&modelProgram, &weightsProgram}) {
-      auto inner = module.lookupSymbol<mlir::ModuleOp>(program->name);
-      TENCAST_CHECK(context.run(inner, getRemaining(inner, getPipeline(*program, entry).plan),
-                                /*verify=*/true));
-    }
-    for (Observer *observer : context.observers)
-      observer->afterPlanning(module);
-
-    auto model = module.lookupSymbol<mlir::ModuleOp>(program::modelModule);
-    auto weights = module.lookupSymbol<mlir::ModuleOp>(program::weightsModule);
-    symbols.constantsSize = int64_t(getEntry(model).getConstantsSize());
-    if (symbols.entries.size() > 1) {
-      TENCAST_CHECK(constants.add(getEntry(model), getEntry(weights)));
-      symbols.constantsSize = constants.getSize();
-      markConstantsShared(module);
-    }
-    collector.add(getEntry(model), entry);
-    TENCAST_TRY(WeightsWriter writer, WeightsWriter::create(getEntry(weights)));
-
-    announce("generating code");
-    native::Object weightsObject;
-    SideTask weightsCompiler;
-    if (writer.needsCode()) {
-      TENCAST_CHECK(generate(weights, weightsProgram, entry, [&](mlir::ModuleOp lowered) -> Error {
-        TENCAST_TRY(native::Module own, native::Module::create(host));
-        TENCAST_CHECK(weightsProgram.backend->finish(lowered, own));
-        // Observers follow one step at a time.
-        return weightsCompiler.start(context.observers.empty(),
-                                     [&weightsObject, own = std::move(own)]() mutable {
-                                       return object::emit(std::move(own)).moveInto(weightsObject);
-                                     });
-      }));
-    }
-    TENCAST_CHECK(generate(model, modelProgram, entry, [&](mlir::ModuleOp lowered) {
-      return modelProgram.backend->finish(lowered, code);
-    }));
-    TENCAST_CHECK(weightsCompiler.wait());
-    if (writer.needsCode())
-      TENCAST_CHECK(writer.loadCode(weightsObject.bytes));
-    writers.push_back(std::move(writer));
-    return Error::success();
-  }
-
-  /// Lowers a program's module to the LLVM dialect, and hands it to `compile`. Unless there are
-  /// observers, that uses the module up.
-  Error generate(mlir::ModuleOp module, const Program &program, const bundle::Entry &entry,
-                 llvm::function_ref<Error(mlir::ModuleOp)> compile) {
-    TENCAST_TRY(mlir::ModuleOp code,
-                getCodeModule(module, program.target, /*keepsProgram=*/!context.observers.empty()));
-    llvm::scope_exit erase([&] { code.erase(); });
-    // LLVM verifies the result.
-    TENCAST_CHECK(
-        context.run(code, getRemaining(code, getPipeline(program, entry).code), /*verify=*/false));
-    // No policy allocates the registers of the code that computes the weights.
-    std::unique_ptr<mlir::Pass> replay = program.name == program::modelModule
-                                             ? createEmitObjectPass(program.target, options)
-                                             : createEmitObjectPass(program.target);
-    for (Observer *observer : context.observers)
-      observer->foreseeStep(replay.get(), code);
-    return runStep(context.observers, replay->getArgument(), Outcome::InternalError,
-                   [&] { return compile(code); });
-  }
-
-  CompilerContext &context;
-  ArrayRef<EntryPoint> points;
-  const CompileOptions &options;
-  std::vector<Alias> aliases = options.aliases;
-  // For each entry point.
-  std::vector<Module> modules;
-  std::vector<Signature> signatures;
-  std::vector<std::map<std::string, int64_t>> operators;
-  std::vector<double> works;
-
-  bundle::SymbolTable symbols;
-  graph::Packings packings;
-  program::ConstantPool constants;
-  std::vector<WeightsWriter> writers;
-};
-
-} // namespace
-
-Expected<bundle::Parts> compile(ArrayRef<EntryPoint> points, const CompileOptions &options) {
-  CompilerContext context(options.observers);
-  return compile(context, points, options);
+  moveInto(passes.nest<mlir::func::FuncOp>(), pipeline.graph);
+  moveInto(passes, pipeline.bufferize);
+  mlir::OpPassManager &programs = passes.nest<mlir::ModuleOp>();
+  moveInto(programs, pipeline.plan);
+  moveInto(programs, pipeline.code);
+  return programs;
 }
 
-Expected<bundle::Parts> compile(CompilerContext &context, ArrayRef<EntryPoint> points,
-                                const CompileOptions &options) {
-  return unlessChanged(points, Compiler(context, points, options).run());
+void registerDialects(mlir::DialectRegistry &registry) {
+  registry.insert<graph::GraphDialect, program::ProgramDialect, mlir::func::FuncDialect,
+                  arith::ArithDialect, math::MathDialect>();
+  native::registerDialects(registry);
+  registerBackendDialects(registry);
 }
 
-Error checkImport(const Source &source, const ImportOptions &shapes) {
-  CompilerContext context;
-  return llvm::handleErrors(import(context, source, shapes).takeError(),
-                            [](const importer::NeedsFixedDims &) {});
+/// Each pass of the pipeline for this machine, with its options there as the defaults.
+static bool registerEachPass() {
+  static constexpr auto buildDefault = [] {
+    return buildPipeline(*createBackend(Target::getHost(), {}), {}, "model",
+                         /*announcesCalls=*/false);
+  };
+  Pipeline all = buildDefault();
+  for (PassList Pipeline::*stage :
+       {&Pipeline::graph, &Pipeline::bufferize, &Pipeline::plan, &Pipeline::code})
+    for (size_t index = 0; index < (all.*stage).items.size(); ++index)
+      mlir::registerPass([=] { return std::move((buildDefault().*stage).items[index].pass); });
+
+  mlir::registerPass([] { return createImportPass(); });
+  mlir::registerPass([] { return passes::createLowerPrecisionPass(); });
+  mlir::registerPass([] { return createEmitObjectPass(Target::getHost()); });
+  mlir::PassPipelineRegistration<>("graph-to-program", "Every pass before emit-kernels",
+                                   [](mlir::OpPassManager &passes) {
+                                     Pipeline pipeline = buildDefault();
+                                     pipeline.code = {};
+                                     nestPipeline(std::move(pipeline), passes);
+                                   });
+  return true;
 }
 
-Expected<std::vector<HostTensor>> interpret(const Source &source, const ImportOptions &shapes,
-                                            ArrayRef<HostTensor> inputs) {
-  CompilerContext context;
-  TENCAST_TRY(Module module, import(context, source, shapes));
-  return unlessChanged(EntryPoint{source}, interpreter::run(getMain(*module), inputs));
-}
+void registerPasses() { [[maybe_unused]] static const bool isDone = registerEachPass(); }
 
 } // namespace tencast::driver

@@ -2,7 +2,7 @@
 // initializer holds all that was learned. docs/mlgo.md has the format.
 #include "driver/Policies.h"
 
-#include "driver/Pipeline.h"
+#include "driver/Compiler.h"
 #include "import/onnx/Metadata.h"
 #include "llvm/regalloc/Policy.h"
 

@@ -102,7 +102,8 @@ bool hasCode(mlir::ModuleOp module) {
          module.lookupSymbol(getCodeName(program::weightsModule));
 }
 
-Expected<mlir::ModuleOp> getCodeModule(mlir::ModuleOp program, const Target &target, bool keepsProgram) {
+Expected<mlir::ModuleOp> getCodeModule(mlir::ModuleOp program, const Target &target,
+                                       bool keepsProgram) {
   std::string name = getCodeName(*program.getSymName());
   auto wanted = mlir::StringAttr::get(program.getContext(), target.triple + " " + target.cpu);
   auto parent = program->getParentOfType<mlir::ModuleOp>();

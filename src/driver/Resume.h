@@ -1,8 +1,8 @@
 // Going on from a dump: what is left to do, and what can no longer be changed.
 #pragma once
 
+#include "driver/Compiler.h"
 #include "driver/CompilerContext.h"
-#include "driver/Pipeline.h"
 
 namespace tencast::driver {
 

@@ -9,8 +9,9 @@ namespace {
 
 Expected<passes::Lowering> tryLowering(const Source &source, const ImportOptions &shapes) {
   CompilerContext context;
-  TENCAST_TRY(Module module, source.frontend->importModel(context, source, shapes));
-  return passes::lowerPrecision(module->lookupSymbol<mlir::func::FuncOp>("main"), shapes.precision);
+  passes::Lowering lowering;
+  TENCAST_CHECK(import(context, source, shapes, &lowering).takeError());
+  return lowering;
 }
 
 } // namespace

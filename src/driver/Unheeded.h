@@ -1,7 +1,7 @@
 // Finds the options for lower precision that change nothing in a model.
 #pragma once
 
-#include "driver/Pipeline.h"
+#include "driver/Compiler.h"
 
 namespace tencast::driver {
 

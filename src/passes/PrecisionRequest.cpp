@@ -41,7 +41,9 @@ void requestPrecision(mlir::func::FuncOp function, const Precision &precision) {
                                          {"probe", b.getI64IntegerAttr(precision.probe)}}));
 }
 
-bool hasPrecisionRequest(mlir::func::FuncOp function) { return function->hasAttr(requestAttribute); }
+bool hasPrecisionRequest(mlir::func::FuncOp function) {
+  return function->hasAttr(requestAttribute);
+}
 
 Expected<Precision> takePrecisionRequest(mlir::func::FuncOp function) {
   mlir::Builder b(function);
@@ -54,10 +56,9 @@ Expected<Precision> takePrecisionRequest(mlir::func::FuncOp function) {
                       .probe = Precision::Probe(request.get("probe", zero).getInt())};
   for (mlir::Attribute item : request.get("ranges", b.getArrayAttr({}))) {
     Entries range{item, isDamaged};
-    precision.ranges.push_back({range.get("node", b.getStringAttr("")).str(),
-                                range.get("weights", zero).getInt(),
-                                range.get("min", origin).getValueAsDouble(),
-                                range.get("max", origin).getValueAsDouble()});
+    precision.ranges.push_back(
+        {range.get("node", b.getStringAttr("")).str(), range.get("weights", zero).getInt(),
+         range.get("min", origin).getValueAsDouble(), range.get("max", origin).getValueAsDouble()});
   }
   for (mlir::Attribute item : request.get("keep_float", b.getArrayAttr({}))) {
     auto node = dyn_cast<mlir::StringAttr>(item);

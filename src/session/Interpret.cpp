@@ -1,7 +1,7 @@
 // Imports the model again with more of it fixed, until the interpreter can run it.
 #include "session/Interpret.h"
 
-#include "driver/Pipeline.h"
+#include "driver/Compiler.h"
 #include "session/Specialization.h"
 
 namespace tencast::session {

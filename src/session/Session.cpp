@@ -1,7 +1,7 @@
 // Chooses, loads or compiles the code for each call.
 #include "session/Session.h"
 
-#include "driver/Pipeline.h"
+#include "driver/Compiler.h"
 #include "driver/Unheeded.h"
 #include "session/Materialize.h"
 #include "support/Interruption.h"

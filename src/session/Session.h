@@ -1,11 +1,11 @@
 // A model or a bundle, ready to run on any inputs that it takes.
 #pragma once
 
+#include "backends/Backends.h"
 #include "driver/ModelFile.h"
 #include "driver/Observer.h"
 #include "options/Options.h"
 #include "session/Cache.h"
-#include "session/Devices.h"
 #include "session/Executable.h"
 #include "session/SharedThreads.h"
 #include "session/Specialization.h"

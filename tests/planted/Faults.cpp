@@ -1,8 +1,8 @@
 // Faults for the debugging tools to find. TENCAST_FAULT names one, and TENCAST_FAULT_NODE keeps it
 // to the ops of one source node.
 #include "Variables.h"
-#include "backends/cpu/schedule/Tiling.h"
 #include "backends/cpu/kernels/Emitters.h"
+#include "backends/cpu/schedule/Tiling.h"
 #include "debug/Text.h"
 #include "graph/Contraction.h"
 #include "graph/Maps.h"
@@ -89,8 +89,9 @@ graph::KernelOp wrapMakeKernel(ArrayRef<Operation *> ops, bool isConstant) {
   return kernel;
 }
 
-cpu::TileSchedule wrapChooseTiles(Operation *op, const cpu::RhsFormat &rhs, const cpu::Machine &machine,
-                                  const SizeEstimator &likely, int64_t tileVectors) {
+cpu::TileSchedule wrapChooseTiles(Operation *op, const cpu::RhsFormat &rhs,
+                                  const cpu::Machine &machine, const SizeEstimator &likely,
+                                  int64_t tileVectors) {
   cpu::TileSchedule tiling = realChooseTiles(op, rhs, machine, likely, tileVectors);
   if (isPlanted("assertion", op))
     assert(tiling.tileRows == 1 && "a tile has one row");
