@@ -6,7 +6,7 @@ import sys
 import pytest
 
 STAGES = """
-    support graph import import/stablehlo import/onnx passes codegen llvm/regalloc
+    support graph import import/stablehlo import/onnx passes codegen/math codegen llvm/regalloc
     llvm/regalloc/plugin llvm backends backends/cpu backends/cuda driver session debug debug/profile
 """.split()  # noqa: SIM905
 
@@ -21,7 +21,7 @@ def check_planted(repository, tmp_path):
 
     stages = "".join(f"tencast_stage({stage} MLIR)\n" for stage in STAGES)
     write("src/CMakeLists.txt", f"# tencast_stage(old)\n{stages}add_subdirectory(api)\n")
-    for stage in [*STAGES, "codegen/math"]:
+    for stage in STAGES:
         write(f"src/{stage}/A.h")
     write("runtime/tencast.h")
     write("tools/Commands.h")
@@ -47,7 +47,6 @@ def check_planted(repository, tmp_path):
         ("src/graph/B.cpp", "llvm/IR/Attributes.inc"),
         ("src/import/onnx/B.cpp", "import/A.h"),
         ("src/codegen/B.cpp", "codegen/math/A.h"),
-        ("src/codegen/math/B.cpp", "codegen/A.h"),
         ("src/llvm/B.cpp", "llvm/regalloc/A.h"),
         ("src/llvm/regalloc/B.cpp", "support/A.h"),
         ("src/llvm/regalloc/plugin/B.cpp", "llvm/regalloc/A.h"),
