@@ -1,6 +1,8 @@
 // Chooses what to fix.
 #include "session/Specialization.h"
 
+#include "import/Needs.h"
+
 #include "import/Source.h"
 
 namespace tencast::session {

@@ -1,7 +1,7 @@
 // RUN: tencast-opt %s | tencast-opt --shorten-inputs | FileCheck %s --check-prefix=SHORT
 // RUN: tencast-opt %s --fuse | FileCheck %s --check-prefix=FUSED
-// RUN: tencast-opt %s --graph-to-program \
-// RUN:   | tencast-opt --pass-pipeline='builtin.module(builtin.module(emit-kernels{cpu=x86-64-v3}))' \
+// RUN: tencast-opt %s --simplify --shorten-inputs --fuse --insert-copies --bufferize \
+// RUN:   | tencast-opt --pass-pipeline='builtin.module(builtin.module(schedule-kernels{cpu=x86-64-v3},emit-kernels))' \
 // RUN:   | FileCheck %s --check-prefix=CODE
 
 !half = !graph.tensor<f16[1000000, 16]>

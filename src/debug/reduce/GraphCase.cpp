@@ -1,6 +1,7 @@
 // Makes a function of graph operations smaller. Work on constants stays as long as it is used.
 #include "debug/Child.h"
 #include "debug/reduce/IRCase.h"
+#include "driver/Progress.h"
 #include "graph/Builder.h"
 #include "graph/Constants.h"
 #include "graph/Control.h"

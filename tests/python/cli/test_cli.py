@@ -166,7 +166,7 @@ def test_inspect(cli):
     assert table["operators"] == {"MatMul": 2, "Relu": 1}
     assert {"layer1", "layer2"} <= {n for kernel in table["kernels"] for n in kernel["nodes"]}
 
-    options = ("--dim", "rows=1..4", "--cpu", "x86-64-v3")
+    options = ("--dim", "rows=1..4")
     cli("compile", "net.onnx", "-o", "out", *options)
     for flags in ([], ["--json"]):
         of_model = cli("inspect", "net.onnx", *options, *flags)

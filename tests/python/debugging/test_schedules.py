@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from helpers.debugging import make_layers
-from helpers.embedding_bags import make_bags
+from helpers.embedding_bags import make_bag_model, write_bag
 from helpers.onnx_models import make_model, random
 
 TREE = ("--mlir-print-ir-tree-dir=dumps", "--mlir-print-ir-module-scope")
 INDICES = {"i": np.array([[3], [1]]), "k": np.array([2])}
+BAGS = {"i": np.array([3, 1, 2]), "o": np.array([0, 2])}
 
 
 def dump(shell, model, moment, *flags):
@@ -41,7 +42,7 @@ MODELS = {
     "scan": lambda: make_one("y = CumSum(x, axis)", (9, 50), axis=np.array(0)),
     "scatter": lambda: make_one("y = ScatterND(x, i, u)", (9, 50), i=INDICES["i"], u=random(2, 50)),
     "sort": lambda: make_one("y, z = TopK(x, k)", (9, 50), k=INDICES["k"]),
-    "lookup": make_bags,
+    "lookup": lambda: make_bag_model(write_bag(), BAGS, {"t": random(9, 50)}),
 }
 
 
