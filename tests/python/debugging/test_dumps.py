@@ -188,7 +188,9 @@ def test_both_commands_choose_dumps_alike(shell):
     shell.opt("--import=file=model.onnx", "-o", "ir.mlir", input="")
 
     def get_both(*flags):
-        compiled = get_headers(shell(*COMPILE, *flags).stderr)
+        # A compilation schedules the weights' program for this machine's baseline.
+        log = re.sub(r"(schedule-kernels\{cpu=)\S+", r"\1native", shell(*COMPILE, *flags).stderr)
+        compiled = get_headers(log)
         optimized = get_headers(shell.opt("ir.mlir", "--graph-to-program", *flags).stderr)
         assert compiled[: len(optimized)] == optimized
         return optimized

@@ -101,7 +101,7 @@ def test_the_crash_reproducer_is_of_the_pipeline_or_the_pass(shell, tool, is_loc
         planted.opt("--graph-to-program", *flags, input=graph, status=-signal.SIGSEGV)
     text = shell.read("crash.mlir")
     assert ("bufferize" in get_pipeline(text)) != is_local
-    assert ("tiling" in text) == is_local
+    assert ("#cpu.tiles" in text) == is_local
     planted.opt("--run-reproducer", "crash.mlir", status=-signal.SIGSEGV)
 
 
@@ -133,7 +133,7 @@ def test_every_option_of_every_pass_comes_back(shell):
 
     def get_passes(log):
         """Those on the weights are for this machine in a compilation."""
-        return set(re.findall(r"IR Dump After (.*) \('(?!.*@weights_code)", log))
+        return set(re.findall(r"IR Dump After (.*) \('(?!.*@weights)", log))
 
     pipeline = get_pipeline(shell.read("r.mlir"))
     for option in ("cpu=cortex-m4", "name=net", "reuse=false", "float-bits=32"):

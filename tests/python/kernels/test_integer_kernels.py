@@ -16,7 +16,7 @@ def uses_pairs(shell, model, *dims):
     """On AVX2, whatever this machine is."""
     shell.save(model)
     flags = ("--cpu=x86-64-v3", "--mlir-print-ir-after=schedule", *dims)
-    return "depth_group = 2" in shell("compile", "model.onnx", "-o", "out", *flags).stderr
+    return "pmaddwd.256" in shell("compile", "model.onnx", "-o", "out", *flags).stderr
 
 
 @pytest.mark.parametrize("lhs", TYPES)
