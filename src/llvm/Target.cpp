@@ -1,6 +1,7 @@
 // Reads a target's numbers from LLVM's description of its CPU.
 #include "llvm/Target.h"
 
+#include "support/StateMutex.h"
 #include "llvm/Probes.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -42,8 +43,8 @@ constexpr VectorUnit scalarUnit = {Triple::UnknownArch, "", 4, 16, false};
 constexpr std::array<llvm::StringLiteral, 2> linuxTriples = {"x86_64-unknown-linux-gnu",
                                                              "aarch64-unknown-linux-gnu"};
 
-Expected<std::unique_ptr<llvm::MCSubtargetInfo>> describe(const Triple &triple, StringRef cpu,
-                                                          StringRef features) {
+Expected<std::unique_ptr<llvm::MCSubtargetInfo>> createInfo(const Triple &triple, StringRef cpu,
+                                                            StringRef features) {
   initializeLLVMTargets();
   std::string reason;
   const llvm::Target *backEnd = llvm::TargetRegistry::lookupTarget(triple, reason);
@@ -60,7 +61,23 @@ Expected<std::unique_ptr<llvm::MCSubtargetInfo>> describe(const Triple &triple, 
       backEnd->createMCSubtargetInfo(triple, cpu, features));
 }
 
-std::string getHostFeatures() {
+/// LLVM takes about a millisecond to expand a list of features, and every targeted pass asks again.
+Expected<const llvm::MCSubtargetInfo *> describe(const Triple &triple, StringRef cpu,
+                                                 StringRef features) {
+  // A compilation may still be running as the process exits.
+  static auto &known = *new llvm::StringMap<std::unique_ptr<llvm::MCSubtargetInfo>>;
+  std::string key = llvm::formatv("{0}\n{1}\n{2}", triple.str(), cpu, features);
+  {
+    std::scoped_lock lock(getStateMutex());
+    if (auto found = known.find(key); found != known.end())
+      return found->second.get();
+  }
+  TENCAST_TRY(auto info, createInfo(triple, cpu, features));
+  std::scoped_lock lock(getStateMutex());
+  return known.try_emplace(key, std::move(info)).first->second.get();
+}
+
+std::string readHostFeatures() {
   std::vector<std::string> features;
   for (const auto &feature : llvm::sys::getHostCPUFeatures())
     features.push_back((feature.second ? "+" : "-") + feature.first().str());
@@ -128,13 +145,14 @@ Expected<Target> Target::get(StringRef tripleName, StringRef cpu) {
     if (triple.getArch() != host.getArch())
       return makeError("the CPU 'native' is this machine's, not one of {0}; name a CPU",
                        triple.str());
-    target.cpu = llvm::sys::getHostCPUName();
-    target.features = getHostFeatures();
+    // In a virtual machine, each question to the CPU is a trap.
+    static const auto &native = *new std::pair(llvm::sys::getHostCPUName(), readHostFeatures());
+    std::tie(target.cpu, target.features) = native;
   } else if (cpu.empty()) {
     target.cpu = getBaselineCpu(triple);
   }
 
-  TENCAST_TRY(auto info, describe(triple, target.cpu, target.features));
+  TENCAST_TRY(const llvm::MCSubtargetInfo *info, describe(triple, target.cpu, target.features));
   if (triple.getArch() == Triple::x86_64 && !info->checkFeatures("+64bit"))
     return makeError("the CPU '{0}' cannot run 64-bit code; try x86-64", target.cpu);
   if (triple.isRISCV() && !cpu.empty() && info->checkFeatures("+64bit") != triple.isArch64Bit())
@@ -192,7 +210,7 @@ Target Target::getBaseline() const {
 }
 
 std::vector<const Probe *> Target::getProbes() const {
-  auto info = llvm::cantFail(describe(Triple(triple), cpu, features));
+  const llvm::MCSubtargetInfo *info = llvm::cantFail(describe(Triple(triple), cpu, features));
   std::vector<const Probe *> probes;
   for (const Probe &probe : tencast::getProbes(Triple(triple)))
     if (info->checkFeatures(("+" + probe.feature).str()))

@@ -25,9 +25,8 @@ def check_sums(compiled_backend, model, feeds, expected):
 
 @fixed_and_free
 def test_ones_count_past_2_to_the_24(compiled_backend, free):
-    """One chain would stop at 2^24. The last digits depend on the length of a block."""
     feeds = {"x": np.ones(20_000_000, np.float32)}
-    check_sums(compiled_backend, make_model("y = MatMul(x, x)", feeds, free=free), feeds, 2e7)
+    assert compiled_backend.run(make_model("y = MatMul(x, x)", feeds, free=free), feeds) == [2e7]
 
 
 @fixed_and_free

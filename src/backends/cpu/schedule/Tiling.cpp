@@ -21,6 +21,11 @@ constexpr int64_t minTilesPerTask = 4;
 /// A block of a panel is loaded again for each task, so blocked tasks have more tiles.
 constexpr int64_t minTilesPerBlockedTask = 10;
 
+/// A sum longer than this is cut into multiples of `evenBlockSteps`. Where its terms are equal, as
+/// in a count, the blocks' sums then end in zero bits, and adding them up does not round.
+constexpr int64_t maxUnevenLength = 1 << 20;
+constexpr int64_t evenBlockSteps = 64;
+
 /// Decoding a block takes as long as two tiles take to use it.
 constexpr int64_t maxTilesPerDecodedTask = 64;
 
@@ -191,7 +196,8 @@ TileSchedule chooseTiles(Operation *contraction, const RhsFormat &rhs, const Mac
     Exprs summed = shape.getSummedExtents();
     int64_t length = likely(*llvm::find_if(summed, [](const Expr &extent) { return extent != 1; }));
     tiling.blockLength = balance(length, cacheBudget / 2 / (steps / length * stepBytes + 1) + 1);
-    tiling.blockLength = int64_t(llvm::alignTo(tiling.blockLength, rhs.getDepthGroup()));
+    tiling.blockLength = int64_t(llvm::alignTo(
+        tiling.blockLength, length > maxUnevenLength ? evenBlockSteps : rhs.getDepthGroup()));
     taskTiles = std::max(taskTiles, minTilesPerBlockedTask);
   }
   taskTiles = balance(tiles, taskTiles);
