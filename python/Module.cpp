@@ -179,7 +179,7 @@ nb::list describeOptions() {
 void openSession(api::Session *self, const nb::bytes &model, bool isPath, const nb::dict &keywords,
                  std::map<std::string, int64_t> dimsIfPresent, const Flag *cancel,
                  nb::handle warnings) {
-  api::Options options{.dimsIfPresent = std::move(dimsIfPresent)};
+  api::CommandOptions options{.dimsIfPresent = std::move(dimsIfPresent)};
   for (const tencast::OptionRow &row : api::listOptions())
     if (const char *keyword = row.keyword.c_str(); keywords.contains(keyword))
       std::visit([&](auto field) { castInto(options.*field, nb::object(keywords[keyword])); },

@@ -73,8 +73,8 @@ std::vector<api::Tensor> readTensors(const std::vector<std::string> &flags) {
   return inputs;
 }
 
-api::Options getOptions(const Arguments &arguments, Progress &progress) {
-  api::Options options{arguments.options};
+api::CommandOptions getOptions(const Arguments &arguments, Progress &progress) {
+  api::CommandOptions options{arguments.options};
   options.debugger = arguments.debugger;
   options.progress = [&](std::string_view stage) { progress.setStage(stage); };
   options.warn = [&](const std::string &message) { progress.print("warning: " + message); };

@@ -52,7 +52,7 @@ api::Tensor readTensor(const std::string &name, const std::string &path);
 /// Each flag is `NAME=FILE` or `FILE`.
 std::vector<api::Tensor> readTensors(const std::vector<std::string> &flags);
 /// Also refuses an output that would replace an input.
-api::Options getOptions(const Arguments &arguments, Progress &progress);
+api::CommandOptions getOptions(const Arguments &arguments, Progress &progress);
 std::vector<api::EntryPoint> getEntryPoints(const Arguments &arguments);
 
 } // namespace tencast::tools

@@ -1,4 +1,4 @@
-# The commands: thin fronts over libtencast.so.
+# The commands: thin layers over libtencast.so.
 find_package(CLI11 REQUIRED)
 
 add_library(tencast_main OBJECT tencast.cpp Arguments.cpp CommandLine.cpp Commands.cpp

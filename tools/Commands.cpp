@@ -41,7 +41,7 @@ std::vector<double> timeRuns(api::Session &session, const std::vector<api::Feed>
 std::string compile(const Arguments &arguments) {
   Progress progress("reading the model", arguments.showsProgress);
   std::string text;
-  api::Options options = getOptions(arguments, progress);
+  api::CommandOptions options = getOptions(arguments, progress);
   if (arguments.runsReproducer) {
     if (arguments.models.size() != 1)
       throw UsageError("--run-reproducer takes one file");
@@ -72,7 +72,7 @@ std::string run(const Arguments &arguments) {
   if (!file.empty() && !file.ends_with(".npz") && !file.ends_with(".npy"))
     throw UsageError("-o " + file + ": the name must end in .npz or .npy");
   Progress progress("reading the model", arguments.showsProgress);
-  api::Options options = getOptions(arguments, progress);
+  api::CommandOptions options = getOptions(arguments, progress);
   std::vector<api::Tensor> inputs = readTensors(arguments.inputs);
   api::Session session({arguments.model}, options);
   session.completeInputs(inputs);
@@ -89,7 +89,7 @@ std::string run(const Arguments &arguments) {
 
 std::string bench(const Arguments &arguments) {
   Progress progress("reading the model", arguments.showsProgress);
-  api::Options options = getOptions(arguments, progress);
+  api::CommandOptions options = getOptions(arguments, progress);
   std::vector<api::Tensor> inputs = readTensors(arguments.inputs);
   auto start = Clock::now();
   api::Session session({arguments.model}, options);

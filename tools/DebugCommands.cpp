@@ -10,13 +10,13 @@ static api::Experiment getExperiment(const Arguments &arguments) {
 
 std::string calibrate(const Arguments &arguments) {
   Progress progress("reading the model", arguments.showsProgress);
-  api::Options options = getOptions(arguments, progress);
+  api::CommandOptions options = getOptions(arguments, progress);
   return api::calibrate(getExperiment(arguments), arguments.destination, options);
 }
 
 std::string profile(const Arguments &arguments) {
   Progress progress("reading the model", arguments.showsProgress);
-  api::Options options = getOptions(arguments, progress);
+  api::CommandOptions options = getOptions(arguments, progress);
   return api::profile(getExperiment(arguments),
                       {arguments.trace, arguments.page, arguments.runs, arguments.json}, options);
 }
@@ -28,19 +28,19 @@ std::string explain(const Arguments &arguments) {
 
 api::Verdict check(const Arguments &arguments) {
   Progress progress("reading the model", arguments.showsProgress);
-  api::Options options = getOptions(arguments, progress);
+  api::CommandOptions options = getOptions(arguments, progress);
   return api::checkModel(getExperiment(arguments), options);
 }
 
 api::Verdict bisect(const Arguments &arguments) {
   Progress progress("reading the model", arguments.showsProgress);
-  api::Options options = getOptions(arguments, progress);
+  api::CommandOptions options = getOptions(arguments, progress);
   return api::bisect(getExperiment(arguments), options);
 }
 
 std::string reduce(const Arguments &arguments) {
   Progress progress("reading the model", arguments.showsProgress);
-  api::Options options = getOptions(arguments, progress);
+  api::CommandOptions options = getOptions(arguments, progress);
   return api::reduce(getExperiment(arguments), arguments.reduction, options);
 }
 

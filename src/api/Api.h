@@ -107,7 +107,7 @@ std::span<const OptionRow> listOptions();
 void loadOptions(tencast::Options &options);
 
 /// The user's options, and what the caller adds. Each function reads those that apply to it.
-struct Options : tencast::Options {
+struct CommandOptions : tencast::Options {
   /// Like `dims`, which wins, but a name that the model lacks is ignored.
   std::map<std::string, int64_t> dimsIfPresent;
   /// Told each stage as it starts. It must not throw.
@@ -121,7 +121,7 @@ struct Options : tencast::Options {
 
 /// Throws if an output of the command or of its debugger would replace an input, a file that an
 /// input names, or another output.
-void checkPaths(const Options &options);
+void checkPaths(const CommandOptions &options);
 
 /// What may end a call early, with an Error. Either member may be null.
 struct Interrupter {
@@ -134,7 +134,7 @@ class Session {
 public:
   /// With an interrupter, `options` must hold no `progress` and no `debugger`: a compilation may
   /// outlive the call.
-  Session(Location model, const Options &options, Interrupter interrupter = {});
+  Session(Location model, const CommandOptions &options, Interrupter interrupter = {});
   ~Session();
 
   std::vector<Port> getInputs() const;
@@ -182,16 +182,17 @@ struct Files {
 
 /// Writes a bundle, and returns the paths of its files. A name in `options` applies to each entry
 /// point that has it, and does not set it itself.
-std::vector<std::string> compile(std::vector<EntryPoint> points, const Options &options,
+std::vector<std::string> compile(std::vector<EntryPoint> points, const CommandOptions &options,
                                  const Files &files);
 
 /// A description of a model or a bundle.
-std::string inspect(const std::string &path, const Options &options, bool asJson);
+std::string inspect(const std::string &path, const CommandOptions &options, bool asJson);
 
 /// What each pass does to a node.
-std::string explain(const std::string &path, const std::string &node, const Options &options);
+std::string explain(const std::string &path, const std::string &node,
+                    const CommandOptions &options);
 /// The IR that a reproducer's pipeline leaves.
-std::string runReproducer(const std::string &path, const Options &options);
+std::string runReproducer(const std::string &path, const CommandOptions &options);
 
 /// A model and how to test it, for the functions below.
 struct Experiment {
@@ -207,8 +208,8 @@ struct Verdict {
   bool hasFault = false;
 };
 
-Verdict checkModel(const Experiment &experiment, const Options &options);
-Verdict bisect(const Experiment &experiment, const Options &options);
+Verdict checkModel(const Experiment &experiment, const CommandOptions &options);
+Verdict bisect(const Experiment &experiment, const CommandOptions &options);
 
 /// Unless `script` is given, the test is for a crash or else for a mismatch.
 struct Reduction {
@@ -217,7 +218,7 @@ struct Reduction {
   bool isCrash = false;
 };
 std::string reduce(const Experiment &experiment, const Reduction &reduction,
-                   const Options &options);
+                   const CommandOptions &options);
 
 struct Profiling {
   std::string tracePath; ///< Nothing is written where a path is empty.
@@ -227,12 +228,12 @@ struct Profiling {
 };
 /// The time of each kernel.
 std::string profile(const Experiment &experiment, const Profiling &profiling,
-                    const Options &options);
+                    const CommandOptions &options);
 
 /// Runs the model on each sample in `experiment.inputs`, and writes the ranges of its layers'
 /// inputs.
 std::string calibrate(const Experiment &experiment, const std::string &output,
-                      const Options &options);
+                      const CommandOptions &options);
 
 struct PolicyExport {
   std::string policy;       ///< Its path; empty is the shipped one.

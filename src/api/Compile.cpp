@@ -53,7 +53,7 @@ llvm::Error checkMemoryIsBounded(const bundle::SymbolTable &symbols) {
 
 /// Refuses, before any work, to write over an input or over a file that is no bundle's.
 Expected<bundle::Destination> claimFiles(llvm::StringRef name, const object::ObjectFormat &format,
-                                         const Files &files, const Options &options,
+                                         const Files &files, const CommandOptions &options,
                                          const std::vector<std::string> &inputs) {
   std::vector<std::string> names = bundle::listFileNames(name, format, getWriteOptions(files));
   std::vector<std::string> outputs;
@@ -76,7 +76,7 @@ std::string formatSymbols(const bundle::SymbolTable &symbols, bool asJson) {
 
 } // namespace
 
-std::vector<std::string> compile(std::vector<EntryPoint> points, const Options &options,
+std::vector<std::string> compile(std::vector<EntryPoint> points, const CommandOptions &options,
                                  const Files &files) {
   std::string path = points.front().path;
   std::string name =
@@ -105,7 +105,7 @@ std::vector<std::string> compile(std::vector<EntryPoint> points, const Options &
   return unwrap(bundle::write(destination, std::move(*parts), writing));
 }
 
-std::string inspect(const std::string &path, const Options &options, bool asJson) {
+std::string inspect(const std::string &path, const CommandOptions &options, bool asJson) {
   if (bundle::isBundlePath(path)) {
     checkBundleOptions(path, options);
     if (!options.dims.empty() || !options.inputShapes.empty())
@@ -127,7 +127,7 @@ std::string inspect(const std::string &path, const Options &options, bool asJson
   }
 
   std::string reason = llvm::toString(compiled.takeError());
-  importer::Summary summary = unwrap(model.summarize(point.shapes));
+  importer::Summary summary = unwrap(model.summarize(point.importOptions));
   if (asJson)
     return formatJson(bundle::describeModel(summary.signature, summary.operators));
   return bundle::formatModelReport(summary.signature, summary.operators) +

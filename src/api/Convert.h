@@ -43,20 +43,20 @@ constexpr std::string_view rawByte = "void8";
 void resolveType(Tensor &tensor, std::string_view expected);
 std::vector<NamedTensor> toNamed(std::vector<Tensor> tensors);
 
-driver::ModelFile openModel(llvm::StringRef path, const Options &options);
-std::vector<driver::Observer *> getObservers(const Options &options);
+driver::ModelFile openModel(llvm::StringRef path, const CommandOptions &options);
+std::vector<driver::Observer *> getObservers(const CommandOptions &options);
 /// The options as the compiler and a session keep them.
 tencast::Options normalize(tencast::Options options);
-driver::CompileOptions getCompileOptions(const std::string &name, const Options &options);
+driver::CompileOptions getCompileOptions(const std::string &name, const CommandOptions &options);
 
 /// `model` gives the constants their types, and may be null if there are none.
 ImportOptions getImportOptions(const tencast::Options &options, const driver::ModelFile *model);
 /// Also warns of the options that the model gives no use.
-driver::EntryPoint getEntryPoint(const driver::ModelFile &model, const Options &options);
+driver::EntryPoint getEntryPoint(const driver::ModelFile &model, const CommandOptions &options);
 /// Refuses what a bundle cannot heed, but for dimensions and shapes, which depend on its use.
 void checkBundleOptions(llvm::StringRef path, tencast::Options options);
 
-inline std::function<void(llvm::StringRef)> getProgress(const Options &options) {
+inline std::function<void(llvm::StringRef)> getProgress(const CommandOptions &options) {
   return [progress = options.progress](llvm::StringRef stage) {
     if (progress)
       progress(stage);

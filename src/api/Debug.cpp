@@ -31,14 +31,14 @@ T unwrapFor(const driver::ModelFile &model, Expected<T> value) {
   return std::move(*value);
 }
 
-driver::ModelFile openOnlyModel(const std::string &path, const Options &options) {
+driver::ModelFile openOnlyModel(const std::string &path, const CommandOptions &options) {
   if (bundle::isBundlePath(path))
     check(makeError("{0}: a bundle holds no IR; give the model that it was compiled from", path));
   return openModel(path, options);
 }
 
 /// Kernels get the names that `tencast compile` gives them.
-driver::CompileOptions getSettings(const std::string &path, const Options &options) {
+driver::CompileOptions getSettings(const std::string &path, const CommandOptions &options) {
   driver::CompileOptions settings =
       getCompileOptions(bundle::getBundleName(llvm::sys::path::stem(path)), options);
   if (settings.targets.size() > 1)
@@ -51,15 +51,15 @@ debug::Tolerance getTolerance(const Experiment &experiment) {
 }
 
 debug::Workload getWorkload(const driver::ModelFile &model, const Experiment &experiment,
-                            const Options &options) {
+                            const CommandOptions &options) {
   driver::EntryPoint point = getEntryPoint(model, options);
-  return unwrapFor(model, debug::Workload::create(point.source, point.shapes,
+  return unwrapFor(model, debug::Workload::create(point.source, point.importOptions,
                                                   getSettings(experiment.path, options),
                                                   toNamed(experiment.inputs)));
 }
 
 template <typename Investigate>
-Verdict investigate(const Experiment &experiment, const Options &options, Investigate run) {
+Verdict investigate(const Experiment &experiment, const CommandOptions &options, Investigate run) {
   driver::ModelFile model = openOnlyModel(experiment.path, options);
   debug::Workload workload = getWorkload(model, experiment, options);
   // A child process must not take the lock of the progress line.
@@ -100,13 +100,14 @@ bool Debugger::runsReproducer() const { return tools->getSettings().runsReproduc
 void Debugger::finish() { check(tools->finish()); }
 void Debugger::explainFailure() { tools->explainFailure(); }
 
-std::string explain(const std::string &path, const std::string &node, const Options &options) {
+std::string explain(const std::string &path, const std::string &node,
+                    const CommandOptions &options) {
   driver::ModelFile model = openOnlyModel(path, options);
   return unwrapFor(model,
                    debug::explain(getEntryPoint(model, options), getSettings(path, options), node));
 }
 
-std::string runReproducer(const std::string &path, const Options &options) {
+std::string runReproducer(const std::string &path, const CommandOptions &options) {
   driver::ModelFile model = openOnlyModel(path, options);
   importer::Source source = unwrap(model.getSource());
   if (!source.isDump())
@@ -114,11 +115,11 @@ std::string runReproducer(const std::string &path, const Options &options) {
   return unwrapFor(model, debug::runReproducer(source, getObservers(options)));
 }
 
-Verdict checkModel(const Experiment &experiment, const Options &options) {
+Verdict checkModel(const Experiment &experiment, const CommandOptions &options) {
   return investigate(experiment, options, debug::check);
 }
 
-Verdict bisect(const Experiment &experiment, const Options &options) {
+Verdict bisect(const Experiment &experiment, const CommandOptions &options) {
   return investigate(experiment, options,
                      [&](const debug::Workload &workload, const debug::Expectation &expectation) {
                        return debug::bisect(workload, expectation,
@@ -128,16 +129,16 @@ Verdict bisect(const Experiment &experiment, const Options &options) {
 }
 
 std::string reduce(const Experiment &experiment, const Reduction &reduction,
-                   const Options &options) {
+                   const CommandOptions &options) {
   driver::ModelFile model = openOnlyModel(experiment.path, options);
   check(checkOutputs(options, listInputs(options.paths),
                      {reduction.output, debug::getInputsPath(reduction.output)}));
   importer::Source source = unwrap(model.getSource());
-  ImportOptions shapes = getImportOptions(options, &model);
-  if (shapes.precision.isLowered() || !options.floatNodes.empty())
+  ImportOptions importOptions = getImportOptions(options, &model);
+  if (importOptions.precision.isLowered() || !options.floatNodes.empty())
     check(makeError("reduce takes no lower precision; give it a dump, in which that is applied"));
   if (!debug::hasOwnCase(source))
-    source = unwrapFor(model, driver::toDump(source, std::exchange(shapes, {})));
+    source = unwrapFor(model, driver::toDump(source, std::exchange(importOptions, {})));
   if (llvm::StringRef extension = llvm::sys::path::extension(reduction.output);
       extension == (source.isDump() ? ".onnx" : ".mlir"))
     check(makeError("{0}: the result is {1}, as the model is", reduction.output,
@@ -145,11 +146,11 @@ std::string reduce(const Experiment &experiment, const Reduction &reduction,
   check(checkReplaceable(reduction.output, source.isDump() ? ".mlir" : ".onnx"));
   bool isMismatch = reduction.script.empty() && !reduction.isCrash;
   std::vector<NamedTensor> inputs = toNamed(experiment.inputs);
-  debug::Case::Ptr start =
-      unwrapFor(model, source.isDump() ? debug::readIRCase(source, shapes, inputs, isMismatch)
-                                       : debug::readOnnxCase(source, shapes, inputs));
+  debug::Case::Ptr start = unwrapFor(
+      model, source.isDump() ? debug::readIRCase(source, importOptions, inputs, isMismatch)
+                             : debug::readOnnxCase(source, importOptions, inputs));
 
-  debug::OracleOptions trial{shapes.dims, getSettings(experiment.path, options),
+  debug::OracleOptions trial{importOptions.dims, getSettings(experiment.path, options),
                              getTolerance(experiment)};
   trial.options.progress = nullptr;
   std::unique_ptr<debug::Oracle> oracle = !reduction.script.empty()
@@ -162,7 +163,7 @@ std::string reduce(const Experiment &experiment, const Reduction &reduction,
 }
 
 std::string profile(const Experiment &experiment, const Profiling &profiling,
-                    const Options &options) {
+                    const CommandOptions &options) {
   driver::ModelFile model = openOnlyModel(experiment.path, options);
   debug::Workload workload = getWorkload(model, experiment, options);
   for (const std::string &dim : workload.madeUpDims)
@@ -179,7 +180,7 @@ std::string profile(const Experiment &experiment, const Profiling &profiling,
     check(checkReplaceable(path, format == debug::formatPage ? ".html" : ".json"));
     files.emplace_back(unwrap(StagedFile::create(path)), format);
   }
-  auto threads = int32_t(std::min<int64_t>(options.threads, TENCAST_MAX_WORKERS));
+  auto threads = int32_t(workload.options.threads);
   debug::Profile result = unwrapFor(model, debug::profile(workload, threads, profiling.runs));
   for (auto &[file, format] : files)
     check(file.append(format(result)));
@@ -189,14 +190,13 @@ std::string profile(const Experiment &experiment, const Profiling &profiling,
 }
 
 std::string calibrate(const Experiment &experiment, const std::string &output,
-                      const Options &options) {
+                      const CommandOptions &options) {
   driver::ModelFile model = openOnlyModel(experiment.path, options);
   check(checkReplaceable(output, ".json"));
   StagedFile file = unwrap(StagedFile::create(output));
   debug::Calibration found = unwrapFor(
       model, debug::calibrate(getEntryPoint(model, options), getSettings(experiment.path, options),
-                              toNamed(experiment.inputs),
-                              int32_t(std::min<int64_t>(options.threads, TENCAST_MAX_WORKERS))));
+                              toNamed(experiment.inputs)));
   check(file.append(formatCalibration(found.layers, found.samples)));
   check(file.commit());
   return llvm::formatv("{0}: the ranges of {1} layers, over {2} samples\n", output,

@@ -35,7 +35,7 @@ bool hasOutput(const importer::Summary &summary, StringRef name) {
 }
 
 void addCommonOptions(std::vector<EntryPoint> &points, llvm::ArrayRef<importer::Summary> summaries,
-                      const Options &common) {
+                      const CommandOptions &common) {
   for (auto [point, summary] : llvm::zip_equal(points, summaries)) {
     // A name that no model declares goes to all: it is a size that they compute, or their error.
     auto applies = [&](auto has, StringRef name) {
@@ -110,16 +110,16 @@ void shareProfiles(llvm::ArrayRef<EntryPoint> points, std::vector<driver::EntryP
     std::vector<driver::ModelNodes> models;
     models.reserve(entries.size());
     for (const driver::EntryPoint *entry : entries)
-      models.push_back(unwrap(driver::ModelNodes::read(entry->source, entry->shapes)));
+      models.push_back(unwrap(driver::ModelNodes::read(entry->source, entry->importOptions)));
     for (auto [entry, own] : llvm::zip_equal(entries, models)) {
-      std::vector<LayerRange> kept = entry->shapes.precision.ranges;
+      std::vector<LayerRange> kept = entry->importOptions.precision.ranges;
       std::erase_if(kept, [&](const LayerRange &range) {
         return !own.has(range.node) &&
                llvm::any_of(models, [&](const auto &other) { return other.has(range.node); });
       });
       // With none of the layers, it is to report that the profile is another model's.
       if (!kept.empty())
-        entry->shapes.precision.ranges = kept;
+        entry->importOptions.precision.ranges = kept;
     }
   }
 }
@@ -127,7 +127,7 @@ void shareProfiles(llvm::ArrayRef<EntryPoint> points, std::vector<driver::EntryP
 } // namespace
 
 std::vector<driver::EntryPoint> openEntryPoints(std::vector<EntryPoint> points,
-                                                const Options &common) {
+                                                const CommandOptions &common) {
   nameEntryPoints(points);
   std::vector<driver::ModelFile> models;
   std::vector<importer::Summary> summaries;
@@ -140,12 +140,12 @@ std::vector<driver::EntryPoint> openEntryPoints(std::vector<EntryPoint> points,
 
   std::vector<driver::EntryPoint> opened;
   for (auto [point, model] : llvm::zip_equal(points, models)) {
-    ImportOptions shapes = getImportOptions(point.options, &model);
-    llvm::Error unbounded = checkDimsAreBounded(unwrap(model.summarize(shapes)).signature);
+    ImportOptions importOptions = getImportOptions(point.options, &model);
+    llvm::Error unbounded = checkDimsAreBounded(unwrap(model.summarize(importOptions)).signature);
     if (points.size() > 1)
       unbounded = withContext("entry point '" + point.name + "'", std::move(unbounded));
     check(model.explain(std::move(unbounded)));
-    opened.push_back({unwrap(model.getSource()), std::move(shapes), point.name});
+    opened.push_back({unwrap(model.getSource()), std::move(importOptions), point.name});
   }
   shareProfiles(points, opened);
   return opened;

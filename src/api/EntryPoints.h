@@ -8,6 +8,6 @@ namespace tencast::api {
 
 /// Opens the models, names the entry points, and fails unless each of their dimensions is bounded.
 std::vector<driver::EntryPoint> openEntryPoints(std::vector<EntryPoint> points,
-                                                const Options &common);
+                                                const CommandOptions &common);
 
 } // namespace tencast::api

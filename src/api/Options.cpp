@@ -87,36 +87,36 @@ void loadOptions(tencast::Options &options) {
 }
 
 ImportOptions getImportOptions(const tencast::Options &options, const driver::ModelFile *model) {
-  ImportOptions shapes{.shapes = options.inputShapes,
-                       .outputs = options.outputs,
-                       .precision = unwrap(getPrecision(options))};
+  ImportOptions importOptions{.inputShapes = options.inputShapes,
+                              .outputs = options.outputs,
+                              .precision = unwrap(getPrecision(options))};
   for (const auto &[name, range] : options.dims) {
     auto [min, max] = range;
     if (min < 0 || min > max || max >= Expr::unboundedDim)
       check(makeError("the dimension '{0}' cannot be {1}..{2}; sizes go from 0 to {3}, smallest "
                       "first",
                       name, min, max, Expr::unboundedDim - 1));
-    shapes.dims[name] = {min, max};
+    importOptions.dims[name] = {min, max};
   }
   if (model && !options.constants.empty()) {
     auto constants = makeConstants(options, *model);
     check(model->explain(constants.takeError()));
-    shapes.constants = std::move(*constants);
+    importOptions.constants = std::move(*constants);
   }
-  return shapes;
+  return importOptions;
 }
 
-driver::EntryPoint getEntryPoint(const driver::ModelFile &model, const Options &options) {
+driver::EntryPoint getEntryPoint(const driver::ModelFile &model, const CommandOptions &options) {
   driver::EntryPoint point{unwrap(model.getSource()), getImportOptions(options, &model)};
   llvm::for_each(driver::describeUnheededPrecision(point), options.warn);
   return point;
 }
 
-driver::ModelFile openModel(llvm::StringRef path, const Options &options) {
+driver::ModelFile openModel(llvm::StringRef path, const CommandOptions &options) {
   return unwrap(driver::ModelFile::open(path, /*acceptsDump=*/options.debugger));
 }
 
-driver::Observers getObservers(const Options &options) {
+driver::Observers getObservers(const CommandOptions &options) {
   return options.debugger ? options.debugger->tools->getObservers() : driver::Observers();
 }
 
@@ -130,7 +130,7 @@ tencast::Options normalize(tencast::Options options) {
   return options;
 }
 
-driver::CompileOptions getCompileOptions(const std::string &name, const Options &options) {
+driver::CompileOptions getCompileOptions(const std::string &name, const CommandOptions &options) {
   check(object::ObjectFormat::get(options.triple).takeError());
   return {normalize(options), name, unwrap(Target::getVariants(options.triple, options.cpu)),
           getProgress(options), getObservers(options)};

@@ -101,14 +101,14 @@ std::vector<std::string> listInputs(const Paths &paths) {
   return files;
 }
 
-llvm::Error checkOutputs(const Options &options, llvm::ArrayRef<std::string> inputs,
+llvm::Error checkOutputs(const CommandOptions &options, llvm::ArrayRef<std::string> inputs,
                          std::vector<std::string> more) {
   llvm::append_range(more, options.paths.outputs);
   return options.debugger ? options.debugger->tools->checkOutputs(inputs, std::move(more))
                           : checkOverwrites(inputs, more);
 }
 
-void checkPaths(const Options &options) {
+void checkPaths(const CommandOptions &options) {
   if (!options.paths.outputs.empty() ||
       (options.debugger && options.debugger->tools->writesFiles()))
     check(checkOutputs(options, listInputs(options.paths)));

@@ -14,7 +14,7 @@ std::vector<std::string> listInputs(const Paths &paths);
 void addNamedFiles(llvm::StringRef text, std::vector<std::string> &files);
 
 /// Fails if one of the command's outputs, or of `more`, is an input or another output.
-llvm::Error checkOutputs(const Options &options, llvm::ArrayRef<std::string> inputs,
+llvm::Error checkOutputs(const CommandOptions &options, llvm::ArrayRef<std::string> inputs,
                          std::vector<std::string> more = {});
 
 /// A rule for Make and Ninja: `target` is made from `inputs`, and by this compiler.

@@ -1,4 +1,4 @@
-// Running models, for the fronts.
+// Running models, for the commands and the Python package.
 #include "session/Session.h"
 
 #include "api/Convert.h"
@@ -12,7 +12,7 @@
 namespace tencast::api {
 namespace {
 
-driver::ModelFile open(Location model, const Options &options) {
+driver::ModelFile open(Location model, const CommandOptions &options) {
   return model.isPath ? openModel(model.text, options)
                       : unwrap(driver::ModelFile::fromBytes(model.text));
 }
@@ -62,7 +62,7 @@ std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model, Interr
   return {toPorts(signature.inputs), toPorts(signature.outputs)};
 }
 
-Session::Session(Location model, const Options &options, Interrupter interrupter) {
+Session::Session(Location model, const CommandOptions &options, Interrupter interrupter) {
   Interruption interruption(interrupter.flag, interrupter.ask);
   if (options.threads < 0)
     check(makeError("the number of threads is {0}; give 1 or more, or 0 for all", options.threads));
@@ -77,8 +77,9 @@ Session::Session(Location model, const Options &options, Interrupter interrupter
                                    getProgress(options),
                                    getObservers(options),
                                    /*acceptsDump=*/options.debugger != nullptr};
-  session = unwrap(opened ? session::Session::open(std::move(*opened), std::move(settings))
-                          : session::Session::open(model.text, std::move(settings)));
+  session = unwrap(
+      opened ? session::Session::open(std::move(*opened), std::move(settings), getDevice(options))
+             : session::Session::open(model.text, std::move(settings), getDevice(options)));
   llvm::for_each(session->getWarnings(), options.warn);
 }
 

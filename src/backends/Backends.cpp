@@ -14,6 +14,8 @@ std::unique_ptr<Backend> createHostBackend(const Target &host) {
   return cpu::createBackend(host, {});
 }
 
+Device &getDevice(const Options &) { return getHostDevice(); }
+
 Device &getHostDevice() {
   // A thread may still be in a call while the process exits.
   static auto &device = *new cpu::CpuDevice;

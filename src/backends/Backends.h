@@ -11,7 +11,8 @@ std::unique_ptr<Backend> createBackend(const Target &target, const Options &opti
 /// For the weights' program, which runs in the compiler whatever the model's back end.
 std::unique_ptr<Backend> createHostBackend(const Target &host);
 
-/// This machine's CPU. It is never destroyed.
+/// The device that runs the code of `createBackend`. No device is ever destroyed.
+Device &getDevice(const Options &options);
 Device &getHostDevice();
 
 void registerBackendDialects(mlir::DialectRegistry &registry);

@@ -3,6 +3,7 @@
 // A schedule is a plain struct. It has a static `name`, which starts with its dialect's, and a
 // static function `forEachField(self, visit)`. Its defaults are the plainest schedule that is
 // right, and the least value of each number. The text leaves out fields that have their defaults:
+// If its numbers must also fit each other, `findFault()` names the rule that they break, if any.
 //
 //     #cpu.loops<vector_axis = 1, width = 32, task_rows = 12>
 #pragma once
@@ -111,6 +112,11 @@ private:
     Schedule schedule;
     if (failed(parseScheduleFields(parser, getFields(schedule))))
       return {};
+    if constexpr (requires { schedule.findFault(); })
+      if (StringRef fault = schedule.findFault(); !fault.empty()) {
+        parser.emitError(parser.getNameLoc(), "in this schedule, ") << fault;
+        return {};
+      }
     return ScheduleAttr<Schedule>::get(parser.getContext(), schedule);
   }
 

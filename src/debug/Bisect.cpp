@@ -88,7 +88,8 @@ private:
   Expected<ChildOutput> findWrongStage() {
     Snapshots snapshots;
     driver::CompilerContext context(workload.getObservers({&filter, &snapshots}));
-    TENCAST_CHECK(driver::compile(context, driver::EntryPoint{workload.source, workload.shapes},
+    TENCAST_CHECK(driver::compile(context,
+                                  driver::EntryPoint{workload.source, workload.importOptions},
                                   workload.options)
                       .takeError());
     auto isRight = [&](const auto &snapshot) {

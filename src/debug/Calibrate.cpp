@@ -82,14 +82,14 @@ Error addRange(std::vector<LayerRange> &layers, const std::string &node,
 
 Expected<Calibration> calibrate(const driver::EntryPoint &model,
                                 const driver::CompileOptions &options,
-                                std::vector<NamedTensor> arrays, int32_t threads) {
+                                std::vector<NamedTensor> arrays) {
   TENCAST_TRY(importer::Summary summary,
-              model.source.frontend->summarize(model.source, model.shapes));
+              model.source.frontend->summarize(model.source, model.importOptions));
   TENCAST_TRY(std::vector<Samples> inputs, cutAllSamples(summary.signature, std::move(arrays)));
   Calibration found{.samples = inputs.empty() ? 1 : inputs.front().count};
-  ImportOptions shapes = model.shapes;
-  shapes.precision.probe = Precision::Ranges;
-  ThreadPool pool(threads);
+  ImportOptions importOptions = model.importOptions;
+  importOptions.precision.probe = Precision::Ranges;
+  ThreadPool pool{int32_t(options.threads)};
   std::optional<Workload> workload;
   std::shared_ptr<session::Executable> code;
   for (int64_t index = 0; index < found.samples; ++index) {
@@ -99,7 +99,7 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
       sample.push_back(input.get(index));
     // An input whose value decides a shape is compiled in, and so needs code for each sample.
     if (!workload || workload->inputs.size() != sample.size()) {
-      TENCAST_TRY(workload, Workload::create(model.source, shapes, options, sample));
+      TENCAST_TRY(workload, Workload::create(model.source, importOptions, options, sample));
       if (workload->signature.outputs.empty())
         return makeError("there is nothing to quantise: no product with float weights lies outside "
                          "branches and loops");

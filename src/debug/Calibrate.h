@@ -14,6 +14,6 @@ struct Calibration {
 /// or an extra one.
 Expected<Calibration> calibrate(const driver::EntryPoint &model,
                                 const driver::CompileOptions &options,
-                                std::vector<NamedTensor> arrays, int32_t threads);
+                                std::vector<NamedTensor> arrays);
 
 } // namespace tencast::debug

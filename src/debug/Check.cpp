@@ -102,7 +102,7 @@ Expected<Verdict> check(const Workload &workload, const Expectation &expectation
                       ? "so either the importer misreads the model, or the expectation is wrong\n"
                       : "",
                   verdict);
-  if (workload.shapes.precision.isLowered()) {
+  if (workload.importOptions.precision.isLowered()) {
     TENCAST_TRY(std::string losses, describeLosses(workload, kernels.outputs));
     verdict.text += losses;
   }

@@ -140,7 +140,7 @@ Expected<Comparator> Comparator::create(const Workload &workload, Tolerance tole
   };
   auto imported = std::make_shared<Imported>();
   TENCAST_TRY(imported->module,
-              driver::import(imported->context, workload.source, workload.shapes));
+              driver::import(imported->context, workload.source, workload.importOptions));
   auto run = [imported](ArrayRef<HostTensor> given, interpreter::Visitor visit) {
     return interpreter::run(imported->module->lookupSymbol<mlir::func::FuncOp>("main"), given,
                             visit);

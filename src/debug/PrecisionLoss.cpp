@@ -27,16 +27,16 @@ double getRelativeError(const HostTensor &actual, const HostTensor &exact) {
 Expected<std::string> describeLosses(const Workload &workload, const Tensors &outputs) {
   Workload other = workload;
   other.options.aliases.clear();
-  other.shapes.precision = {};
+  other.importOptions.precision = {};
   TENCAST_TRY(Tensors exact, other.run({}));
   std::string text = "relative L2 error against the model's own precision\n";
   for (auto [port, actual, wanted] : llvm::zip_equal(workload.signature.outputs, outputs, exact))
     text += llvm::formatv("  {0:E1}  output '{1}'\n", getRelativeError(actual, wanted), port.name);
 
-  other.shapes.precision = workload.shapes.precision;
-  other.shapes.precision.probe = Precision::Errors;
+  other.importOptions.precision = workload.importOptions.precision;
+  other.importOptions.precision.probe = Precision::Errors;
   driver::CompilerContext context;
-  TENCAST_TRY(driver::Module module, driver::import(context, other.source, other.shapes));
+  TENCAST_TRY(driver::Module module, driver::import(context, other.source, other.importOptions));
   std::vector<Placeholder> layers = driver::getSignature(*module).outputs;
   if (layers.empty())
     return text + "no layer outside branches and loops is lowered\n";

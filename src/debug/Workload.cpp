@@ -78,17 +78,17 @@ int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range) {
   return std::clamp(isFirstAxis ? 1 : primes[position % primes.size()], range.min, range.max);
 }
 
-Expected<Workload> Workload::create(const importer::Source &source, ImportOptions shapes,
+Expected<Workload> Workload::create(const importer::Source &source, ImportOptions importOptions,
                                     const driver::CompileOptions &options,
                                     std::vector<NamedTensor> given) {
-  TENCAST_TRY(importer::Summary summary, source.frontend->summarize(source, shapes));
+  TENCAST_TRY(importer::Summary summary, source.frontend->summarize(source, importOptions));
   TENCAST_CHECK(session::completeInputs(summary.signature, given));
-  ImportOptions ranked = shapes;
+  ImportOptions ranked = importOptions;
   for (const NamedTensor &input : given)
     if (llvm::is_contained(summary.unranked, input.name) ||
         std::ranges::count(summary.overridable, input.name, &Placeholder::name))
       ranked.ranks[input.name] = std::ssize(input.tensor.shape);
-  if (ranked.ranks != shapes.ranks)
+  if (ranked.ranks != importOptions.ranks)
     return create(source, ranked, options, given);
   if (!summary.unranked.empty())
     return makeError("input '{0}' has no declared shape; pass --shape or --input for it",
@@ -103,34 +103,35 @@ Expected<Workload> Workload::create(const importer::Source &source, ImportOption
     return workload;
   };
   std::vector<session::Feed> feeds = getFeeds(given);
-  if (session::Dims axes = session::findDivergentAxes(signature, feeds, shapes);
+  if (session::Dims axes = session::findDivergentAxes(signature, feeds, importOptions);
       !axes.empty() && !source.isDump())
-    return specialize(session::separateAxes(shapes, signature, axes));
+    return specialize(session::separateAxes(importOptions, signature, axes));
   TENCAST_TRY(session::Binding binding, session::bindInputs(signature, feeds));
   for (auto [dim, size] : llvm::zip_equal(signature.dims, binding.dims))
-    if (shapes.dims.contains(dim.name) || source.isDump())
+    if (importOptions.dims.contains(dim.name) || source.isDump())
       TENCAST_CHECK(checkRange(dim, size));
 
   driver::CompilerContext context(options.observers);
-  Expected<driver::Module> module = driver::import(context, source, shapes);
+  Expected<driver::Module> module = driver::import(context, source, importOptions);
   std::vector<std::string> needed;
   bool needsSizes = module ? !source.isDump() && !fitsAssumptions(**module, binding.dims)
                            : module.errorIsA<importer::NeedsFixedDims>();
   Error error = session::takeNeededInputs(module.takeError(), needed);
   if (!needed.empty()) {
     TENCAST_CHECK(std::move(error));
-    TENCAST_TRY(shapes, session::withValues(shapes, needed, feeds));
+    TENCAST_TRY(importOptions, session::withValues(importOptions, needed, feeds));
     std::erase_if(given, [&](auto &input) { return llvm::is_contained(needed, input.name); });
-    return specialize(shapes);
+    return specialize(importOptions);
   }
   if (needsSizes && !binding.dims.empty()) {
     llvm::consumeError(std::move(error));
     return specialize(
-        session::withRanges(shapes, session::fixDims(signature, binding.dims, nullptr)));
+        session::withRanges(importOptions, session::fixDims(signature, binding.dims, nullptr)));
   }
   TENCAST_CHECK(std::move(error));
 
-  Workload workload{source, shapes, options, driver::getSignature(**module)};
+  Workload workload{source, importOptions, options, driver::getSignature(**module)};
+  workload.device = &getDevice(options);
   workload.isGraph = (*module)->lookupSymbol("main");
   workload.madeUpDims = madeUp;
   workload.hasCode = driver::hasCode(**module);
@@ -156,7 +157,7 @@ Expected<std::shared_ptr<session::Executable>> Workload::load(driver::CompilerCo
   driver::CompileOptions own = options;
   own.weightsWatcher = watcher;
   TENCAST_TRY(bundle::Parts parts,
-              driver::compile(context, driver::EntryPoint{source, shapes}, own));
+              driver::compile(context, driver::EntryPoint{source, importOptions}, own));
   TENCAST_TRY(session::Materialized made, session::materialize(parts));
   TENCAST_TRY(auto loaded, bundle::Loaded::create(std::move(parts.symbols), made.library,
                                                   std::move(made.constants)));

@@ -18,7 +18,7 @@ int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range);
 struct Workload {
   /// Makes up the inputs that `given` lacks, and fixes as little of the model as it takes to
   /// compile for them.
-  static Expected<Workload> create(const importer::Source &source, ImportOptions shapes,
+  static Expected<Workload> create(const importer::Source &source, ImportOptions importOptions,
                                    const driver::CompileOptions &options,
                                    std::vector<NamedTensor> given);
 
@@ -31,7 +31,7 @@ struct Workload {
   driver::Observers getObservers(const driver::Observers &more) const;
 
   importer::Source source;
-  ImportOptions shapes;
+  ImportOptions importOptions;
   driver::CompileOptions options;
   Signature signature;
   Tensors inputs;      ///< In the signature's order.
@@ -39,7 +39,7 @@ struct Workload {
   /// The free dimensions that no input or option gave a size.
   std::vector<std::string> madeUpDims;
   bool hasCode = false; ///< Whether it is a dump from after `emit-kernels`.
-  Device *device = &getHostDevice();
+  Device *device = nullptr;
 };
 
 } // namespace tencast::debug

@@ -122,8 +122,8 @@ private:
 
   Error import(const EntryPoint &point) {
     TENCAST_TRY(importer::Summary summary,
-                point.source.frontend->summarize(point.source, point.shapes));
-    TENCAST_TRY(modules.emplace_back(), driver::import(context, point.source, point.shapes));
+                point.source.frontend->summarize(point.source, point.importOptions));
+    TENCAST_TRY(modules.emplace_back(), driver::import(context, point.source, point.importOptions));
     operators.push_back(std::move(summary.operators));
     signatures.push_back(getSignature(*modules.back()));
     if (point.source.isDump())
@@ -284,16 +284,16 @@ Expected<bundle::Parts> compile(CompilerContext &context, ArrayRef<EntryPoint> p
   return unlessChanged(points, Compiler(context, points, options).run());
 }
 
-Error checkImport(const Source &source, const ImportOptions &shapes) {
+Error checkImport(const Source &source, const ImportOptions &importOptions) {
   CompilerContext context;
-  return llvm::handleErrors(import(context, source, shapes).takeError(),
+  return llvm::handleErrors(import(context, source, importOptions).takeError(),
                             [](const importer::NeedsFixedDims &) {});
 }
 
-Expected<std::vector<HostTensor>> interpret(const Source &source, const ImportOptions &shapes,
-                                            ArrayRef<HostTensor> inputs) {
+Expected<std::vector<HostTensor>>
+interpret(const Source &source, const ImportOptions &importOptions, ArrayRef<HostTensor> inputs) {
   CompilerContext context;
-  TENCAST_TRY(Module module, import(context, source, shapes));
+  TENCAST_TRY(Module module, import(context, source, importOptions));
   return unlessChanged(EntryPoint{source}, interpreter::run(getMain(*module), inputs));
 }
 

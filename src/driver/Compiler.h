@@ -14,7 +14,7 @@ namespace tencast::driver {
 
 struct EntryPoint {
   Source source;
-  ImportOptions shapes;
+  ImportOptions importOptions;
   std::string name; ///< Part of a C identifier. May be empty if it is the only one.
 };
 
@@ -37,11 +37,12 @@ Expected<bundle::Parts> compile(CompilerContext &context, llvm::ArrayRef<EntryPo
                                 const CompileOptions &options);
 
 /// Fails if the model cannot be imported, even when more of it is fixed.
-Error checkImport(const Source &source, const ImportOptions &shapes);
+Error checkImport(const Source &source, const ImportOptions &importOptions);
 
 /// Runs a model as imported on the reference interpreter. Inputs and outputs are in the
 /// signature's order. Not for a dump.
-Expected<std::vector<HostTensor>> interpret(const Source &source, const ImportOptions &shapes,
+Expected<std::vector<HostTensor>> interpret(const Source &source,
+                                            const ImportOptions &importOptions,
                                             llvm::ArrayRef<HostTensor> inputs);
 
 } // namespace tencast::driver

@@ -78,9 +78,9 @@ public:
   bool readsDumps() const override { return true; }
 
   Expected<importer::Summary> summarize(const Source &source,
-                                        const ImportOptions &shapes) const override {
+                                        const ImportOptions &importOptions) const override {
     CompilerContext context;
-    TENCAST_TRY(Module module, importModel(context, source, shapes));
+    TENCAST_TRY(Module module, importModel(context, source, importOptions));
     llvm::SetVector<StringRef> files;
     module->walk([&](graph::WeightOp weight) {
       if (std::optional<StringRef> file = weight.getFile())
@@ -96,18 +96,19 @@ public:
   }
 
   Expected<Module> importModel(mlir::MLIRContext &context, const Source &source,
-                               const ImportOptions &shapes) const override {
-    if (!shapes.shapes.empty() || !shapes.constants.empty() || !shapes.outputs.empty())
+                               const ImportOptions &importOptions) const override {
+    if (!importOptions.inputShapes.empty() || !importOptions.constants.empty() ||
+        !importOptions.outputs.empty())
       return makeError("a dump's shapes, constants and outputs were set when it was imported");
-    if (shapes.precision.isLowered() || shapes.precision.probe != Precision::None ||
-        !shapes.precision.floatNodes.empty())
+    if (importOptions.precision.isLowered() || importOptions.precision.probe != Precision::None ||
+        !importOptions.precision.floatNodes.empty())
       return makeError("a dump's precision was set when it was imported");
     TENCAST_TRY(Dump dump, parseDump(context, source));
     TENCAST_CHECK(checkIsWhole(*dump.module, /*isReproducer=*/!dump.pipeline.empty()));
     if (auto main = dump.module->lookupSymbol<FuncOp>("main")) {
-      if (!shapes.dims.empty())
-        TENCAST_CHECK(applyDims(main, shapes.dims));
-    } else if (!shapes.dims.empty()) {
+      if (!importOptions.dims.empty())
+        TENCAST_CHECK(applyDims(main, importOptions.dims));
+    } else if (!importOptions.dims.empty()) {
       return makeError("a program's dimensions were set before `bufferize`; use an earlier dump");
     }
     return std::move(dump.module);
@@ -152,9 +153,9 @@ const importer::Frontend &getDumpFrontend() {
   return frontend;
 }
 
-Expected<Source> toDump(const Source &source, const ImportOptions &shapes) {
+Expected<Source> toDump(const Source &source, const ImportOptions &importOptions) {
   CompilerContext context;
-  TENCAST_TRY(Module module, source.frontend->importModel(context, source, shapes));
+  TENCAST_TRY(Module module, source.frontend->importModel(context, source, importOptions));
   std::string text;
   llvm::raw_string_ostream stream(text);
   module->print(stream, mlir::OpPrintingFlags().enableDebugInfo());

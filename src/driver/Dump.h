@@ -23,7 +23,7 @@ Expected<Dump> parseDump(mlir::MLIRContext &context, const Source &source);
 const importer::Frontend &getDumpFrontend();
 
 /// The graph that a model's front end gives, printed.
-Expected<Source> toDump(const Source &source, const ImportOptions &shapes);
+Expected<Source> toDump(const Source &source, const ImportOptions &importOptions);
 
 /// Of a whole model, at any stage.
 Signature getSignature(mlir::ModuleOp module);

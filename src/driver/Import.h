@@ -16,7 +16,7 @@ using importer::Source;
 /// the front end alone, it applies the precision, says in `report` what that changed, and the
 /// context's observers see it.
 Expected<mlir::OwningOpRef<mlir::ModuleOp>> import(CompilerContext &context, const Source &source,
-                                                   const ImportOptions &shapes,
+                                                   const ImportOptions &importOptions,
                                                    passes::Lowering *report = nullptr);
 
 } // namespace tencast::driver

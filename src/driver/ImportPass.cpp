@@ -27,7 +27,7 @@ public:
 
   Option<std::string> file{*this, "file", llvm::cl::desc("The model's path")};
   ListOption<std::string> dims{*this, "dims", llvm::cl::desc("Each as NAME=MIN..MAX")};
-  ListOption<std::string> shapes{*this, "shapes", llvm::cl::desc("Each as INPUT=1x3x8")};
+  ListOption<std::string> inputShapes{*this, "shapes", llvm::cl::desc("Each as INPUT=1x3x8")};
   ListOption<std::string> outputs{*this, "outputs", llvm::cl::desc("The outputs to keep")};
 
 private:
@@ -47,9 +47,9 @@ private:
         return makeError("'{0}' is not NAME=MIN..MAX", dim);
       options.dims[dim.rsplit('=').first.str()] = {range.front(), range.back()};
     }
-    for (StringRef shape : shapes) {
+    for (StringRef shape : inputShapes) {
       auto [input, extents] = shape.rsplit('=');
-      TENCAST_TRY(options.shapes[input.str()], parseSizes(extents, "x"));
+      TENCAST_TRY(options.inputShapes[input.str()], parseSizes(extents, "x"));
     }
     TENCAST_TRY(ModelFile model, ModelFile::open(file));
     TENCAST_TRY(Source source, model.getSource());
@@ -61,16 +61,16 @@ private:
 
 } // namespace
 
-std::unique_ptr<mlir::Pass> createImportPass(StringRef file, const ImportOptions &shapes) {
+std::unique_ptr<mlir::Pass> createImportPass(StringRef file, const ImportOptions &importOptions) {
   auto pass = std::make_unique<ImportPass>();
   llvm::SmallString<256> absolute(file);
   pass->file =
       (file.empty() || llvm::sys::fs::make_absolute(absolute) ? file : absolute.str()).str();
-  for (const auto &[name, range] : shapes.dims)
+  for (const auto &[name, range] : importOptions.dims)
     pass->dims.push_back(llvm::formatv("{0}={1}..{2}", name, range.min, range.max));
-  for (const auto &[name, shape] : shapes.shapes)
-    pass->shapes.push_back(llvm::formatv("{0}={1:$[x]}", name, llvm::iterator_range(shape)));
-  for (const std::string &name : shapes.outputs)
+  for (const auto &[name, shape] : importOptions.inputShapes)
+    pass->inputShapes.push_back(llvm::formatv("{0}={1:$[x]}", name, llvm::iterator_range(shape)));
+  for (const std::string &name : importOptions.outputs)
     pass->outputs.push_back(name);
   return pass;
 }

@@ -14,8 +14,8 @@ namespace tencast::driver {
 constexpr llvm::StringLiteral importPassName = "import";
 
 /// `import`: replaces the module's content by the model in `file`. Its options hold the
-/// dimensions, shapes and outputs of `shapes`.
+/// dimensions, shapes and outputs of `importOptions`.
 std::unique_ptr<mlir::Pass> createImportPass(llvm::StringRef file = "",
-                                             const ImportOptions &shapes = {});
+                                             const ImportOptions &importOptions = {});
 
 } // namespace tencast::driver

@@ -56,9 +56,9 @@ Expected<Source> ModelFile::getSource() const {
   return Source{std::move(buffer), isStillValid ? path : absolutePath, files, frontend};
 }
 
-Expected<importer::Summary> ModelFile::summarize(const ImportOptions &shapes) const {
+Expected<importer::Summary> ModelFile::summarize(const ImportOptions &importOptions) const {
   TENCAST_TRY(Source source, getSource());
-  Expected<importer::Summary> summary = frontend->summarize(source, shapes);
+  Expected<importer::Summary> summary = frontend->summarize(source, importOptions);
   if (!summary)
     return explain(summary.takeError());
   return summary;

@@ -17,7 +17,7 @@ public:
   static Expected<ModelFile> fromBytes(llvm::StringRef bytes);
 
   Expected<Source> getSource() const;
-  Expected<importer::Summary> summarize(const ImportOptions &shapes) const;
+  Expected<importer::Summary> summarize(const ImportOptions &importOptions) const;
   /// Of the content as it is now, and that of the external files.
   Expected<std::string> getDigest(const importer::Summary &summary,
                                   const ThreadPool &threads) const;

@@ -70,9 +70,9 @@ Expected<CompiledPolicy> compilePolicy(StringRef content, StringRef architecture
   TENCAST_TRY(policy.architecture, checkProperties(std::move(metadata.properties), architecture));
   TENCAST_TRY(policy.weights, onnx::readInitializer(source, "weights"));
 
-  ImportOptions shapes{.dims = {{"decisions", {1, 1}}}, .ranks = {{"weights", 1}}};
+  ImportOptions importOptions{.dims = {{"decisions", {1, 1}}}, .ranks = {{"weights", 1}}};
   TENCAST_TRY(bundle::Parts parts,
-              compile(EntryPoint{source, shapes},
+              compile(EntryPoint{source, importOptions},
                       {.name = regalloc::networkName.str(), .targets = {host}}));
   TENCAST_CHECK(
       checkSignature(parts.symbols.entries.front().signature, std::ssize(policy.weights)));

@@ -39,7 +39,7 @@ std::string quoteLayers(ArrayRef<std::string> layers) {
 
 } // namespace
 
-Expected<ModelNodes> ModelNodes::read(const Source &source, const ImportOptions &shapes) {
+Expected<ModelNodes> ModelNodes::read(const Source &source, const ImportOptions &importOptions) {
   ModelNodes nodes;
   TENCAST_TRY(std::optional<importer::NodeNames> found, source.frontend->readNodeNames(source));
   if (found) {
@@ -47,7 +47,7 @@ Expected<ModelNodes> ModelNodes::read(const Source &source, const ImportOptions 
       nodes.names.insert(llvm::json::fixUTF8(node));
   } else {
     // Some programs import only with their constants.
-    ImportOptions whole = shapes;
+    ImportOptions whole = importOptions;
     whole.outputs.clear();
     CompilerContext context;
     for (bool keepsConstants : {true, false}) {
@@ -64,13 +64,13 @@ Expected<ModelNodes> ModelNodes::read(const Source &source, const ImportOptions 
 bool ModelNodes::has(StringRef layer) const { return holdsNodeOf(names, layer); }
 
 Error checkUnmatchedLayers(ArrayRef<std::string> unmatched, mlir::ModuleOp module,
-                           const Source &source, const ImportOptions &shapes) {
+                           const Source &source, const ImportOptions &importOptions) {
   if (unmatched.empty())
     return Error::success();
-  TENCAST_TRY(ModelNodes all, ModelNodes::read(source, shapes));
+  TENCAST_TRY(ModelNodes all, ModelNodes::read(source, importOptions));
   NodeSet imported = getNodesIn(module);
   // An input that is fixed, or an initializer that is fed, changes which products have weights.
-  NodeSet excused = shapes.constants.empty() && shapes.ranks.empty()
+  NodeSet excused = importOptions.constants.empty() && importOptions.ranks.empty()
                         ? NodeSet()
                         : getNodesIn(module, graph::isContraction);
   std::vector<std::string> unknown;

@@ -8,7 +8,7 @@ namespace tencast::driver {
 /// The nodes of a whole model, also those that no wanted output needs.
 class ModelNodes {
 public:
-  static Expected<ModelNodes> read(const Source &source, const ImportOptions &shapes);
+  static Expected<ModelNodes> read(const Source &source, const ImportOptions &importOptions);
 
   /// Whether the model has the node that a profile's name for a layer stands for.
   bool has(llvm::StringRef layer) const;
@@ -18,8 +18,8 @@ private:
 };
 
 /// `unmatched` are the profile's names for which the imported `module` has no layer. Fails, and
-/// names them, unless `shapes` is what took those layers away.
+/// names them, unless `importOptions` is what took those layers away.
 Error checkUnmatchedLayers(llvm::ArrayRef<std::string> unmatched, mlir::ModuleOp module,
-                           const Source &source, const ImportOptions &shapes);
+                           const Source &source, const ImportOptions &importOptions);
 
 } // namespace tencast::driver

@@ -7,24 +7,24 @@
 namespace tencast::driver {
 namespace {
 
-Expected<passes::Lowering> tryLowering(const Source &source, const ImportOptions &shapes) {
+Expected<passes::Lowering> tryLowering(const Source &source, const ImportOptions &importOptions) {
   CompilerContext context;
   passes::Lowering lowering;
-  TENCAST_CHECK(import(context, source, shapes, &lowering).takeError());
+  TENCAST_CHECK(import(context, source, importOptions, &lowering).takeError());
   return lowering;
 }
 
 } // namespace
 
 std::vector<std::string> describeUnheededPrecision(ArrayRef<EntryPoint> points) {
-  int64_t idleBits = points.front().shapes.precision.weightBits;
-  bool isBFloat16Idle = points.front().shapes.precision.usesBFloat16;
+  int64_t idleBits = points.front().importOptions.precision.weightBits;
+  bool isBFloat16Idle = points.front().importOptions.precision.usesBFloat16;
   for (const EntryPoint &point : points) {
     if ((!idleBits && !isBFloat16Idle) || point.source.isDump())
       return {};
     // A failure is for the compilation to report.
     std::optional<passes::Lowering> lowering =
-        llvm::expectedToOptional(tryLowering(point.source, point.shapes));
+        llvm::expectedToOptional(tryLowering(point.source, point.importOptions));
     if (!lowering)
       return {};
     idleBits = lowering->hasQuantizedWeights ? 0 : idleBits;

@@ -1,5 +1,5 @@
 // The operations that run a scalar body: map and reduce.
-#include "interpreter/Machine.h"
+#include "interpreter/DecodedBody.h"
 #include "interpreter/Ops.h"
 #include "interpreter/Pieces.h"
 
@@ -13,7 +13,7 @@ public:
   MapEvaluator(TensorLookup lookup, const DimValues &dims) : lookup(lookup), dims(dims) {}
 
   Error prepare(graph::MapOp map) {
-    return machine.decode(*map.getBody(), [&](Operation *op) { return decode(op); });
+    return decoded.decode(*map.getBody(), [&](Operation *op) { return decode(op); });
   }
 
   /// Computes the elements from `first` up to `end`, or to one that reads outside a tensor.
@@ -21,10 +21,10 @@ public:
     position = getPosition(first, result.shape);
     Elements elements(result);
     for (int64_t offset = first; offset < end; ++offset) {
-      machine.run();
+      decoded.run();
       if (readOutside)
         return;
-      elements.store(offset, machine.getYielded(0));
+      elements.store(offset, decoded.getYielded(0));
       advance(position, result.shape);
     }
   }
@@ -39,7 +39,7 @@ private:
   /// The registers that hold a read's data-dependent indices.
   using Dynamic = ArrayRef<const Bits *>;
 
-  Expected<Machine::Step> decode(Operation *op) {
+  Expected<DecodedBody::Step> decode(Operation *op) {
     if (auto read = dyn_cast<graph::ReadOp>(op))
       return decodeRead(read);
     if (auto index = dyn_cast<graph::IndexOp>(op)) {
@@ -50,15 +50,15 @@ private:
       TENCAST_TRY(Exprs guards, bind(within.getGuards()));
       return [this, guards] { return static_cast<Bits>(allHold(guards, {})); };
     }
-    return Machine::refuse(op);
+    return DecodedBody::refuse(op);
   }
 
-  Expected<Machine::Step> decodeRead(graph::ReadOp read) {
+  Expected<DecodedBody::Step> decodeRead(graph::ReadOp read) {
     TENCAST_TRY(Exprs at, bind(read.getPosition()));
     TENCAST_TRY(Exprs guards, bind(read.getGuards()));
     SmallVector<const Bits *> dynamic;
     for (Value operand : read.getDynamic())
-      dynamic.push_back(machine.getRegister(operand));
+      dynamic.push_back(decoded.getRegister(operand));
     HostTensor tensor = lookup(read.getTensor());
     return [this, at, guards, dynamic, tensor, elements = Elements(tensor)]() -> Bits {
       if (!allHold(guards, dynamic))
@@ -116,7 +116,7 @@ private:
   TensorLookup lookup;
   const DimValues &dims;
   SmallVector<int64_t> position;
-  Machine machine;
+  DecodedBody decoded;
   bool readOutside = false;
 };
 
@@ -138,12 +138,12 @@ std::vector<int64_t> listOffsets(ArrayRef<int64_t> shape, llvm::function_ref<boo
 }
 
 /// Combines by halves, so that a sum's error grows only with the logarithm of its length.
-Tuple reduce(Machine &machine, const Tuples &inputs, int64_t base, ArrayRef<int64_t> offsets) {
+Tuple reduce(DecodedBody &decoded, const Tuples &inputs, int64_t base, ArrayRef<int64_t> offsets) {
   size_t half = offsets.size() / 2;
   if (half == 0)
     return inputs.load(base + offsets.front());
-  return machine.combine(reduce(machine, inputs, base, offsets.take_front(half)),
-                         reduce(machine, inputs, base, offsets.slice(half)));
+  return decoded.combine(reduce(decoded, inputs, base, offsets.take_front(half)),
+                         reduce(decoded, inputs, base, offsets.slice(half)));
 }
 
 } // namespace
@@ -165,8 +165,8 @@ Error evaluateMap(graph::MapOp op, TensorLookup lookup, const DimValues &dims,
 }
 
 Error evaluateReduce(graph::ReduceOp op, TensorLookup lookup, ArrayRef<HostTensor> results) {
-  Machine machine;
-  TENCAST_CHECK(machine.decode(*op.getBody()));
+  DecodedBody decoded;
+  TENCAST_CHECK(decoded.decode(*op.getBody()));
   Tuple identities;
   for (mlir::Attribute identity : op.getIdentities()) {
     std::optional<Bits> bits = getBits(identity);
@@ -183,7 +183,7 @@ Error evaluateReduce(graph::ReduceOp op, TensorLookup lookup, ArrayRef<HostTenso
   for (auto [offset, base] : llvm::enumerate(rows))
     totals.store(static_cast<int64_t>(offset),
                  row.empty() ? identities
-                             : machine.combine(identities, reduce(machine, inputs, base, row)));
+                             : decoded.combine(identities, reduce(decoded, inputs, base, row)));
   return Error::success();
 }
 

@@ -1,5 +1,5 @@
 // The meaning of `graph.lookup`. It adds in float64, and rounds once.
-#include "interpreter/Machine.h"
+#include "interpreter/DecodedBody.h"
 #include "interpreter/Ops.h"
 
 #include <bit>

@@ -1,12 +1,12 @@
 // The operations that work in order: scan, scatter and sort.
-#include "interpreter/Machine.h"
+#include "interpreter/DecodedBody.h"
 #include "interpreter/Ops.h"
 
 namespace tencast::interpreter {
 
 Error evaluateScan(graph::ScanOp op, TensorLookup lookup, ArrayRef<HostTensor> results) {
-  Machine machine;
-  TENCAST_CHECK(machine.decode(*op.getBody()));
+  DecodedBody decoded;
+  TENCAST_CHECK(decoded.decode(*op.getBody()));
   Tuples inputs(llvm::map_to_vector(op.getInputs(), lookup));
   Tuples totals(results);
   ArrayRef<int64_t> shape = inputs.getShape();
@@ -21,14 +21,14 @@ Error evaluateScan(graph::ScanOp op, TensorLookup lookup, ArrayRef<HostTensor> r
       totals.store(offset, {llvm::bit_cast<uint32_t>(float(sum))});
       continue;
     }
-    totals.store(offset, isFirst ? next : machine.combine(totals.load(offset - stride), next));
+    totals.store(offset, isFirst ? next : decoded.combine(totals.load(offset - stride), next));
   }
   return Error::success();
 }
 
 Error evaluateScatter(graph::ScatterOp op, TensorLookup lookup, const HostTensor &result) {
-  Machine machine;
-  TENCAST_CHECK(machine.decode(*op.getBody()));
+  DecodedBody decoded;
+  TENCAST_CHECK(decoded.decode(*op.getBody()));
   Tuples base(lookup(op.getBase()));
   Tuples indices(lookup(op.getIndices()));
   Tuples updates(lookup(op.getUpdates()));
@@ -44,15 +44,15 @@ Error evaluateScatter(graph::ScatterOp op, TensorLookup lookup, const HostTensor
     for (int64_t column : llvm::seq(length)) {
       int64_t place = (row * length) + column;
       rows.store(place,
-                 machine.combine(rows.load(place), updates.load((update * length) + column)));
+                 decoded.combine(rows.load(place), updates.load((update * length) + column)));
     }
   }
   return Error::success();
 }
 
 Error evaluateSort(graph::SortOp op, TensorLookup lookup, ArrayRef<HostTensor> results) {
-  Machine machine;
-  TENCAST_CHECK(machine.decode(*op.getBody()));
+  DecodedBody decoded;
+  TENCAST_CHECK(decoded.decode(*op.getBody()));
   Tuples inputs(llvm::map_to_vector(op.getInputs(), lookup));
   Tuples sorted(results);
   int64_t length = inputs.getShape().back();
@@ -66,7 +66,7 @@ Error evaluateSort(graph::SortOp op, TensorLookup lookup, ArrayRef<HostTensor> r
       tuples.push_back(inputs.load((row * length) + index));
     std::ranges::partial_sort(
         tuples, tuples.begin() + count,
-        [&](const Tuple &lhs, const Tuple &rhs) { return machine.combine(lhs, rhs).front() != 0; });
+        [&](const Tuple &lhs, const Tuple &rhs) { return decoded.combine(lhs, rhs).front() != 0; });
     for (int64_t index : llvm::seq(count))
       sorted.store((row * count) + index, tuples[index]);
   }

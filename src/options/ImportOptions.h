@@ -12,7 +12,7 @@ struct ImportOptions {
   /// For a size that the model computes, only the upper bound counts.
   std::map<std::string, Interval> dims;
   /// `--shape`: the whole shape of an input.
-  std::map<std::string, std::vector<int64_t>> shapes;
+  std::map<std::string, std::vector<int64_t>> inputShapes;
   /// The ranks of the arrays that a call feeds. An input that declares no rank takes this one, and
   /// one that has an initializer stops being a constant.
   std::map<std::string, int64_t> ranks;

@@ -72,7 +72,7 @@ Expected<Binding> bindInputs(const Signature &signature, llvm::ArrayRef<Feed> fe
 }
 
 Dims findDivergentAxes(const Signature &signature, llvm::ArrayRef<Feed> feeds,
-                       const ImportOptions &shapes) {
+                       const ImportOptions &importOptions) {
   Dims axes;
   DimValues values;
   for (auto [index, input] : llvm::enumerate(signature.inputs)) {
@@ -83,7 +83,7 @@ Dims findDivergentAxes(const Signature &signature, llvm::ArrayRef<Feed> feeds,
       return {};
     for (auto [axis, expected, extent] : llvm::enumerate(input.shape, feed->shape)) {
       std::optional<StringRef> name = bundle::getDimName(expected);
-      if (name && !shapes.dims.contains(name->str()) &&
+      if (name && !importOptions.dims.contains(name->str()) &&
           values.try_emplace(*name, extent).first->second != extent)
         axes.append({static_cast<int64_t>(index), static_cast<int64_t>(axis)});
     }
@@ -91,11 +91,12 @@ Dims findDivergentAxes(const Signature &signature, llvm::ArrayRef<Feed> feeds,
   return axes;
 }
 
-ImportOptions separateAxes(ImportOptions shapes, const Signature &signature, const Dims &axes) {
+ImportOptions separateAxes(ImportOptions importOptions, const Signature &signature,
+                           const Dims &axes) {
   for (size_t i = 0; i < axes.size(); i += 2)
-    shapes.dims[llvm::formatv("{0}:{1}", signature.inputs[axes[i]].name, axes[i + 1])] =
+    importOptions.dims[llvm::formatv("{0}:{1}", signature.inputs[axes[i]].name, axes[i + 1])] =
         Dimension().range;
-  return shapes;
+  return importOptions;
 }
 
 HostTensor borrow(const Feed &feed) {

@@ -18,12 +18,14 @@ struct Binding {
 Expected<Binding> bindInputs(const Signature &signature, llvm::ArrayRef<Feed> feeds);
 
 /// Finds axes that share a dimension's name but not its size: with inputs `[n]` and `[n]` fed 3 and
-/// 5 elements, the second input's axis. Dimensions that `shapes` gives a range are left out.
+/// 5 elements, the second input's axis. Dimensions that `importOptions` gives a range are left out.
 /// Returns the index of the input and then the axis, for each.
 Dims findDivergentAxes(const Signature &signature, llvm::ArrayRef<Feed> feeds,
-                       const ImportOptions &shapes);
-/// Returns `shapes` with a dimension of its own for each axis that `findDivergentAxes` found.
-ImportOptions separateAxes(ImportOptions shapes, const Signature &signature, const Dims &axes);
+                       const ImportOptions &importOptions);
+/// Returns `importOptions` with a dimension of its own for each axis that `findDivergentAxes`
+/// found.
+ImportOptions separateAxes(ImportOptions importOptions, const Signature &signature,
+                           const Dims &axes);
 
 /// A tensor that points at the data of a feed, which `bindInputs` must have accepted.
 HostTensor borrow(const Feed &feed);

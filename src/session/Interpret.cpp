@@ -7,15 +7,16 @@
 namespace tencast::session {
 namespace {
 
-Expected<std::vector<HostTensor>>
-interpret(const driver::ModelFile &model, const ImportOptions &shapes, llvm::ArrayRef<Feed> feeds) {
-  TENCAST_TRY(importer::Summary summary, model.summarize(shapes));
+Expected<std::vector<HostTensor>> interpret(const driver::ModelFile &model,
+                                            const ImportOptions &importOptions,
+                                            llvm::ArrayRef<Feed> feeds) {
+  TENCAST_TRY(importer::Summary summary, model.summarize(importOptions));
   TENCAST_TRY(Binding binding, bindInputs(summary.signature, feeds));
   std::vector<HostTensor> inputs;
   for (const Feed *feed : binding.inputs)
     inputs.push_back(borrow(*feed));
   TENCAST_TRY(importer::Source source, model.getSource());
-  Expected<std::vector<HostTensor>> outputs = driver::interpret(source, shapes, inputs);
+  Expected<std::vector<HostTensor>> outputs = driver::interpret(source, importOptions, inputs);
   if (outputs)
     return outputs;
 
@@ -27,9 +28,9 @@ interpret(const driver::ModelFile &model, const ImportOptions &shapes, llvm::Arr
     return model.explain(std::move(error));
   llvm::consumeError(std::move(error));
   if (names.empty())
-    return interpret(model, withRanges(shapes, fixDims(summary.signature, binding.dims, nullptr)),
-                     feeds);
-  TENCAST_TRY(ImportOptions fixed, withValues(shapes, names, feeds));
+    return interpret(
+        model, withRanges(importOptions, fixDims(summary.signature, binding.dims, nullptr)), feeds);
+  TENCAST_TRY(ImportOptions fixed, withValues(importOptions, names, feeds));
   return interpret(model, fixed, withoutNamed(feeds, names));
 }
 
@@ -37,10 +38,10 @@ interpret(const driver::ModelFile &model, const ImportOptions &shapes, llvm::Arr
 
 Expected<std::vector<HostTensor>> interpret(const driver::ModelFile &model,
                                             llvm::ArrayRef<Feed> feeds) {
-  ImportOptions shapes;
+  ImportOptions importOptions;
   for (const Feed &feed : feeds)
-    shapes.ranks[std::string(feed.name)] = std::ssize(feed.shape);
-  return interpret(model, shapes, feeds);
+    importOptions.ranks[std::string(feed.name)] = std::ssize(feed.shape);
+  return interpret(model, importOptions, feeds);
 }
 
 } // namespace tencast::session

@@ -53,11 +53,11 @@ Expected<std::shared_ptr<Session>> Session::open(driver::ModelFile model, Sessio
 void Session::adoptDimsIfPresent(const Signature &available) {
   for (const Dimension &dim : available.dims)
     if (auto found = options.dimsIfPresent.find(dim.name); found != options.dimsIfPresent.end())
-      options.shapes.dims.try_emplace(dim.name, found->second, found->second);
+      options.importOptions.dims.try_emplace(dim.name, found->second, found->second);
 }
 
 Error Session::openBundle(llvm::StringRef path) {
-  if (!options.shapes.shapes.empty())
+  if (!options.importOptions.inputShapes.empty())
     return makeError("{0}: a bundle's shapes were set when it was compiled", path);
   TENCAST_TRY(bundle::Loaded loaded,
               bundle::load(path, options.entry, *SharedThreads::Lease(*threads)));
@@ -65,7 +65,7 @@ Error Session::openBundle(llvm::StringRef path) {
   Signature &signature = declared.signature = declared.code->getSignature();
 
   adoptDimsIfPresent(signature);
-  for (const auto &[name, range] : options.shapes.dims) {
+  for (const auto &[name, range] : options.importOptions.dims) {
     auto dim = llvm::find_if(signature.dims, [&](const auto &dim) { return dim.name == name; });
     if (dim == signature.dims.end())
       return makeError("{0}: the bundle has no free dimension '{1}'; it has {2}", path, name,
@@ -86,10 +86,10 @@ Error Session::openModel() {
   } else {
     Cache::tidyOnce();
   }
-  TENCAST_TRY(summary, model->summarize(options.shapes));
+  TENCAST_TRY(summary, model->summarize(options.importOptions));
   if (!options.dimsIfPresent.empty()) {
     adoptDimsIfPresent(summary.signature);
-    TENCAST_TRY(summary, model->summarize(options.shapes));
+    TENCAST_TRY(summary, model->summarize(options.importOptions));
   }
   bool mayCompileAgain =
       !summary.signature.dims.empty() || !summary.overridable.empty() || !summary.unranked.empty();
@@ -99,10 +99,10 @@ Error Session::openModel() {
   TENCAST_TRY(modelDigest, model->getDigest(summary, *SharedThreads::Lease(*threads)));
 
   TENCAST_TRY(importer::Source source, model->getSource());
-  warnings =
-      driver::describeUnheededPrecision(driver::EntryPoint{std::move(source), options.shapes});
+  warnings = driver::describeUnheededPrecision(
+      driver::EntryPoint{std::move(source), options.importOptions});
 
-  declared.shapes = options.shapes;
+  declared.importOptions = options.importOptions;
   declared.signature = summary.signature;
   if (summary.unranked.empty())
     TENCAST_CHECK(prepare(*model, declared));
@@ -116,7 +116,7 @@ Error Session::openModel() {
 }
 
 Error Session::prepare(const driver::ModelFile &current, Variant &variant) {
-  Expected<std::shared_ptr<Executable>> compiled = loadOrCompile(current, variant.shapes);
+  Expected<std::shared_ptr<Executable>> compiled = loadOrCompile(current, variant.importOptions);
   if (compiled) {
     variant.code = std::move(*compiled);
     variant.signature = variant.code->getSignature();
@@ -139,8 +139,9 @@ Expected<std::shared_ptr<Session::Variant>> Session::makeVariant(Recipe recipe) 
     TENCAST_CHECK(
         withContext(recipe.trialName, current.explain(driver::checkImport(source, *recipe.trial))));
   }
-  TENCAST_TRY(importer::Summary narrowed, current.summarize(recipe.shapes));
-  auto variant = std::make_shared<Variant>(std::move(recipe.shapes), std::move(narrowed.signature));
+  TENCAST_TRY(importer::Summary narrowed, current.summarize(recipe.importOptions));
+  auto variant =
+      std::make_shared<Variant>(std::move(recipe.importOptions), std::move(narrowed.signature));
   TENCAST_CHECK(prepare(current, *variant));
   TENCAST_CHECK(current.checkUnchanged());
   return variant;
@@ -154,8 +155,8 @@ Error Session::checkDigest(const driver::ModelFile &current) const {
 }
 
 Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const driver::ModelFile &current,
-                                                             const ImportOptions &shapes) {
-  std::string key = Cache::getKey(modelDigest, options, shapes);
+                                                             const ImportOptions &importOptions) {
+  std::string key = Cache::getKey(modelDigest, options, importOptions);
   if (std::optional<bundle::Loaded> loaded = cache.load(key, *SharedThreads::Lease(*threads))) {
     ++cacheHits;
     return Executable::create(device, std::move(*loaded));
@@ -168,7 +169,7 @@ Expected<std::shared_ptr<Executable>> Session::loadOrCompile(const driver::Model
   settings.progress = options.progress;
   settings.observers = options.observers;
   Expected<bundle::Parts> compilation =
-      driver::compile(driver::EntryPoint{source, shapes}, settings);
+      driver::compile(driver::EntryPoint{source, importOptions}, settings);
   Cache::Draft draft;
   Materialized made;
   Error failure = compilation.takeError();
@@ -210,39 +211,39 @@ Session::Outputs Session::runWithRanks(llvm::ArrayRef<Feed> feeds, uint64_t seed
   std::vector<std::string> names = summary.unranked;
   for (const Placeholder &input : summary.overridable)
     names.push_back(input.name);
-  ImportOptions shapes = declared.shapes;
+  ImportOptions importOptions = declared.importOptions;
   Dims key{GiveRanks};
   for (auto [index, name] : llvm::enumerate(names)) {
     const Feed *feed = llvm::find_if(feeds, [&](Feed given) { return given.name == name; });
     if (feed != feeds.end())
-      key.append({int64_t(index), shapes.ranks[name] = std::ssize(feed->shape)});
+      key.append({int64_t(index), importOptions.ranks[name] = std::ssize(feed->shape)});
     else if (index < summary.unranked.size())
       return makeError("input '{0}' is missing", name);
   }
-  if (shapes.ranks.empty())
+  if (importOptions.ranks.empty())
     return run(declared, feeds, seed);
-  return runSpecialized(declared, key, [&] { return Recipe{shapes}; }, feeds, seed);
+  return runSpecialized(declared, key, [&] { return Recipe{importOptions}; }, feeds, seed);
 }
 
 Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint64_t seed) {
   const Signature &signature = variant.signature;
   Expected<Binding> binding = bindInputs(signature, feeds);
   if (!binding) {
-    Dims axes = model ? findDivergentAxes(signature, feeds, variant.shapes) : Dims();
+    Dims axes = model ? findDivergentAxes(signature, feeds, variant.importOptions) : Dims();
     if (axes.empty())
       return binding.takeError();
     llvm::consumeError(binding.takeError());
     Dims key{SeparateAxes};
     llvm::append_range(key, axes);
     return runSpecialized(
-        variant, key, [&] { return Recipe{separateAxes(variant.shapes, signature, axes)}; }, feeds,
-        seed);
+        variant, key, [&] { return Recipe{separateAxes(variant.importOptions, signature, axes)}; },
+        feeds, seed);
   }
 
   auto isOutside = [](const Dimension &dim, int64_t value) { return !contains(dim.range, value); };
   // A range that the user gave is a limit; one that the compiler assumed is not.
   for (auto [dim, value] : llvm::zip(signature.dims, binding->dims))
-    if (isOutside(dim, value) && (!model || options.shapes.dims.contains(dim.name)))
+    if (isOutside(dim, value) && (!model || options.importOptions.dims.contains(dim.name)))
       return checkRange(dim, value);
   if (Ranges outside = fixDims(signature, binding->dims, isOutside); !outside.empty())
     return runWithRanges(variant, outside, feeds, seed);
@@ -269,12 +270,12 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint
   if (!ranges.empty())
     return runWithRanges(variant, ranges, feeds, seed);
   ranges = fixDims(signature, binding->dims, nullptr);
-  if (variant.shapes.isCareful)
+  if (variant.importOptions.isCareful)
     return runWithRanges(variant, ranges, feeds, seed);
   auto beCareful = [&] {
-    Recipe recipe{variant.shapes, withRanges(variant.shapes, ranges),
+    Recipe recipe{variant.importOptions, withRanges(variant.importOptions, ranges),
                   "with " + formatDims(signature, binding->dims)};
-    recipe.shapes.isCareful = true;
+    recipe.importOptions.isCareful = true;
     return recipe;
   };
   return runSpecialized(variant, {BeCareful}, beCareful, feeds, seed);
@@ -307,8 +308,8 @@ Session::Outputs Session::runWithValues(Variant &variant, llvm::ArrayRef<std::st
   return runSpecialized(
       variant, key,
       [&]() -> Expected<Recipe> {
-        TENCAST_TRY(ImportOptions shapes, withValues(variant.shapes, names, feeds));
-        return Recipe{std::move(shapes)};
+        TENCAST_TRY(ImportOptions importOptions, withValues(variant.importOptions, names, feeds));
+        return Recipe{std::move(importOptions)};
       },
       withoutNamed(feeds, names), seed);
 }
@@ -324,7 +325,7 @@ Session::Outputs Session::runWithRanges(Variant &variant, const Ranges &ranges,
       fixed += llvm::formatv("{0}{1}={2}", fixed.empty() ? "with " : ", ", dim.name, dim.range.min);
   }
   Outputs outputs = runSpecialized(
-      variant, key, [&] { return Recipe{withRanges(variant.shapes, ranges)}; }, feeds, seed);
+      variant, key, [&] { return Recipe{withRanges(variant.importOptions, ranges)}; }, feeds, seed);
   if (!outputs && !fixed.empty())
     return withContext(fixed, outputs.takeError());
   return outputs;

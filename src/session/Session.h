@@ -18,8 +18,8 @@ namespace tencast::session {
 /// take the memory of a donated input.
 struct SessionOptions : Options {
   /// For a bundle, `dims` may only narrow its ranges.
-  ImportOptions shapes;
-  /// Like `shapes.dims`, which wins, but a name that the model lacks is ignored.
+  ImportOptions importOptions;
+  /// Like `importOptions.dims`, which wins, but a name that the model lacks is ignored.
   std::map<std::string, int64_t> dimsIfPresent;
   std::function<void(llvm::StringRef stage)> progress;
   driver::Observers observers;
@@ -38,9 +38,9 @@ class Session : public std::enable_shared_from_this<Session> {
 public:
   /// `path` is a model or a bundle.
   static Expected<std::shared_ptr<Session>> open(llvm::StringRef path, SessionOptions options,
-                                                 Device &device = getHostDevice());
+                                                 Device &device);
   static Expected<std::shared_ptr<Session>> open(driver::ModelFile model, SessionOptions options,
-                                                 Device &device = getHostDevice());
+                                                 Device &device);
 
   /// Gives every output, newly allocated unless it is in a donated feed. Thread-safe.
   Expected<std::vector<HostTensor>> run(llvm::ArrayRef<Feed> feeds);
@@ -61,7 +61,7 @@ private:
 
   /// The code for one set of options.
   struct Variant {
-    ImportOptions shapes;
+    ImportOptions importOptions;
     Signature signature;
     std::shared_ptr<Executable>
         code; ///< Null if the import needs the inputs or the dimensions below to be fixed.
@@ -73,7 +73,7 @@ private:
 
   /// How to make a specialized variant.
   struct Recipe {
-    ImportOptions shapes;
+    ImportOptions importOptions;
     /// Options to try an import with first. If that fails, the variant is not compiled.
     std::optional<ImportOptions> trial = std::nullopt;
     std::string trialName; ///< Describes `trial` in the error.
@@ -86,9 +86,9 @@ private:
   Error openModel();
   void adoptDimsIfPresent(const Signature &available);
   Expected<std::shared_ptr<Executable>> loadOrCompile(const driver::ModelFile &current,
-                                                      const ImportOptions &shapes);
+                                                      const ImportOptions &importOptions);
   Error checkDigest(const driver::ModelFile &current) const;
-  /// `variant` has its shapes, and the signature that the model declares with them.
+  /// `variant` has its options, and the signature that the model declares with them.
   Error prepare(const driver::ModelFile &current, Variant &variant);
   Expected<std::shared_ptr<Variant>> makeVariant(Recipe recipe);
   Outputs run(Variant &variant, llvm::ArrayRef<Feed> feeds, uint64_t seed);

@@ -38,10 +38,10 @@ Ranges fixUnitDims(const Signature &signature, const Dims &dims,
   });
 }
 
-ImportOptions withRanges(ImportOptions shapes, const Ranges &ranges) {
+ImportOptions withRanges(ImportOptions importOptions, const Ranges &ranges) {
   for (const Dimension &dim : ranges)
-    shapes.dims[dim.name] = dim.range;
-  return shapes;
+    importOptions.dims[dim.name] = dim.range;
+  return importOptions;
 }
 
 Error takeNeededInputs(Error error, std::vector<std::string> &names) {
@@ -58,14 +58,14 @@ std::vector<std::string> findSizeInputs(const Signature &signature, const Bindin
   return names;
 }
 
-Expected<ImportOptions> withValues(ImportOptions shapes, llvm::ArrayRef<std::string> names,
+Expected<ImportOptions> withValues(ImportOptions importOptions, llvm::ArrayRef<std::string> names,
                                    llvm::ArrayRef<Feed> feeds) {
   for (const Feed &feed : feeds) {
     if (!llvm::is_contained(names, feed.name))
       continue;
-    TENCAST_TRY(shapes.constants[std::string(feed.name)], borrow(feed).copy());
+    TENCAST_TRY(importOptions.constants[std::string(feed.name)], borrow(feed).copy());
   }
-  return shapes;
+  return importOptions;
 }
 
 std::vector<Feed> withoutNamed(llvm::ArrayRef<Feed> feeds, llvm::ArrayRef<std::string> names) {

@@ -25,7 +25,7 @@ Ranges narrowForImport(const Signature &signature, const Dims &dims,
 Ranges fixUnitDims(const Signature &signature, const Dims &dims,
                    const std::optional<Expr> &condition);
 
-ImportOptions withRanges(ImportOptions shapes, const Ranges &ranges);
+ImportOptions withRanges(ImportOptions importOptions, const Ranges &ranges);
 
 /// If `error` says that an import needs the values of some inputs, puts their names into `names`
 /// and consumes it. Returns any other error.
@@ -34,8 +34,8 @@ Error takeNeededInputs(Error error, std::vector<std::string> &names);
 /// The inputs that may hold sizes: signed integers that are scalars or short lists.
 std::vector<std::string> findSizeInputs(const Signature &signature, const Binding &binding);
 
-/// Returns `shapes` with a copy of each feed in `names` as a constant.
-Expected<ImportOptions> withValues(ImportOptions shapes, llvm::ArrayRef<std::string> names,
+/// Returns `importOptions` with a copy of each feed in `names` as a constant.
+Expected<ImportOptions> withValues(ImportOptions importOptions, llvm::ArrayRef<std::string> names,
                                    llvm::ArrayRef<Feed> feeds);
 std::vector<Feed> withoutNamed(llvm::ArrayRef<Feed> feeds, llvm::ArrayRef<std::string> names);
 

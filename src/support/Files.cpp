@@ -177,6 +177,11 @@ Error StagedFile::append(llvm::StringRef bytes) {
   return Error::success();
 }
 
+Error StagedFile::seek(int64_t offset) {
+  return lseek(file.descriptor, offset, SEEK_SET) < 0 ? makeWriteError(file.path, errno)
+                                                      : Error::success();
+}
+
 Error StagedFile::fill(int64_t size, llvm::function_ref<Error(char *bytes)> write) {
   if (size > 0)
     if (int code = posix_fallocate(file.descriptor, 0, size))

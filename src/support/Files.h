@@ -85,6 +85,8 @@ public:
   ~StagedFile();
 
   Error append(llvm::StringRef bytes);
+  /// Makes the next `append` write from `offset` on, over what is there.
+  Error seek(int64_t offset);
   /// Makes an empty file `size` zeroed bytes long, and lets `write` fill a mapping of them. The
   /// space is reserved first, so a full disk is an error and not a signal.
   Error fill(int64_t size, llvm::function_ref<Error(char *bytes)> write);

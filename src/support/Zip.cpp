@@ -1,4 +1,4 @@
-// Reads and writes archives in memory with libzip.
+// Reads and writes archives with libzip.
 #include "support/Zip.h"
 
 #include <zip.h>
@@ -80,17 +80,43 @@ Error addMember(zip_t *archive, const ZipMember &member) {
   return Error::success();
 }
 
-Error appendSource(StagedFile &file, zip_source_t *source) {
-  if (zip_source_open(source) != 0)
-    return makePackingError(zip_source_error(source));
-  std::string chunk(zipChunkBytes, '\0');
-  while (int64_t count = zip_source_read(source, chunk.data(), chunk.size())) {
-    if (count < 0)
-      return makePackingError(zip_source_error(source));
-    TENCAST_CHECK(file.append(StringRef(chunk).take_front(count)));
+/// A staged file as libzip's destination, so that no archive is ever whole in memory.
+struct ZipSink {
+  static zip_int64_t handle(void *self, void *data, zip_uint64_t length, zip_source_cmd_t command) {
+    auto &sink = *static_cast<ZipSink *>(self);
+    switch (command) {
+    case ZIP_SOURCE_SUPPORTS:
+      return ZIP_SOURCE_SUPPORTS_WRITABLE;
+    case ZIP_SOURCE_WRITE:
+      sink.position += length;
+      sink.size = std::max(sink.size, sink.position);
+      return sink.fails(sink.file.append({static_cast<char *>(data), length})) ? -1 : length;
+    case ZIP_SOURCE_SEEK_WRITE:
+      sink.position =
+          zip_source_seek_compute_offset(sink.position, sink.size, data, length, nullptr);
+      return sink.fails(sink.file.seek(sink.position)) ? -1 : 0;
+    case ZIP_SOURCE_TELL_WRITE:
+      return sink.position;
+    case ZIP_SOURCE_ERROR: {
+      zip_error_t error{.zip_err = ZIP_ER_WRITE};
+      return zip_error_to_data(&error, data, length);
+    }
+    default: // The file starts empty, and its owner commits or removes it.
+      return 0;
+    }
   }
-  return Error::success();
-}
+
+  bool fails(Error error) {
+    if (error)
+      problem = llvm::toString(std::move(error));
+    return !problem.empty();
+  }
+
+  StagedFile &file;
+  zip_int64_t position = 0;
+  zip_int64_t size = 0;
+  std::string problem;
+};
 
 } // namespace
 
@@ -120,17 +146,19 @@ Error readZip(StringRef bytes, llvm::function_ref<Error(StringRef, StringRef)> v
 Error writeZip(StagedFile &file, llvm::ArrayRef<ZipMember> members) {
   if (members.empty())
     return file.append({emptyArchive.data(), emptyArchive.size()});
-  ZipSource memory(zip_source_buffer_create(nullptr, 0, /*freep=*/0, nullptr));
-  ZipArchive archive = openArchive(memory, ZIP_TRUNCATE);
+  ZipSink sink{file};
+  ZipSource destination(zip_source_function_create(ZipSink::handle, &sink, nullptr));
+  ZipArchive archive = openArchive(destination, ZIP_TRUNCATE);
   if (!archive)
     return makeError("out of memory: cannot start an archive");
   for (const ZipMember &member : members)
     TENCAST_CHECK(addMember(archive.get(), member));
   if (zip_set_archive_comment(archive.get(), ownComment.data(), ownComment.size()) != 0 ||
       zip_close(archive.get()) != 0)
-    return makePackingError(zip_get_error(archive.get()));
+    return sink.problem.empty() ? makePackingError(zip_get_error(archive.get()))
+                                : llvm::createStringError(sink.problem);
   std::ignore = archive.release(); // Closing it has freed it.
-  return appendSource(file, memory.get());
+  return Error::success();
 }
 
 bool isOwnZip(StringRef archive) {

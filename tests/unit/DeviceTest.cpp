@@ -308,7 +308,7 @@ TEST_F(DeviceTest, GrowsState) {
   addConcat({"past", "x"}, "present");
   addOutput("present");
   options.aliases = {{"present", "past"}};
-  options.shapes.dims["length"] = {0, 7};
+  options.importOptions.dims["length"] = {0, 7};
   auto session = open();
   Floats past;
   for (float x : {5.0F, 6.0F, 7.0F})

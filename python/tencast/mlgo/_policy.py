@@ -3,9 +3,9 @@
 The network has three parts. The encoder learns nothing, and exists only as ONNX, which training
 runs through Tencast. The clone tells how likely the default is to take each choice; it is here
 twice, as ONNX and for JAX to differentiate. The last part rates each choice by a weighted sum of
-its features and the clone's opinion. Its parameters are the policy weights, which PPO trains.
+its features and the clone's probability. Its parameters are the policy weights, which PPO trains.
 
-The seeker is the live range that needs a register. The tensors' names are stored in policy files.
+The current range is the live range that needs a register.
 """
 
 import json
@@ -27,21 +27,21 @@ from tencast.mlgo._compiler import CHOICES, Floats
 
 FORMAT_VERSION = 1
 _HIDDEN = (32, 16)
-# The features that a choice is also given as a ratio to the seeker's.
+# The features that a choice is also given as a ratio to the current range's.
 _COMPARED = ("spill_weight", "spill_cost", "overlap_cost", "next_use")
 # How many inputs the encoder adds to the normalised features.
 _RELATIONS = 5 + len(_COMPARED)
-# The seeker's features on which the weights of the sum depend.
+# The current range's features on which the weights of the sum depend.
 _SITUATION = ("register_bytes", "evictions_per_range", "is_local", "max_stage")
-# The warm start's weight for the clone's opinion. Less, and it strays from the default. More, and
-# no small change of the policy weights alters a choice, so PPO finds no slope.
+# The warm start's weight for the clone's probability. Less, and it strays from the default.
+# More, and no small change of the policy weights alters a choice, so PPO finds no slope.
 _TRUST = 0.3
 _NEVER = -1e9
 _BATCH = 4096
 
 # LLVM's default compares spill weights exactly, which quantiles blur, and often takes the first
-# register that will do. So the encoder also tells whether a choice is lighter than the seeker, how
-# many choices are lighter still, and how many lighter ones come before it.
+# register that will do. So the encoder also tells whether a choice is lighter than the current
+# range, how many choices are lighter still, and how many lighter ones come before it.
 _ENCODER = """
   lows = Slice(quantiles, first, last, second)
   highs = Slice(quantiles, second, beyond, second)
@@ -86,8 +86,8 @@ _ENCODER = """
 """
 
 _SCORER = """
-  seeker = Gather<axis = 1>(encoded, own_index)
-  context = MatMul(seeker, from_seeker)
+  current = Gather<axis = 1>(encoded, own_index)
+  context = MatMul(current, from_current)
   shift = Add(context, bias1)
   product1 = MatMul(encoded, from_choice)
   sum1 = Add(product1, shift)
@@ -98,18 +98,18 @@ _SCORER = """
   cloned = MatMul(hidden2, layer3)
   is_legal = Greater(legal, zero)
   masked = Where(is_legal, cloned, never)
-  opinion = Softmax<axis = 1>(masked)
+  probabilities = Softmax<axis = 1>(masked)
 
-  centered = Sub(seeker, half)
-  circumstances = Gather<axis = 2>(centered, situation_indices)
-  adjustment = MatMul(circumstances, adjustments)
-  taste = Add(tastes, adjustment)
-  traits = Concat<axis = 2>(encoded, opinion)
-  liking = Mul(traits, taste)
-  ratings = ReduceSum<keepdims = 0>(liking, last)
-  restraint = MatMul(centered, restraints)
-  restrained = Mul(restraint, own_weights)
-  logits = Add(ratings, restrained)
+  centered = Sub(current, half)
+  situation = Gather<axis = 2>(centered, situation_indices)
+  adjustment = MatMul(situation, adjustments)
+  sum_weights = Add(base_weights, adjustment)
+  summands = Concat<axis = 2>(encoded, probabilities)
+  terms = Mul(summands, sum_weights)
+  ratings = ReduceSum<keepdims = 0>(terms, last)
+  keep_rating = MatMul(centered, keep_weights)
+  keep_ratings = Mul(keep_rating, own_weights)
+  logits = Add(ratings, keep_ratings)
 """
 
 
@@ -126,7 +126,7 @@ class Architecture:
         inputs = len(self.quantiles) + _RELATIONS
         return {
             "from_choice": (inputs, _HIDDEN[0]),
-            "from_seeker": (inputs, _HIDDEN[0]),
+            "from_current": (inputs, _HIDDEN[0]),
             "bias1": (_HIDDEN[0],),
             "layer2": _HIDDEN,
             "bias2": (_HIDDEN[1],),
@@ -137,12 +137,12 @@ class Architecture:
     def _policy_weight_shapes(self) -> dict[str, tuple[int, ...]]:
         inputs = len(self.quantiles) + _RELATIONS
         return {
-            # The weights of the sum: one for each input, and the last for the clone's opinion.
-            "tastes": (inputs + 1,),
-            # How those weights change with the seeker's features.
+            # The weights of the sum: one for each input, and the last for the clone's probability.
+            "base_weights": (inputs + 1,),
+            # How those weights change with the current range's features.
             "adjustments": (len(_SITUATION), inputs + 1),
-            # How the seeker's features add to the rating of evicting nothing.
-            "restraints": (inputs,),
+            # How the current range's features add to the rating of evicting nothing.
+            "keep_weights": (inputs,),
         }
 
     @property
@@ -155,13 +155,13 @@ class Architecture:
         return sum(map(math.prod, self._policy_weight_shapes.values()))
 
     def initialize(self, random: np.random.Generator) -> Floats:
-        """An untrained clone, and policy weights that favour its opinion and light ranges."""
+        """An untrained clone, and policy weights that favour its probability and light ranges."""
         parts = {name: np.zeros(shape) for name, shape in self._shapes.items()}
         for name, shape in self._clone_shapes.items():
             if len(shape) == 2:
                 parts[name] = random.normal(0, shape[0] ** -0.5, shape)
-        parts["tastes"][len(self.quantiles) + _COMPARED.index("spill_weight")] = -1
-        parts["tastes"][-1] = _TRUST
+        parts["base_weights"][len(self.quantiles) + _COMPARED.index("spill_weight")] = -1
+        parts["base_weights"][-1] = _TRUST
         return np.concatenate([part.ravel() for part in parts.values()]).astype(np.float32)
 
     def get_legal(self, observations: Floats) -> NDArray[np.bool_]:
@@ -171,12 +171,12 @@ class Architecture:
         return run_model(self._build(None).SerializeToString(), observations)
 
     def run_clone(self, weights: jax.Array, encoded: jax.Array, legal: jax.Array) -> jax.Array:
-        """The logarithm of `_SCORER`'s opinion."""
+        """The logarithm of `_SCORER`'s probabilities."""
         ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
-        from_choice, from_seeker, bias1, layer2, bias2, layer3, *_ = map(
+        from_choice, from_current, bias1, layer2, bias2, layer3, *_ = map(
             jnp.reshape, jnp.split(weights, ends[:-1]), self._shapes.values()
         )
-        hidden = jax.nn.relu(encoded @ from_choice + (encoded[:, -1:] @ from_seeker + bias1))
+        hidden = jax.nn.relu(encoded @ from_choice + (encoded[:, -1:] @ from_current + bias1))
         cloned = jax.nn.relu(hidden @ layer2 + bias2) @ layer3[:, 0]
         return jax.nn.log_softmax(jnp.where(legal, cloned, _NEVER))
 

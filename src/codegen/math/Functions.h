@@ -17,7 +17,7 @@ Constant byPrecision(Number x, Constant forF32, Constant forF64) {
 }
 using Table = llvm::ArrayRef<double>;
 
-// MathExponential.cpp
+// Exponential.cpp
 Number exp(Number x);
 /// For f32, in two thirds of the operations. It is 0 below 2^-126.5, and infinite above 2^127.5.
 Number roughExp(Number x);
@@ -36,7 +36,7 @@ Number asinh(Number x);
 Number acosh(Number x);
 Number atanh(Number x);
 
-// MathTrigonometric.cpp
+// Trigonometric.cpp
 Number sin(Number x);
 Number cos(Number x);
 Number tan(Number x);
@@ -44,7 +44,7 @@ Number asin(Number x);
 Number acos(Number x);
 Number atan(Number x);
 
-// MathExact.cpp
+// Exact.cpp
 Number roundEven(Number x);
 Number floor(Number x);
 Number ceil(Number x);

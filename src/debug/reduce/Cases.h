@@ -12,11 +12,11 @@ inline bool hasOwnCase(const importer::Source &source) {
 }
 
 /// Each makes up the inputs that `given` lacks.
-Case::Result readOnnxCase(const importer::Source &source, const ImportOptions &shapes,
+Case::Result readOnnxCase(const importer::Source &source, const ImportOptions &importOptions,
                           std::vector<NamedTensor> given);
 /// A graph, a program or generated code. A reproducer keeps its pipeline, and gets no weights
 /// that it did not hold, unless the test `needsWeights`.
-Case::Result readIRCase(const importer::Source &source, const ImportOptions &shapes,
+Case::Result readIRCase(const importer::Source &source, const ImportOptions &importOptions,
                         std::vector<NamedTensor> given, bool needsWeights);
 
 } // namespace tencast::debug

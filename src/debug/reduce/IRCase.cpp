@@ -139,7 +139,7 @@ bool IRCase::verifies(mlir::ModuleOp candidate) const {
   return isValid;
 }
 
-Case::Result readIRCase(const importer::Source &source, const ImportOptions &shapes,
+Case::Result readIRCase(const importer::Source &source, const ImportOptions &importOptions,
                         std::vector<NamedTensor> given, bool needsWeights) {
   auto environment = std::make_shared<IRCase::Environment>();
   TENCAST_TRY(driver::Dump dump, driver::parseDump(environment->context, source));
@@ -153,9 +153,9 @@ Case::Result readIRCase(const importer::Source &source, const ImportOptions &sha
                        "importer, reduce the model that it names");
     return std::make_shared<CodeCase>(environment, std::move(dump.module), std::move(given));
   }
-  TENCAST_TRY(Workload workload, Workload::create(source, shapes, {}, given));
+  TENCAST_TRY(Workload workload, Workload::create(source, importOptions, {}, given));
   TENCAST_TRY(driver::Module module,
-              source.frontend->importModel(environment->context, source, shapes));
+              source.frontend->importModel(environment->context, source, importOptions));
   return makeGraphCase(environment, std::move(module), workload.inputs);
 }
 

@@ -374,9 +374,9 @@ private:
 
 } // namespace
 
-Case::Result readOnnxCase(const importer::Source &source, const ImportOptions &shapes,
+Case::Result readOnnxCase(const importer::Source &source, const ImportOptions &importOptions,
                           std::vector<NamedTensor> given) {
-  TENCAST_TRY(OnnxGraph graph, OnnxGraph::read(source, shapes, std::move(given)));
+  TENCAST_TRY(OnnxGraph graph, OnnxGraph::read(source, importOptions, std::move(given)));
   return std::make_shared<OnnxCase>(std::move(graph));
 }
 

@@ -175,10 +175,11 @@ private:
   graph::WeightStore files;
 };
 
-Error applyOptions(OnnxGraph &graph, ArrayRef<std::string> inputs, const ImportOptions &shapes) {
-  for (const auto &[name, value] : shapes.constants)
+Error applyOptions(OnnxGraph &graph, ArrayRef<std::string> inputs,
+                   const ImportOptions &importOptions) {
+  for (const auto &[name, value] : importOptions.constants)
     graph.edges[name] = {.value = value, .isConstant = true};
-  for (const auto &[name, shape] : shapes.shapes) {
+  for (const auto &[name, shape] : importOptions.inputShapes) {
     if (!llvm::is_contained(inputs, name))
       return makeError("the model has no input '{0}'", name);
     proto::TensorShapeProto &declared =
@@ -187,16 +188,16 @@ Error applyOptions(OnnxGraph &graph, ArrayRef<std::string> inputs, const ImportO
     for (int64_t extent : shape)
       declared.add_dim()->set_dim_value(extent);
   }
-  for (const std::string &name : shapes.outputs)
+  for (const std::string &name : importOptions.outputs)
     if (!llvm::is_contained(graph.outputs, name))
       return makeError("the model has no output '{0}'", name);
-  if (!shapes.outputs.empty())
-    graph.outputs = shapes.outputs;
+  if (!importOptions.outputs.empty())
+    graph.outputs = importOptions.outputs;
   return Error::success();
 }
 
 /// Gives each free dimension of an input a size. One that the user has fixed stops being free.
-Error settleDims(OnnxGraph &graph, const std::string &input, const ImportOptions &shapes) {
+Error settleDims(OnnxGraph &graph, const std::string &input, const ImportOptions &importOptions) {
   Edge &edge = graph.edges[input];
   if (!edge.type.tensor_type().has_shape())
     return Error::success();
@@ -211,8 +212,10 @@ Error settleDims(OnnxGraph &graph, const std::string &input, const ImportOptions
   declared.set_name(input);
   *declared.mutable_type() = edge.type;
   for (auto [axis, dim] : llvm::enumerate(dims)) {
-    if (std::string name = onnx::getDimName(declared, int(axis), shapes.dims); !name.empty()) {
-      Interval range = shapes.dims.contains(name) ? shapes.dims.at(name) : Dimension().range;
+    if (std::string name = onnx::getDimName(declared, int(axis), importOptions.dims);
+        !name.empty()) {
+      Interval range =
+          importOptions.dims.contains(name) ? importOptions.dims.at(name) : Dimension().range;
       graph.dims.try_emplace(
           name, edge.value ? edge.value->shape[axis]
                            : makeUpSize(graph.dims.size(), axis == 0 && dims.size() > 1, range));
@@ -224,7 +227,7 @@ Error settleDims(OnnxGraph &graph, const std::string &input, const ImportOptions
   return Error::success();
 }
 
-Error bindInputs(OnnxGraph &graph, ArrayRef<std::string> inputs, const ImportOptions &shapes,
+Error bindInputs(OnnxGraph &graph, ArrayRef<std::string> inputs, const ImportOptions &importOptions,
                  std::vector<NamedTensor> given) {
   Signature ports;
   for (const std::string &name : inputs)
@@ -243,13 +246,13 @@ Error bindInputs(OnnxGraph &graph, ArrayRef<std::string> inputs, const ImportOpt
       return makeError("input '{0}' has the type {1}, but {2} is expected", input.name,
                        getInfo(input.tensor.type).name, getInfo(port->type).name);
     graph.edges[input.name] = {input.tensor, graph.edges[input.name].type};
-    TENCAST_CHECK(settleDims(graph, input.name, shapes));
+    TENCAST_CHECK(settleDims(graph, input.name, importOptions));
   }
   for (auto [index, port] : llvm::enumerate(ports.inputs)) {
     Edge &edge = graph.edges[port.name];
     if (edge.value)
       continue;
-    TENCAST_CHECK(settleDims(graph, port.name, shapes));
+    TENCAST_CHECK(settleDims(graph, port.name, importOptions));
     TENCAST_TRY(edge.value, makeUpValue(edge.type, graph.dims, index));
   }
   return Error::success();
@@ -324,14 +327,15 @@ proto::TypeProto Edge::getType() const {
   return exact;
 }
 
-Expected<OnnxGraph> OnnxGraph::read(const importer::Source &source, const ImportOptions &shapes,
+Expected<OnnxGraph> OnnxGraph::read(const importer::Source &source,
+                                    const ImportOptions &importOptions,
                                     std::vector<NamedTensor> given) {
   TENCAST_TRY(onnx::Model model, onnx::Model::parse(source, /*keepsAnnotations=*/true));
   OnnxGraph graph;
   Reader reader(model, graph);
   TENCAST_CHECK(reader.readGraph());
-  TENCAST_CHECK(applyOptions(graph, reader.inputs, shapes));
-  TENCAST_CHECK(bindInputs(graph, reader.inputs, shapes, std::move(given)));
+  TENCAST_CHECK(applyOptions(graph, reader.inputs, importOptions));
+  TENCAST_CHECK(bindInputs(graph, reader.inputs, importOptions, std::move(given)));
   graph.dropUnusedEdges();
   return graph;
 }

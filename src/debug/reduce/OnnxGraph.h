@@ -33,8 +33,10 @@ struct Edge {
 struct OnnxGraph {
   using Node = std::shared_ptr<const proto::NodeProto>;
 
-  /// Applies `shapes`, but for ranges, and gives each input the value in `given` or a made-up one.
-  static Expected<OnnxGraph> read(const importer::Source &source, const ImportOptions &shapes,
+  /// Applies `importOptions`, but for ranges, and gives each input the value in `given` or a
+  /// made-up one.
+  static Expected<OnnxGraph> read(const importer::Source &source,
+                                  const ImportOptions &importOptions,
                                   std::vector<NamedTensor> given);
   Error write(llvm::StringRef path, DataFile &data) const;
 

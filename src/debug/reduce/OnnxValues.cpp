@@ -21,7 +21,7 @@ Expected<driver::Module> importNodes(driver::CompilerContext &context, const Onn
                                      bool keepsInputs) {
   proto::ModelProto model = *part.shell;
   proto::GraphProto &graph = *model.mutable_graph();
-  ImportOptions shapes;
+  ImportOptions importOptions;
   for (const std::string &name : part.getSources()) {
     const Edge &edge = part.edges.at(name);
     if (edge.stored) {
@@ -33,14 +33,14 @@ Expected<driver::Module> importNodes(driver::CompilerContext &context, const Onn
     bool isFixed = edge.value && (edge.isConstant || !keepsInputs);
     *input.mutable_type() = isFixed ? Edge{edge.value}.getType() : edge.getType();
     if (isFixed)
-      shapes.constants[name] = *edge.value;
+      importOptions.constants[name] = *edge.value;
   }
   for (const OnnxGraph::Node &node : part.nodes)
     *graph.add_node() = *node;
   for (const std::string &name : part.outputs)
     graph.add_output()->set_name(name);
   return onnx::importModel(
-      context, {llvm::MemoryBuffer::getMemBufferCopy(model.SerializeAsString())}, shapes);
+      context, {llvm::MemoryBuffer::getMemBufferCopy(model.SerializeAsString())}, importOptions);
 }
 
 /// Works on its own copy of the graph, in a child.

@@ -61,12 +61,12 @@ Expected<importer::Source> open(const Candidate &candidate) {
 
 Expected<Workload> makeWorkload(const Candidate &candidate, const OracleOptions &test) {
   TENCAST_TRY(importer::Source source, open(candidate));
-  ImportOptions shapes;
+  ImportOptions importOptions;
   for (const auto &dim : test.dims)
     if (!candidate.isDump &&
         !llvm::errorToBool(source.frontend->summarize(source, {.dims = {dim}}).takeError()))
-      shapes.dims.insert(dim);
-  return Workload::create(source, shapes, test.options, candidate.inputs);
+      importOptions.dims.insert(dim);
+  return Workload::create(source, importOptions, test.options, candidate.inputs);
 }
 
 class CrashOracle : public Oracle {
@@ -104,9 +104,9 @@ private:
       TENCAST_CHECK(workload.run({}).takeError());
       return ChildOutput();
     }
-    TENCAST_TRY(
-        bundle::Parts parts,
-        driver::compile(driver::EntryPoint{workload.source, workload.shapes}, workload.options));
+    TENCAST_TRY(bundle::Parts parts,
+                driver::compile(driver::EntryPoint{workload.source, workload.importOptions},
+                                workload.options));
     if (failure.pass.empty() || failure.pass == "emit-object")
       TENCAST_CHECK(bundle::emitObject(std::move(parts.code), parts.symbols).takeError());
     return ChildOutput();

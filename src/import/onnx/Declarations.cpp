@@ -152,7 +152,7 @@ Expected<Ranges> getRanges(const proto::GraphProto &graph, const ImportOptions &
 
   std::vector<std::string> inputNames = getNames(inputs);
   Ranges ranges = options.dims;
-  for (const auto &[name, shape] : options.shapes) {
+  for (const auto &[name, shape] : options.inputShapes) {
     auto found = llvm::find(inputNames, name);
     if (found == inputNames.end())
       return makeError("the model has no input '{0}'; it has {1}", name, quote(inputNames));
@@ -200,7 +200,7 @@ std::vector<std::string> findUnranked(const proto::GraphProto &graph,
   std::vector<std::string> names;
   for (const Declaration *input : getFedInputs(graph))
     if (input->type().has_tensor_type() && !input->type().tensor_type().has_shape() &&
-        !options.shapes.contains(input->name()) && !options.constants.contains(input->name()))
+        !options.inputShapes.contains(input->name()) && !options.constants.contains(input->name()))
       names.push_back(input->name());
   return names;
 }
@@ -234,7 +234,7 @@ Expected<Signature> declareInputs(const proto::GraphProto &graph, const ImportOp
       continue;
     }
     Exprs shape = getShape(*input, ranges);
-    if (auto given = options.shapes.find(name); given != options.shapes.end())
+    if (auto given = options.inputShapes.find(name); given != options.inputShapes.end())
       shape.assign(given->second.begin(), given->second.end());
     else if (!input->type().tensor_type().has_shape())
       return makeError("input '{0}' has no declared shape; pass one, as in --shape {0}=1x3", name);

@@ -129,7 +129,7 @@ Expected<Declarations> Declarations::read(const Program &program, const ImportOp
   auto find = [&](StringRef name) {
     return std::ranges::find(all.inputs, name, &Placeholder::name);
   };
-  for (const auto &[name, shape] : options.shapes) {
+  for (const auto &[name, shape] : options.inputShapes) {
     TENCAST_CHECK(checkName<Placeholder>(name, "input", all.inputs));
     TENCAST_CHECK(applyShape(*find(name), shape, ranges));
   }

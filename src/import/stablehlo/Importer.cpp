@@ -101,7 +101,7 @@ StableHloFrontend::readInputTypes(const Source &source, ArrayRef<std::string> na
     }
     auto input = std::ranges::find(declared.inputs, name, &Placeholder::name);
     if (input == declared.inputs.end()) // For the message.
-      return Declarations::read(program, {.shapes = {{name, {}}}}).takeError();
+      return Declarations::read(program, {.inputShapes = {{name, {}}}}).takeError();
     auto getExtent = [](const Expr &extent) { return extent.asConstant().value_or(-1); };
     types.push_back({input->type, llvm::to_vector(llvm::map_range(input->shape, getExtent))});
   }

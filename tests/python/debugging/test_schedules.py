@@ -1,4 +1,4 @@
-"""Schedules, declarations and the request for a precision, as dumps show them and take them back."""
+"""Schedules, scratch and the request for a precision, as dumps show them and take them back."""
 
 import json
 import re

@@ -35,7 +35,7 @@ QuantizedProducts::QuantizedProducts(Emitter &e, const Kernel &kernel, Operation
   // If a rewrite was skipped, another kernel decodes the weights, and the marks are there.
   std::optional<Id> word = findMarked(unpacksMark, 0);
   std::optional<Id> scale = findMarked(scalesMark, 1);
-  isQuantized = llvm::is_contained({4, 8}, tiling.weightBits) && word && scale;
+  isQuantized = tiling.weightBits && word && scale;
   if (isQuantized)
     terms = {*word, *scale, findMarked(centersMark, 1)};
 }

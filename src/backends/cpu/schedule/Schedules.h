@@ -5,6 +5,11 @@
 
 namespace tencast::cpu {
 
+/// Emitters halve, transpose and mask their vectors.
+inline StringRef findLanesFault(int64_t lanes) {
+  return llvm::isPowerOf2_64(lanes) ? "" : "a vector's lanes must be a power of two";
+}
+
 /// A register tile: `rows` by `vectors` sums, each a vector of `lanes`.
 struct TileShape {
   int64_t lanes = 1;
@@ -52,6 +57,7 @@ struct TileSchedule {
 
   TileShape getTile() const { return {lanes, tileRows, tileVectors}; }
   int64_t getPanelWidth() const { return getTile().getPanelWidth(); }
+  StringRef findFault() const;
   bool operator==(const TileSchedule &) const = default;
   static void forEachField(auto &self, auto visit) {
     visit("lanes", self.lanes);
@@ -82,6 +88,7 @@ struct DepthwiseSchedule {
   int64_t taskLines = 1;
 
   TileShape getTile() const { return {lanes, tilePixels, 1}; }
+  StringRef findFault() const { return findLanesFault(lanes); }
   bool operator==(const DepthwiseSchedule &) const = default;
   static void forEachField(auto &self, auto visit) {
     visit("lanes", self.lanes);
@@ -102,6 +109,7 @@ struct AttentionSchedule {
   int64_t taskPanels = 1;
 
   int64_t getPanelWidth() const { return lanes * tileVectors; }
+  StringRef findFault() const { return findLanesFault(lanes); }
   bool operator==(const AttentionSchedule &) const = default;
   static void forEachField(auto &self, auto visit) {
     visit("lanes", self.lanes);
@@ -120,6 +128,7 @@ struct WinogradSchedule {
   /// Of the image's Winograd tiles.
   int64_t taskTiles = 1;
 
+  StringRef findFault() const;
   bool operator==(const WinogradSchedule &) const = default;
   static void forEachField(auto &self, auto visit) {
     visit("lanes", self.lanes);
@@ -143,6 +152,7 @@ struct LoopSchedule {
   /// Whether it goes an element at a time instead, if a small loop inlines it.
   bool inlinesAsScalars = false;
 
+  StringRef findFault() const { return findLanesFault(width); }
   bool operator==(const LoopSchedule &) const = default;
   static void forEachField(auto &self, auto visit) {
     visit("vector_axis", self.vectorAxis);
@@ -161,6 +171,7 @@ struct ScanSchedule {
   int64_t width = 1;
   int64_t taskVectors = 1;
 
+  StringRef findFault() const { return findLanesFault(width); }
   bool operator==(const ScanSchedule &) const = default;
   static void forEachField(auto &self, auto visit) {
     visit("vector_axis", self.vectorAxis);
@@ -177,6 +188,7 @@ struct ScatterSchedule {
   int64_t taskWork = 1;
   int64_t maxTasks = 1;
 
+  StringRef findFault() const { return findLanesFault(lanes); }
   bool operator==(const ScatterSchedule &) const = default;
   static void forEachField(auto &self, auto visit) {
     visit("lanes", self.lanes);
@@ -192,6 +204,7 @@ struct SortSchedule {
   int64_t width = 1;
   int64_t taskRows = 1;
 
+  StringRef findFault() const { return findLanesFault(width); }
   bool operator==(const SortSchedule &) const = default;
   static void forEachField(auto &self, auto visit) {
     visit("width", self.width);
@@ -216,6 +229,7 @@ struct LookupSchedule {
   int64_t taskWork = 1;
   int64_t maxTasks = 1;
 
+  StringRef findFault() const { return findLanesFault(lanes); }
   bool operator==(const LookupSchedule &) const = default;
   static void forEachField(auto &self, auto visit) {
     visit("lanes", self.lanes);

@@ -1,5 +1,5 @@
 // Decodes and runs scalar bodies.
-#include "interpreter/Machine.h"
+#include "interpreter/DecodedBody.h"
 
 namespace tencast::interpreter {
 
@@ -15,12 +15,12 @@ void Tuples::store(int64_t offset, const Tuple &tuple) const {
     tensor.store(offset, bits);
 }
 
-Expected<Machine::Step> Machine::refuse(Operation *op) {
+Expected<DecodedBody::Step> DecodedBody::refuse(Operation *op) {
   return makeError("the interpreter does not know '{0}' with these types",
                    op->getName().getStringRef());
 }
 
-Error Machine::decode(mlir::Block &body, Decoder decodeOther) {
+Error DecodedBody::decode(mlir::Block &body, Decoder decodeOther) {
   for (Value argument : body.getArguments())
     arguments.push_back(addRegister(argument));
   for (Operation &op : body) {
@@ -36,7 +36,7 @@ Error Machine::decode(mlir::Block &body, Decoder decodeOther) {
   return Error::success();
 }
 
-Tuple Machine::combine(const Tuple &lhs, const Tuple &rhs) {
+Tuple DecodedBody::combine(const Tuple &lhs, const Tuple &rhs) {
   for (size_t input = 0; input < lhs.size(); ++input) {
     *arguments[input] = lhs[input];
     *arguments[lhs.size() + input] = rhs[input];
@@ -48,12 +48,12 @@ Tuple Machine::combine(const Tuple &lhs, const Tuple &rhs) {
   return results;
 }
 
-Bits *Machine::addRegister(Value value) {
+Bits *DecodedBody::addRegister(Value value) {
   return registers[value] = storage.emplace_back(std::make_unique<Bits>()).get();
 }
 
 /// MLIR's rewriters may hoist a scalar constant out of a body.
-Error Machine::captureConstant(Value operand) {
+Error DecodedBody::captureConstant(Value operand) {
   if (isa<graph::TensorType>(operand.getType()) || registers.contains(operand))
     return Error::success();
   auto constant = operand.getDefiningOp<arith::ConstantOp>();
@@ -64,7 +64,7 @@ Error Machine::captureConstant(Value operand) {
   return Error::success();
 }
 
-Expected<Machine::Step> Machine::decodeResult(mlir::OpResult result, Decoder decodeOther) {
+Expected<DecodedBody::Step> DecodedBody::decodeResult(mlir::OpResult result, Decoder decodeOther) {
   Operation *op = result.getOwner();
   ScalarFunction function = decodeScalar(result);
   if (!function)

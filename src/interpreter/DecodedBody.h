@@ -1,4 +1,4 @@
-// What the operations with a scalar body share: a machine that runs it, and access to elements.
+// What the operations with a scalar body share: a way to run it, and access to elements.
 #pragma once
 
 #include "interpreter/Scalar.h"
@@ -61,15 +61,15 @@ private:
 };
 
 /// A body, decoded once: a register for each value, and a step that computes it.
-class Machine {
+class DecodedBody {
 public:
   using Step = std::function<Bits()>;
   /// Decodes the ops that are not of `arith` or `math`.
   using Decoder = llvm::function_ref<Expected<Step>(Operation *)>;
 
-  Machine() = default;
-  Machine(const Machine &) = delete; // The steps point to the registers.
-  Machine &operator=(const Machine &) = delete;
+  DecodedBody() = default;
+  DecodedBody(const DecodedBody &) = delete; // The steps point to the registers.
+  DecodedBody &operator=(const DecodedBody &) = delete;
 
   static Expected<Step> refuse(Operation *op);
   Error decode(mlir::Block &body, Decoder decodeOther = refuse);
