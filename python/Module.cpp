@@ -165,6 +165,7 @@ nb::list describeOptions() {
     fields["type"] = types[row.field.index()];
     fields["default"] = member ? nb::cast(tencast::Options().**member) : nb::none();
     fields["taken_by"] = row.takenBy;
+    fields["form"] = row.form;
     fields["flag"] = row.flag;
     fields["help"] = row.help;
     fields["choices"] = row.choices;

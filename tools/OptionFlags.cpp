@@ -35,8 +35,8 @@ Assignment parseAssignment(const std::string &text, std::string_view separator) 
 
 template <typename Value>
 void addOnce(std::map<std::string, Value> &values, const OptionRow &row, const std::string &name,
-             Value value) {
-  if (!values.try_emplace(name, std::move(value)).second)
+             const Value &value) {
+  if (!values.try_emplace(name, value).second)
     throw UsageError(row.flag + " " + name + " is given twice");
 }
 

@@ -23,6 +23,7 @@ class Option:
     default: bool | None  # But for a `bool`, None stands for the default.
     taken_by: list[str]
     flag: str
+    form: str
     help: str
     choices: list[str]
     noun: str

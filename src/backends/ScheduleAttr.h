@@ -75,12 +75,13 @@ class ScheduleDialect : public mlir::Dialect {
 public:
   mlir::Attribute parseAttribute(mlir::DialectAsmParser &parser, Type) const override {
     StringRef kind;
-    mlir::Attribute parsed;
     if (failed(parser.parseKeyword(&kind)))
       return {};
-    if (!((kind == getKind<Schedules>() && (parsed = parse<Schedules>(parser), true)) || ...))
-      parser.emitError(parser.getNameLoc(), "there is no schedule called ") << kind;
-    return parsed;
+    for (auto [name, parseKind] : {std::pair(getKind<Schedules>(), &parse<Schedules>)...})
+      if (kind == name)
+        return parseKind(parser);
+    parser.emitError(parser.getNameLoc(), "there is no schedule called ") << kind;
+    return {};
   }
 
   void printAttribute(mlir::Attribute attribute, mlir::DialectAsmPrinter &printer) const override {

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -13,23 +14,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tencast._command import find_command
+from tencast._keywords import get_options
 from tencast.mlgo import _corpus
 from tencast.mlgo._builds import DATABASE, Build, Filters
 from tencast.mlgo._common import MlgoError, find_tool
 
 # A corpus grows in a folder with this prefix, inside its own, until it is whole.
 _STAGING = ".extracting-"
-# The options that go to `tencast compile` as they are, each with its value's name.
-_COMPILE_OPTIONS = {
-    "--target": "TRIPLE",
-    "--dim": "NAME=N",
-    "--shape": "INPUT=SHAPE",
-    "--const": "INPUT=VALUE",
-    "--precision": "TYPE",
-    "--weights": "TYPE",
-    "--quantize": "PROFILE",
-    "--keep-float": "NODE",
-}
+_COMPILE_OPTIONS = get_options("mlgo corpus").values()
 
 
 def _compile_pattern(text: str) -> re.Pattern[str]:
@@ -72,22 +64,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_argument(
         "--cpu", action="append", default=[], help="repeat it for a module for each CPU"
     )
-    for flag, value in _COMPILE_OPTIONS.items():
-        models.add_argument(flag, action="append", default=[], metavar=value)
-    models.add_argument("--no-winograd", action="store_true")
+    for option in _COMPILE_OPTIONS:
+        add = functools.partial(models.add_argument, option.flag, dest=option.keyword)
+        if option.type == "bool":
+            add(action="store_true", help=option.help)
+        else:
+            add(action="append", default=[], metavar=option.form, help=option.help)
 
 
 def _get_compile_flags(arguments: argparse.Namespace) -> list[str]:
     """Files are made absolute, because later steps compile the model again from elsewhere."""
-    flags = ["--no-winograd"] if arguments.no_winograd else []
-    for flag in _COMPILE_OPTIONS:
-        for value in getattr(arguments, flag[2:].replace("-", "_")):
-            if flag == "--quantize":
+    flags = []
+    for option in _COMPILE_OPTIONS:
+        given = getattr(arguments, option.keyword)
+        if option.type == "bool":
+            flags += [option.flag] * given
+            continue
+        for value in given:
+            if option.type == "file":
                 value = os.path.abspath(value)
-            elif flag == "--const" and value.endswith(".npy"):
+            elif option.type == "constants" and value.endswith(".npy"):
                 name, equals, file = value.rpartition("=")
                 value = name + equals + os.path.abspath(file)
-            flags += [flag, value]
+            flags += [option.flag, value]
     return flags
 
 

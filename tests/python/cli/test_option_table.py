@@ -90,7 +90,7 @@ def shell(tencast_tool, files, tmp_path, monkeypatch):
 
 def test_every_taker_exists():
     takers = {taker for option in OPTIONS.values() for taker in option.taken_by}
-    assert takers == {*COMMANDS, *FUNCTIONS}
+    assert takers == {*COMMANDS, *FUNCTIONS, "mlgo corpus"}
 
 
 @pytest.mark.parametrize("command", COMMANDS)
