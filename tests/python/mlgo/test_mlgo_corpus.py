@@ -237,7 +237,7 @@ def test_distributed_thinlto(corpus, tmp_path):
 def test_models(corpus, tmp_path):
     path = save(Network(rows="rows").model, tmp_path / "net.onnx")
     assert "--dim rows=" in corpus("net.onnx", status=1)
-    target = ["--target", "aarch64-linux-gnu", "--dim", "rows=3"]
+    target = ["--dim", "rows=3", "--target", "aarch64-linux-gnu"]
     corpus("net.onnx", *target, "--cpu", "cortex-a55", "--cpu", "neoverse-n1")
     first, second = read_corpus(tmp_path / "corpus")
     assert (first.name, second.name) == ("net/net-cortex-a55", "net/net-neoverse-n1")
