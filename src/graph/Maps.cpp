@@ -25,6 +25,13 @@ int64_t countAtoms(ArrayRef<Expr> exprs) {
   return count;
 }
 
+bool usesOperands(ArrayRef<Expr> exprs) {
+  bool uses = false;
+  for (const Expr &expr : exprs)
+    expr.walk([&](const Atom &atom) { uses |= atom.kind == Atom::Operand; });
+  return uses;
+}
+
 /// The producer's expressions as `read` sees them. Its dynamic operands follow those of `read`.
 Exprs translate(ArrayRef<Expr> exprs, ReadOp read) {
   Exprs translated;
@@ -106,9 +113,14 @@ bool canInline(ReadOp read) {
   if (!producer || producer.getPinned())
     return false;
   // Only reads can use data-dependent indices.
+  auto needsThem = [&](Operation &op) {
+    auto index = dyn_cast<IndexOp>(op);
+    auto within = dyn_cast<WithinOp>(op);
+    return (index || within) &&
+           usesOperands(translate(index ? index.getExprs() : within.getGuards(), read));
+  };
   if (!read.getDynamic().empty() &&
-      (!read.getGuards().empty() || !producer.getOps<IndexOp>().empty() ||
-       !producer.getOps<WithinOp>().empty()))
+      (!read.getGuards().empty() || llvm::any_of(*producer.getBody(), needsThem)))
     return false;
   return llvm::all_of(producer.getOps<ReadOp>(), [&](ReadOp inner) {
     return countAtoms(read.getPosition()) * countAtoms(inner.getPosition()) <= maxPositionAtoms ||

@@ -191,20 +191,41 @@ Expected<Tensor> lowerMatMulNBits(Node &node) {
 
 Expected<Tensor> lowerGatherBlockQuantized(Node &node) {
   Tensor data = node.getInput(0);
+  Tensor indices = node.getInput(1);
   Tensor scales = node.getInput(2);
+  Tensor zeroPoints = node.getInput(3);
   TENCAST_TRY(int64_t blockSize, node.getCount("block_size", 128));
   TENCAST_TRY(int64_t axis, normalizeAxis(node.getInt("quantize_axis", 1), data.getRank()));
+  TENCAST_TRY(int64_t gathered, normalizeAxis(node.getInt("gather_axis", 0), data.getRank()));
   TENCAST_TRY(int64_t bits, node.getCount("bits", 4));
   bool isPacked = data.type == ElementType::UInt8;
   if (isPacked && axis != data.getRank() - 1)
     return makeError("uint8 must be quantised along its last axis");
-  TENCAST_TRY(Tensor table, isPacked
-                                ? dequantizePacked(node, data, data.getExtent(axis) * (8 / bits),
-                                                   scales, node.getInput(3), blockSize)
-                                : node.call("DequantizeLinear", {data, scales, node.getInput(3)},
-                                            {{"axis", axis}, {"block_size", blockSize}}));
-  return node.call("Gather", {node.cast(table, scales.type), node.getInput(1)},
-                   {{"axis", node.getInt("gather_axis", 0)}});
+  auto gather = [&](const Tensor &table) {
+    return node.call("Gather", {table, indices}, {{"axis", gathered}});
+  };
+
+  // Where each row has parameters of its own, only the rows that are asked for are dequantised.
+  auto hasRows = [&](const Tensor &part) {
+    return !part || (part.getRank() == data.getRank() &&
+                     part.getExtent(gathered) == data.getExtent(gathered));
+  };
+  bool gathersFirst = gathered != axis && hasRows(scales) && hasRows(zeroPoints);
+  if (gathersFirst) {
+    for (Tensor *part : {&data, &scales, &zeroPoints}) {
+      if (*part) {
+        TENCAST_TRY(*part, gather(*part));
+      }
+    }
+    axis += axis > gathered ? indices.getRank() - 1 : 0;
+  }
+  TENCAST_TRY(Tensor values, isPacked
+                                 ? dequantizePacked(node, data, data.getExtent(axis) * (8 / bits),
+                                                    scales, zeroPoints, blockSize)
+                                 : node.call("DequantizeLinear", {data, scales, zeroPoints},
+                                             {{"axis", axis}, {"block_size", blockSize}}));
+  values = node.cast(values, scales.type);
+  return gathersFirst ? values : gather(values);
 }
 
 Expected<Tensor> lowerQAttention(Node &node) {

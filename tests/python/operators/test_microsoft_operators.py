@@ -1,5 +1,8 @@
 """The operators of the domain com.microsoft, against ONNX Runtime, which defines them."""
 
+import json
+
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -391,6 +394,31 @@ def test_gather_block_quantized(backend, bits, has_zeros):
     inputs = [codes(0, 9, 8 * bits), np.array([[8, 0], [-2, 3]]), noise(1, 9, 4)]
     inputs += [codes(2, 9, bits // 2)] * has_zeros
     check_operator(backend, "GatherBlockQuantized", inputs, (0, 2), bits=bits, block_size=16)
+
+
+def make_int4(seed, *shape):
+    return np.random.default_rng(seed).integers(-8, 8, shape).astype(ml_dtypes.int4)
+
+
+@pytest.mark.parametrize("indices", [5, [[8, 0], [-2, 3]]])
+@pytest.mark.parametrize(("gather_axis", "quantize_axis"), [(0, 1), (1, 0), (1, 1), (0, 0)])
+def test_gather_block_quantized_along_any_axes(backend, gather_axis, quantize_axis, indices):
+    blocks = (32, 3) if quantize_axis else (2, 48)
+    inputs = [make_int4(0, 32, 48), np.array(indices), noise(1, *blocks), make_int4(2, *blocks)]
+    axes = {"gather_axis": gather_axis, "quantize_axis": quantize_axis}
+    check_operator(backend, "GatherBlockQuantized", inputs, (0, 2, 3), block_size=16, **axes)
+
+
+@pytest.mark.parametrize("is_packed", [True, False])
+def test_one_row_of_a_quantized_table_costs_one_row(cli, is_packed):
+    """The table is too large to be unpacked while compiling."""
+    table = codes(0, 16384, 32) if is_packed else make_int4(0, 16384, 64)
+    inputs = [table, np.array([[7]]), noise(1, 16384, 2)]
+    onnx.save(
+        build("GatherBlockQuantized", inputs, (0, 2), block_size=32)[0], cli.folder / "m.onnx"
+    )
+    kernels = json.loads(cli("profile", "m.onnx", "--json", "--runs=1"))["kernels"]
+    assert sum(kernel["bytes"] for kernel in kernels) < 4096
 
 
 @pytest.mark.parametrize("operator", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
