@@ -34,6 +34,7 @@ struct Arguments {
   double seconds = 0;
   int runs = 0;
   bool json = false;
+  bool listsCalls = false;
   bool runsReproducer = false;
   bool showsProgress = true;
 };

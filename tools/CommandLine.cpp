@@ -136,6 +136,8 @@ void CommandLine::addRunningCommands() {
           "Write a trace for Perfetto, with a lane for each thread");
   addText("--html", arguments.page, "FILE",
           "Write a page with the graph, a roofline and the memory");
+  command->add_flag("--calls", arguments.listsCalls,
+                    "List every call in order, and not the heaviest kernels");
   addJsonFlag();
   addSharedFlags();
 }

@@ -17,8 +17,10 @@ std::string calibrate(const Arguments &arguments) {
 std::string profile(const Arguments &arguments) {
   Progress progress("reading the model", arguments.showsProgress);
   api::CommandOptions options = getOptions(arguments, progress);
-  return api::profile(getExperiment(arguments),
-                      {arguments.trace, arguments.page, arguments.runs, arguments.json}, options);
+  return api::profile(
+      getExperiment(arguments),
+      {arguments.trace, arguments.page, arguments.runs, arguments.json, arguments.listsCalls},
+      options);
 }
 
 std::string explain(const Arguments &arguments) {

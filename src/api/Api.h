@@ -225,6 +225,7 @@ struct Profiling {
   std::string pagePath;
   int64_t runs = 0; ///< 0 is a second's worth.
   bool asJson = false;
+  bool listsCalls = false; ///< In the table: every call in order, and not the heaviest kernels.
 };
 /// The time of each kernel.
 std::string profile(const Experiment &experiment, const Profiling &profiling,

@@ -186,7 +186,8 @@ std::string profile(const Experiment &experiment, const Profiling &profiling,
     check(file.append(format(result)));
   for (auto &[file, format] : files)
     check(file.commit());
-  return profiling.asJson ? debug::formatJson(result) : debug::formatTable(result);
+  return profiling.asJson ? debug::formatJson(result)
+                          : debug::formatTable(result, profiling.listsCalls);
 }
 
 std::string calibrate(const Experiment &experiment, const std::string &output,

@@ -22,6 +22,17 @@ double getMedian(std::vector<double> &values) {
   return values[values.size() / 2];
 }
 
+/// The time of a call whose tasks are dealt out in equal runs.
+double getDealtSeconds(ArrayRef<double> tasks) {
+  double longest = 0;
+  for (size_t thread = 0; thread < Profile::boundThreads; ++thread) {
+    size_t first = tasks.size() * thread / Profile::boundThreads;
+    size_t end = tasks.size() * (thread + 1) / Profile::boundThreads;
+    longest = std::max(longest, llvm::sum_of(tasks.slice(first, end - first)));
+  }
+  return longest + (tasks.size() > 1 ? Profile::barrierSeconds : 0);
+}
+
 class Profiler {
 public:
   Profiler(const Workload &workload, session::Executable &code, const InstrumentedProgram &program,
@@ -51,6 +62,8 @@ public:
     TENCAST_CHECK(runIn(Mode::Trace));
     for (const Lane &lane : lanes)
       llvm::append_range(profile.spans, lane.spans);
+    if (dealtSeconds > 0)
+      profile.speedUpBound = serialSeconds / dealtSeconds;
     profile.peak = roofline.measurePeak();
     TENCAST_CHECK(findLeastTimes(roofline));
     addActivations();
@@ -92,7 +105,11 @@ private:
       profiler.count(profiler.program.decode(data), count);
     if (profiler.mode == Mode::Trace) {
       profiler.traced = {task, data, profiler.traced.number + 1};
-      return profiler.dispatch(trace, self, count);
+      profiler.taskSeconds.assign(count, 0);
+      profiler.dispatch(trace, self, count);
+      profiler.serialSeconds += llvm::sum_of(profiler.taskSeconds);
+      profiler.dealtSeconds += getDealtSeconds(profiler.taskSeconds);
+      return;
     }
     double seconds = profiler.workload.device->time([&] { profiler.dispatch(task, data, count); });
     if (profiler.mode == Mode::Time)
@@ -112,6 +129,7 @@ private:
     auto [task, data, number] = profiler.traced;
     double start = getSeconds() - profiler.runStart;
     double seconds = profiler.workload.device->time([&] { task(data, index, worker); });
+    profiler.taskSeconds[index] = seconds;
     Lane &lane = profiler.lanes[worker];
     if (std::exchange(lane.call, number) != number)
       lane.spans.push_back({InstrumentedProgram::getPosition(data), worker, 0, start});
@@ -213,6 +231,9 @@ private:
     int64_t number = 0;
   } traced; ///< The call that is running.
   std::vector<Lane> lanes;
+  std::vector<double> taskSeconds; ///< Of that call.
+  double serialSeconds = 0;
+  double dealtSeconds = 0;
 };
 
 } // namespace

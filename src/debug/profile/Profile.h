@@ -24,6 +24,8 @@ struct Profile {
     double leastSeconds = 0;
     bool isBoundByBytes = false;
     std::vector<size_t> sources; ///< The rows whose results it reads.
+
+    double getShareOfLimit() const { return seconds > 0 ? leastSeconds / seconds : 0; }
   };
   struct Activation {
     std::string name;
@@ -48,6 +50,11 @@ struct Profile {
   double seconds = 0;   ///< Of a whole run. Each time is a median.
   double peak = 0;      ///< Float32 operations a second.
   double bandwidth = 0; ///< Of memory, in bytes a second.
+  /// How much faster than on one thread the kernels could run on `boundThreads`, at best. It takes
+  /// the times of one run's tasks, dealt out in equal runs, and `barrierSeconds` for each call.
+  double speedUpBound = 1;
+  static constexpr int32_t boundThreads = 16;
+  static constexpr double barrierSeconds = 1e-6;
   std::vector<Row> rows;
   std::vector<Activation> activations;
   std::vector<Span> spans; ///< Of one more run.
@@ -56,7 +63,8 @@ struct Profile {
 /// `runs` may be 0, for a second's worth and at least 10.
 Expected<Profile> profile(const Workload &workload, int32_t threads, int64_t runs);
 
-std::string formatTable(const Profile &profile);
+/// The heaviest kernels first, each with all its calls; or with `listsCalls`, every call in order.
+std::string formatTable(const Profile &profile, bool listsCalls);
 std::string formatJson(const Profile &profile);
 /// In the JSON that Perfetto and Chrome read.
 std::string formatTrace(const Profile &profile);

@@ -16,13 +16,43 @@ def get_profile(shell, *flags):
     return json.loads(shell(*PROFILE, "--json", *flags).stdout)
 
 
-def test_the_table_has_the_kernels_of_a_bundle(shell):
-    lines = shell(*PROFILE, "--threads=1").stdout.splitlines()
-    assert "on 1 thread, in the median of 3" in lines[0]
+def get_table(shell, *flags):
+    """The lines above the table, and the words of its rows but the total."""
+    lines = shell(*PROFILE, "--threads=1", *flags).stdout.splitlines()
     assert lines[-1].split()[:2] == ["all", "kernels"]
-    rows = [line.split() for line in lines[4:-1]]
+    return lines[:3], [line.split() for line in lines[5:-1]]
+
+
+def test_the_table_can_list_every_call(shell):
+    heading, rows = get_table(shell, "--calls")
+    assert "on 1 thread, in the median of 3" in heading[0]
     assert [row[1] for row in rows] == ["model_dot_0"] * 6
-    assert set(rows[2][8:]) == {"l2/product", "l2/bias", "l2/tanh", "l2/gate"}
+    assert set(rows[2][10:]) == {"l2/product", "l2/bias", "l2/tanh", "l2/gate"}
+
+
+def test_the_table_joins_the_calls_of_a_kernel(shell):
+    _, (row,) = get_table(shell)
+    assert row[1:3] == ["model_dot_0", "6"]
+    assert row[-3:] == ["and", "20", "more"]
+
+
+def test_the_table_leads_with_the_heaviest_kernels(shell):
+    sizes = range(1, 31)
+    inputs = ", ".join(f"float[{n}] x{n}" for n in sizes)
+    nodes = " ".join(f"y{n} = Exp(x{n})" for n in sizes)
+    shell.save(parse(f"g ({inputs}) => ({', '.join(f'y{n}' for n in sizes)}) {{ {nodes} }}"))
+    _, (*heaviest, others) = get_table(shell)
+    assert (len(heaviest), others[:4]) == (20, ["10", "other", "kernels", "10"])
+    units = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1}
+    times = [float(row[3]) * units[row[4]] for row in heaviest]
+    assert times == sorted(times, reverse=True)
+
+
+def test_the_tasks_bound_the_gain_from_threads(shell):
+    assert {kernel["tasks"] for kernel in get_profile(shell)["kernels"]} == {1}
+    assert get_profile(shell)["speed_up_bound_16"] == pytest.approx(1)
+    shell.save(make_layers(count=1, width=512, rows=2048))
+    assert 1 < get_profile(shell, "--threads=1")["speed_up_bound_16"] < 16
 
 
 def test_operations_bytes_and_edges_are_counted(shell):
