@@ -2,6 +2,7 @@
 
 include "graph/Base.td"
 include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 class Graph_Op<string mnemonic, list<Trait> traits = []> : Op<Graph_Dialect, mnemonic, traits>;
@@ -36,9 +37,9 @@ def Graph_MapOp : Graph_Op<"map", [Pure, SingleBlock, NoRegionArguments]> {
   let summary = "Computes each element of a tensor on its own";
   let description = [{
     The body runs once for each position in the result, which its expressions name as `i0`, `i1`
-    and so on. It holds `graph.read`, `graph.index`, `graph.within`, and scalar ops of `arith` and
-    `math`. Reads refer directly to tensors outside the body. This adds a transposed matrix to
-    itself:
+    and so on. It holds `graph.read`, `graph.index`, `graph.within`, `graph.rescale`, and scalar
+    ops of `arith` and `math`. Reads refer directly to tensors outside the body. This adds a
+    transposed matrix to itself:
 
     ```mlir
     %y = graph.map -> !graph.tensor<f32[4, 4]> {
@@ -100,6 +101,22 @@ def Graph_WithinOp : Graph_Op<"within", [Pure, HasParent<"MapOp">]> {
   let arguments = (ins Graph_ExprsAttr:$guards);
   let results = (outs I1:$result);
   let assemblyFormat = "$guards attr-dict";
+}
+
+def Graph_Words : AnyTypeOf<[I32, VectorOfNonZeroRankOf<[I32]>]>;
+
+def Graph_RescaleOp : Graph_Op<"rescale", [Pure, SameOperandsAndResultType]> {
+  let summary = "Multiplies an integer by a fraction below 1, in fixed point";
+  let description = [{
+    Gives `value * multiplier / 2^(31 + shift)`, rounded twice, as TFLite's kernels do: the product
+    over `2^31` to the nearest integer with ties upwards, and that over `2^shift` with ties away
+    from zero. `multiplier` must not be negative, and `shift` must lie between 0 and 31.
+
+    It is a scalar op of a map. Kernels also apply it to vectors, until `expand-math` replaces it.
+  }];
+  let arguments = (ins Graph_Words:$value, Graph_Words:$multiplier, Graph_Words:$shift);
+  let results = (outs Graph_Words:$result);
+  let assemblyFormat = "operands attr-dict `:` type($result)";
 }
 
 def Graph_YieldOp : Graph_Op<"yield", [Pure, Terminator]> {

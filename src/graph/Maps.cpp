@@ -97,7 +97,7 @@ int64_t getCost(Operation *op) {
   }
   if (isa<arith::ConstantOp>(op))
     return 0;
-  if (isa<arith::DivFOp, math::SqrtOp, math::RsqrtOp>(op))
+  if (isa<arith::DivFOp, math::SqrtOp, math::RsqrtOp, RescaleOp>(op))
     return divisionCost;
   if (isa<math::AbsFOp, math::AbsIOp, math::CopySignOp, math::FmaOp, math::FloorOp, math::CeilOp,
           math::TruncOp, math::RoundEvenOp>(op))

@@ -110,6 +110,12 @@ Bits floatToInteger(const Call &call, bool isSigned) {
   return static_cast<int64_t>(std::max(value, -limit));
 }
 
+Bits rescale(const Call &call) {
+  int64_t high = ((call.signedA() * call.signedB()) + (int64_t(1) << 30)) >> 31;
+  int64_t divisor = int64_t(1) << (call.c % 32);
+  return (high + (high < 0 ? -(divisor / 2) : divisor / 2)) / divisor;
+}
+
 /// IEEE 754's `maximum`: NaN wins, and +0 is above -0.
 double maximumOf(double x, double y) {
   if (std::isunordered(x, y))
@@ -164,6 +170,7 @@ BitsMeaning findBitsMeaning(StringRef name) {
       ROW("arith.addui_extended", v.a + v.b)
       ROW("arith.mului_extended", v.a * v.b)
       ROW("arith.mulsi_extended", v.a * v.b)
+      ROW("graph.rescale", rescale(v))
       ROW("math.absf", v.a & ~v.in.getSignBit())
       ROW("math.copysign", (v.a & ~v.in.getSignBit()) | (v.b & v.in.getSignBit()))
       ROW("math.absi", v.signedA() < 0 ? -v.a : v.a)

@@ -3,6 +3,7 @@
 
 #include "codegen/math/Functions.h"
 #include "codegen/math/Interleave.h"
+#include "graph/Graph.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -73,7 +74,7 @@ bool computes(Operation *op) {
   if (isa<arith::ConstantOp, arith::SelectOp, arith::BitcastOp>(op))
     return false;
   return isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
-         isa<vector::FMAOp, vector::ReductionOp, LLVM::FMulAddOp>(op) ||
+         isa<vector::FMAOp, vector::ReductionOp, LLVM::FMulAddOp, graph::RescaleOp>(op) ||
          (isa<LLVM::CallIntrinsicOp>(op) && op->getNumOperands() == 1);
 }
 
@@ -91,9 +92,9 @@ arith::DivFOp findSigmoid(Operation *power) {
 
 class Expander {
 public:
-  Expander(LLVM::LLVMFuncOp function, bool hasRounding, unsigned floatBits, bool convertsF16)
-      : builder(function.front(), function.getLoc(), hasRounding, floatBits),
-        convertsF16(convertsF16) {}
+  Expander(LLVM::LLVMFuncOp function, const MathInstructions &available)
+      : builder(function.front(), function.getLoc(), available.hasRounding, available.floatBits),
+        available(available) {}
 
   void expand(Operation *op) {
     if (!computes(op) || op->getNumResults() != 1)
@@ -130,6 +131,8 @@ private:
       return function(read(op, 0), read(op, 1));
     if (isa<math::FmaOp>(op))
       return mulAdd(read(op, 0), read(op, 1), read(op, 2));
+    if (isa<graph::RescaleOp>(op))
+      return rescale(read(op, 0), read(op, 1), read(op, 2), available.rescaling);
     return std::nullopt;
   }
 
@@ -161,10 +164,10 @@ private:
     return result;
   }
 
-  bool isNative(Type half) const { return convertsF16 && half.isF16(); }
+  bool isNative(Type half) const { return available.convertsF16 && half.isF16(); }
 
   MathBuilder builder;
-  bool convertsF16;
+  MathInstructions available;
 };
 
 /// Retypes halves as i16. LLVM would otherwise convert them, with calls, even to move them.
@@ -215,7 +218,7 @@ struct ExpandMathPass : PassWrapper<ExpandMathPass, OperationPass<ModuleOp>> {
     getOperation().walk([&](LLVM::LLVMFuncOp function) {
       if (function.isExternal())
         return;
-      Expander expander(function, hasRounding, floatBits, convertsF16);
+      Expander expander(function, {hasRounding, floatBits, convertsF16, rescaling});
       llvm::MapVector<Block *, int> formulaCounts;
       function.walk([&](Operation *op) {
         if (findUnary(op->getName().getStringRef()) && isa<VectorType>(op->getResult(0).getType()))
@@ -240,6 +243,13 @@ struct ExpandMathPass : PassWrapper<ExpandMathPass, OperationPass<ModuleOp>> {
                              llvm::cl::desc("The widest float that the CPU has")};
   Option<bool> convertsF16{*this, "converts-f16",
                            llvm::cl::desc("The CPU converts between f16 and f32")};
+  Option<Rescaling> rescaling{
+      *this, "rescaling", llvm::cl::desc("Whose instructions multiply vectors in fixed point"),
+      llvm::cl::init(Rescaling::Plain),
+      llvm::cl::values(clEnumValN(Rescaling::Plain, "plain", "Any CPU's"),
+                       clEnumValN(Rescaling::AArch64, "aarch64", "NEON's, in 64-bit code"),
+                       clEnumValN(Rescaling::Neon, "neon", "NEON's, in 32-bit code"),
+                       clEnumValN(Rescaling::Helium, "helium", "Helium's"))};
 };
 
 } // namespace
@@ -252,6 +262,7 @@ std::unique_ptr<mlir::Pass> createExpandMathPass(const MathInstructions &availab
   pass->hasRounding = available.hasRounding;
   pass->floatBits = available.floatBits;
   pass->convertsF16 = available.convertsF16;
+  pass->rescaling = available.rescaling;
   return pass;
 }
 

@@ -12,6 +12,7 @@
 // docs/numerics.md lists the functions and their errors.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 namespace mlir {
@@ -20,11 +21,15 @@ class Pass;
 
 namespace tencast::codegen {
 
+/// Whose instructions `graph.rescale` takes on vectors.
+enum class Rescaling : uint8_t { Plain, AArch64, Neon, Helium };
+
 /// What a target computes without a formula. The defaults give right results on every target.
 struct MathInstructions {
   bool hasRounding = false; ///< floor, ceil, trunc and roundeven.
   unsigned floatBits = 64;  ///< Of the widest float.
   bool convertsF16 = false; ///< To and from f32.
+  Rescaling rescaling = Rescaling::Plain;
 };
 
 std::unique_ptr<mlir::Pass> createExpandMathPass(const MathInstructions &available = {});

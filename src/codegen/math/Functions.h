@@ -1,6 +1,7 @@
 // The math functions, as formulas on f32 and f64. Special values follow C.
 #pragma once
 
+#include "codegen/math/ExpandMath.h"
 #include "codegen/math/Number.h"
 
 #include <limits>
@@ -53,6 +54,9 @@ Number round(Number x);
 Number sqrt(Number x);
 Number fmod(Number x, Number y);
 Number integerPower(Number base, Number exponent);
+
+// Rescale.cpp
+Number rescale(Number x, Number multiplier, Number shift, Rescaling kind);
 
 /// An f16 or a bf16 as f32, without conversion instructions.
 Number widenHalf(Number x);

@@ -65,6 +65,14 @@ unsigned getFloatBits(const Target &target) {
   return 0;
 }
 
+codegen::Rescaling getRescaling(const Target &target) {
+  using enum codegen::Rescaling;
+  Triple triple(target.triple);
+  if (triple.isARM() || triple.isThumb())
+    return target.has("+mve") ? Helium : target.has("+neon") ? Neon : Plain;
+  return triple.isAArch64() && target.has("+neon") ? AArch64 : Plain;
+}
+
 } // namespace
 
 Machine::Machine(const Target &target)
@@ -93,7 +101,7 @@ const MatrixInstruction *getInstruction(StringRef name) {
 
 codegen::MathInstructions getMathInstructions(const Target &target) {
   return {hasInstructions(target, "+sse4.1"), getFloatBits(target),
-          hasInstructions(target, "+f16c")};
+          hasInstructions(target, "+f16c"), getRescaling(target)};
 }
 
 } // namespace tencast::cpu

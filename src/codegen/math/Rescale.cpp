@@ -1,0 +1,85 @@
+// `graph.rescale`, in each kind of CPU's own instructions.
+#include "codegen/math/Functions.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace tencast::codegen::formulas {
+namespace {
+
+using namespace mlir;
+
+/// The lanes of 32 bits in one of Arm's vectors.
+constexpr int64_t armLanes = 4;
+
+Number widenSigned(Number x) { return x.convert<arith::ExtSIOp>(x.builder->getI64Type()); }
+
+/// The product over 2^31, with ties upwards.
+Number multiplyHigh(Number x, Number multiplier) {
+  return resize(((widenSigned(x) * widenSigned(multiplier)) + (int64_t(1) << 30)) >> 31, 32);
+}
+
+/// No step overflows, and all but three depend on `shift` alone.
+Number shiftRounding(Number x, Number shift) {
+  Number mask = Operand(1).like(x).apply<arith::ShLIOp>(shift) - 1;
+  Number excess = (mask >> 1) - (x >> 31) - (x & mask);
+  return x.apply<arith::ShRSIOp>(shift) - (excess >> 31);
+}
+
+Number callArm(StringRef name, ArrayRef<Number> operands) {
+  MathBuilder &builder = *operands[0].builder;
+  return {&builder, LLVM::CallIntrinsicOp::create(
+                        builder, operands[0].value.getType(), builder.getStringAttr(name),
+                        llvm::map_to_vector(operands, [](Number x) { return x.value; }))
+                        .getResult(0)};
+}
+
+/// Arm's shift rounds ties upwards, so a negative number first loses 1. It cannot be the least.
+Number rescaleArmVector(Number x, Number multiplier, Number shift, Rescaling kind) {
+  bool is64 = kind == Rescaling::AArch64;
+  Number high = callArm(is64                      ? "llvm.aarch64.neon.sqrdmulh"
+                        : kind == Rescaling::Neon ? "llvm.arm.neon.vqrdmulh"
+                                                  : "llvm.arm.mve.vqrdmulh",
+                        {x, multiplier});
+  Number left = 0 - shift;
+  high = high + ((high & left) >> 31);
+  if (kind != Rescaling::Helium)
+    return callArm(is64 ? "llvm.aarch64.neon.srshl" : "llvm.arm.neon.vrshifts", {high, left});
+  auto flag = [&](int32_t value) {
+    return Number{x.builder, x.builder->getConstant(x.builder->getI32IntegerAttr(value))};
+  };
+  // Not saturating, rounding, and not unsigned.
+  return callArm("llvm.arm.mve.vshl.vector", {high, left, flag(0), flag(1), flag(0)});
+}
+
+/// The intrinsics take whole registers only.
+Number rescaleOnArm(Number x, Number multiplier, Number shift, Rescaling kind) {
+  MathBuilder &builder = *x.builder;
+  int64_t lanes = cast<VectorType>(x.value.getType()).getNumElements();
+  Value result = x.value;
+  for (int64_t first = 0; first < lanes; first += armLanes) {
+    auto take = [&](Number whole) {
+      SmallVector<int64_t> places;
+      for (int64_t lane = first; lane < first + armLanes; ++lane)
+        places.push_back(std::min(lane, lanes - 1));
+      return Number{&builder, vector::ShuffleOp::create(builder, whole.value, whole.value, places)};
+    };
+    Value part = rescaleArmVector(take(x), take(multiplier), take(shift), kind).value;
+    SmallVector<int64_t> places;
+    for (int64_t lane = 0; lane < lanes; ++lane)
+      places.push_back(lane >= first && lane < first + armLanes ? lanes + lane - first : lane);
+    result = vector::ShuffleOp::create(builder, result, part, places);
+  }
+  return {&builder, result};
+}
+
+} // namespace
+
+Number rescale(Number x, Number multiplier, Number shift, Rescaling kind) {
+  if (kind != Rescaling::Plain && !x.isScalar())
+    return rescaleOnArm(x, multiplier, shift, kind);
+  return shiftRounding(multiplyHigh(x, multiplier), shift);
+}
+
+} // namespace tencast::codegen::formulas
