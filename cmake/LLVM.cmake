@@ -26,4 +26,5 @@ target_link_libraries(tencast_llvm_libraries INTERFACE
   MLIRArithToLLVM MLIRControlFlowToLLVM MLIRFuncToLLVM MLIRMathToLLVM MLIRSCFToControlFlow
   MLIRUBToLLVM MLIRVectorToLLVM MLIRReconcileUnrealizedCasts
   MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRTargetLLVMIRExport
-  MLIROptLib MLIRParser MLIRPass MLIRTransforms lldELF tencast_llvm_archives)
+  MLIROptLib MLIRParser MLIRPass MLIRTransforms
+  lldCOFF lldELF lldMachO lldWasm tencast_llvm_archives)

@@ -60,6 +60,9 @@ typedef struct tencast_call {
    * then does not wait for the GPU, unless the model has to wait anyway. The first that fails
    * leaves its status in the word's low byte, and its index in the other bits. */
   int32_t *device_status;
+  /* If not null, each state that is a sliding window is kept as a ring, and this array says where
+   * each ring starts. Calls advance it. Where it holds 0, the state lies in its plain order. */
+  int64_t *window_starts;
 } tencast_call;
 
 /* What each bundle exports as NAME_descriptor. */

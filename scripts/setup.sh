@@ -11,7 +11,7 @@ base_packages="python3 python3-venv ca-certificates"
 declare -A debian_packages=(
   [build]="cmake ninja-build ccache clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools
            liblld-22-dev libpolly-22-dev libzstd-dev zlib1g-dev libcli11-dev libprotobuf-dev
-           protobuf-compiler libzip-dev python3-dev"
+           protobuf-compiler libflatbuffers-dev flatbuffers-compiler libzip-dev python3-dev"
   [unit]="libgtest-dev"
   [debug]="lldb-22"
   [test]="git gcc llvm-22-tools lldb-22 qemu-user libc6-dev-arm64-cross libgcc-12-dev-arm64-cross

@@ -27,6 +27,7 @@ enum class CallField : uint8_t {
   Checkpoint,
   Stream,
   DeviceStatus,
+  WindowStarts,
   End
 };
 static_assert(sizeof(tencast_call) == 16 + (size_t(CallField::End) - 2) * sizeof(void *));
