@@ -6,6 +6,7 @@
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
 
 namespace tencast::codegen {
 
@@ -109,6 +110,23 @@ Value Emitter::divideLanes(const Atom &atom) {
   return op<arith::SubIOp>(sum, op<arith::MulIOp>(carry, repeat(materialize(divisor))));
 }
 
+Values Emitter::materializeAlike(ArrayRef<Expr> exprs) {
+  Values values = llvm::map_to_vector<4>(exprs, [&](const Expr &x) { return materialize(x); });
+  auto fits = [&](const Expr &expr) {
+    Interval range = expr.getRange();
+    return llvm::isInt<32>(range.min) && llvm::isInt<32>(range.max) && !differsBetweenLanes(expr);
+  };
+  if (prefersNarrow && llvm::all_of(exprs, fits))
+    for (Value &value : values)
+      value = op<arith::TruncIOp>(getI32Type(), value);
+  unify(values);
+  return values;
+}
+
+Value Emitter::widenIndex(Value value) {
+  return value.getType().isInteger(32) ? op<arith::ExtSIOp>(getI64Type(), value) : value;
+}
+
 Value Emitter::materializeAtom(const Atom &atom) {
   if (atom.kind == Atom::Symbol)
     return loadDim(atom.name);
@@ -119,20 +137,22 @@ Value Emitter::materializeAtom(const Atom &atom) {
   if (Value divided = divides ? divideLanes(atom) : nullptr)
     return divided;
   // A divisor is zero only where a tensor is empty, and the quotient then goes unused.
-  Values operands{materialize(atom.lhs), materialize(divides ? maximum(atom.rhs, 1) : atom.rhs)};
-  unify(operands);
+  Values operands = materializeAlike({atom.lhs, divides ? maximum(atom.rhs, 1) : atom.rhs});
   auto [lhs, rhs] = std::pair(operands[0], operands[1]);
   if (!divides)
-    return atom.kind == Atom::Min ? op<arith::MinSIOp>(lhs, rhs) : op<arith::MaxSIOp>(lhs, rhs);
+    return widenIndex(atom.kind == Atom::Min ? op<arith::MinSIOp>(lhs, rhs)
+                                             : op<arith::MaxSIOp>(lhs, rhs));
   if (atom.lhs.isNonNegative())
-    return atom.kind == Atom::Mod ? op<arith::RemUIOp>(lhs, rhs) : op<arith::DivUIOp>(lhs, rhs);
+    return widenIndex(atom.kind == Atom::Mod ? op<arith::RemUIOp>(lhs, rhs)
+                                             : op<arith::DivUIOp>(lhs, rhs));
   // For a negative x, floor(x / d) is ~(~x / d).
-  operands = {lhs, integer(63)};
+  Type type = mlir::getElementTypeOrSelf(lhs);
+  operands = {lhs, constant(getIntegerAttr(type, type.getIntOrFloatBitWidth() - 1))};
   unify(operands);
   Value sign = op<arith::ShRSIOp>(lhs, operands[1]);
   Value quotient = op<arith::XOrIOp>(op<arith::DivUIOp>(op<arith::XOrIOp>(lhs, sign), rhs), sign);
-  return atom.kind == Atom::Mod ? op<arith::SubIOp>(lhs, op<arith::MulIOp>(quotient, rhs))
-                                : quotient;
+  return widenIndex(
+      atom.kind == Atom::Mod ? op<arith::SubIOp>(lhs, op<arith::MulIOp>(quotient, rhs)) : quotient);
 }
 
 Value Emitter::remember(const Expr &key, llvm::function_ref<Value()> compute) {
@@ -201,8 +221,7 @@ Value Emitter::holds(const Condition &condition) {
     if (std::optional<SmallVector<int64_t>> steps = tabulateLanes(guard)) {
       one = compareSteps(splitOffset(guard).first, *steps);
     } else {
-      operands = {materialize(guard - guard.getConstantTerm()), integer(-guard.getConstantTerm())};
-      unify(operands);
+      operands = materializeAlike({guard - guard.getConstantTerm(), -guard.getConstantTerm()});
       one = op<arith::CmpIOp>(Predicate::sge, operands[0], operands[1]);
     }
     operands = {all ? all : one, one};
@@ -226,9 +245,10 @@ Values Emitter::loop(const Expr &extent, ValueRange initial, Carried body) {
     return initial;
   if (extent == 1)
     return body(0, initial);
-  auto loop = scf::ForOp::create(*this, integer(0), materialize(extent), integer(1), initial);
+  Values bounds = materializeAlike({0, extent, 1});
+  auto loop = scf::ForOp::create(*this, bounds[0], bounds[1], bounds[2], initial);
   enter(loop.getBody(), [&] {
-    Expr index = makeIndex(loop.getInductionVar(), extent);
+    Expr index = makeIndex(widenIndex(loop.getInductionVar()), extent);
     scf::YieldOp::create(*this, body(index, loop.getRegionIterArgs()));
   });
   return loop.getResults();

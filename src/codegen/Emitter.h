@@ -78,6 +78,8 @@ public:
   /// Says where expressions find the dimensions: at these slots of an array of int64_t. If it is
   /// `fixed`, they are loaded where `array` is defined, and otherwise where they are used.
   void bindDims(const DimValues &slots, Value array, bool fixed);
+  /// For a 32-bit CPU: counts, divides and compares in i32 wherever the ranges allow it.
+  void preferNarrowIndices() { prefersNarrow = true; }
   /// A new index for an i64 that lies in [0, extent).
   Expr define(Value value, const Expr &extent);
   /// Hides an expression behind a new index, which knows only its extent.
@@ -179,6 +181,10 @@ protected:
 private:
   Expr makeIndex(Value value, const Expr &extent);
   Value materializeAtom(const Atom &atom);
+  /// The values of the expressions, in one type: i32 if that is preferred and holds them all.
+  Values materializeAlike(ArrayRef<Expr> exprs);
+  /// An integer that may be such an i32, as an i64.
+  Value widenIndex(Value value);
   Value integer(int64_t value) { return constant(getI64IntegerAttr(value)); }
   /// A quotient or remainder that differs little between lanes, or null.
   Value divideLanes(const Atom &atom);
@@ -206,6 +212,7 @@ private:
   const DimValues *dimSlots = nullptr;
   Value dimArray;
   bool areDimsFixed = true;
+  bool prefersNarrow = false;
   llvm::StringMap<Value> fixedDims;
   std::vector<Value> indices; ///< By id.
   llvm::DenseSet<int64_t> laneIds;

@@ -82,6 +82,8 @@ private:
       op.walk([&](Operation *nested) { dropMissingInstruction(nested, machine); });
       mlir::LLVM::LLVMFuncOp function = declareTask(op);
       Emitter e(function, zeros);
+      if (llvm::Triple(machine.triple).isArch32Bit())
+        e.preferNarrowIndices();
       Kernel kernel(op);
       kernel.isInlined = small.inlined.contains(op.getSymName());
       loadArguments(e, slots, kernel);

@@ -17,6 +17,13 @@ Number widenSigned(Number x) { return x.convert<arith::ExtSIOp>(x.builder->getI6
 
 /// The product over 2^31, with ties upwards.
 Number multiplyHigh(Number x, Number multiplier) {
+  if (x.isScalar()) {
+    // A 32-bit CPU rounds and takes the upper word in one or two instructions. Twice the multiplier
+    // may wrap, and then lacks 2^32.
+    Number twice = multiplier << 1;
+    return resize(((widenSigned(x) * widenSigned(twice)) + (int64_t(1) << 31)) >> 32, 32) +
+           (x & (twice >> 31));
+  }
   return resize(((widenSigned(x) * widenSigned(multiplier)) + (int64_t(1) << 30)) >> 31, 32);
 }
 
