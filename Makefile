@@ -1,18 +1,19 @@
 # The everyday commands. Each installs what it needs and is missing: see scripts/setup.sh.
 define HELP
-make demo         build the compiler, compile a small trained model and run it from C
-make build        build the tools, the Python package and the unit tests into build/
-make debug        build the tools with debug information into build-debug/
-make test         run test-unit, test-lit and test-python; ARGS go to pytest
-make test-cuda    run every test of the back ends on CUDA, where `make test` takes a sample
-make test-models  check published text and speech models against ONNX Runtime
-make bench        check and race real models against ONNX Runtime; try ARGS=--help
-make gpu-counts   check real models' CUDA kernels with no GPU; try ARGS=--help
-make gpu-pack     pack the tests and a race against PyTorch, for a machine with a GPU
-make fuzz         fuzz the importer and the tensor readers for FUZZ_SECONDS (default: 1800)
-make docs         write the tables of operators in docs/operators.md
-make lint         check formatting, and run clang-tidy, ruff and mypy
-make format       format the sources
+make demo            build the compiler, compile a small trained model and run it from C
+make build           build the tools, the Python package and the unit tests into build/
+make debug           build the tools with debug information into build-debug/
+make test            run test-unit, test-lit and test-python; ARGS go to pytest
+make test-cuda       run every test of the back ends on CUDA, where `make test` takes a sample
+make test-models     check published text and speech models against ONNX Runtime
+make test-platforms  run bundles for other platforms, under Wine and in a browser
+make bench           check and race real models against ONNX Runtime; try ARGS=--help
+make gpu-counts      check real models' CUDA kernels with no GPU; try ARGS=--help
+make gpu-pack        pack the tests and a race against PyTorch, for a machine with a GPU
+make fuzz            fuzz the importer and the tensor readers for FUZZ_SECONDS (default: 1800)
+make docs            write the tables of operators in docs/operators.md
+make lint            check formatting, and run clang-tidy, ruff and mypy
+make format          format the sources
 endef
 
 export TENCAST_BUILD_DIR := $(CURDIR)/build
@@ -20,7 +21,7 @@ CONFIGURE = cmake -G Ninja -B build --log-level=WARNING -DPython_EXECUTABLE="$(C
 CLANG = $(shell command -v clang-22 || echo clang)
 
 .PHONY: help demo demo-bundle compiler build debug test test-tools test-unit test-lit test-python \
-	test-cuda test-models bench gpu-counts gpu-pack fuzz docs lint format
+	test-cuda test-platforms test-models bench gpu-counts gpu-pack fuzz docs lint format
 # The targets share apt and build/. Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -67,6 +68,10 @@ test-python: build test-tools
 
 test-cuda:
 	@$(MAKE) --no-print-directory test-python ARGS="--all-cuda -k cuda $(ARGS)"
+
+test-platforms: build
+	@scripts/setup.sh .venv test platforms
+	.venv/bin/pytest -q tests/platforms $(ARGS)
 
 # PyTorch gets an environment of its own, so that no test can come to depend on it.
 bench: build

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from helpers.commands import Command
+
 REPOSITORY = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("TENCAST_BUILD_DIR", REPOSITORY / "build")).resolve()
 
@@ -92,6 +94,12 @@ def tencast_tool():
 def tencast_opt_tool():
     """The path of `tencast-opt`."""
     return _built_tool("tencast-opt")
+
+
+@pytest.fixture
+def cli(tencast_tool, tmp_path):
+    """Runs `tencast` in the test's own folder."""
+    return Command(tencast_tool, tmp_path)
 
 
 @pytest.fixture(scope="session")

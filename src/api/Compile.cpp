@@ -9,6 +9,7 @@
 #include "driver/Compiler.h"
 #include "driver/ModelFile.h"
 #include "driver/Unheeded.h"
+#include "object/ObjectFormat.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"

@@ -5,6 +5,7 @@
 #include "driver/Compiler.h"
 #include "driver/ModelFile.h"
 #include "driver/Unheeded.h"
+#include "object/ObjectFormat.h"
 #include "options/Calibration.h"
 #include "options/Values.h"
 #include "support/Literal.h"

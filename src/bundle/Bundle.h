@@ -4,10 +4,13 @@
 #include "bundle/Destination.h"
 #include "bundle/Exports.h"
 #include "bundle/Manifest.h"
-#include "object/ObjectFormat.h"
 #include "object/SharedLibrary.h"
 #include "support/Pages.h"
 #include "support/ThreadPool.h"
+
+namespace tencast::object {
+class ObjectFormat;
+} // namespace tencast::object
 
 namespace tencast::bundle {
 

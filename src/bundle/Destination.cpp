@@ -68,28 +68,15 @@ std::optional<int64_t> readSizeFromCode(StringRef bytes) {
     bytes = aligned->getBuffer();
   }
   auto file = llvm::expectedToOptional(object::ObjectFile::createObjectFile({bytes, ""}));
-  if (!file || llvm::none_of(ObjectFormat::getAll(), [&](const ObjectFormat *format) {
-        return format->comesOnlyFrom(**file, ourSourceName);
-      }))
-    return std::nullopt;
-
-  std::optional<int64_t> size;
-  for (const object::SymbolRef &symbol : (*file)->symbols()) {
-    StringRef name = llvm::expectedToOptional(symbol.getName()).value_or("");
-    auto type = llvm::expectedToOptional(symbol.getType());
-    auto section = llvm::expectedToOptional(symbol.getSection());
-    if (type != object::SymbolRef::ST_Data || !name.ends_with("_descriptor") || !section ||
-        *section == (*file)->section_end())
+  for (const ObjectFormat *format : ObjectFormat::getAll()) {
+    if (!file || !format->comesOnlyFrom(**file, ourSourceName))
       continue;
-    uint64_t address = llvm::expectedToOptional(symbol.getAddress()).value_or(0);
-    StringRef field = llvm::expectedToOptional((*section)->getContents())
-                          .value_or("")
-                          .substr(address - (*section)->getAddress() +
-                                  offsetof(tencast_descriptor, constants_size));
+    StringRef field = format->findData(**file, "_descriptor")
+                          .substr(offsetof(tencast_descriptor, constants_size));
     if (field.size() >= sizeof(uint64_t))
-      size = llvm::support::endian::read64le(field.data());
+      return llvm::support::endian::read64le(field.data());
   }
-  return size;
+  return std::nullopt;
 }
 
 class EarlierBundle {

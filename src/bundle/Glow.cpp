@@ -186,8 +186,8 @@ std::string formatGlowHeader(const SymbolTable &symbols, Api api) {
           formatv("\n/* {0} */\n#define {1}_{2} {3}\n", describePort("placeholder", *variable.port),
                   prefix, variable.name, variable.offset);
   } else {
-    declarations = formatv("extern BundleConfig {0}_config{1};\n\n", symbols.name,
-                           formatLabel(symbols.name + "_config"));
+    declarations = formatv("{0} BundleConfig {1}_config{2};\n\n", formatExtern(symbols),
+                           symbols.name, formatLabel(symbols.name + "_config"));
   }
   for (llvm::ArrayRef<Entry> variants : symbols.getEntryPoints()) {
     std::string function = getFunctionName(symbols, variants.front());

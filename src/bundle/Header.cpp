@@ -168,7 +168,7 @@ std::string formatDeclarations(const SymbolTable &symbols) {
     comment("Runs the model. Returns TENCAST_OK, or what went wrong.",
             describeGpuRun(variants.front()));
     declare("int32_t", prefix + "_run", "(const tencast_call *call)");
-    declare("extern const tencast_descriptor", prefix + "_descriptor", "");
+    declare(formatExtern(symbols) + " const tencast_descriptor", prefix + "_descriptor", "");
     text += "\n";
   }
   comment("Whether this CPU can run the bundle, and these are its weights.",
@@ -183,7 +183,7 @@ std::string formatDeclarations(const SymbolTable &symbols) {
     comment(
         "The constants region. Calls use it, whatever call->constants is.",
         "The host's copy of the weights. Copy it to the GPU, and pass that as call->constants.");
-    declare("extern const unsigned char", symbols.name + "_weights", "[]");
+    declare(formatExtern(symbols) + " const unsigned char", symbols.name + "_weights", "[]");
   }
   text += "\n";
   return text;

@@ -27,16 +27,20 @@ std::string completeTag(native::Object &object, llvm::StringRef draft) {
   return tag;
 }
 
+std::string formatExtern(const SymbolTable &symbols) {
+  const auto &format = llvm::cantFail(object::ObjectFormat::get(symbols.getTriple()));
+  llvm::StringRef attribute = symbols.hasSharedLibrary ? format.getImportAttribute() : "";
+  return attribute.empty() ? "extern" : "extern " + attribute.str();
+}
+
 std::string formatLabel(llvm::StringRef symbol) {
   return llvm::formatv(" {0}(\"{1}\")", labelMacro, symbol);
 }
 
 std::string wrapDeclarations(llvm::StringRef declarations, const SymbolTable &symbols) {
   const auto &format = llvm::cantFail(object::ObjectFormat::get(symbols.getTriple()));
-  return llvm::formatv(
-      "/* A shared library calls this very bundle, though the process has another of its name. */\n"
-      "{0}\n{1}#undef {2}\n\n",
-      format.defineLabelMacro(labelMacro, symbols.tag), declarations, labelMacro);
+  return llvm::formatv("{0}\n{1}#undef {2}\n\n", format.defineLabelMacro(labelMacro, symbols.tag),
+                       declarations, labelMacro);
 }
 
 } // namespace tencast::bundle

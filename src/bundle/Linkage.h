@@ -15,6 +15,8 @@ Expected<std::string> bindSymbols(llvm::Module &module, llvm::StringRef weights)
 /// Puts the real tag in the place of the draft, and returns it.
 std::string completeTag(native::Object &object, llvm::StringRef draft);
 
+/// What starts the C declaration of an exported variable.
+std::string formatExtern(const SymbolTable &symbols);
 /// What ends the C declaration of an exported symbol.
 std::string formatLabel(llvm::StringRef symbol);
 /// `declarations`, with the macro that their labels need. The object must have been emitted.

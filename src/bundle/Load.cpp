@@ -1,5 +1,6 @@
 // Finds a bundle's files, checks that they belong together, and loads them.
 #include "bundle/Bundle.h"
+#include "object/ObjectFormat.h"
 #include "support/Digest.h"
 
 #include "llvm/ADT/StringExtras.h"

@@ -111,6 +111,7 @@ struct SymbolTable {
   std::string tag; ///< Tells its code from that of others with its name: see Linkage.h.
   bool embedsWeights = false;
   bool isContiguous = false;
+  bool hasSharedLibrary = false; ///< Known only while the bundle is written.
 
   bool isForGpu() const { return device != "cpu"; }
   /// All entries have the same.

@@ -3,6 +3,7 @@
 #include "bundle/Glow.h"
 #include "bundle/Ptx.h"
 #include "bundle/Runtime.h"
+#include "object/ObjectFormat.h"
 #include "support/Digest.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -129,8 +130,11 @@ private:
     manifest.objectDigest = manifest.files.own[names.object];
     if (options.withShared) {
       llvm::Triple triple(manifest.symbols.getTriple());
-      TENCAST_TRY(std::string library, format.link(object.bytes, names.sharedLibrary, triple));
-      TENCAST_CHECK(stage(names.sharedLibrary, library));
+      TENCAST_TRY(object::LinkedFiles linked,
+                  format.link(object.bytes, names.sharedLibrary, triple));
+      TENCAST_CHECK(stage(names.sharedLibrary, linked.sharedLibrary));
+      if (!names.importLibrary.empty())
+        TENCAST_CHECK(stage(names.importLibrary, linked.importLibrary));
     }
     if (options.withStatic) {
       TENCAST_TRY(std::string library, format.archive(object.bytes, names.object));
@@ -170,6 +174,7 @@ std::vector<std::string> listFileNames(StringRef name, const object::ObjectForma
   add(!options.embedsWeights, name + ".weights.bin");
   add(!options.embedsWeights && options.api != Api::Tencast, name + ".weights.txt");
   add(options.withShared, code.sharedLibrary);
+  add(options.withShared && !code.importLibrary.empty(), code.importLibrary);
   add(options.withStatic, code.staticLibrary);
   add(options.listings.llvm, name + ".ll");
   add(options.listings.assembly, name + ".s");
@@ -184,6 +189,7 @@ Expected<std::vector<std::string>> write(const Destination &destination, Parts p
   StringRef folder = destination.getFolder();
   parts.symbols.embedsWeights = options.embedsWeights;
   parts.symbols.isContiguous = options.isContiguous;
+  parts.symbols.hasSharedLibrary = options.withShared;
   TENCAST_TRY(const auto &format, object::ObjectFormat::get(parts.symbols.getTriple()));
   TENCAST_CHECK(checkFitsAddresses(parts.symbols));
   if (options.api != Api::Tencast)

@@ -17,6 +17,7 @@
 #include "graph/Sources.h"
 #include "interpreter/Interpreter.h"
 #include "object/EmitObject.h"
+#include "object/ObjectFormat.h"
 #include "program/Passes.h"
 #include "program/ShareConstants.h"
 #include "support/MappedFiles.h"
@@ -78,10 +79,10 @@ public:
   Expected<bundle::Parts> run() {
     TENCAST_TRY(symbols.device, resolveDeviceName(options.device));
     TENCAST_CHECK(importAll());
+    TENCAST_TRY(const auto &format, object::ObjectFormat::get(options.targets.back().triple));
     // The host's code for a GPU is small, and its parts would share variables.
-    TENCAST_TRY(native::Module code,
-                native::Module::create(options.targets.back(),
-                                       options.maySplitCode && options.device == "cpu"));
+    bool maySplit = options.maySplitCode && options.device == "cpu" && format.canMerge();
+    TENCAST_TRY(native::Module code, native::Module::create(options.targets.back(), maySplit));
     TENCAST_CHECK(usePolicy(options, options.targets.back(), code));
     TENCAST_CHECK(compileAll(&code));
     code.wrapEmission([observers = context.observers](llvm::function_ref<Error()> work) {

@@ -227,7 +227,8 @@ Error Target::checkRunsOnHost() const {
   const Target &host = getHost();
   if (triple == host.triple && cpu == host.cpu && features == host.features)
     return Error::success();
-  if (Triple(triple).getArch() != Triple(host.triple).getArch())
+  if (Triple(triple).getArch() != Triple(host.triple).getArch() ||
+      Triple(triple).getObjectFormat() != Triple(host.triple).getObjectFormat())
     return makeError("it was compiled for {0}, and this machine is {1}", triple, host.triple);
 
   TENCAST_CHECK(describe(Triple(triple), cpu, features).takeError());

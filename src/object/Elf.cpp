@@ -43,10 +43,24 @@ Expected<std::string> linkNeeding(StringRef object, StringRef needed,
   return linkWith(object, arguments);
 }
 
+Expected<std::string> linkFor(const llvm::Triple &triple, StringRef object, StringRef name) {
+  std::string soname = "--soname=" + name.str();
+  if (triple.isOSUnknown())
+    return makeError("{0} has no operating system to load a shared library; use --static",
+                     triple.str());
+  // Android's loader looks for memcpy only in the libraries that ours names.
+  if (triple.isAndroid())
+    return linkNeeding(object, "libc.so", {soname, "-zmax-page-size=16384"});
+  TENCAST_TRY(bool needsDriver, callsDriver(object));
+  return needsDriver ? linkNeeding(object, "libcuda.so.1", {soname}) : linkWith(object, {soname});
+}
+
 class ElfFormat final : public ObjectFormat {
 public:
   StringRef getName() const override { return "ELF"; }
-  bool serves(const llvm::Triple &triple) const override { return triple.isOSBinFormatELF(); }
+  bool serves(const llvm::Triple &triple) const override {
+    return triple.isOSBinFormatELF() && !triple.isOSWindows() && !triple.isOSDarwin();
+  }
 
   FileNames getFileNames(StringRef name) const override {
     return {.object = (name + ".o").str(),
@@ -77,7 +91,9 @@ public:
   }
 
   std::string defineLabelMacro(StringRef macro, StringRef tag) const override {
-    return llvm::formatv("#if !defined(__GNUC__) || !defined(__ELF__) || defined(__PIE__) || "
+    return llvm::formatv("/* A shared library calls this very bundle, though the process has "
+                         "another of its name. */\n"
+                         "#if !defined(__GNUC__) || !defined(__ELF__) || defined(__PIE__) || "
                          "defined(TENCAST_UNTAGGED)\n"
                          "#define {0}(name)\n"
                          "#elif defined(__PIC__)\n"
@@ -108,6 +124,8 @@ public:
     return file.isELF() && !sources.empty() && llvm::count(sources, source) == std::ssize(sources);
   }
 
+  bool canMerge() const override { return true; }
+
   Expected<std::string> merge(llvm::ArrayRef<std::string> parts) const override {
     TENCAST_TRY(std::string merged,
                 runLinker({lld::Gnu, &lld::elf::link}, llvm::to_vector_of<StringRef>(parts),
@@ -122,17 +140,10 @@ public:
     return bytes;
   }
 
-  Expected<std::string> link(StringRef object, StringRef name,
+  Expected<LinkedFiles> link(StringRef object, StringRef name,
                              const llvm::Triple &triple) const override {
-    std::string soname = "--soname=" + name.str();
-    if (triple.isOSUnknown())
-      return makeError("{0} has no operating system to load a shared library; use --static",
-                       triple.str());
-    // Android's loader looks for memcpy only in the libraries that ours names.
-    if (triple.isAndroid())
-      return linkNeeding(object, "libc.so", {soname, "-zmax-page-size=16384"});
-    TENCAST_TRY(bool needsDriver, callsDriver(object));
-    return needsDriver ? linkNeeding(object, "libcuda.so.1", {soname}) : linkWith(object, {soname});
+    TENCAST_TRY(std::string library, linkFor(triple, object, name));
+    return LinkedFiles{std::move(library)};
   }
 };
 

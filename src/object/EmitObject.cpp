@@ -31,6 +31,7 @@ Error checkImports(llvm::StringRef bytes, const ObjectFormat &format, const llvm
 Expected<native::Object> emit(native::Module code, native::Listings listings) {
   llvm::Triple triple = code.get().getTargetTriple();
   TENCAST_TRY(const ObjectFormat &format, ObjectFormat::get(triple.str()));
+  format.prepare(code.get());
   auto finish = [&](std::vector<std::string> parts) -> Expected<std::string> {
     TENCAST_TRY(std::string bytes,
                 parts.size() == 1 ? std::move(parts.front()) : format.merge(parts));

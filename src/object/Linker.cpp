@@ -1,10 +1,13 @@
-// LLD takes only paths, so it gets paths to descriptors.
+// LLD takes only paths, so it gets paths to descriptors, or into a temporary folder.
 #include "object/Linker.h"
 
 #include "support/Descriptor.h"
+#include "support/Files.h"
 #include "llvm/Isolation.h"
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/Errno.h"
+#include "llvm/Support/FileSystem.h"
 
 #include <fcntl.h>
 #include <mutex>
@@ -48,6 +51,17 @@ Expected<std::string> captureOutput(llvm::function_ref<Error(const std::string &
   return output;
 }
 
+Error runCommand(lld::DriverDef driver, llvm::ArrayRef<std::string> command) {
+  auto words = llvm::to_vector(
+      llvm::map_range(command, [](const std::string &word) { return word.c_str(); }));
+  std::string messages;
+  llvm::raw_string_ostream stream(messages);
+  std::unique_lock lock(native::getLLVMOptionsMutex());
+  if (lld::lldMain(words, stream, stream, driver).retCode != 0)
+    return makeError("cannot link the object: {0}", llvm::StringRef(messages).trim());
+  return Error::success();
+}
+
 } // namespace
 
 Expected<std::string> runLinker(lld::DriverDef driver, llvm::ArrayRef<llvm::StringRef> objects,
@@ -60,15 +74,36 @@ Expected<std::string> runLinker(lld::DriverDef driver, llvm::ArrayRef<llvm::Stri
   }
   return captureOutput([&](const std::string &output) -> Error {
     command.insert(command.end(), {"-o", output});
-    auto words = llvm::to_vector(
-        llvm::map_range(command, [](const std::string &word) { return word.c_str(); }));
-    std::string messages;
-    llvm::raw_string_ostream stream(messages);
-    std::unique_lock lock(native::getLLVMOptionsMutex());
-    if (lld::lldMain(words, stream, stream, driver).retCode != 0)
-      return makeError("cannot link the object: {0}", llvm::StringRef(messages).trim());
-    return Error::success();
+    return runCommand(driver, command);
   });
+}
+
+Expected<std::vector<std::string>> runLinkerInFolder(
+    lld::DriverDef driver, llvm::StringRef object, llvm::ArrayRef<std::string> outputs,
+    llvm::function_ref<std::vector<std::string>(const std::string &, llvm::ArrayRef<std::string>)>
+        getCommand) {
+  namespace fs = llvm::sys::fs;
+  llvm::SmallString<128> folder;
+  if (std::error_code code = fs::createUniqueDirectory("tencast", folder))
+    return makeError("cannot create a temporary folder to link in: {0}; set TMPDIR to one that can "
+                     "be written",
+                     code.message());
+  llvm::scope_exit removeFolder([&] { std::ignore = fs::remove_directories(folder); });
+  if (std::error_code code = fs::setPermissions(folder, fs::owner_all))
+    return makeError("cannot make the folder '{0}' private: {1}", folder, code.message());
+
+  TENCAST_TRY(Descriptor input, createMemoryFile(object));
+  TENCAST_TRY(std::string inputPath, input.getPath());
+  std::vector<std::string> paths;
+  for (const std::string &name : outputs)
+    paths.push_back(joinPath(folder, name));
+  TENCAST_CHECK(runCommand(driver, getCommand(inputPath, paths)));
+  std::vector<std::string> contents;
+  for (const std::string &path : paths) {
+    TENCAST_TRY(auto content, mapFile(path));
+    contents.push_back(content->getBuffer().str());
+  }
+  return contents;
 }
 
 } // namespace tencast::object

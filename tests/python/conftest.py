@@ -10,7 +10,6 @@ import pytest
 
 from helpers import cuda_cases, cuda_driver
 from helpers.backends import BACKENDS, COMPILED_BACKENDS
-from helpers.commands import Command
 from helpers.debugging import Shell, make_layers
 from helpers.exclusions import EXCLUSIONS
 from helpers.small_models import Network, sample
@@ -80,12 +79,6 @@ def net_and_input(in_tmp_path):
     """Puts net.onnx, whose rows are free, and x.npy for it into the current folder."""
     onnx.save(Network("rows").model, "net.onnx")
     np.save("x.npy", sample(3, 8))
-
-
-@pytest.fixture
-def cli(tencast_tool, tmp_path):
-    """Runs `tencast` in the test's own folder."""
-    return Command(tencast_tool, tmp_path)
 
 
 @pytest.fixture

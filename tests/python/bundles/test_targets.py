@@ -228,7 +228,7 @@ def test_an_objects_abi_and_symbols(cli, repository, flags, abi):
         ("--target thumbv7m-none-eabihf --cpu cortex-m3", "has no FPU"),
         ("--target thumbv7em-none-eabihf --shared", "use --static"),
         ("--target riscv64-linux-gnu --flush-denormals", "no mode that flushes denormals"),
-        ("--target arm64-apple-macos", "not a known little-endian ELF target"),
+        ("--target x86_64-pc-windows-elf", "not a known little-endian target"),
     ],
 )
 def test_refusals(cli, flags, message):

@@ -1,0 +1,1 @@
+"""The fixtures of the slow tests, which run bundles on other platforms."""
