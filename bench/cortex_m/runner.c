@@ -1,7 +1,8 @@
 /* Calls a bundle named `model`, whose weights are embedded, on a machine with no memory protection.
  *
  * The file `in` holds the dimensions, and then each placeholder's size and content. The file `out`
- * gets the stack that the call used, and then each placeholder. Numbers are 64 bits wide. */
+ * gets the stack that the call used, its instructions, and then each placeholder. Numbers are 64
+ * bits wide. Instructions are counted by the clock, which qemu must advance equally for each. */
 #include "tencast.h"
 
 #include <malloc.h>
@@ -14,6 +15,27 @@ int32_t model_check(const void *constants, uint64_t size);
 extern const tencast_descriptor model_descriptor;
 
 enum { MAX_COUNT = 64, STACK_WATCHED = 1 << 16, POISON = 0xFF, BROKEN = 99 };
+
+enum { TICK_MASK = 0xFFFFFF, TICKS_RAN_OUT = 1 << 16, CALIBRATION_STEPS = 1 << 18 };
+
+static volatile struct {
+  uint32_t control, reload, value;
+} *const systick = (void *)0xE000E010;
+
+static void start_clock(void) {
+  systick->reload = TICK_MASK;
+  systick->value = 0;
+  systick->control = 5; /* on, at the processor's rate */
+}
+
+static int64_t read_clock(void) { return -systick->value & TICK_MASK; }
+
+static int64_t to_instructions(int64_t ticks) {
+  uint32_t steps = CALIBRATION_STEPS;
+  start_clock();
+  __asm__ volatile(".syntax unified\n1: subs %0, #1\n bne 1b" : "+l"(steps) : : "cc");
+  return ticks * 2 * CALIBRATION_STEPS / read_clock();
+}
 
 static void take(FILE *file, void *bytes, size_t size) {
   if (fread(bytes, 1, size, file) != size)
@@ -44,12 +66,16 @@ int main(void) {
   __asm__ volatile("mov %0, sp" : "=r"(top));
   for (int depth = 1; depth <= STACK_WATCHED; ++depth)
     top[-depth] = POISON;
+  start_clock();
   int32_t status = model_run(&call);
+  int64_t ticks = read_clock();
   int64_t used = STACK_WATCHED;
   while (top[-used] == POISON)
     --used;
+  int64_t instructions = systick->control & TICKS_RAN_OUT ? -1 : to_instructions(ticks);
 
   fwrite(&used, sizeof used, 1, out);
+  fwrite(&instructions, sizeof instructions, 1, out);
   for (size_t i = 0; i < model->placeholder_count; ++i)
     fwrite(placeholders[i], 1, sizes[i], out);
   return fclose(out) != 0 ? BROKEN : status != TENCAST_OK ? status : model_check(NULL, 0);
