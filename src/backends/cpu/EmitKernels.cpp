@@ -32,6 +32,7 @@ void dropMissingInstruction(Operation *op, const Machine &machine) {
   drop(&TileSchedule::instruction);
   drop(&TileSchedule::digitsInstruction);
   drop(&IntegerWinogradSchedule::instruction);
+  drop(&Im2colSchedule::instruction);
 }
 
 /// A kernel would otherwise write over the pointers that follow its buffers'.

@@ -13,11 +13,15 @@ using namespace mlir;
 /// The lanes of 32 bits in one of Arm's vectors.
 constexpr int64_t armLanes = 4;
 
+bool hasOneLane(Number x) {
+  return x.isScalar() || cast<VectorType>(x.value.getType()).getNumElements() == 1;
+}
+
 Number widenSigned(Number x) { return x.convert<arith::ExtSIOp>(x.builder->getI64Type()); }
 
 /// The product over 2^31, with ties upwards.
 Number multiplyHigh(Number x, Number multiplier) {
-  if (x.isScalar()) {
+  if (hasOneLane(x)) {
     // A 32-bit CPU rounds and takes the upper word in one or two instructions. Twice the multiplier
     // may wrap, and then lacks 2^32.
     Number twice = multiplier << 1;
@@ -84,7 +88,7 @@ Number rescaleOnArm(Number x, Number multiplier, Number shift, Rescaling kind) {
 } // namespace
 
 Number rescale(Number x, Number multiplier, Number shift, Rescaling kind) {
-  if (kind != Rescaling::Plain && !x.isScalar())
+  if (kind != Rescaling::Plain && !hasOneLane(x))
     return rescaleOnArm(x, multiplier, shift, kind);
   return shiftRounding(multiplyHigh(x, multiplier), shift);
 }

@@ -34,6 +34,11 @@ Operation *findSortedSteps(mlir::Block &body) {
   return op && sortsSteps(op) ? op : nullptr;
 }
 
+Operation *findIm2col(mlir::Block &body) {
+  Operation *dot = findAmongMaps<graph::DotOp>(body);
+  return dot && hasSchedule<Im2colSchedule>(dot) ? dot : nullptr;
+}
+
 /// For an emitter whose only stores are those of its epilogue.
 bool epilogueMayOverwrite(const Kernel &kernel, Operation *, Value argument, Value result) {
   return isReadOnlyWhereWritten(kernel, argument, result);
@@ -45,6 +50,7 @@ constexpr auto emitters = std::to_array<KernelEmitter>({
     {findIntegerWinograd, emitIntegerWinograd, nullptr, epilogueMayOverwrite,
      getIntegerWinogradScratch},
     {findSortedSteps, emitSortedSteps, nullptr, tilesMayOverwrite},
+    {findIm2col, emitIm2col, nullptr, epilogueMayOverwrite},
     {findDepthwiseConv, emitDepthwiseConv},
     {findAmongMaps<graph::DotOp, graph::ConvOp>, emitTiles, nullptr, tilesMayOverwrite},
     {passes::findAttention, emitAttention, nullptr, nullptr, getAttentionScratch},

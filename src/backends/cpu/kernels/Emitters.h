@@ -59,6 +59,7 @@ EmitTask emitTiles;
 MayOverwrite tilesMayOverwrite;
 EmitTask emitDepthwiseConv;
 EmitTask emitSortedSteps;
+EmitTask emitIm2col;
 EmitTask emitIntegerWinograd;
 GetScratch getIntegerWinogradScratch;
 

@@ -24,6 +24,8 @@ int64_t getResultLanes(Operation *op) {
     return getSchedule<WinogradSchedule>(op).lanes;
   if (hasSchedule<IntegerWinogradSchedule>(op))
     return getSchedule<IntegerWinogradSchedule>(op).lanes;
+  if (hasSchedule<Im2colSchedule>(op))
+    return getSchedule<Im2colSchedule>(op).epilogueLanes;
   return Contraction(op).isDepthwise ? getSchedule<DepthwiseSchedule>(op).lanes
                                      : getSchedule<TileSchedule>(op).lanes;
 }
@@ -55,6 +57,8 @@ bool readsInPlace(MapOp view, mlir::OpOperand &operand) {
   ReadOp read = getViewRead(view);
   if (!isContraction(op))
     return read && (isa<ReduceOp>(op) || operand.getOperandNumber() == 1);
+  if (hasSchedule<Im2colSchedule>(op))
+    return true;
   // `schedule` leaves views of what it has laid out, which may widen or decode. On the right, it
   // leaves no bad one.
   SmallVector<ReadOp> reads = getReads(view);

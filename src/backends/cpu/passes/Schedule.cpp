@@ -1,5 +1,6 @@
 // The pass `schedule`.
 #include "backends/cpu/passes/AttentionOperands.h"
+#include "backends/cpu/passes/Im2col.h"
 #include "backends/cpu/passes/Passes.h"
 #include "backends/cpu/passes/Storage.h"
 #include "backends/cpu/passes/ThinProducts.h"
@@ -149,7 +150,8 @@ public:
         Value transformed = isa<WinogradInputOp>(op) ? Value(op.getResult(0)) : op.getOperand(0);
         setSchedule(&op, chooseWinogradTasks(getTensorType(transformed), machine, likely));
       }
-      if (!isContraction(&op) || scoreDots.contains(&op))
+      if (!isContraction(&op) || scoreDots.contains(&op) ||
+          scheduleIm2col(&op, machine, likely, constants))
         continue;
       if (auto dot = dyn_cast<DotOp>(op);
           dot && !constants.isFixed(dot.getRhs()) && reduceThinProduct(dot, likely))

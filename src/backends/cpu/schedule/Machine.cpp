@@ -10,10 +10,16 @@ using llvm::StringRef;
 using llvm::Triple;
 using enum ElementType;
 
+constexpr Triple::ArchType anyArchitecture = Triple::UnknownArch;
+
 // Of two rows for one type, the later is the faster.
 // clang-format off: a table.
 constexpr auto matrixInstructions = std::to_array<MatrixInstruction>({
   // name           architecture     feature        columns, depth, lhs, rhs, accumulates, intrinsic, widening
+  {"mla",           anyArchitecture, "",            1,  1, Int8,     Int8,     true,  ""},
+  {"smlad",         Triple::thumb,   "+dsp",        1,  2, Int16,    Int16,    true,  "llvm.arm.smlad"},
+  {"vmladava.s16",  Triple::thumb,   "+mve",        1,  8, Int16,    Int16,    true,  "llvm.arm.mve.vmldava"},
+  {"vmladava.s8",   Triple::thumb,   "+mve",        1, 16, Int8,     Int8,     true,  "llvm.arm.mve.vmldava"},
   {"pmaddwd.128",   Triple::x86_64,  "+sse2",       4,  2, Int16,    Int16,    false, "llvm.x86.sse2.pmadd.wd"},
   {"pmaddwd.256",   Triple::x86_64,  "+avx2",       8,  2, Int16,    Int16,    false, "llvm.x86.avx2.pmadd.wd"},
   {"pmaddwd.512",   Triple::x86_64,  "+avx512bw",   16, 2, Int16,    Int16,    false, "llvm.x86.avx512.pmaddw.d.512"},
@@ -76,13 +82,15 @@ codegen::Rescaling getRescaling(const Target &target) {
 } // namespace
 
 Machine::Machine(const Target &target)
-    : Target(target), l1Bytes(32 << 10), l2Bytes(getL2KiB(vectorBytes) << 10),
+    : Target(target),
+      integerVectorBytes(llvm::Triple(triple).isArmMClass() && has("+mve") ? 16 : vectorBytes),
+      l1Bytes(32 << 10), l2Bytes(getL2KiB(vectorBytes) << 10),
       memoryCost(llvm::is_contained(meshCpus, cpu) ? meshMemoryCost : usualMemoryCost),
       lastCacheCost(llvm::is_contained(meshCpus, cpu) ? meshLastCacheCost : usualLastCacheCost),
       memoryStreams(llvm::is_contained(meshCpus, cpu) ? meshStreams : 1),
       hasSpareVectorUnits(StringRef(cpu).starts_with("znver")) {
   for (const MatrixInstruction &instruction : matrixInstructions)
-    if (instruction.architecture == Triple(triple).getArch() &&
+    if (llvm::is_contained({Triple(triple).getArch(), anyArchitecture}, instruction.architecture) &&
         instruction.columns * int64_t(sizeof(int32_t)) == vectorBytes && has(instruction.feature))
       instructions.push_back(&instruction);
 }

@@ -27,6 +27,8 @@ struct Machine : Target {
   /// A CPU with no vectors has little memory, a small stack, and seldom a cache.
   bool isSmall() const { return vectorBytes < 16; }
 
+  /// Helium is a small CPU's, but has vectors that integer products use. Otherwise `vectorBytes`.
+  int64_t integerVectorBytes;
   int64_t l1Bytes; ///< The data cache of one core.
   int64_t l2Bytes;
   /// The FMAs that a core does while one vector arrives from memory.

@@ -1,6 +1,7 @@
 // Chooses instructions and tasks for products of narrow numbers.
 #include "backends/cpu/schedule/Narrow.h"
 
+#include "backends/cpu/schedule/Im2col.h"
 #include "backends/cpu/schedule/QuantizedMarks.h"
 #include "backends/cpu/schedule/Tasks.h"
 #include "graph/Action.h"
@@ -93,6 +94,8 @@ const MatrixInstruction *findIntegerInstruction(Operation *contraction, const Ma
   const MatrixInstruction *instruction = machine.findInstruction(rhs, maySaturate);
   if (!instruction)
     return nullptr;
+  if (machine.isSmall())
+    return suitsIm2col(contraction, machine) ? instruction : nullptr;
   if (!graph::isShallowConv(contraction))
     return canRegroup(contraction) ||
                    mod(graph::Contraction(contraction).depth, instruction->depth) == 0
@@ -114,6 +117,9 @@ const MatrixInstruction *findByteInstruction(Operation *contraction, const Machi
 }
 
 const MatrixInstruction *chooseIntegerInstruction(Operation *contraction, const Machine &machine) {
+  // Those instructions are for `scheduleIm2col` alone.
+  if (machine.isSmall())
+    return nullptr;
   Interval lhs = graph::getValueRange(contraction->getOperand(0));
   if (const MatrixInstruction *forBytes = findByteInstruction(contraction, machine);
       forBytes && holdsRange(forBytes->lhs, lhs))

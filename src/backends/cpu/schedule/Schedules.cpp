@@ -26,6 +26,23 @@ StringRef TileSchedule::findFault() const {
   return findLanesFault(lanes);
 }
 
+int64_t Im2colSchedule::getGroup() const {
+  // A word of weights serves two instructions that take pairs.
+  const MatrixInstruction *chosen = getInstruction(instruction);
+  return !chosen ? 1 : chosen->depth == 2 ? 4 : chosen->depth;
+}
+
+StringRef Im2colSchedule::findFault() const {
+  const MatrixInstruction *chosen = getInstruction(instruction);
+  if (!instruction.empty() && (!chosen || chosen->columns != 1))
+    return "the instruction must give one sum";
+  if (lineLength % tapLength != 0 || chunkLines * lineLength % getGroup() != 0)
+    return "a line must hold whole taps, and a chunk whole steps";
+  if (blockRows % tileRows != 0 || blockColumns % tileColumns != 0)
+    return "a block must hold whole tiles";
+  return findLanesFault(copyBytes * epilogueLanes);
+}
+
 StringRef IntegerWinogradSchedule::findFault() const {
   const MatrixInstruction *chosen = getInstruction(instruction);
   if (!instruction.empty() &&

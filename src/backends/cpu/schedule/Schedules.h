@@ -104,6 +104,53 @@ struct TileSchedule {
   }
 };
 
+/// A dot of narrow integers on a CPU with no vectors of floats. Its left operand may list a
+/// convolution's windows, and is copied to the stack a few rows at a time.
+struct Im2colSchedule {
+  static constexpr llvm::StringLiteral name = "cpu.im2col";
+
+  /// The depth consists of lines, which may be contiguous in memory, and these of taps, each of
+  /// which is padding or not as a whole.
+  int64_t lineLength = 1;
+  int64_t tapLength = 1;
+  /// If not 0, only this many lines are copied at once.
+  int64_t chunkLines = 0;
+  /// The scalar sums that stay in registers, and how many steps their loop takes at once.
+  int64_t tileRows = 1;
+  int64_t tileColumns = 1;
+  int64_t unroll = 1;
+  /// The sums that wait on the stack for the epilogue.
+  int64_t blockRows = 1;
+  int64_t blockColumns = 1;
+  /// A part is one copy of the rows times this many blocks of columns.
+  int64_t partBlocks = 1;
+  int64_t taskParts = 1;
+  int64_t copyBytes = 1;
+  int64_t epilogueLanes = 1;
+  /// If not empty, the matrix instruction for which the weights are laid out.
+  std::string instruction;
+
+  /// How many neighbours along the depth make one step.
+  int64_t getGroup() const;
+  StringRef findFault() const;
+  bool operator==(const Im2colSchedule &) const = default;
+  static void forEachField(auto &self, auto visit) {
+    visit("line_length", self.lineLength);
+    visit("tap_length", self.tapLength);
+    visit("chunk_lines", self.chunkLines);
+    visit("tile_rows", self.tileRows);
+    visit("tile_columns", self.tileColumns);
+    visit("unroll", self.unroll);
+    visit("block_rows", self.blockRows);
+    visit("block_columns", self.blockColumns);
+    visit("part_blocks", self.partBlocks);
+    visit("task_parts", self.taskParts);
+    visit("copy_bytes", self.copyBytes);
+    visit("epilogue_lanes", self.epilogueLanes);
+    visit("instruction", self.instruction);
+  }
+};
+
 /// A 3x3 convolution of small integers, by Winograd's algorithm. A *square* is 4x4 of its results.
 struct IntegerWinogradSchedule {
   static constexpr llvm::StringLiteral name = "cpu.integer_winograd";
@@ -430,10 +477,10 @@ struct LookupSchedule {
   }
 };
 
-class CpuDialect
-    : public ScheduleDialect<TileSchedule, DepthwiseSchedule, AttentionSchedule, WinogradSchedule,
-                             BandSchedule, LoopSchedule, ScanSchedule, ScatterSchedule,
-                             SortSchedule, LookupSchedule, IntegerWinogradSchedule> {
+class CpuDialect : public ScheduleDialect<TileSchedule, DepthwiseSchedule, AttentionSchedule,
+                                          WinogradSchedule, BandSchedule, LoopSchedule,
+                                          ScanSchedule, ScatterSchedule, SortSchedule,
+                                          LookupSchedule, IntegerWinogradSchedule, Im2colSchedule> {
 public:
   explicit CpuDialect(mlir::MLIRContext *context);
   static constexpr llvm::StringLiteral getDialectNamespace() { return "cpu"; }
