@@ -5,21 +5,58 @@
  * so it never waits for a worker that is asleep or has no CPU, unless that worker holds a task.
  * A worker that has to share its CPU would lose it while holding one, so it steps back for a while.
  *
- * Define TENCAST_POOL_PORTABLE to use nothing but POSIX; it then needs -lm. */
+ * It is one file, so that a program needs only this. What differs between systems comes first.
+ * Define TENCAST_POOL_PORTABLE to use nothing but POSIX on Linux; it then needs -lm. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
 
 #include "tencast_pool.h"
 
+#ifdef __wasm__
+/* A WebAssembly bundle's memory is not shared between threads, so every pool is just the caller. */
+
+struct tencast_pool {
+  int32_t size;
+};
+
+int32_t tencast_available_threads(void) { return 1; }
+
+tencast_pool *tencast_pool_create(int32_t threads) {
+  static tencast_pool only = {1};
+  return threads < 0 ? 0 : &only;
+}
+
+void tencast_pool_destroy(tencast_pool *pool) { (void)pool; }
+
+int32_t tencast_pool_size(const tencast_pool *pool) { return pool->size; }
+
+void tencast_pool_parallel_for(void *pool, tencast_task task, void *data, int32_t count) {
+  (void)pool;
+  for (int32_t i = 0; i < count; ++i)
+    task(data, i, 0);
+}
+
+#else /* to the end of the file */
+
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef _WIN32
+#ifndef WIN32_LEAN_AND_MEAN
+#define WIN32_LEAN_AND_MEAN
+#endif
+#include <malloc.h>
+#include <process.h>
+#include <windows.h>
+#else
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
 #include <unistd.h>
+#endif
 
 #if defined(__linux__) && !defined(TENCAST_POOL_PORTABLE)
 #define ON_LINUX
@@ -32,9 +69,10 @@
 #define TENCAST_POOL_ROOT ""
 #endif
 
+/* Two cache lines, because CPUs fetch them in pairs. MSVC takes no enumerator for an alignment. */
+#define SHARING_DISTANCE 128
+
 enum {
-  /* Two cache lines, because CPUs fetch them in pairs. */
-  SHARING_DISTANCE = 128,
   /* A kernel may need more than the 128 KB that musl gives a thread. */
   MIN_STACK_SIZE = 1024 * 1024,
   /* Longer than a serial kernel or the gap between two calls from Python, and some twenty times
@@ -51,9 +89,70 @@ enum {
   MAX_REST_DOUBLINGS = 5
 };
 
+/* Alignment, and atomic operations with C11's orders. C99 has neither, nor has MSVC by default. */
+
+#ifdef _MSC_VER
+#include <intrin.h>
+/* A flexible array member, padding for alignment, and the deprecation of _ReadWriteBarrier. */
+#pragma warning(disable : 4200 4324 4996)
+#define UNSHARED __declspec(align(SHARING_DISTANCE))
+
+/* Makes the load before it an acquire, and the store after it a release. */
+static void order_accesses(void) {
+#if defined(_M_ARM64) || defined(_M_ARM64EC)
+  __dmb(_ARM64_BARRIER_ISH);
+#else
+  _ReadWriteBarrier();
+#endif
+}
+static int32_t load_32(const int32_t *place) {
+  int32_t value = __iso_volatile_load32(place);
+  order_accesses();
+  return value;
+}
+static uint64_t load_64(const uint64_t *place) {
+  int64_t value = __iso_volatile_load64((const int64_t *)place);
+  order_accesses();
+  return (uint64_t)value;
+}
+static int compare_exchange_64(uint64_t *place, uint64_t *expected, uint64_t value) {
+  uint64_t old = *expected;
+  *expected =
+      (uint64_t)_InterlockedCompareExchange64((int64_t *)place, (int64_t)value, (int64_t)old);
+  return *expected == old;
+}
+#define AFTER_RELAXED_STORE() (void)0
+#define AFTER_RELEASE_STORE() (void)0
+#define AFTER_SEQ_CST_STORE() MemoryBarrier()
+#define LOAD_32(place, order) load_32(place)
+#define LOAD_64(place, order) load_64(place)
+#define STORE_32(place, value, order)                                                              \
+  (order_accesses(), __iso_volatile_store32(place, value), AFTER_##order##_STORE())
+#define STORE_64(place, value, order)                                                              \
+  (order_accesses(), __iso_volatile_store64((int64_t *)(place), (int64_t)(value)),                 \
+   AFTER_##order##_STORE())
+#define EXCHANGE_32(place, value, order) _InterlockedExchange((long *)(place), value)
+#define SUBTRACT_32(place, value, order)                                                           \
+  (_InterlockedExchangeAdd((long *)(place), -(value)) - (value))
+#define COMPARE_EXCHANGE_64(place, expected, value, order)                                         \
+  compare_exchange_64(place, expected, value)
+#define FULL_FENCE() MemoryBarrier()
+#else
+#define UNSHARED __attribute__((aligned(SHARING_DISTANCE)))
+#define LOAD_32(place, order) __atomic_load_n(place, __ATOMIC_##order)
+#define LOAD_64 LOAD_32
+#define STORE_32(place, value, order) __atomic_store_n(place, value, __ATOMIC_##order)
+#define STORE_64 STORE_32
+#define EXCHANGE_32(place, value, order) __atomic_exchange_n(place, value, __ATOMIC_##order)
+#define SUBTRACT_32(place, value, order) __atomic_sub_fetch(place, value, __ATOMIC_##order)
+#define COMPARE_EXCHANGE_64(place, expected, value, order)                                         \
+  __atomic_compare_exchange_n(place, expected, value, 1, __ATOMIC_##order, __ATOMIC_RELAXED)
+#define FULL_FENCE() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+#endif
+
 /* The floating-point mode: rounding, denormals and traps. */
 
-#if defined(__x86_64__) && !defined(TENCAST_POOL_PORTABLE)
+#if (defined(__x86_64__) || defined(_M_X64)) && !defined(TENCAST_POOL_PORTABLE)
 #include <xmmintrin.h>
 typedef uint32_t float_mode;
 static float_mode get_float_mode(void) { return _mm_getcsr() & ~(uint32_t)_MM_EXCEPT_MASK; }
@@ -91,8 +190,11 @@ static void relax(void) {}
  * sequentially consistent, so at least one of them sees the other. */
 
 typedef struct {
-  uint32_t asleep;
-#ifndef ON_LINUX
+  int32_t asleep;
+#if defined(_WIN32)
+  SRWLOCK lock;
+  CONDITION_VARIABLE condition;
+#elif !defined(ON_LINUX)
   pthread_mutex_t mutex;
   pthread_cond_t condition;
 #endif
@@ -102,11 +204,30 @@ typedef struct {
 static void init_sleeper(sleeper *self) { self->asleep = 0; }
 static void destroy_sleeper(sleeper *self) { (void)self; }
 static void block(sleeper *self) {
-  while (__atomic_load_n(&self->asleep, __ATOMIC_SEQ_CST))
+  while (LOAD_32(&self->asleep, SEQ_CST))
     syscall(SYS_futex, &self->asleep, FUTEX_WAIT_PRIVATE, 1, NULL, NULL, 0);
 }
 static void unblock(sleeper *self) {
   syscall(SYS_futex, &self->asleep, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+#elif defined(_WIN32)
+/* WaitOnAddress would make every program link one more library. */
+static void init_sleeper(sleeper *self) {
+  self->asleep = 0;
+  InitializeSRWLock(&self->lock);
+  InitializeConditionVariable(&self->condition);
+}
+static void destroy_sleeper(sleeper *self) { (void)self; }
+static void block(sleeper *self) {
+  AcquireSRWLockExclusive(&self->lock);
+  while (LOAD_32(&self->asleep, SEQ_CST))
+    SleepConditionVariableSRW(&self->condition, &self->lock, INFINITE, 0);
+  ReleaseSRWLockExclusive(&self->lock);
+}
+static void unblock(sleeper *self) {
+  AcquireSRWLockExclusive(&self->lock);
+  WakeConditionVariable(&self->condition);
+  ReleaseSRWLockExclusive(&self->lock);
 }
 #else
 static void init_sleeper(sleeper *self) {
@@ -120,7 +241,7 @@ static void destroy_sleeper(sleeper *self) {
 }
 static void block(sleeper *self) {
   pthread_mutex_lock(&self->mutex);
-  while (__atomic_load_n(&self->asleep, __ATOMIC_SEQ_CST))
+  while (LOAD_32(&self->asleep, SEQ_CST))
     pthread_cond_wait(&self->condition, &self->mutex);
   pthread_mutex_unlock(&self->mutex);
 }
@@ -132,18 +253,102 @@ static void unblock(sleeper *self) {
 #endif
 
 static void wake(sleeper *self) {
-  if (__atomic_load_n(&self->asleep, __ATOMIC_SEQ_CST) &&
-      __atomic_exchange_n(&self->asleep, 0, __ATOMIC_SEQ_CST))
+  if (LOAD_32(&self->asleep, SEQ_CST) && EXCHANGE_32(&self->asleep, 0, SEQ_CST))
     unblock(self);
 }
 
+/* Clocks, threads and memory. */
+
+static void run_worker(void *argument);
+
+/* Grows in the child of each fork. Cheaper to read than the process id. */
+static int32_t process_generation = 1;
+
+#ifdef _WIN32
+static int64_t now_in_nanoseconds(void) {
+  LARGE_INTEGER ticks, rate;
+  QueryPerformanceCounter(&ticks);
+  QueryPerformanceFrequency(&rate);
+  return ticks.QuadPart / rate.QuadPart * 1000000000 +
+         ticks.QuadPart % rate.QuadPart * 1000000000 / rate.QuadPart;
+}
+/* 0 is for unknown. Windows counts a thread's time in steps of 16 ms, longer than a trial. */
+static int64_t get_thread_nanoseconds(void) { return 0; }
+static void yield_cpu(void) { SwitchToThread(); }
+static void nap(void) { Sleep(TRIAL_NANOSECONDS / 1000000); }
+
+typedef HANDLE thread_handle;
+static unsigned __stdcall enter_thread(void *worker) {
+  run_worker(worker);
+  return 0;
+}
+static int start_thread(thread_handle *thread, void *worker) {
+  *thread = (HANDLE)_beginthreadex(NULL, MIN_STACK_SIZE, enter_thread, worker,
+                                   STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
+  return *thread != NULL;
+}
+static void join_thread(thread_handle thread) {
+  WaitForSingleObject(thread, INFINITE);
+  CloseHandle(thread);
+}
+static void watch_forks(void) {}
+
+static void *allocate_unshared(size_t bytes) { return _aligned_malloc(bytes, SHARING_DISTANCE); }
+static void free_unshared(void *memory) { _aligned_free(memory); }
+#else
 static int64_t read_nanoseconds(clockid_t clock) {
   struct timespec time = {0, 0};
   clock_gettime(clock, &time);
   return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
 }
-
 static int64_t now_in_nanoseconds(void) { return read_nanoseconds(CLOCK_MONOTONIC); }
+static int64_t get_thread_nanoseconds(void) { return read_nanoseconds(CLOCK_THREAD_CPUTIME_ID); }
+static void yield_cpu(void) { sched_yield(); }
+static void nap(void) {
+  const struct timespec length = {0, TRIAL_NANOSECONDS};
+  nanosleep(&length, NULL);
+}
+
+typedef pthread_t thread_handle;
+static void *enter_thread(void *worker) {
+  run_worker(worker);
+  return NULL;
+}
+static int start_thread(thread_handle *thread, void *worker) {
+  /* Signals are for the application's threads. Faults stay open: a blocked one kills the process
+   * without running its crash handler. */
+  static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+  sigset_t blocked, previous;
+  sigfillset(&blocked);
+  for (size_t i = 0; i < sizeof faults / sizeof *faults; ++i)
+    sigdelset(&blocked, faults[i]);
+
+  pthread_attr_t attributes;
+  size_t stack_size = 0;
+  pthread_attr_init(&attributes);
+  pthread_attr_getstacksize(&attributes, &stack_size);
+  if (stack_size < MIN_STACK_SIZE)
+    pthread_attr_setstacksize(&attributes, MIN_STACK_SIZE);
+  pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+  int failure = pthread_create(thread, &attributes, enter_thread, worker);
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  pthread_attr_destroy(&attributes);
+  return !failure;
+}
+static void join_thread(thread_handle thread) { pthread_join(thread, NULL); }
+static void count_fork(void) { ++process_generation; }
+static void add_fork_handler(void) { pthread_atfork(NULL, NULL, count_fork); }
+static void watch_forks(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, add_fork_handler);
+}
+
+static void *allocate_unshared(size_t bytes) {
+  void *memory;
+  return posix_memalign(&memory, SHARING_DISTANCE, bytes) == 0 ? memory : NULL;
+}
+static void free_unshared(void *memory) { free(memory); }
+#endif
 
 /* Spins and then sleeps until `happened(subject)`. Each wake-up earns another spin: a worker that
  * woke too late for one call is then in time for the next. Returns the time asleep. */
@@ -160,14 +365,14 @@ static int64_t wait_until(int (*happened)(const void *), const void *subject, sl
     if (deadline == 0) {
       deadline = now + spin_nanoseconds;
     } else if (now > deadline) {
-      __atomic_store_n(&self->asleep, 1, __ATOMIC_SEQ_CST);
+      STORE_32(&self->asleep, 1, SEQ_CST);
       if (!happened(subject))
         block(self);
-      __atomic_store_n(&self->asleep, 0, __ATOMIC_SEQ_CST);
+      STORE_32(&self->asleep, 0, SEQ_CST);
       slept += now_in_nanoseconds() - now;
       deadline = 0;
     } else if (now > deadline - spin_nanoseconds + YIELD_NANOSECONDS) {
-      sched_yield();
+      yield_cpu();
     }
   }
 }
@@ -201,7 +406,7 @@ static void leave_cpu(int32_t cpu) { (void)cpu; }
 /* All that a worker needs to start is here, so that starting costs it one cache miss. */
 typedef struct {
   /* The untaken tasks of this worker's share: the first in the low half, the end in the high. */
-  uint64_t share;
+  UNSHARED uint64_t share;
   /* These three may be read only by a thread that holds an uncounted task of the share. */
   tencast_task task;
   void *data;
@@ -209,43 +414,37 @@ typedef struct {
   int32_t caller_cpu; /* at the last call */
   sleeper sleeper;
   tencast_pool *pool;
-  pthread_t thread;
-} __attribute__((aligned(SHARING_DISTANCE))) worker_state;
+  thread_handle thread;
+} worker_state;
 
 struct tencast_pool {
   int32_t size;
-  int32_t active;      /* workers 0 to active - 1 get shares */
-  int32_t started;     /* workers 1 to started - 1 have a thread */
-  uint32_t generation; /* of the process that has those threads */
-  uint32_t stopping;
+  int32_t active;     /* workers 0 to active - 1 get shares */
+  int32_t started;    /* workers 1 to started - 1 have a thread */
+  int32_t generation; /* of the process that has those threads */
+  int32_t stopping;
   int64_t spin_nanoseconds;
   /* 0, or the generation of the process in which a call is running: a fork frees the pool. */
-  uint32_t busy __attribute__((aligned(SHARING_DISTANCE)));
-  int32_t unfinished __attribute__((aligned(SHARING_DISTANCE)));
+  UNSHARED int32_t busy;
+  UNSHARED int32_t unfinished;
   worker_state workers[];
 };
-
-/* Grows in the child of each fork. Cheaper to read than the process id. */
-static uint32_t process_generation = 1;
-static void count_fork(void) { ++process_generation; }
-static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
 
 static uint64_t make_share(uint32_t first, uint32_t end) { return (uint64_t)end << 32 | first; }
 static int32_t share_first(uint64_t share) { return (int32_t)(share & UINT32_MAX); }
 static int32_t share_end(uint64_t share) { return (int32_t)(share >> 32); }
 
 static int has_tasks(const worker_state *worker) {
-  uint64_t share = __atomic_load_n(&worker->share, __ATOMIC_SEQ_CST);
+  uint64_t share = LOAD_64(&worker->share, SEQ_CST);
   return share_first(share) < share_end(share);
 }
 
 /* Takes the first or the last task of a worker's share. Returns -1 if it is empty. */
 static int32_t take_task(worker_state *owner, int from_back) {
-  uint64_t share = __atomic_load_n(&owner->share, __ATOMIC_RELAXED);
+  uint64_t share = LOAD_64(&owner->share, RELAXED);
   while (share_first(share) < share_end(share)) {
     uint64_t rest = from_back ? share - make_share(0, 1) : share + make_share(1, 0);
-    if (__atomic_compare_exchange_n(&owner->share, &share, rest, 1, __ATOMIC_ACQUIRE,
-                                    __ATOMIC_RELAXED))
+    if (COMPARE_EXCHANGE_64(&owner->share, &share, rest, ACQUIRE))
       return from_back ? share_end(rest) : share_first(share);
   }
   return -1;
@@ -261,7 +460,7 @@ static void run_share(tencast_pool *pool, worker_state *owner, int32_t index) {
       set_float_mode(owner->mode);
     owner->task(owner->data, task, index);
   }
-  if (done > 0 && __atomic_sub_fetch(&pool->unfinished, done, __ATOMIC_SEQ_CST) == 0 && index != 0)
+  if (done > 0 && SUBTRACT_32(&pool->unfinished, done, SEQ_CST) == 0 && index != 0)
     wake(&pool->workers[0].sleeper);
 }
 
@@ -273,9 +472,7 @@ static void run_all_shares(tencast_pool *pool, int32_t index) {
     run_share(pool, &pool->workers[(index + step) % pool->active], index);
 }
 
-static int is_stopping(const tencast_pool *pool) {
-  return __atomic_load_n(&pool->stopping, __ATOMIC_SEQ_CST) != 0;
-}
+static int is_stopping(const tencast_pool *pool) { return LOAD_32(&pool->stopping, SEQ_CST) != 0; }
 
 static int is_needed(const void *subject) {
   const worker_state *worker = subject;
@@ -284,7 +481,7 @@ static int is_needed(const void *subject) {
 
 static int is_finished(const void *subject) {
   const tencast_pool *pool = subject;
-  return __atomic_load_n(&pool->unfinished, __ATOMIC_SEQ_CST) == 0;
+  return LOAD_32(&pool->unfinished, SEQ_CST) == 0;
 }
 
 /* A stretch of time in which a worker wanted a CPU. */
@@ -296,7 +493,7 @@ typedef struct {
 
 static void start_trial(trial *self) {
   self->start = now_in_nanoseconds();
-  self->cpu_start = read_nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+  self->cpu_start = get_thread_nanoseconds();
 }
 
 /* Rests after the second trial in a row with under three quarters of a CPU. Nobody wakes a resting
@@ -305,43 +502,33 @@ static void rest_if_crowded(const tencast_pool *pool, trial *self) {
   int64_t wanted = now_in_nanoseconds() - self->start;
   if (wanted < TRIAL_NANOSECONDS)
     return;
-  int64_t cpu = read_nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+  int64_t cpu = get_thread_nanoseconds();
   if (cpu == 0 || 4 * (cpu - self->cpu_start) >= 3 * wanted)
     self->failures = 0;
   else if (self->failures < MAX_REST_DOUBLINGS + 2)
     ++self->failures;
-  const struct timespec nap = {0, TRIAL_NANOSECONDS};
   for (int naps = (1 << self->failures) / 4; naps > 0 && !is_stopping(pool); --naps)
-    nanosleep(&nap, NULL);
+    nap();
   start_trial(self);
 }
 
-static void *run_worker(void *argument) {
+static void run_worker(void *argument) {
   worker_state *self = argument;
   tencast_pool *pool = self->pool;
   trial current = {0, 0, 0};
   start_trial(&current);
   while (!is_stopping(pool)) {
     current.start += wait_until(is_needed, self, &self->sleeper, pool->spin_nanoseconds);
-    leave_cpu(__atomic_load_n(&self->caller_cpu, __ATOMIC_RELAXED));
+    leave_cpu(LOAD_32(&self->caller_cpu, RELAXED));
     run_all_shares(pool, (int32_t)(self - pool->workers));
     rest_if_crowded(pool, &current);
   }
-  return NULL;
 }
 
 static long long count_allowed_cpus(void);
 
 /* Starts the threads of a new pool, or of one that a fork left without any and in any state. */
 static void start_workers(tencast_pool *pool) {
-  /* Signals are for the application's threads. Faults stay open: a blocked one kills the process
-   * without running its crash handler. */
-  static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
-  sigset_t blocked, previous;
-  sigfillset(&blocked);
-  for (size_t i = 0; i < sizeof faults / sizeof *faults; ++i)
-    sigdelset(&blocked, faults[i]);
-
   pool->generation = process_generation;
   /* Threads beyond the CPUs could only take turns. */
   long long cpus = count_allowed_cpus();
@@ -354,24 +541,14 @@ static void start_workers(tencast_pool *pool) {
     pool->workers[i].pool = pool;
     init_sleeper(&pool->workers[i].sleeper);
   }
-  pthread_attr_t attributes;
-  size_t stack_size = 0;
-  pthread_attr_init(&attributes);
-  pthread_attr_getstacksize(&attributes, &stack_size);
-  if (stack_size < MIN_STACK_SIZE)
-    pthread_attr_setstacksize(&attributes, MIN_STACK_SIZE);
-  pthread_sigmask(SIG_SETMASK, &blocked, &previous);
   for (pool->started = 1; pool->started < pool->active; ++pool->started) {
     worker_state *worker = &pool->workers[pool->started];
-    if (pthread_create(&worker->thread, &attributes, run_worker, worker) != 0)
+    if (!start_thread(&worker->thread, worker))
       break;
   }
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
-  pthread_attr_destroy(&attributes);
 }
 
 tencast_pool *tencast_pool_create(int32_t threads) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
   if (threads < 0)
     return NULL;
   if (threads == 0)
@@ -380,27 +557,27 @@ tencast_pool *tencast_pool_create(int32_t threads) {
     threads = TENCAST_MAX_WORKERS;
 
   size_t bytes = sizeof(tencast_pool) + (size_t)threads * sizeof(worker_state);
-  void *memory;
-  if (posix_memalign(&memory, SHARING_DISTANCE, bytes) != 0)
+  void *memory = allocate_unshared(bytes);
+  if (!memory)
     return NULL;
   tencast_pool *pool = memset(memory, 0, bytes);
   pool->size = threads;
-  pthread_once(&once, watch_forks);
+  watch_forks();
   start_workers(pool);
   return pool;
 }
 
 void tencast_pool_destroy(tencast_pool *pool) {
   if (pool && pool->generation == process_generation) {
-    __atomic_store_n(&pool->stopping, 1, __ATOMIC_SEQ_CST);
+    STORE_32(&pool->stopping, 1, SEQ_CST);
     for (int32_t i = 1; i < pool->started; ++i)
       wake(&pool->workers[i].sleeper);
     for (int32_t i = 1; i < pool->started; ++i)
-      pthread_join(pool->workers[i].thread, NULL);
+      join_thread(pool->workers[i].thread);
     for (int32_t i = 0; i < pool->size; ++i)
       destroy_sleeper(&pool->workers[i].sleeper);
   }
-  free(pool);
+  free_unshared(pool);
 }
 
 int32_t tencast_pool_size(const tencast_pool *pool) { return pool->size; }
@@ -411,19 +588,19 @@ static void deal_shares(tencast_pool *pool, tencast_task task, void *data, int32
   int32_t cpu = get_cpu();
   int32_t workers = count < pool->active ? count : pool->active;
   int32_t least = count / workers, longer = count % workers;
-  __atomic_store_n(&pool->unfinished, count, __ATOMIC_RELAXED);
+  STORE_32(&pool->unfinished, count, RELAXED);
   for (int32_t i = workers - 1, end = count; i >= 0; --i) {
     worker_state *worker = &pool->workers[i];
     int32_t first = end - least - (i < longer);
     worker->task = task;
     worker->data = data;
     worker->mode = mode;
-    __atomic_store_n(&worker->caller_cpu, cpu, __ATOMIC_RELAXED);
-    __atomic_store_n(&worker->share, make_share((uint32_t)first, (uint32_t)end), __ATOMIC_RELEASE);
+    STORE_32(&worker->caller_cpu, cpu, RELAXED);
+    STORE_64(&worker->share, make_share((uint32_t)first, (uint32_t)end), RELEASE);
     end = first;
   }
   /* One fence for all the shares lets their cache misses overlap. */
-  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+  FULL_FENCE();
   for (int32_t i = 1; i < workers; ++i)
     wake(&pool->workers[i].sleeper);
 }
@@ -431,8 +608,7 @@ static void deal_shares(tencast_pool *pool, tencast_task task, void *data, int32
 void tencast_pool_parallel_for(void *opaque, tencast_task task, void *data, int32_t count) {
   tencast_pool *pool = opaque;
   if (!pool || count <= 1 || pool->size == 1 ||
-      __atomic_exchange_n(&pool->busy, process_generation, __ATOMIC_ACQUIRE) ==
-          process_generation) {
+      EXCHANGE_32(&pool->busy, process_generation, ACQUIRE) == process_generation) {
     for (int32_t i = 0; i < count; ++i)
       task(data, i, 0);
     return;
@@ -442,7 +618,7 @@ void tencast_pool_parallel_for(void *opaque, tencast_task task, void *data, int3
   deal_shares(pool, task, data, count);
   run_all_shares(pool, 0);
   wait_until(is_finished, pool, &pool->workers[0].sleeper, pool->spin_nanoseconds);
-  __atomic_store_n(&pool->busy, 0, __ATOMIC_RELEASE);
+  STORE_32(&pool->busy, 0, RELEASE);
 }
 
 /* How many CPUs this process may use. */
@@ -584,6 +760,19 @@ static long long count_usable_cpus(void) {
   fclose(groups);
   return cpus;
 }
+#elif defined(_WIN32)
+/* The mask covers one group of up to 64 CPUs, and is empty if the process has threads in several.
+ */
+static long long count_allowed_cpus(void) {
+  DWORD_PTR mask = 0, system_mask = 0;
+  if (!GetProcessAffinityMask(GetCurrentProcess(), &mask, &system_mask) || mask == 0)
+    return GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
+  long long cpus = 0;
+  for (; mask != 0; mask &= mask - 1)
+    ++cpus;
+  return cpus;
+}
+static long long count_usable_cpus(void) { return count_allowed_cpus(); }
 #else
 static long long count_allowed_cpus(void) { return sysconf(_SC_NPROCESSORS_ONLN); }
 static long long count_usable_cpus(void) { return count_allowed_cpus(); }
@@ -593,3 +782,5 @@ int32_t tencast_available_threads(void) {
   long long cpus = count_usable_cpus();
   return cpus < 1 ? 1 : (int32_t)cpus;
 }
+
+#endif

@@ -21,7 +21,11 @@ constexpr llvm::StringLiteral commonDefinitions = R"(#ifndef _GLOW_BUNDLE_COMMON
 #define _GLOW_BUNDLE_COMMON_DEFS
 
 #define GLOW_SUCCESS 0
+#ifdef _MSC_VER
+#define GLOW_MEM_ALIGN(bytes) __declspec(align(bytes))
+#else
 #define GLOW_MEM_ALIGN(bytes) __attribute__((aligned(bytes)))
+#endif
 #define GLOW_GET_ADDR(region, offset) ((uint8_t *)(region) + (offset))
 
 typedef struct SymbolTableEntry {
