@@ -16,6 +16,7 @@ declare -A debian_packages=(
   [debug]="lldb-22"
   [test]="git gcc llvm-22-tools lldb-22 qemu-user libc6-dev-arm64-cross libgcc-12-dev-arm64-cross
           libc6-dev-riscv64-cross libgcc-12-dev-riscv64-cross
+          libc6-dev-armhf-cross libgcc-12-dev-armhf-cross
           qemu-system-arm gcc-arm-none-eabi libnewlib-arm-none-eabi"
   [platforms]="wine wine64 gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32"
   [lint]="git clang-format-22 clang-tidy-22 libclang-22-dev"

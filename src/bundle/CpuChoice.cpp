@@ -27,7 +27,23 @@ Value *readCpuid(FunctionWriter &f, const IdRegister &source) {
                               source.kind);
 }
 
+Value *readSysctl(FunctionWriter &f, llvm::StringRef name) {
+  llvm::Type *pointer = f.getPtrTy();
+  llvm::FunctionCallee sysctl = f.get()->getParent()->getOrInsertFunction(
+      "sysctlbyname", f.getInt32Ty(), pointer, pointer, pointer, pointer, f.getInt64Ty());
+  // The call leaves the answer alone if it fails.
+  Value *answer = f.CreateAlloca(f.getInt32Ty());
+  Value *size = f.CreateAlloca(f.getInt64Ty());
+  f.CreateStore(f.getInt32(0), answer);
+  f.CreateStore(f.getInt64(sizeof(int32_t)), size);
+  f.CreateCall(sysctl, {f.CreateGlobalString(name), answer, size,
+                        llvm::Constant::getNullValue(pointer), f.getInt64(0)});
+  return f.CreateLoad(f.getInt32Ty(), answer);
+}
+
 Value *read(FunctionWriter &f, const IdRegister &source) {
+  if (source.kind == IdRegister::Sysctl)
+    return readSysctl(f, source.name);
   if (source.kind == IdRegister::System)
     return callAssembly(
         f, f.getInt64Ty(),

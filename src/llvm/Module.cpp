@@ -5,6 +5,7 @@
 #include "support/SideTask.h"
 #include "tencast_pool.h"
 #include "llvm/Allocation.h"
+#include "llvm/CpuNames.h"
 #include "llvm/Flatten.h"
 #include "llvm/Isolation.h"
 #include "llvm/Partition.h"
@@ -67,13 +68,13 @@ Expected<std::unique_ptr<llvm::TargetMachine>> createMachine(const Target &targe
   options.EABIVersion = llvm::EABI::GNU; // Arm code then calls memcpy, and not __aeabi_memcpy.
   options.UseInitArray = true;           // LLD would leave a destructor in .dtors uncalled.
   return std::unique_ptr<llvm::TargetMachine>(backEnd->createTargetMachine(
-      triple, target.cpu, target.features, options, llvm::Reloc::PIC_));
+      triple, getProcessor(target), target.features, options, llvm::Reloc::PIC_));
 }
 
 void setAttributes(llvm::Function &function, const Target &target) {
   function.setDoesNotThrow();
   function.addFnAttr("no-builtins");
-  function.addFnAttr("target-cpu", target.cpu);
+  function.addFnAttr("target-cpu", getProcessor(target));
   function.addFnAttr("target-features", target.features);
   // Without these, LLVM splits 512-bit vectors on CPUs that it tunes for 256.
   std::string vectorBits = std::to_string(8 * target.vectorBytes);

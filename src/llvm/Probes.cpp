@@ -1,4 +1,4 @@
-// The fields of CPUID, and of Arm's ID registers.
+// The fields of CPUID and of Arm's ID registers, and Apple's names for them.
 #include "llvm/Probes.h"
 
 #include <array>
@@ -70,11 +70,13 @@ constexpr IdRegister zfr0 = {IdRegister::System, 4, 4};
 constexpr IdRegister isar0 = {IdRegister::System, 6, 0};
 constexpr IdRegister isar1 = {IdRegister::System, 6, 1};
 constexpr IdRegister isar2 = {IdRegister::System, 6, 2};
+constexpr IdRegister isar3 = {IdRegister::System, 6, 3};
 
 constexpr auto aarch64Probes = std::to_array<Probe>({
     {"fullfp16", pfr0, 16, 4},
     {"sve", pfr0, 32, 4},
     {"sve2", zfr0, 0, 4},
+    {"sve2p1", zfr0, 0, 4, 2},
     {"rdm", isar0, 28, 4},
     {"sha3", isar0, 32, 4}, // Its three-way exclusive or serves any code.
     {"dotprod", isar0, 44, 4},
@@ -86,14 +88,61 @@ constexpr auto aarch64Probes = std::to_array<Probe>({
     {"i8mm", isar1, 52, 4},
     {"mops", isar2, 16, 4},
     {"cssc", isar2, 52, 4},
+    {"cmpbr", isar2, 52, 4, 2},
+    {"faminmax", isar3, 4, 4},
+    {"fprcvt", isar3, 28, 4},
 });
+
+constexpr Probe askApple(llvm::StringLiteral feature, std::string_view name) {
+  return {feature, {.kind = IdRegister::Sysctl, .name = name}, 0};
+}
+
+/// macOS starts to save AVX-512's registers when a thread first uses one, so XCR0 cannot tell.
+constexpr auto intelMacProbes = [] {
+  auto probes = x86Probes;
+  for (Probe &probe : probes)
+    if (std::string_view(probe.feature) == "avx512f" && probe.source == saved)
+      probe = askApple("avx512f", "hw.optional.avx512f");
+  return probes;
+}();
+
+/// Reading an ID register kills a process there. These names came with macOS 12 and iOS 15.
+constexpr auto appleSiliconProbes = std::to_array<Probe>({
+    askApple("fullfp16", "hw.optional.arm.FEAT_FP16"),
+    askApple("sve", "hw.optional.arm.FEAT_SVE"),
+    askApple("sve2", "hw.optional.arm.FEAT_SVE2"),
+    askApple("sve2p1", "hw.optional.arm.FEAT_SVE2p1"),
+    askApple("rdm", "hw.optional.arm.FEAT_RDM"),
+    askApple("sha3", "hw.optional.arm.FEAT_SHA3"),
+    askApple("dotprod", "hw.optional.arm.FEAT_DotProd"),
+    askApple("fp16fml", "hw.optional.arm.FEAT_FHM"),
+    askApple("complxnum", "hw.optional.arm.FEAT_FCMA"),
+    askApple("rcpc-immo", "hw.optional.arm.FEAT_LRCPC2"),
+    askApple("fptoint", "hw.optional.arm.FEAT_FRINTTS"),
+    askApple("bf16", "hw.optional.arm.FEAT_BF16"),
+    askApple("i8mm", "hw.optional.arm.FEAT_I8MM"),
+    askApple("mops", "hw.optional.arm.FEAT_MOPS"),
+    askApple("cssc", "hw.optional.arm.FEAT_CSSC"),
+    askApple("cmpbr", "hw.optional.arm.FEAT_CMPBR"),
+    askApple("faminmax", "hw.optional.arm.FEAT_FAMINMAX"),
+    askApple("fprcvt", "hw.optional.arm.FEAT_FPRCVT"),
+});
+static_assert(appleSiliconProbes.size() == aarch64Probes.size());
+
+/// Other systems keep the ID registers from a program, and stop one that reads them.
+bool showsIdRegisters(const llvm::Triple &triple) {
+  return triple.isOSLinux() || triple.isOSFreeBSD() ||
+         llvm::is_contained({"", "none", "unknown"}, triple.getOSName());
+}
 
 } // namespace
 
 llvm::ArrayRef<Probe> getProbes(const llvm::Triple &triple) {
   if (triple.isX86())
-    return x86Probes;
-  return triple.isAArch64() ? aarch64Probes : llvm::ArrayRef<Probe>();
+    return triple.isOSDarwin() ? intelMacProbes : x86Probes;
+  if (triple.isAArch64() && triple.isOSDarwin())
+    return appleSiliconProbes;
+  return triple.isAArch64() && showsIdRegisters(triple) ? aarch64Probes : llvm::ArrayRef<Probe>();
 }
 
 } // namespace tencast

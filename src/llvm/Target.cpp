@@ -2,7 +2,9 @@
 #include "llvm/Target.h"
 
 #include "support/StateMutex.h"
+#include "llvm/CpuNames.h"
 #include "llvm/Probes.h"
+#include "llvm/Triples.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
@@ -10,8 +12,11 @@
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/TargetSelect.h"
+#include "llvm/TargetParser/AArch64TargetParser.h"
 #include "llvm/TargetParser/ARMTargetParser.h"
 #include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/RISCVISAInfo.h"
+#include "llvm/TargetParser/RISCVTargetParser.h"
 #include "llvm/TargetParser/SubtargetFeature.h"
 
 #include <array>
@@ -32,33 +37,38 @@ struct VectorUnit {
   bool hasMaskedMemory;
 };
 
-constexpr std::array<VectorUnit, 4> vectorUnits = {{
-    {Triple::x86_64, "+avx512vl", 64, 32, true},
+constexpr auto vectorUnits = std::to_array<VectorUnit>({
+    {Triple::x86_64, "+avx512vl,+avx512bw,+avx512dq", 64, 32, true},
     {Triple::x86_64, "+avx2", 32, 16, true},
     {Triple::x86_64, "+sse2", 16, 16, false},
     {Triple::aarch64, "+neon", 16, 32, false},
-}};
+    {Triple::arm, "+neon", 16, 16, false},
+    {Triple::thumb, "+neon", 16, 16, false},
+    {Triple::wasm32, "+simd128", 16, 16, false},
+});
 constexpr VectorUnit scalarUnit = {Triple::UnknownArch, "", 4, 16, false};
 
-constexpr std::array<llvm::StringLiteral, 2> linuxTriples = {"x86_64-unknown-linux-gnu",
-                                                             "aarch64-unknown-linux-gnu"};
+constexpr auto linuxTriples =
+    std::to_array<llvm::StringLiteral>({"x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"});
 
 Expected<std::unique_ptr<llvm::MCSubtargetInfo>> createInfo(const Triple &triple, StringRef cpu,
                                                             StringRef features) {
   initializeLLVMTargets();
   std::string reason;
   const llvm::Target *backEnd = llvm::TargetRegistry::lookupTarget(triple, reason);
-  if (!backEnd || !triple.isLittleEndian())
-    return makeError("cannot compile for '{0}': it is not a known little-endian target",
-                     triple.str());
+  if (!backEnd)
+    return makeError("cannot compile for '{0}': this build's LLVM lacks it", triple.str());
   // LLVM prints a warning for an unknown CPU, so ask before naming it.
   std::unique_ptr<llvm::MCSubtargetInfo> baseline(backEnd->createMCSubtargetInfo(triple, "", ""));
-  if (!cpu.empty() && !baseline->isCPUStringValid(cpu))
-    return makeError("unknown CPU '{0}' for {1}; try native, x86-64-v3, cortex-a76, or cortex-m4 "
-                     "with --target thumbv7em-none-eabihf",
-                     cpu, triple.str());
+  StringRef processor = getProcessor(triple, cpu);
+  if (!cpu.empty() && !baseline->isCPUStringValid(processor))
+    return makeError("unknown CPU '{0}' for {1}; try native, x86-64-v3, cortex-a76, cortex-m4 with "
+                     "--target thumbv7em-none-eabihf, or rv32imac with --target riscv32-none-elf",
+                     processor, triple.str());
+  if (triple.isRISCV() && !cpu.empty() && !llvm::RISCV::parseCPU(processor, triple.isArch64Bit()))
+    return makeError("the CPU '{0}' is not one of {1}", cpu, triple.getArchName());
   return std::unique_ptr<llvm::MCSubtargetInfo>(
-      backEnd->createMCSubtargetInfo(triple, cpu, features));
+      backEnd->createMCSubtargetInfo(triple, processor, features));
 }
 
 /// LLVM takes about a millisecond to expand a list of features, and every targeted pass asks again.
@@ -85,9 +95,11 @@ std::string readHostFeatures() {
   return llvm::join(features, ",");
 }
 
-Triple findTriple(StringRef cpu) {
+Expected<Triple> findTriple(StringRef cpu) {
   Triple host(llvm::sys::getProcessTriple());
   auto knowsCpu = [&](const Triple &triple) {
+    if (cpu.starts_with("armv"))
+      return triple.isAArch64() && llvm::AArch64::parseArch(cpu);
     return !llvm::errorToBool(describe(triple, cpu, "").takeError());
   };
   if (cpu.empty() || cpu == "native" || knowsCpu(host))
@@ -95,32 +107,94 @@ Triple findTriple(StringRef cpu) {
   for (StringRef other : linuxTriples)
     if (knowsCpu(Triple(other)))
       return Triple(other);
+  if (cpu.starts_with("armv"))
+    return makeError("'{0}' is no architecture of AArch64; for 32-bit Arm, also give a target such "
+                     "as armv7-linux-gnueabihf or arm-none-eabihf",
+                     cpu);
   return host;
 }
 
-StringRef getBaselineCpu(const Triple &triple) {
-  if (triple.isRISCV())
-    return triple.isArch64Bit() ? "generic-rv64" : "generic-rv32";
-  if (triple.isArmMClass() && !llvm::ARM::getARMCPUForArch(triple).empty())
-    return llvm::ARM::getARMCPUForArch(triple);
-  return triple.getArch() == Triple::x86_64 ? "x86-64" : "generic";
+/// This machine's CPU by a name that means the same on any other. A virtual machine may hide some
+/// of what its model of x86 has.
+std::string spellHostCpu() {
+  const Target &host = Target::getHost();
+  Triple triple(host.triple);
+  if (!triple.isX86())
+    return host.cpu;
+  const llvm::MCSubtargetInfo *model = llvm::cantFail(describe(triple, host.cpu, ""));
+  llvm::SetVector<StringRef> differences;
+  for (const Probe &probe : getProbes(triple))
+    if (std::string flag = ("+" + probe.feature).str();
+        model->checkFeatures(flag) != host.has(flag))
+      differences.insert(probe.feature);
+  std::string name = host.cpu;
+  for (StringRef feature : differences)
+    name += (host.has(("+" + feature).str()) ? "+" : "+no") + feature.str();
+  return name;
 }
 
-/// GCC's users write arm-none-eabi for every Cortex-M. LLVM needs the architecture in the triple.
-void nameMicrocontroller(Triple &triple, StringRef cpu) {
-  llvm::ARM::ArchKind architecture = llvm::ARM::parseCPUArch(cpu);
-  if ((triple.isARM() || triple.isThumb()) && triple.isLittleEndian() &&
-      llvm::ARM::parseArchProfile(llvm::ARM::getArchName(architecture)) ==
-          llvm::ARM::ProfileKind::M)
-    triple.setArchName(("thumb" + llvm::ARM::getSubArch(architecture)).str());
+/// Extensions that LLVM would accept on a core that cannot have them.
+Error checkArmExtensions(const Target &target, const Triple &triple) {
+  using llvm::ARM::ArchKind;
+  ArchKind architecture = llvm::ARM::parseArch(triple.getArchName());
+  bool isBaseline = architecture == ArchKind::ARMV6M || architecture == ArchKind::ARMV8MBaseline;
+  bool isOld = !triple.isArmMClass() && llvm::ARM::parseArchVersion(triple.getArchName()) < 7;
+  const char *extension = nullptr;
+  if (target.has("+mve") && architecture != ArchKind::ARMV8_1MMainline)
+    extension = "Helium";
+  else if (target.has("+neon") && (triple.isArmMClass() || isOld))
+    extension = "NEON";
+  else if (target.has("+d32") && triple.isArmMClass())
+    extension = "an FPU with 32 registers";
+  else if (target.has("+fpregs") && isBaseline)
+    extension = "an FPU";
+  else if (target.has("+dsp") && isBaseline)
+    extension = "the DSP extension";
+  else if (target.has("+hwdiv-arm") && (triple.isArmMClass() || isOld))
+    extension = "Arm's division";
+  if (extension)
+    return makeError("the CPU '{0}' cannot have {1}; leave that feature out", target.cpu,
+                     extension);
+  if (triple.isHardFloatABI() && !target.has("+vfp2sp") && !target.has("+mve"))
+    return makeError("{0} passes floats in registers, and the CPU '{1}' has no FPU; name another "
+                     "CPU, or end the target in -eabi",
+                     triple.str(), target.cpu);
+  return Error::success();
 }
 
-/// What the triple's calling convention settles, whatever the CPU.
-StringRef getAbiFeatures(const Triple &triple) {
-  if (triple.isRISCV64() && triple.isOSLinux())
-    return "+m,+a,+f,+d,+c";
-  // A program with the soft-float convention may leave the FPU off, if its chip has one at all.
-  return triple.isArmMClass() && !triple.isHardFloatABI() ? "+soft-float,-fpregs" : "";
+/// Fails unless the CPU has what the triple and the generated code take for granted.
+Error checkCpu(const Target &target, const Triple &triple) {
+  if (triple.getArch() == Triple::x86_64 && !target.has("+64bit"))
+    return makeError("the CPU '{0}' cannot run 64-bit code; try x86-64", target.cpu);
+  // The x87 keeps more bits than a float has, which breaks the math functions' rounding.
+  if (triple.isX86() && !target.has("+sse2"))
+    return makeError("the CPU '{0}' lacks SSE2, which Tencast's code needs; try {1}", target.cpu,
+                     getBaselineCpu(triple));
+  if (triple.isAArch64() && !target.has("+neon"))
+    return makeError("the CPU '{0}' lacks NEON, which Tencast's code for AArch64 needs",
+                     target.cpu);
+  if (triple.isRISCV64() && triple.isOSLinux() && !target.has("+d"))
+    return makeError("{0} passes floats in registers, and the CPU '{1}' lacks the D extension; try "
+                     "rv64gc",
+                     triple.str(), target.cpu);
+  if (triple.isRISCV()) {
+    // LLVM aborts on extensions that exclude each other.
+    std::vector<std::string> extensions;
+    const llvm::MCSubtargetInfo *info =
+        llvm::cantFail(describe(triple, target.cpu, target.features));
+    for (const llvm::SubtargetFeatureKV &feature : info->getEnabledProcessorFeatures())
+      extensions.push_back(std::string("+") + feature.Key);
+    return withContext(
+        "the CPU '" + target.cpu + "' is not possible",
+        llvm::RISCVISAInfo::parseFeatures(triple.getArchPointerBitWidth(), extensions).takeError());
+  }
+  return isArm32(triple) ? checkArmExtensions(target, triple) : Error::success();
+}
+
+bool hasVectorFma(const Target &target, const Triple &triple) {
+  if (isArm32(triple))
+    return target.has("+neon,+vfp4");
+  return triple.isX86() ? target.has("+fma") : triple.isAArch64();
 }
 
 } // namespace
@@ -137,31 +211,32 @@ void initializeLLVMTargets() {
 }
 
 Expected<Target> Target::get(StringRef tripleName, StringRef cpu) {
-  Triple triple = tripleName.empty() ? findTriple(cpu) : Triple(Triple::normalize(tripleName));
-  Triple host(llvm::sys::getProcessTriple());
-  nameMicrocontroller(triple, cpu);
-  Target target{.triple = triple.str(), .cpu = cpu.str(), .features = getAbiFeatures(triple).str()};
-  if (cpu == "native" || (cpu.empty() && tripleName.empty())) {
-    if (triple.getArch() != host.getArch())
-      return makeError("the CPU 'native' is this machine's, not one of {0}; name a CPU",
-                       triple.str());
+  StringRef base = cpu.split('+').first;
+  StringRef modifiers = cpu.drop_front(base.size());
+  TENCAST_TRY(Triple triple, tripleName.empty() ? findTriple(base) : getServedTriple(tripleName));
+  bool isNative = base == "native" || (base.empty() && tripleName.empty());
+  if (isNative && triple.getArch() != Triple(llvm::sys::getProcessTriple()).getArch())
+    return makeError("the CPU 'native' is this machine's, not one of {0}; name a CPU",
+                     triple.str());
+  Target target;
+  if (isNative && modifiers.empty()) {
     // In a virtual machine, each question to the CPU is a trap.
     static const auto &native = *new std::pair(llvm::sys::getHostCPUName(), readHostFeatures());
     std::tie(target.cpu, target.features) = native;
-  } else if (cpu.empty()) {
-    target.cpu = getBaselineCpu(triple);
+  } else {
+    target.cpu = isNative ? spellHostCpu() : (base.empty() ? getBaselineCpu(triple) : base).str();
+    target.cpu += modifiers;
+    TENCAST_TRY(const llvm::MCSubtargetInfo *model, describe(triple, target.cpu, ""));
+    auto isFeature = [&](StringRef name) {
+      return llvm::any_of(model->getAllProcessorFeatures(),
+                          [&](const llvm::SubtargetFeatureKV &row) { return name == row.Key; });
+    };
+    TENCAST_TRY(target.features, parseFeatures(triple, target.cpu, isFeature));
   }
+  target.triple = triple.str();
 
   TENCAST_TRY(const llvm::MCSubtargetInfo *info, describe(triple, target.cpu, target.features));
-  if (triple.getArch() == Triple::x86_64 && !info->checkFeatures("+64bit"))
-    return makeError("the CPU '{0}' cannot run 64-bit code; try x86-64", target.cpu);
-  if (triple.isRISCV() && !cpu.empty() && info->checkFeatures("+64bit") != triple.isArch64Bit())
-    return makeError("the CPU '{0}' is not one of {1}", target.cpu, triple.getArchName());
-  if ((triple.isARM() || triple.isThumb()) && triple.isHardFloatABI() &&
-      !info->checkFeatures("+fpregs"))
-    return makeError("{0} passes floats in registers, and the CPU '{1}' has no FPU; name another "
-                     "CPU, or end the target in -eabi",
-                     triple.str(), target.cpu);
+  TENCAST_CHECK(checkCpu(target, triple));
   const auto *found = llvm::find_if(vectorUnits, [&](const VectorUnit &unit) {
     return unit.architecture == triple.getArch() && info->checkFeatures(unit.feature);
   });
@@ -169,7 +244,7 @@ Expected<Target> Target::get(StringRef tripleName, StringRef cpu) {
   target.vectorBytes = unit.bytes;
   target.vectorRegisters = unit.registers;
   target.hasMaskedMemory = unit.hasMaskedMemory;
-  target.hasFma = triple.isX86() ? info->checkFeatures("+fma") : triple.isAArch64();
+  target.hasFma = hasVectorFma(target, triple);
   return target;
 }
 
@@ -181,13 +256,13 @@ Expected<std::vector<Target>> Target::getVariants(StringRef triple, StringRef cp
     TENCAST_TRY(Target target, get(triple, cpu.trim()));
     if (llvm::any_of(targets, [&](const Target &other) { return other.cpu == target.cpu; }))
       return makeError("the list of CPUs '{0}' names {1} twice", cpus, target.cpu);
+    if (!targets.empty() && tencast::getProbes(Triple(target.triple)).empty())
+      return makeError("a program for {0} cannot find out its CPU; compile a bundle for each",
+                       target.triple);
     if (!targets.empty() && target.triple != targets.front().triple)
       return makeError("the CPUs {0} and {1} have different architectures; compile a bundle for "
                        "each",
                        targets.front().cpu, target.cpu);
-    if (!targets.empty() && tencast::getProbes(Triple(target.triple)).empty())
-      return makeError("a program for {0} cannot find out its CPU; compile a bundle for each",
-                       target.triple);
     // Of two that a program cannot tell apart, the one named first stays ahead.
     auto getRank = [](const Target &variant) {
       return std::pair(variant.vectorBytes, variant.getProbes().size());
@@ -204,16 +279,18 @@ bool Target::has(StringRef feature) const {
 
 Target Target::getBaseline() const {
   Triple parsed(triple);
-  bool isExtensible = parsed.getArch() == Triple::x86_64 || parsed.isAArch64() ||
-                      (parsed.isRISCV64() && parsed.isOSLinux());
+  bool isExtensible = parsed.isX86() || parsed.isAArch64();
   return isExtensible ? llvm::cantFail(get(triple, getBaselineCpu(parsed))) : *this;
 }
 
 std::vector<const Probe *> Target::getProbes() const {
-  const llvm::MCSubtargetInfo *info = llvm::cantFail(describe(Triple(triple), cpu, features));
+  Triple parsed(triple);
+  const llvm::MCSubtargetInfo *info = llvm::cantFail(describe(parsed, cpu, features));
+  const llvm::MCSubtargetInfo *given = llvm::cantFail(describe(parsed, getBaselineCpu(parsed), ""));
   std::vector<const Probe *> probes;
-  for (const Probe &probe : tencast::getProbes(Triple(triple)))
-    if (info->checkFeatures(("+" + probe.feature).str()))
+  for (const Probe &probe : tencast::getProbes(parsed))
+    if (std::string flag = ("+" + probe.feature).str();
+        info->checkFeatures(flag) && !given->checkFeatures(flag))
       probes.push_back(&probe);
   return probes;
 }

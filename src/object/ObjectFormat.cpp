@@ -2,6 +2,7 @@
 #include "object/ObjectFormat.h"
 
 #include "object/Elf.h"
+#include "llvm/Triples.h"
 
 #include "llvm/Object/ArchiveWriter.h"
 #include "llvm/Object/ObjectFile.h"
@@ -16,10 +17,10 @@ llvm::ArrayRef<const ObjectFormat *> ObjectFormat::getAll() {
 }
 
 Expected<const ObjectFormat &> ObjectFormat::get(llvm::StringRef triple) {
-  llvm::Triple parsed(triple.empty() ? llvm::sys::getProcessTriple()
-                                     : llvm::Triple::normalize(triple));
+  TENCAST_TRY(llvm::Triple parsed,
+              getServedTriple(triple.empty() ? llvm::sys::getProcessTriple() : triple.str()));
   for (const ObjectFormat *format : getAll())
-    if (parsed.isLittleEndian() && format->serves(parsed))
+    if (format->serves(parsed))
       return *format;
   return makeError("cannot compile for '{0}': it is not a known little-endian target; "
                    "docs/targets.md lists those that are",

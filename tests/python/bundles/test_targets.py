@@ -56,12 +56,16 @@ def read(tool, *arguments):
                 ("x86-64,x86-64-v3,x86-64-v2", "Opteron_G1", "x86_64"),
                 ("x86-64-v3", "Haswell", ""),
                 ("x86-64-v3", "Opteron_G1", None),
+                ("x86-64-v3+avxvnni", "Haswell", None),
+                ("x86-64-v3+nofma,x86-64", "Haswell,-fma", "x86_64_v3_nofma"),
                 ("diamondrapids", "Haswell", None),
             ]
         ),
         ("cortex-a53,cortex-a76,neoverse-v1", "aarch64 cortex-a53", "cortex_a53"),
         ("cortex-a53,cortex-a76,neoverse-v1", "aarch64 cortex-a76", "cortex_a76"),
         ("cortex-a53,cortex-a76,neoverse-v1", "aarch64 max", "neoverse_v1"),
+        ("armv8-a,armv8.2-a+dotprod", "aarch64 cortex-a76", "armv8_2_a_dotprod"),
+        ("armv8.6-a+i8mm,armv8-a", "aarch64 cortex-a76", "armv8_a"),
         ("cortex-a55", "aarch64 cortex-a76", ""),
         ("cortex-a55", "aarch64 cortex-a53", None),
     ],
@@ -228,7 +232,6 @@ def test_an_objects_abi_and_symbols(cli, repository, flags, abi):
         ("--target thumbv7m-none-eabihf --cpu cortex-m3", "has no FPU"),
         ("--target thumbv7em-none-eabihf --shared", "use --static"),
         ("--target riscv64-linux-gnu --flush-denormals", "no mode that flushes denormals"),
-        ("--target x86_64-pc-windows-elf", "not a known little-endian target"),
     ],
 )
 def test_refusals(cli, flags, message):

@@ -1,6 +1,8 @@
 // The tables of what CPUs have.
 #include "backends/cpu/schedule/Machine.h"
 
+#include "llvm/CpuNames.h"
+
 #include <array>
 
 namespace tencast::cpu {
@@ -49,6 +51,8 @@ constexpr std::array<llvm::StringLiteral, 10> meshCpus = {
     "emeraldrapids", "graniterapids",  "graniterapids-d",
     "diamondrapids"};
 
+bool isOnMesh(const Target &target) { return llvm::is_contained(meshCpus, getProcessor(target)); }
+
 /// Wider vectors come with larger caches.
 int64_t getL2KiB(int64_t vectorBytes) {
   return vectorBytes >= 64 ? 1024 : vectorBytes >= 16 ? 256 : 128;
@@ -85,9 +89,9 @@ Machine::Machine(const Target &target)
     : Target(target),
       integerVectorBytes(llvm::Triple(triple).isArmMClass() && has("+mve") ? 16 : vectorBytes),
       l1Bytes(32 << 10), l2Bytes(getL2KiB(vectorBytes) << 10),
-      memoryCost(llvm::is_contained(meshCpus, cpu) ? meshMemoryCost : usualMemoryCost),
-      lastCacheCost(llvm::is_contained(meshCpus, cpu) ? meshLastCacheCost : usualLastCacheCost),
-      memoryStreams(llvm::is_contained(meshCpus, cpu) ? meshStreams : 1),
+      memoryCost(isOnMesh(target) ? meshMemoryCost : usualMemoryCost),
+      lastCacheCost(isOnMesh(target) ? meshLastCacheCost : usualLastCacheCost),
+      memoryStreams(isOnMesh(target) ? meshStreams : 1),
       hasSpareVectorUnits(StringRef(cpu).starts_with("znver")) {
   for (const MatrixInstruction &instruction : matrixInstructions)
     if (llvm::is_contained({Triple(triple).getArch(), anyArchitecture}, instruction.architecture) &&
