@@ -21,6 +21,29 @@ constexpr StringRef gpuSummary =
     "to\n"
     " * the GPU's memory, and run and reset only enqueue their work, as the C header describes.";
 
+constexpr StringRef ringMethods = R"(
+  /* Sliding windows are kept as rings, until an accessor of one is used: the caller may then hold a
+   * pointer, so the state stays in plain order. This goes back to rings, which are faster. */
+  void use_rings() { uses_rings_ = true; }
+)";
+constexpr StringRef ringFields = R"(  mutable int64_t window_starts_[@COUNT@] = {};
+  mutable bool uses_rings_ = true;
+
+  void unwrap() const {
+    tencast_call rings{};
+    rings.size = sizeof rings;
+    rings.placeholders = placeholders_.data();
+    rings.dims = @DIMS@;
+    rings.window_starts = window_starts_;
+    ::@NAME@_unwrap(&rings);
+  }
+  void leave_rings() const {
+    if (uses_rings_)
+      unwrap();
+    uses_rings_ = false;
+  }
+)";
+
 /// Replaces each `@KEY@`.
 std::string fillTemplate(StringRef form, const llvm::StringMap<std::string> &values) {
   std::string text;
@@ -39,6 +62,13 @@ public:
       entry = &variants.front();
       number = index;
       writeEntry();
+    }
+    if (!symbols.windows.empty()) {
+      methods += ringMethods;
+      fields += fillTemplate(
+          ringFields, {{"NAME", symbols.name},
+                       {"COUNT", std::to_string(symbols.windows.size())},
+                       {"DIMS", symbols.entries[0].signature.dims.empty() ? "nullptr" : "dims0_"}});
     }
     Texts offsets;
     for (const Symbol &array : symbols.placeholders)
@@ -68,6 +98,12 @@ private:
         kind + "_" + entry->name + (entry->name.empty() ? "" : "_") + getNamePiece(name), endings);
   }
 
+  bool isInWindowShape(const Dimension &dim) const {
+    return llvm::any_of(symbols.windows, [&](const Window &window) {
+      return llvm::is_contained(symbols.getState(window).shape, Expr::symbol(dim.name, dim.range));
+    });
+  }
+
   /// One of the entry point's arrays. Gives what to pass for it.
   std::string addArray(StringRef name, const Texts &values) {
     if (values.empty())
@@ -81,10 +117,12 @@ private:
     const Signature &signature = entry->signature;
     Texts dims;
     for (const Dimension &dim : signature.dims) {
-      methods += formatv("\n  /* The dimension \"{0}\", from {1} to {2} */\n"
-                         "  void {3}(int64_t size) {{ dims{4}_[{5}] = size; }\n",
-                         escapeComment(dim.name), dim.range.min, dim.range.max,
-                         addName("set_dim", dim.name), number, dims.size());
+      std::string field = formatv("dims{0}_[{1}]", number, dims.size());
+      methods += formatv(
+          "\n  /* The dimension \"{0}\", from {1} to {2} */\n"
+          "  void {3}(int64_t size) {{ {4}{5} = size; }\n",
+          escapeComment(dim.name), dim.range.min, dim.range.max, addName("set_dim", dim.name),
+          isInWindowShape(dim) ? "size != " + field + " ? unwrap() : void(); " : "", field);
       dims.push_back(std::to_string(dim.range.max));
     }
     Texts lengths;
@@ -101,9 +139,12 @@ private:
                     addArray("lengths", lengths)};
     methods += formatv("\n  /* Returns whether it succeeded. */\n  bool run{0}{1}() {{\n"
                        "    static const char *const messages[] = {{{2}\n        nullptr};\n"
-                       "    return call(::{3}_run, {4}, messages);\n  }\n",
+                       "{5}    return call(::{3}_run, {4}, messages);\n  }\n",
                        entry->name.empty() ? "" : "_", entry->name, messages,
-                       symbols.getPrefix(*entry), llvm::join(arrays, ", "));
+                       symbols.getPrefix(*entry), llvm::join(arrays, ", "),
+                       symbols.windows.empty()
+                           ? ""
+                           : "    call_.window_starts = uses_rings_ ? window_starts_ : nullptr;\n");
   }
 
   void writeInput(const Placeholder &input, Texts &lengths) {
@@ -152,10 +193,12 @@ private:
     }
     StringRef type = getInfo(port.type).cType;
     methods += formatv("\n  /* {0} */\n", describePort(role, port));
+    StringRef reach =
+        std::ranges::count(symbols.windows, port.slot, &Window::slot) > 0 ? "leave_rings(); " : "";
     for (StringRef qualifier : {"", "const "}) {
-      methods +=
-          formatv("  {0}{1} *{2}_data() {0}{{ return static_cast<{1} *>(placeholders_[{3}]); }\n",
-                  qualifier, type, name, port.slot);
+      methods += formatv(
+          "  {0}{1} *{2}_data() {0}{{ {4}return static_cast<{1} *>(placeholders_[{3}]); }\n",
+          qualifier, type, name, port.slot, reach);
       if (!symbols.isForGpu())
         methods += formatv("  {0}{1} &{2}({3}) {0}{{ return {2}_data()[{4}]; }\n", qualifier, type,
                            name, llvm::join(parameters, ", "), position);
@@ -163,11 +206,11 @@ private:
     // An input is written only if it is also an output.
     bool isReadOnly = !symbols.placeholders[port.slot].isOutput;
     methods += formatv(
-        "  void set_{0}_data({1}{2} *data) {{ placeholders_[{3}] = const_cast<{2} *>(data); }\n"
+        "  void set_{0}_data({1}{2} *data) {{ {8}placeholders_[{3}] = const_cast<{2} *>(data); }\n"
         "  std::array<int64_t, {4}> {0}_shape() const {{ return {{{{{5}}}; }\n"
         "  int64_t {0}_count() const {{ return int64_t(1){6}{7}; }\n",
         name, isReadOnly ? "const " : "", type, port.slot, extents.size(),
-        llvm::join(extents, ", "), extents.empty() ? "" : " * ", llvm::join(extents, " * "));
+        llvm::join(extents, ", "), extents.empty() ? "" : " * ", llvm::join(extents, " * "), reach);
     return name;
   }
 

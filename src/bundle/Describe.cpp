@@ -167,6 +167,11 @@ json::Object describe(const SymbolTable &symbols) {
   table["device"] = symbols.device;
   table["symbols"] = std::move(list);
   table["embedded_weights"] = symbols.embedsWeights;
+  json::Array windows;
+  for (const Window &window : symbols.windows)
+    windows.push_back(json::Object{{"index", window.slot}, {"axis", window.axis}});
+  if (!windows.empty())
+    table["windows"] = std::move(windows);
   json::Object memory{{"constants", symbols.constantsSize},
                       {"placeholders", symbols.placeholdersSize},
                       {"activations", symbols.getActivationsSize()},

@@ -7,6 +7,7 @@
 #include "bundle/Function.h"
 #include "bundle/Glow.h"
 #include "bundle/Linkage.h"
+#include "bundle/Unwrap.h"
 #include "object/EmitObject.h"
 
 #include "tencast.h"
@@ -52,6 +53,8 @@ public:
           TENCAST_CHECK(replaceRun(variant, addGuardedCaller(variant, test)));
     }
     TENCAST_CHECK(addCheck(weights));
+    if (!symbols.windows.empty())
+      TENCAST_CHECK(addUnwrap(module, symbols));
     return addReset();
   }
 

@@ -63,6 +63,7 @@ public:
     define(prefix, "ACTIVATIONS_SIZE", symbols.getActivationsSize().value_or(0));
     define(prefix, "PLACEHOLDERS_SIZE", symbols.placeholdersSize.value_or(0));
     define(prefix, "PLACEHOLDER_COUNT", symbols.placeholders.size());
+    define(prefix, "WINDOW_COUNT", symbols.windows.size());
     define(prefix, "STACK_SIZE", symbols.stackSize);
     if (std::optional<Block> block = symbols.getBlock()) {
       text += "\n/* The regions as one block, from whose start every offset counts. */\n";
@@ -178,6 +179,10 @@ std::string formatDeclarations(const SymbolTable &symbols) {
   comment("Sets all state among call->placeholders to zero.",
           "Enqueues on call->stream the zeroing of all state among call->placeholders.");
   declare("int32_t", symbols.name + "_reset", "(const tencast_call *call)");
+  if (!symbols.windows.empty()) {
+    text += "\n/* Puts each ring into plain order, and zeroes call->window_starts. */\n";
+    declare("int32_t", symbols.name + "_unwrap", "(const tencast_call *call)");
+  }
   if (symbols.embedsWeights) {
     text += "\n";
     comment(

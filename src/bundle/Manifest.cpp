@@ -59,6 +59,9 @@ public:
       return makeError("the symbol table has no valid 'entries'");
     for (const json::Value &symbol : getArray(table, "symbols"))
       addSymbol(symbol, symbols);
+    if (!get(table, "windows").getAsNull())
+      for (const json::Value &window : getArray(table, "windows"))
+        symbols.windows.push_back({getInteger(window, "index"), getInteger(window, "axis")});
     if (!badKey.empty())
       return makeError("the symbol table has no valid '{0}'", badKey);
     return manifest;

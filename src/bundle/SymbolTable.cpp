@@ -44,4 +44,10 @@ std::vector<llvm::ArrayRef<Entry>> SymbolTable::getEntryPoints() const {
   return points;
 }
 
+const Placeholder &SymbolTable::getState(const Window &window) const {
+  const Entry &entry = *std::ranges::find_if(
+      entries, [&](const Entry &own) { return own.signature.isUpdated(window.slot); });
+  return *std::ranges::find(entry.signature.inputs, window.slot, &Placeholder::slot);
+}
+
 } // namespace tencast::bundle

@@ -90,6 +90,14 @@ struct Entry {
   }
 };
 
+/// State that slides along an axis, and that a caller may keep as a ring.
+struct Window {
+  int64_t slot = 0;
+  int64_t axis = 0;
+
+  bool operator==(const Window &) const = default;
+};
+
 /// Where the regions start in one block of memory. The constants, unless embedded, start at 0.
 struct Block {
   int64_t placeholders = 0;
@@ -104,6 +112,7 @@ struct SymbolTable {
   std::vector<Entry> entries;
   std::vector<Symbol> constants;
   std::vector<Symbol> placeholders; ///< By slot.
+  std::vector<Window> windows;      ///< In the order of `tencast_call::window_starts`.
 
   int64_t constantsSize = 0;
   std::optional<int64_t> placeholdersSize; ///< Absent if a dimension is unbounded.
@@ -123,6 +132,8 @@ struct SymbolTable {
   std::optional<Block> getBlock() const;
   /// For each entry point, its variants. They have the same signature and checks.
   std::vector<llvm::ArrayRef<Entry>> getEntryPoints() const;
+  /// An input that is the window. Its shape has free dimensions only if there is one entry point.
+  const Placeholder &getState(const Window &window) const;
   /// The prefix of the symbols that run the best variant of an entry point: NAME or NAME_ENTRY.
   std::string getPrefix(const Entry &entry) const {
     return entry.name.empty() ? name : name + "_" + entry.name;

@@ -11,6 +11,41 @@ using Field = CallField;
 /// A failure travels as one i32: the check's index above the status. Success is 0.
 constexpr int statusBits = 8;
 
+/// Reads a `tencast_call`, in any function that has its address.
+class CallFields {
+public:
+  CallFields(Emitter &e, Value call) : e(e), call(call) {}
+
+  /// Pointers may be narrower on the target than here.
+  Value getAddress(Field field) const {
+    constexpr auto firstPointer = int64_t(Field::Constants);
+    Value start = e.getAddress({call, e.getI64Type()}, std::min(int64_t(field), firstPointer));
+    if (field <= Field::Constants)
+      return start;
+    return e.op<LLVM::GEPOp>(e.getPointerType(), e.getPointerType(), start,
+                             ValueRange(e.materialize(int64_t(field) - firstPointer)));
+  }
+  Value load(Field field) const {
+    return e.op<LLVM::LoadOp>(e.getPointerType(), getAddress(field));
+  }
+  /// Whether the caller's struct reaches as far as the start of `end`.
+  Value hasAllBefore(Field end) const {
+    Value offset = CallFields(e, e.op<LLVM::ZeroOp>(e.getPointerType())).getAddress(end);
+    Value needed = e.op<LLVM::PtrToIntOp>(e.getI64Type(), offset);
+    Value size = e.load({getAddress(Field::Size), e.getI64Type()}, 0);
+    return e.op<arith::CmpIOp>(arith::CmpIPredicate::uge, size, needed);
+  }
+  /// Null if the caller's struct ends before it.
+  Value loadOptional(Field field) const {
+    return e.when(hasAllBefore(Field(int(field) + 1)), e.op<LLVM::ZeroOp>(e.getPointerType()),
+                  [&] { return Values{load(field)}; })[0];
+  }
+
+private:
+  Emitter &e;
+  Value call;
+};
+
 /// An Emitter for a function whose first argument is the `tencast_call`.
 class CallEmitter : public Emitter {
 public:
@@ -23,22 +58,11 @@ public:
   Value loadPointer(Value array, const Expr &index) {
     return op<LLVM::LoadOp>(getPointerType(), getSlot(array, index));
   }
-  /// Pointers may be narrower on the target than here.
   Value getFieldAddress(Value call, Field field) {
-    constexpr auto firstPointer = int64_t(Field::Constants);
-    Value start = getAddress({call, getI64Type()}, std::min(int64_t(field), firstPointer));
-    return field <= Field::Constants ? start : getSlot(start, int64_t(field) - firstPointer);
+    return CallFields(*this, call).getAddress(field);
   }
-  Value getField(Field field) {
-    return op<LLVM::LoadOp>(getPointerType(), getFieldAddress(getArgument(0), field));
-  }
-
-  /// Whether the caller's struct reaches as far as the start of `end`.
-  Value hasFieldsBefore(Field end) {
-    Value needed = toInteger(getFieldAddress(op<LLVM::ZeroOp>(getPointerType()), end));
-    Value size = load({getFieldAddress(getArgument(0), Field::Size), getI64Type()}, 0);
-    return compare(arith::CmpIPredicate::uge, size, needed);
-  }
+  Value getField(Field field) { return CallFields(*this, getArgument(0)).load(field); }
+  Value hasFieldsBefore(Field end) { return CallFields(*this, getArgument(0)).hasAllBefore(end); }
 
   /// The first operand is the function, which has no result.
   void callPointer(ValueRange operands) {
@@ -46,10 +70,8 @@ public:
                                             llvm::to_vector(operands.drop_front().getTypes()));
     LLVM::CallOp::create(*this, type, operands);
   }
-  /// Null if the caller's struct ends before it.
   Value getOptionalField(Field field) {
-    return when(hasFieldsBefore(Field(int(field) + 1)), op<LLVM::ZeroOp>(getPointerType()),
-                [&] { return Values{getField(field)}; })[0];
+    return CallFields(*this, getArgument(0)).loadOptional(field);
   }
   /// Gives the JIT the chance to end the call here.
   void passCheckpoint() {

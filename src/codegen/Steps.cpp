@@ -5,7 +5,9 @@
 #include "codegen/Steps.h"
 
 #include "codegen/Checkpoints.h"
+#include "codegen/Rings.h"
 #include "graph/Control.h"
+#include "graph/Windows.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -66,7 +68,12 @@ public:
     for (auto placeholder : entry.getOps<program::PlaceholderOp>())
       if (!placeholder->use_empty())
         steps.emplace_back([=, this](CallEmitter &e) { return checkPlaceholder(e, placeholder); });
+    bool hasRings = entry->hasAttr(graph::ringsAttribute);
+    if (hasRings)
+      steps.emplace_back([this](CallEmitter &e) { return checkWindowStarts(e, entry); });
     llvm::append_range(steps, getSteps(*entry.getBody()));
+    if (hasRings)
+      steps.emplace_back([this](CallEmitter &e) { return advanceWindowStarts(e, entry); });
     steps.emplace_back([this](CallEmitter &e) { return reportShapes(e); });
     return emitFunction(steps);
   }

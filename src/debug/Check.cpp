@@ -32,7 +32,11 @@ void reportKernels(const KernelReport &kernels, Verdict &verdict) {
   if (kernels.dependsOnThreads)
     verdict.text += llvm::formatv("but {0}, the outputs have other bits\n",
                                   kernels.isOnHost ? "on two threads" : "in a second run");
-  verdict.hasFault |= kernels.dependsOnThreads;
+  if (kernels.agreesAsRings)
+    verdict.text += *kernels.agreesAsRings
+                        ? "with the sliding windows as rings, the outputs have the same bits\n"
+                        : "but with the sliding windows as rings, the outputs have other bits\n";
+  verdict.hasFault |= kernels.dependsOnThreads || kernels.agreesAsRings == false;
 }
 
 void reportOutputs(const Comparison &comparison, StringRef with, StringRef advice,

@@ -2,6 +2,7 @@
 #include "debug/KernelCheck.h"
 
 #include "debug/Instrumentation.h"
+#include "debug/RingCheck.h"
 #include "debug/Text.h"
 
 namespace tencast::debug {
@@ -142,6 +143,9 @@ Expected<KernelReport> checkKernels(const Workload &workload, Tolerance toleranc
     Tensors again =
         llvm::expectedToOptional(workload.run(*code, ThreadPool(2))).value_or(Tensors());
     report.dependsOnThreads = !llvm::all_of_zip(again, report.outputs, haveSameBits);
+    if (!code->getSymbols().windows.empty()) {
+      TENCAST_TRY(report.agreesAsRings, agreesAsRings(workload, *code, report.outputs));
+    }
   }
   return std::move(report);
 }

@@ -22,6 +22,8 @@ struct KernelReport {
   Tensors outputs;
   std::string runError;          ///< If the compiled model ended with a failed check.
   bool dependsOnThreads = false; ///< Whether a second run, on several threads, gave other bits.
+  /// If the model has sliding windows: whether they gave the same bits as rings.
+  std::optional<bool> agreesAsRings;
   /// If a CPU's program has loops, the code that a user gets may differ from what was checked,
   /// since it inlines the kernels of small loops.
   bool hasLoops = false;

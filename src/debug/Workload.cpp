@@ -165,13 +165,14 @@ Expected<std::shared_ptr<session::Executable>> Workload::load(driver::CompilerCo
   return session::Executable::create(*opened, std::move(loaded));
 }
 
-Expected<Tensors> Workload::run(session::Executable &code, const ThreadPool &threads) const {
+Expected<Tensors> Workload::run(session::Executable &code, const ThreadPool &threads,
+                                int64_t *windowStarts) const {
   std::vector<session::Feed> feeds;
   for (auto [port, input] : llvm::zip_equal(signature.inputs, inputs))
     feeds.push_back(getFeed(port.name, input));
   TENCAST_TRY(session::Binding binding, session::bindInputs(code.getSignature(), feeds));
   // The interpreter's seed is 0 too.
-  return code.run(binding, threads, {.seed = 0});
+  return code.run(binding, threads, {.seed = 0, .windowStarts = windowStarts});
 }
 
 Expected<Tensors> Workload::run(const driver::Observers &observers) const {

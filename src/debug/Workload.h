@@ -27,7 +27,8 @@ struct Workload {
   /// Compiles, and loads the code on its device. `watcher` is as in `CompileOptions`.
   Expected<std::shared_ptr<session::Executable>> load(driver::CompilerContext &context,
                                                       const ThreadPool *watcher) const;
-  Expected<Tensors> run(session::Executable &code, const ThreadPool &threads) const;
+  Expected<Tensors> run(session::Executable &code, const ThreadPool &threads,
+                        int64_t *windowStarts = nullptr) const;
   driver::Observers getObservers(const driver::Observers &more) const;
 
   importer::Source source;

@@ -9,6 +9,7 @@
 #include "driver/Pipeline.h"
 #include "driver/Policies.h"
 #include "driver/Resume.h"
+#include "driver/Rings.h"
 #include "driver/Symbols.h"
 #include "driver/Weights.h"
 #include "expr/SizeEstimator.h"
@@ -121,7 +122,10 @@ private:
       if (point.source.isDump())
         TENCAST_CHECK(explain(point, checkResumable(*module, signature, points.size(), options)));
     addEntries();
-    return Error::success();
+    if (options.device != "cpu")
+      return Error::success();
+    return chooseRings(llvm::map_to_vector(modules, [](Module &module) { return *module; }))
+        .moveInto(symbols.windows);
   }
 
   /// With no `code`, it only plans, and records the layout of the weights.

@@ -4,6 +4,7 @@
 #include "expr/IndexSpace.h"
 #include "graph/Builder.h"
 #include "graph/Control.h"
+#include "graph/Windows.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -76,7 +77,7 @@ Expr getDenseOffset(ReadOp read) {
 
 ReadOp getViewRead(Operation *op) {
   auto map = dyn_cast_or_null<MapOp>(op);
-  if (!map || !llvm::hasNItems(*map.getBody(), 2))
+  if (!map || !llvm::hasNItems(*map.getBody(), 2) || isWindowMap(map))
     return nullptr;
   auto read = map.getYielded().getDefiningOp<ReadOp>();
   return read && isUnconditional(read) ? read : nullptr;

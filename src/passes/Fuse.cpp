@@ -11,6 +11,7 @@
 #include "graph/Control.h"
 #include "graph/Maps.h"
 #include "graph/Rows.h"
+#include "graph/Windows.h"
 #include "passes/Bodies.h"
 #include "passes/Kernels.h"
 
@@ -260,7 +261,7 @@ private:
 
   void attachEpilogue(MapOp map) {
     Operation *latest = nullptr;
-    if (leaders.contains(map))
+    if (leaders.contains(map) || isWindowMap(map))
       return;
     for (Value operand : getTensorOperands(map)) {
       Operation *source = operand.getDefiningOp();
@@ -298,7 +299,7 @@ private:
     };
     auto isFree = [&](Operation *op) {
       return isa<MapOp, ReduceOp>(op) && !leaders.contains(op) && mayShareKernel(op, leader) &&
-             group.size() < maxRowKernelOps;
+             !isWindowMap(op) && group.size() < maxRowKernelOps;
     };
     // A row is one task, and a map of its own is many.
     bool isOneLongRow = getTensorType(leader.getResult(0)).getElementCount() == 1 &&

@@ -3,6 +3,7 @@
 #include "graph/Constants.h"
 #include "graph/Control.h"
 #include "graph/Pass.h"
+#include "graph/Windows.h"
 #include "passes/Kernels.h"
 #include "passes/Passes.h"
 
@@ -60,6 +61,11 @@ private:
       copy(operand);
   }
 
+  static bool isUpdateInPlace(Value tensor) {
+    auto kernel = tensor.getDefiningOp<KernelOp>();
+    return kernel && kernel.getBody()->front().hasAttr(inPlaceAttribute);
+  }
+
   /// State is written last, by copies, when nothing needs its old value and nothing can fail.
   /// `work-in-place` removes those that turn out to be needless.
   void placeOutputs(llvm::MutableArrayRef<mlir::OpOperand> outputs) {
@@ -78,6 +84,8 @@ private:
         continue;
       if (old && concat && concat.getInputs()[0] == old && claim(output)) {
         grown.insert(concat); // Only new elements are written, so the old value stays whole.
+      } else if (old && isUpdateInPlace(output.get())) {
+        claim(output);
       } else if (old) {
         if (isa<mlir::BlockArgument>(output.get()))
           copy(output);

@@ -6,6 +6,7 @@
 #include "graph/Action.h"
 #include "graph/Pass.h"
 #include "graph/Sources.h"
+#include "graph/Windows.h"
 #include "passes/Bodies.h"
 #include "program/Passes.h"
 #include "program/Program.h"
@@ -142,6 +143,7 @@ public:
       if (kernel.getConstant())
         call(weights, kernel);
 
+    graph::setRings(model.entry, graph::getRings(function));
     for (Program *program : {&model, &weights}) {
       program->entry.setConstantsSize(constantsSize);
       program->nameKernels();

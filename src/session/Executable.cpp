@@ -136,7 +136,8 @@ Expected<Executable::CallResult> Executable::call(Activations &activations, Work
                     .failed_check = &failedCheck,
                     .output_shapes = shapes.data(),
                     .needed_size = &result.neededSize,
-                    .lengths = lengths.data()};
+                    .lengths = lengths.data(),
+                    .window_starts = request.windowStarts};
   activations.attachTo(call, placeholders);
   TENCAST_TRY(StateBuffers states,
               StateBuffers::create(loaded, binding, placeholders, *outputMemory, staging));

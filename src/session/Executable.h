@@ -32,6 +32,8 @@ struct Request {
   DeviceQueue *queue = nullptr;
   /// Whether the device may repeat an earlier call's launches, which no hook would see.
   bool mayReplay = false;
+  /// If not null, the feeds and the outputs of the bundle's windows are rings with these starts.
+  int64_t *windowStarts = nullptr;
 };
 
 /// Thread-safe.

@@ -5,6 +5,7 @@
 #include "backends/cpu/passes/Passes.h"
 #include "backends/cpu/schedule/Machine.h"
 #include "backends/cpu/schedule/Schedules.h"
+#include "passes/Windows.h"
 
 namespace tencast::cpu {
 namespace {
@@ -15,6 +16,8 @@ public:
       : target(std::move(target)), options(std::move(options)) {}
 
   void addArithmeticPasses(PassList &passes) const override {
+    // First, so that types and layouts are chosen for the runs of a window, and not for all of it.
+    passes.add(passes::createSlideWindowsPass());
     passes.add(createUseIntegersPass(target));
   }
 
@@ -34,6 +37,7 @@ public:
   void addStagePasses(PassList &passes) const override {
     passes.add(createFuseBandsPass(target));
     passes.add(createFuseSiblingsPass());
+    passes.add(passes::createKeepRingsPass());
   }
 
   std::unique_ptr<mlir::Pass> createScheduleKernelsPass() const override {

@@ -5,6 +5,7 @@
 #include "backends/cpu/schedule/Narrow.h"
 #include "codegen/InPlace.h"
 #include "graph/Contraction.h"
+#include "graph/Windows.h"
 
 namespace tencast::cpu {
 namespace {
@@ -18,6 +19,8 @@ Operation *findBands(mlir::Block &body) {
   return last && graph::hasSchedule(last) && findAmongMaps<Ops...>(*last.getBody()) ? last
                                                                                     : nullptr;
 }
+
+Operation *findWindow(mlir::Block &body) { return graph::findWindowMap(body); }
 
 Operation *findDepthwiseConv(mlir::Block &body) {
   Operation *conv = findAmongMaps<graph::ConvOp>(body);
@@ -46,6 +49,7 @@ bool epilogueMayOverwrite(const Kernel &kernel, Operation *, Value argument, Val
 
 /// The first that takes a kernel serves it.
 constexpr auto emitters = std::to_array<KernelEmitter>({
+    {findWindow, emitWindow, scheduleWindow},
     {passes::findLoops, emitLoops, scheduleLoops, loopsMayOverwrite},
     {findIntegerWinograd, emitIntegerWinograd, nullptr, epilogueMayOverwrite,
      getIntegerWinogradScratch},

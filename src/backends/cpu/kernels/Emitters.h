@@ -54,6 +54,10 @@ EmitTask emitLoops;
 ScheduleKernel scheduleLoops;
 MayOverwrite loopsMayOverwrite;
 
+// A read or the update of a sliding window. `op` is the map.
+EmitTask emitWindow;
+ScheduleKernel scheduleWindow;
+
 // A dot or a convolution, with its operands' views and an epilogue.
 EmitTask emitTiles;
 MayOverwrite tilesMayOverwrite;

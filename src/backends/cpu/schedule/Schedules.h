@@ -477,10 +477,27 @@ struct LookupSchedule {
   }
 };
 
-class CpuDialect : public ScheduleDialect<TileSchedule, DepthwiseSchedule, AttentionSchedule,
-                                          WinogradSchedule, BandSchedule, LoopSchedule,
-                                          ScanSchedule, ScatterSchedule, SortSchedule,
-                                          LookupSchedule, IntegerWinogradSchedule, Im2colSchedule> {
+/// A read or the update of a sliding window.
+struct WindowSchedule {
+  static constexpr llvm::StringLiteral name = "cpu.window";
+
+  int64_t lanes = 1;
+  /// A task takes this many positions of the outermost axis. With 0, there is one task.
+  int64_t taskLines = 0;
+
+  StringRef findFault() const { return findLanesFault(lanes); }
+  bool operator==(const WindowSchedule &) const = default;
+  static void forEachField(auto &self, auto visit) {
+    visit("lanes", self.lanes);
+    visit("task_lines", self.taskLines);
+  }
+};
+
+class CpuDialect
+    : public ScheduleDialect<TileSchedule, DepthwiseSchedule, AttentionSchedule, WinogradSchedule,
+                             BandSchedule, LoopSchedule, ScanSchedule, ScatterSchedule,
+                             SortSchedule, LookupSchedule, IntegerWinogradSchedule, Im2colSchedule,
+                             WindowSchedule> {
 public:
   explicit CpuDialect(mlir::MLIRContext *context);
   static constexpr llvm::StringLiteral getDialectNamespace() { return "cpu"; }
