@@ -31,4 +31,12 @@ Scalar readField(Point &point, const Tensor &words, ArrayRef<Expr> at, int64_t a
   return keepBits(field, width);
 }
 
+Value unpackFields(graph::Builder &builder, Value packed, ArrayRef<Expr> shape, int64_t bits) {
+  return builder.map(shape, [&](graph::Body &body) {
+    Point point(body);
+    Expr offset = getOffset(point.getPosition(), getDenseStrides(shape));
+    return readField(point, {packed, ElementType::UInt8}, offset, 0, bits).getValue();
+  });
+}
+
 } // namespace tencast::importer

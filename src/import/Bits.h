@@ -24,4 +24,8 @@ Scalar mixBits(Point &point, Scalar bits);
 /// gives field number `at[axis]`, in an unsigned type.
 Scalar readField(Point &point, const Tensor &words, ArrayRef<Expr> at, int64_t axis, int64_t width);
 
+/// A byte for each field of a list of bytes. This outgrows a large weight, so it is never folded
+/// into one.
+Value unpackFields(graph::Builder &builder, Value packed, ArrayRef<Expr> shape, int64_t bits);
+
 } // namespace tencast::importer

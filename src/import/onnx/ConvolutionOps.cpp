@@ -43,6 +43,63 @@ Expected<Tensor> lowerCausalConv(Node &node) {
   return node.cast(y, x.type);
 }
 
+/// Sets the padding and the output extents of ConvTranspose's window.
+Error slideTransposed(Node &node, Window &window, ArrayRef<Expr> extents) {
+  size_t rank = extents.size();
+  TENCAST_TRY(Ints extra, getWindowInts(node, "output_padding", rank, 0));
+  // Some exporters put the batch and the channels in `output_shape` too.
+  size_t given = node.getInts("output_shape").size();
+  TENCAST_TRY(Ints wanted,
+              getWindowInts(node, "output_shape", given == rank + 2 ? given : rank, 0));
+  for (auto [i, axis] : llvm::enumerate(window.axes)) {
+    Expr full = (extents[i] - 1) * axis.stride + axis.getSpan() + extra[i];
+    if (given == 0 && !window.padsToSame()) {
+      axis.output = full - axis.before - axis.after;
+    } else {
+      axis.output = given == 0 ? extents[i] * axis.stride : wanted[wanted.size() - rank + i];
+      window.splitPadding(axis, full - axis.output);
+    }
+    TENCAST_CHECK(node.require(axis.output, "the pads remove more than there is"));
+  }
+  return Error::success();
+}
+
+Expected<Tensor> lowerConvTranspose(Node &node) {
+  Tensor x = node.widen(node.getInput(0));
+  Tensor filter = node.widen(node.getInput(1));
+  TENCAST_TRY(Window window, readFilterWindow(node, x, filter));
+  TENCAST_TRY(int64_t groups, node.getCount("group", 1));
+  const Expr &channels = filter.getExtent(0);
+  TENCAST_TRY(x, node.conform(x, replace(x.getShape(), 1, channels),
+                              "for the filter " + describe(filter.getShape()) + ", the input"));
+  TENCAST_CHECK(node.divide(channels, groups, "the channels do not fill whole groups").takeError());
+  TENCAST_CHECK(slideTransposed(node, window, x.getShape().drop_front(2)));
+
+  TENCAST_TRY(Tensor y, convolveTransposed(node, x, filter, window, groups));
+  TENCAST_TRY(y, addBias(node, y, node.getInput(2)));
+  return node.cast(y, node.getInput(0).type);
+}
+
+Expected<Tensor> lowerCol2Im(Node &node) {
+  TENCAST_CHECK(checkRank(node.getInput(0), 3, 3, "the input"));
+  TENCAST_TRY(Exprs image, node.getShape(node.getInput(1), "image_shape"));
+  TENCAST_TRY(Ints sizes, node.getInts(node.getInput(2), "block_shape"));
+  if (sizes.size() != image.size())
+    return makeError("'image_shape' and 'block_shape' differ in length");
+  TENCAST_TRY(Window window, Window::read(node, sizes));
+  TENCAST_CHECK(window.slide(node, image, /*isPool=*/false));
+  Exprs taps = window.getSizes();
+  Exprs blocks = window.getOutputs();
+  Tensor x = node.getInput(0);
+  TENCAST_TRY(x, node.conform(x, replace(x.getShape(), 2, product(blocks)), "the input"));
+  TENCAST_TRY(Expr channels,
+              node.divide(x.getExtent(1), product(taps), "the columns do not fill whole blocks"));
+  for (auto [axis, extent] : llvm::zip_equal(window.axes, image))
+    axis.output = extent;
+  TENCAST_TRY(Tensor y, addColumns(node, x, window, blocks, channels));
+  return node.cast(y, x.type);
+}
+
 } // namespace
 
 Expected<Window> readFilterWindow(Node &node, const Tensor &input, const Tensor &filter) {
@@ -66,23 +123,6 @@ Expected<Tensor> conformToFilter(Node &node, const Tensor &input, const Tensor &
                       "for the filter " + describe(filter.getShape()) + ", the input");
 }
 
-Ints getChannelsLast(int64_t rank) {
-  Ints permutation = getAxisRange(0, rank);
-  std::rotate(permutation.begin() + 1, permutation.begin() + 2, permutation.end());
-  return permutation;
-}
-
-Expected<Tensor> emitConv(Node &node, const Tensor &input, const Tensor &filter,
-                          const graph::ConvWindow &window, ArrayRef<Expr> outputs) {
-  Exprs shape = join({{input.getExtent(0), filter.getShape().back()}, outputs});
-  TENCAST_CHECK(checkShape(shape));
-  if (filter.getElementCount() == 0)
-    return node.fill(shape, input.type, 0);
-  Value conv = node.getBuilder().conv(input.value, filter.value, window, outputs);
-  return node.transpose({conv, input.type},
-                        graph::invertPermutation(getChannelsLast(input.getRank())));
-}
-
 Expected<Tensor> addBias(Node &node, const Tensor &y, const Tensor &bias) {
   if (!bias)
     return y;
@@ -93,20 +133,14 @@ Expected<Tensor> addBias(Node &node, const Tensor &y, const Tensor &bias) {
 Expected<Tensor> convolve(Node &node, const Tensor &input, const Tensor &filter,
                           const Tensor &bias) {
   TENCAST_TRY(Window window, readFilterWindow(node, input, filter));
-  graph::ConvWindow conv;
-  TENCAST_TRY(conv.groups, node.getCount("group", 1));
-  TENCAST_TRY(Tensor x, conformToFilter(node, input, filter, conv.groups));
+  TENCAST_TRY(int64_t groups, node.getCount("group", 1));
+  TENCAST_TRY(Tensor x, conformToFilter(node, input, filter, groups));
   TENCAST_CHECK(window.slide(node, x.getShape().drop_front(2), /*isPool=*/false));
-  for (const WindowAxis &axis : window.axes) {
-    conv.strides.push_back(axis.stride);
-    conv.dilations.push_back(axis.dilation);
-    conv.padding.push_back(axis.before);
-  }
   Ints windowFirst = getAxisRange(2, x.getRank());
   windowFirst.append({1, 0});
-  TENCAST_TRY(Tensor y,
-              emitConv(node, node.transpose(node.widen(x), getChannelsLast(x.getRank())),
-                       node.transpose(node.widen(filter), windowFirst), conv, window.getOutputs()));
+  TENCAST_TRY(Tensor y, emitConv(node, node.transpose(node.widen(x), getChannelsLast(x.getRank())),
+                                 node.transpose(node.widen(filter), windowFirst),
+                                 window.toConvWindow(groups), window.getOutputs()));
   return addBias(node, y, bias);
 }
 

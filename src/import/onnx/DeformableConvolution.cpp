@@ -1,7 +1,7 @@
 // DeformConv. It samples the taps of all windows into one line of pixels, with channels innermost,
 // and convolves that line with a stride of one window.
+#include "import/Pinning.h"
 #include "import/onnx/Convolution.h"
-#include "import/onnx/Pinning.h"
 
 namespace tencast::onnx {
 namespace {

@@ -13,7 +13,7 @@
 // columns. Maps are pinned, since inlined into another shape they would divide to find their place.
 #include "import/onnx/FourierOfAnyLength.h"
 
-#include "import/onnx/Pinning.h"
+#include "import/Pinning.h"
 #include "import/onnx/UnitRoots.h"
 
 namespace tencast::onnx {

@@ -88,15 +88,6 @@ graph::Blob packTypedData(const proto::TensorProto &tensor, ElementType type) {
   }
 }
 
-/// A byte for each element. This outgrows a large weight, so it is never folded into one.
-Value unpack(graph::Builder &builder, Value packed, ArrayRef<Expr> shape, int64_t bits) {
-  return builder.map(shape, [&](graph::Body &body) {
-    Point point(body);
-    Expr offset = getOffset(point.getPosition(), getDenseStrides(shape));
-    return readField(point, {packed, ElementType::UInt8}, offset, 0, bits).getValue();
-  });
-}
-
 } // namespace
 
 Expected<Model> Model::parse(const Source &source, bool keepsAnnotations) {
@@ -209,7 +200,7 @@ Expected<Tensor> Model::load(graph::Builder &builder, const proto::TensorProto &
   auto stored = graph::TensorType::get(isPacked ? Exprs{size} : shape,
                                        graph::getScalarType(builder.getContext(), type));
   Value constant = builder.constant(stored, bytes, name, located.file, located.offset);
-  return Tensor{isPacked ? unpack(builder, constant, shape, bits) : constant, type};
+  return Tensor{isPacked ? unpackFields(builder, constant, shape, bits) : constant, type};
 }
 
 } // namespace tencast::onnx

@@ -1,4 +1,4 @@
-// Reads a node's attributes and constant operands.
+// Reads a node's attributes, and the lists that were attributes in older opsets.
 #include "import/onnx/Node.h"
 
 #include "import/onnx/SparseTensors.h"
@@ -10,101 +10,8 @@ namespace tencast::onnx {
 
 using Attribute = proto::AttributeProto;
 
-/// The longest list that an operator may need while compiling: Split's sizes are the longest.
-static constexpr int64_t maxListLength = 1 << 20;
-
-void Node::setOutput(size_t i, const Tensor &tensor) {
-  if (i < outputs.size())
-    outputs[i] = tensor;
-}
-
-Error Node::requireConstant(const Tensor &operand, StringRef what) {
-  if (getKnownValues().getDependence(operand.value) >= Dependence::Dimensions)
-    return getContext().askToFix("'" + what + "' must be known while compiling", operand.value);
-  if (provablyLess(maxListLength, operand.getElementCount()))
-    return makeError("'{0}' is past the limit of {1} elements", what, maxListLength);
-  return Error::success();
-}
-
-Expected<Exprs> Node::getExprs(const Tensor &operand, StringRef what) {
-  if (std::optional<Exprs> elements = getKnownValues().find(operand))
-    return *elements;
-  TENCAST_TRY(Ints numbers, getInts(operand, what));
-  return Exprs(numbers.begin(), numbers.end());
-}
-
-bool Node::isKnown(const Tensor &operand) {
-  return getKnownValues().getDependence(operand.value) < Dependence::Dimensions ||
-         getKnownValues().find(operand);
-}
-
-Expected<Ints> Node::getInts(const Tensor &operand, StringRef what) {
-  if (getKnownValues().getDependence(operand.value) >= Dependence::Dimensions)
-    if (std::optional<Exprs> elements = getKnownValues().find(operand);
-        elements && llvm::all_of(*elements, std::mem_fn(&Expr::isConstant)))
-      return llvm::map_to_vector(*elements, std::mem_fn(&Expr::getConstantTerm));
-  TENCAST_CHECK(requireConstant(operand, what));
-  return evaluateNumbers<int64_t>(operand);
-}
-
-Expected<SmallVector<double>> Node::getFloats(const Tensor &operand, StringRef what) {
-  TENCAST_CHECK(requireConstant(operand, what));
-  return evaluateNumbers<double>(operand);
-}
-
-template <typename List>
-static Expected<typename List::value_type> getOnly(Expected<List> list, StringRef what) {
-  if (!list)
-    return list.takeError();
-  if (list->size() != 1)
-    return makeError("'{0}' must have one element, but has {1}", what, list->size());
-  return list->front();
-}
-
-Expected<Expr> Node::getExpr(const Tensor &operand, StringRef what) {
-  return getOnly(getExprs(operand, what), what);
-}
-
-Expected<double> Node::getFloat(const Tensor &operand, StringRef what) {
-  return getOnly(getFloats(operand, what), what);
-}
-
-Expected<Exprs> Node::getSizes(const Tensor &operand, StringRef what, const Expr &most) {
-  if (isKnown(operand))
-    return getExprs(operand, what);
-  std::optional<int64_t> count = operand.getElementCount().asConstant();
-  if (!count)
-    return getContext().askToFix("the length of '" + what + "' must be known while compiling", {},
-                                 operand.getShape());
-  if (*count > maxComputedSizes)
-    return getExprs(operand, what);
-  Exprs sizes;
-  for (int64_t i = 0; i < *count; ++i) {
-    if (std::optional<Expr> size = getKnownValues().find(operand, i)) {
-      sizes.push_back(*size);
-      continue;
-    }
-    Tensor element = map(
-        {}, [&](Point &point) { return point.read(operand, delinearize(i, operand.getShape())); });
-    sizes.push_back(
-        defineSize(element, *count == 1 ? what.str() : (what + ":" + llvm::Twine(i)).str(), most));
-  }
-  return sizes;
-}
-
-Expected<Expr> Node::getSize(const Tensor &operand, StringRef what) {
-  return getOnly(getSizes(operand, what), what);
-}
-
 Expected<Exprs> Node::getSizeList(size_t i, StringRef name, const Expr &most) {
   return getInput(i) ? getSizes(getInput(i), name, most) : getList(i, name);
-}
-
-Expected<Exprs> Node::getShape(const Tensor &operand, StringRef what) {
-  TENCAST_TRY(Exprs shape, getSizes(operand, what));
-  TENCAST_CHECK(checkShape(shape));
-  TENCAST_CHECK(require(shape, "the shape " + describe(shape) + " has a negative extent"));
-  return shape;
 }
 
 Expected<Exprs> Node::getList(size_t i, StringRef name) {
@@ -219,35 +126,6 @@ Error Node::checkAttributes() const {
       return makeError("the attribute '{0}', of type {1}, is not supported", name,
                        StringRef(Attribute::AttributeType_Name(attribute->type())).lower());
   return Error::success();
-}
-
-Expected<int64_t> normalizeAxis(int64_t axis, int64_t rank) {
-  if (axis < -rank || axis >= rank)
-    return llvm::make_error<ShapeMismatch>(
-        llvm::formatv("axis {0} is out of range for rank {1}", axis, rank));
-  return axis < 0 ? axis + rank : axis;
-}
-
-Expected<Ints> normalizeAxes(ArrayRef<int64_t> axes, int64_t rank) {
-  Ints result;
-  llvm::SmallDenseSet<int64_t> seen;
-  for (int64_t given : axes) {
-    TENCAST_TRY(int64_t axis, normalizeAxis(given, rank));
-    if (!seen.insert(axis).second)
-      return makeError("axis {0} is given twice", axis);
-    result.push_back(axis);
-  }
-  return result;
-}
-
-Error checkRank(const Tensor &tensor, int64_t least, int64_t most, StringRef what) {
-  if (tensor.getRank() >= least && tensor.getRank() <= most)
-    return Error::success();
-  bool tooLow = tensor.getRank() < least;
-  StringRef bound = tooLow ? "at least " : "at most ";
-  return llvm::make_error<ShapeMismatch>(llvm::formatv(
-      "{0} has the shape {1}, but needs a rank of {2}{3}", what, describe(tensor.getShape()),
-      least == most ? "" : bound, tooLow ? least : most));
 }
 
 } // namespace tencast::onnx

@@ -1,7 +1,7 @@
 // One node of a model, as an operator's lowering sees it, and the tables of operators.
 #pragma once
 
-#include "import/TensorBuilder.h"
+#include "import/NodeBuilder.h"
 #include "import/onnx/Model.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -17,43 +17,19 @@ inline constexpr int64_t newestOpset = 29;
 
 using Attributes = llvm::SmallMapVector<StringRef, const proto::AttributeProto *, 8>;
 
-class Node : public TensorBuilder {
+class Node : public NodeBuilder {
 public:
-  /// The longest list whose elements may become dimensions.
-  static constexpr int64_t maxComputedSizes = 64;
-
   Node(TensorBuilder emitter, const Model &model, int64_t opset, Tensors inputs,
        Attributes attributes, size_t outputCount)
-      : TensorBuilder(std::move(emitter)), model(model), opset(opset), inputs(std::move(inputs)),
-        attributes(std::move(attributes)), outputs(outputCount) {}
+      : NodeBuilder(std::move(emitter), std::move(inputs), outputCount), model(model), opset(opset),
+        attributes(std::move(attributes)) {}
 
   int64_t getOpset() const { return opset; }
 
-  //===--- Inputs and outputs -----------------------------------------------------------------===//
+  using NodeBuilder::getFloat;
+  using NodeBuilder::getFloats;
+  using NodeBuilder::getInts;
 
-  ArrayRef<Tensor> getInputs() const { return inputs; }
-  /// Null if it was left out.
-  Tensor getInput(size_t i) const { return i < inputs.size() ? inputs[i] : Tensor(); }
-  ArrayRef<Tensor> getOutputs() const { return outputs; }
-  /// Does nothing if the node has fewer outputs.
-  void setOutput(size_t i, const Tensor &tensor);
-
-  /// The elements of an operand that must be known while compiling. `what` names it in messages.
-  Expected<Exprs> getExprs(const Tensor &operand, StringRef what);
-  Expected<Ints> getInts(const Tensor &operand, StringRef what);
-  Expected<SmallVector<double>> getFloats(const Tensor &operand, StringRef what);
-  /// The same, for an operand with one element.
-  Expected<Expr> getExpr(const Tensor &operand, StringRef what);
-  Expected<double> getFloat(const Tensor &operand, StringRef what);
-  /// The elements of an integer operand. Those that only a run can tell become new dimensions, so
-  /// they must not be negative, and are never above `most`.
-  Expected<Exprs> getSizes(const Tensor &operand, StringRef what,
-                           const Expr &most = Expr::unboundedDim);
-  /// The same, for an operand with one element, and for one that lists extents.
-  Expected<Expr> getSize(const Tensor &operand, StringRef what);
-  Expected<Exprs> getShape(const Tensor &operand, StringRef what);
-  /// Whether `getExprs` can tell the elements.
-  bool isKnown(const Tensor &operand);
   /// A list that was the attribute `name` in older opsets, and is input `i` in newer ones. Empty if
   /// the node has neither.
   Expected<Exprs> getList(size_t i, StringRef name);
@@ -103,35 +79,16 @@ public:
 
 private:
   const proto::AttributeProto *find(StringRef name, int type);
-  Error requireConstant(const Tensor &operand, StringRef what);
 
   const Model &model;
   int64_t opset;
-  Tensors inputs;
   Attributes attributes;
-  Tensors outputs;
   llvm::StringSet<> used;
 };
 
-/// Counts a negative axis from the end.
-Expected<int64_t> normalizeAxis(int64_t axis, int64_t rank);
-/// The same for several, which must differ.
-Expected<Ints> normalizeAxes(ArrayRef<int64_t> axes, int64_t rank);
-Error checkRank(const Tensor &tensor, int64_t least, int64_t most, StringRef what);
-inline Error checkMinRank(const Tensor &tensor, int64_t least) {
-  return checkRank(tensor, least, std::numeric_limits<int64_t>::max(), "the input");
-}
-
 struct Operator {
   StringRef name;
-  /// A letter for each input, which gives its element type:
-  ///
-  ///     a any    n number    f float    i integer    b bool    x int32 or int64
-  ///     = the same as the first input    < the same as the input before
-  ///
-  /// Only a, N and F take the narrow types. Those after `|` are optional, as is one before `?`;
-  /// `*` repeats the last.
-  StringRef inputs;
+  StringRef inputs; ///< Their types: see `NodeBuilder::checkInputs`.
   /// Returns the first output, and sets any others.
   std::function<Expected<Tensor>(Node &)> lower;
 };

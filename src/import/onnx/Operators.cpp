@@ -1,5 +1,4 @@
 // Joins the families' tables, and checks a node against its operator's row.
-#include "import/NarrowTypes.h"
 #include "import/onnx/Families.h"
 #include "import/onnx/FlowNode.h"
 
@@ -43,68 +42,6 @@ constexpr auto flowFamilies = std::to_array<std::pair<StringRef, FlowOperators (
     {"Sequences and optionals", getSequenceOperators},
 });
 
-/// What an input should have been, or nothing if it fits its letter.
-std::optional<StringRef> findMismatch(char letter, const Node &node, size_t i) {
-  ElementType type = node.getInput(i).type;
-  auto unless = [](bool fits, StringRef wanted) {
-    return fits ? std::nullopt : std::optional(wanted);
-  };
-  if (isNarrow(type) && StringRef("nfi").contains(letter))
-    return "cast or dequantised to a wider type first";
-  switch (letter) {
-  case 'N':
-  case 'n':
-    return unless(type != ElementType::Bool, "a number");
-  case 'F':
-  case 'f':
-    return unless(isFloat(type), "a float");
-  case 'i':
-    return unless(type != ElementType::Bool && !isFloat(type), "an integer");
-  case 'b':
-    return unless(type == ElementType::Bool, "bool");
-  case 'x':
-    return unless(type == ElementType::Int32 || type == ElementType::Int64, "int32 or int64");
-  case '=':
-  case '<': {
-    Tensor other = node.getInput(letter == '=' ? 0 : i - 1);
-    return unless(!other || type == other.type, getInfo(other.type).name);
-  }
-  default:
-    return std::nullopt;
-  }
-}
-
-Error checkInputs(StringRef pattern, const Node &node) {
-  bool repeats = pattern.consume_back("*");
-  auto [leading, trailing] = pattern.split('|');
-  std::string letters;
-  SmallVector<bool> isMandatory;
-  for (char letter : leading) {
-    if (letter == '?') {
-      isMandatory.back() = false;
-    } else {
-      letters += letter;
-      isMandatory.push_back(true);
-    }
-  }
-  letters += trailing;
-  size_t count = node.getInputs().size();
-  if (count > letters.size() && !repeats)
-    return makeError("it has {0} inputs, but takes at most {1}", count, letters.size());
-
-  for (size_t i = 0; i < std::max(count, isMandatory.size()); ++i) {
-    Tensor input = node.getInput(i);
-    if (!input && (i < isMandatory.size() ? isMandatory[i] : repeats))
-      return makeError("input {0} is missing", i);
-    if (!input)
-      continue;
-    if (auto wanted = findMismatch(letters[std::min(i, letters.size() - 1)], node, i))
-      return makeError("input {0} has the type {1}, but must be {2}", i, getInfo(input.type).name,
-                       *wanted);
-  }
-  return Error::success();
-}
-
 } // namespace
 
 const Operator *findOperator(StringRef name) {
@@ -143,7 +80,7 @@ OperatorFamilies listOperators() {
 }
 
 Error lower(const Operator &op, Node &node) {
-  TENCAST_CHECK(checkInputs(op.inputs, node));
+  TENCAST_CHECK(node.checkInputs(op.inputs));
   TENCAST_TRY(Tensor first, op.lower(node));
   node.setOutput(0, first);
   TENCAST_CHECK(node.checkAttributes());

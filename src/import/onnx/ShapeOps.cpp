@@ -65,29 +65,7 @@ Expected<Tensor> lowerReshape(Node &node) {
   Tensor x = node.getInput(0);
   bool zeroCopies = !node.getFlag("allowzero");
   TENCAST_TRY(Exprs shape, readShape(node, zeroCopies));
-  std::string problem = "the shape " + describe(x.getShape()) + " cannot become " + describe(shape);
-
-  std::optional<size_t> inferred;
-  for (auto [axis, extent] : llvm::enumerate(shape)) {
-    bool hasAxis = axis < x.getShape().size();
-    if (extent == -1 && !inferred) {
-      inferred = axis;
-      extent = 1;
-    } else if (extent == 0 && zeroCopies && hasAxis) {
-      extent = x.getShape()[axis];
-    } else if (!hasAxis || extent != x.getShape()[axis]) {
-      // It must not turn out to be a special value, but for a 0 that copies a 0.
-      Expr least = !zeroCopies ? 0 : hasAxis ? minimum(x.getShape()[axis], 1) : 1;
-      TENCAST_CHECK(node.require(extent - least, problem));
-    }
-  }
-  TENCAST_CHECK(checkShape(shape));
-  if (inferred) {
-    TENCAST_TRY(shape[*inferred], node.divide(x.getElementCount(), product(shape), problem));
-  } else {
-    TENCAST_CHECK(node.requireEqual(x.getElementCount(), product(shape), problem));
-  }
-  return node.reshape(x, shape);
+  return node.reshapeAsAsked(x, shape, zeroCopies);
 }
 
 Expected<Tensor> lowerFlatten(Node &node) {

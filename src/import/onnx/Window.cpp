@@ -1,8 +1,6 @@
 // Reads a window's attributes, and works out its padding and the extents of its result.
 #include "import/onnx/Window.h"
 
-#include "llvm/ADT/SmallVectorExtras.h"
-
 namespace tencast::onnx {
 
 Expected<Ints> getWindowInts(Node &node, StringRef name, size_t count, int64_t least) {
@@ -35,18 +33,11 @@ Expected<Window> Window::read(Node &node, ArrayRef<int64_t> sizes) {
   return window;
 }
 
-void Window::splitPadding(WindowAxis &axis, const Expr &total) const {
-  Expr padding = maximum(total, 0);
-  axis.before = autoPad == "SAME_UPPER" ? floorDiv(padding, 2) : ceilDiv(padding, 2);
-  axis.after = padding - axis.before;
-}
-
 Error Window::slide(Node &node, ArrayRef<Expr> extents, bool isPool) {
   bool roundsUp = isPool && node.getFlag("ceil_mode");
   for (auto [axis, extent] : llvm::zip_equal(axes, extents)) {
     if (padsToSame()) {
-      axis.output = ceilDiv(extent, axis.stride);
-      splitPadding(axis, (axis.output - 1) * axis.stride + axis.getSpan() - extent);
+      axis.padToSame(extent, /*padsEndMore=*/autoPad == "SAME_UPPER");
       continue;
     }
     Expr room = extent + axis.before + axis.after - axis.getSpan();
@@ -61,14 +52,6 @@ Error Window::slide(Node &node, ArrayRef<Expr> extents, bool isPool) {
       axis.output = minimum(axis.output, ceilDiv(extent + axis.before, axis.stride));
   }
   return Error::success();
-}
-
-Exprs Window::getSizes() const {
-  return llvm::map_to_vector<4>(axes, [](const WindowAxis &axis) { return Expr(axis.size); });
-}
-
-Exprs Window::getOutputs() const {
-  return llvm::map_to_vector<4>(axes, [](const WindowAxis &axis) { return axis.output; });
 }
 
 } // namespace tencast::onnx

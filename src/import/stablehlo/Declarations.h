@@ -1,19 +1,14 @@
 // A program's inputs, outputs and free dimensions, with the user's options applied.
 #pragma once
 
+#include "import/Ports.h"
 #include "import/stablehlo/Program.h"
 
 namespace tencast::stablehlo {
 
-struct Declarations {
-  /// `params['w'][0]` is called `params.w.0`. With no name in the text, they are `arg0`, `result0`
-  /// and so on. Tuples are flattened.
-  static Expected<Declarations> read(const Program &program, const ImportOptions &options);
-
-  Signature signature; ///< Without the inputs that are constants, or the outputs that are dropped.
-  std::vector<Placeholder> inputs; ///< All of them.
-  SmallVector<size_t> keptOutputs;
-};
+/// `params['w'][0]` is called `params.w.0`. With no name in the text, they are `arg0`, `result0`
+/// and so on. Tuples are flattened.
+Expected<Ports> declarePorts(const Program &program, const ImportOptions &options);
 
 /// The constants whose data the text names as a resource and leaves out, by that name.
 llvm::StringMap<mlir::ShapedType> findMissingConstants(const Program &program);

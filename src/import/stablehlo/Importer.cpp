@@ -47,7 +47,7 @@ public:
 Expected<Summary> StableHloFrontend::summarize(const Source &source,
                                                const ImportOptions &options) const {
   TENCAST_TRY(Program program, parseSupported(source));
-  TENCAST_TRY(Declarations declared, Declarations::read(program, options));
+  TENCAST_TRY(Ports declared, declarePorts(program, options));
   Summary summary{.signature = std::move(declared.signature)};
   program.getMain().getBody().walk([&](Operation *op) {
     if (op != &op->getBlock()->back())
@@ -60,7 +60,7 @@ Expected<mlir::OwningOpRef<mlir::ModuleOp>>
 StableHloFrontend::importModel(mlir::MLIRContext &context, const Source &source,
                                const ImportOptions &options) const {
   TENCAST_TRY(Program program, parseSupported(source));
-  TENCAST_TRY(Declarations declared, Declarations::read(program, options));
+  TENCAST_TRY(Ports declared, declarePorts(program, options));
   Function function(context, declared.signature, options);
   Tensors arguments;
   for (const Placeholder &input : declared.inputs)
@@ -90,7 +90,7 @@ StableHloFrontend::importModel(mlir::MLIRContext &context, const Source &source,
 Expected<std::vector<InputType>>
 StableHloFrontend::readInputTypes(const Source &source, ArrayRef<std::string> names) const {
   TENCAST_TRY(Program program, parseSupported(source));
-  TENCAST_TRY(Declarations declared, Declarations::read(program, {}));
+  TENCAST_TRY(Ports declared, declarePorts(program, {}));
   llvm::StringMap<mlir::ShapedType> missing = findMissingConstants(program);
   std::vector<InputType> types;
   for (const std::string &name : names) {
@@ -99,11 +99,7 @@ StableHloFrontend::readInputTypes(const Source &source, ArrayRef<std::string> na
       types.push_back({element, Ints(type.getShape())});
       continue;
     }
-    auto input = std::ranges::find(declared.inputs, name, &Placeholder::name);
-    if (input == declared.inputs.end()) // For the message.
-      return Declarations::read(program, {.inputShapes = {{name, {}}}}).takeError();
-    auto getExtent = [](const Expr &extent) { return extent.asConstant().value_or(-1); };
-    types.push_back({input->type, llvm::to_vector(llvm::map_range(input->shape, getExtent))});
+    TENCAST_TRY(types.emplace_back(), declared.getInputType(name));
   }
   return types;
 }

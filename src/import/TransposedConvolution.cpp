@@ -1,40 +1,19 @@
-// ConvTranspose and Col2Im, which spread each input over a window. An output gets only the products
+// Transposed convolutions, which spread each input over a window. An output gets only the products
 // that belong to it: zeros between inputs or taps would turn an infinity into NaN in its
 // neighbours.
 #include "graph/Contraction.h"
-#include "import/onnx/Convolution.h"
-#include "import/onnx/Pinning.h"
+#include "import/Convolution.h"
+#include "import/Pinning.h"
 #include "interpreter/ConstantFloats.h"
 
 #include <cmath>
 #include <numeric>
 
-namespace tencast::onnx {
+namespace tencast::importer {
 namespace {
 
 /// With fewer columns than this, a product uses at most half of a vector of 16 floats.
 constexpr int64_t minPhasedColumns = 9;
-
-/// Sets the padding and the output extents of ConvTranspose's window.
-Error slideTransposed(Node &node, Window &window, ArrayRef<Expr> extents) {
-  size_t rank = extents.size();
-  TENCAST_TRY(Ints extra, getWindowInts(node, "output_padding", rank, 0));
-  // Some exporters put the batch and the channels in `output_shape` too.
-  size_t given = node.getInts("output_shape").size();
-  TENCAST_TRY(Ints wanted,
-              getWindowInts(node, "output_shape", given == rank + 2 ? given : rank, 0));
-  for (auto [i, axis] : llvm::enumerate(window.axes)) {
-    Expr full = (extents[i] - 1) * axis.stride + axis.getSpan() + extra[i];
-    if (given == 0 && !window.padsToSame()) {
-      axis.output = full - axis.before - axis.after;
-    } else {
-      axis.output = given == 0 ? extents[i] * axis.stride : wanted[wanted.size() - rank + i];
-      window.splitPadding(axis, full - axis.output);
-    }
-    TENCAST_CHECK(node.require(axis.output, "the pads remove more than there is"));
-  }
-  return Error::success();
-}
 
 /// A transposed convolution along one axis, as plain ones. The taps `phase`, `phase + period` and
 /// so on meet at the outputs `step * stride + phase * dilation`, which no other phase reaches.
@@ -120,8 +99,9 @@ Scalar readPhases(Point &point, ArrayRef<PhasedAxis> axes, const PhaseBox &box,
 /// Each element of the image sums the blocks that have a tap on it. `columns` is
 /// `[N, channels * taps, blocks]`. The sums are done phase by phase, which visits only those taps,
 /// and reads neighbouring blocks for neighbouring sums.
-Expected<Tensor> addWindows(Node &node, const Tensor &columns, ArrayRef<PhasedAxis> axes,
-                            ArrayRef<Expr> blocks, ArrayRef<Expr> shape) {
+Expected<Tensor> addWindows(TensorBuilder &emitter, const Tensor &columns,
+                            ArrayRef<PhasedAxis> axes, ArrayRef<Expr> blocks,
+                            ArrayRef<Expr> shape) {
   PhaseBox box;
   Exprs sizes;
   Exprs steps;
@@ -135,7 +115,7 @@ Expected<Tensor> addWindows(Node &node, const Tensor &columns, ArrayRef<PhasedAx
   Exprs phasedShape = join({shape[0], getPhasedChannels(box, 1, shape[1]), steps});
   TENCAST_CHECK(checkShape(join({phasedShape, taps})));
   size_t rank = axes.size();
-  Tensor terms = node.map(join({phasedShape, taps}), [&](Point &point) {
+  Tensor terms = emitter.map(join({phasedShape, taps}), [&](Point &point) {
     ArrayRef<Expr> at = point.getPosition();
     Exprs tap;
     Exprs block;
@@ -149,15 +129,16 @@ Expected<Tensor> addWindows(Node &node, const Tensor &columns, ArrayRef<PhasedAx
                       graph::getBoundsGuards(join({tap, block}), join({sizes, blocks})));
   });
   Ints summed = getAxisRange(std::ssize(phasedShape), terms.getRank());
-  Tensor sums = node.squeeze(node.reduce(terms, summed, Reduction::Sum), summed);
-  return node.map(shape, [&](Point &point) { return readPhases(point, axes, box, sums); });
+  Tensor sums = emitter.squeeze(emitter.reduce(terms, summed, Reduction::Sum), summed);
+  return emitter.map(shape, [&](Point &point) { return readPhases(point, axes, box, sums); });
 }
 
 class TransposedConv {
 public:
   /// `filter` is `[C, M / groups, window...]`.
-  TransposedConv(Node &node, Tensor x, Tensor filter, const Window &window, int64_t groups)
-      : node(node), x(x), filter(filter), axes(window.axes.begin(), window.axes.end()),
+  TransposedConv(TensorBuilder &emitter, Tensor x, Tensor filter, const SlidingWindow &window,
+                 int64_t groups)
+      : emitter(emitter), x(x), filter(filter), axes(window.axes.begin(), window.axes.end()),
         groups(groups), groupInputs(floorDiv(filter.getExtent(0), groups)),
         groupOutputs(filter.getExtent(1)),
         shape(join({{x.getExtent(0), groupOutputs * groups}, window.getOutputs()})) {}
@@ -170,7 +151,7 @@ public:
       TENCAST_TRY(Tensor part, convolvePhases(box, parts.empty() ? countLayerWeights() : 0));
       parts.push_back(part);
     }
-    Tensor y = node.map(shape, [&](Point &point) {
+    Tensor y = emitter.map(shape, [&](Point &point) {
       Scalar sum = readPhases(point, axes, boxes[0], parts[0]);
       for (auto [box, part] : llvm::drop_begin(llvm::zip_equal(boxes, parts)))
         sum = sum + readPhases(point, axes, box, part);
@@ -183,7 +164,7 @@ public:
     if (llvm::none_of(axes, isShuffled))
       return y;
     Ints order = getChannelsLast(x.getRank());
-    return node.transpose(pin(node.transpose(y, order)), graph::invertPermutation(order));
+    return emitter.transpose(pin(emitter.transpose(y, order)), graph::invertPermutation(order));
   }
 
   /// Whether the phases' convolutions would leave most of each vector empty, and one of all taps
@@ -199,16 +180,16 @@ public:
   Expected<Tensor> emitByPointwiseConv() {
     size_t rank = axes.size();
     Expr rows = product(filter.getShape().drop_front());
-    Tensor matrix = node.reshape(filter, {groupInputs, rows});
-    Tensor weights = node.map(join({Exprs(rank, 1), matrix.getShape()}),
-                              [&](Point &point) { return point.read(matrix); });
+    Tensor matrix = emitter.reshape(filter, {groupInputs, rows});
+    Tensor weights = emitter.map(join({Exprs(rank, 1), matrix.getShape()}),
+                                 [&](Point &point) { return point.read(matrix); });
     graph::ConvWindow conv{Ints(rank, 1), Ints(rank, 1), Exprs(rank, 0)};
     ArrayRef<Expr> pixels = x.getShape().drop_front(2);
-    TENCAST_TRY(Tensor y, emitConv(node, node.transpose(x, getChannelsLast(x.getRank())), weights,
-                                   conv, pixels));
+    TENCAST_TRY(Tensor y, emitConv(emitter, emitter.transpose(x, getChannelsLast(x.getRank())),
+                                   weights, conv, pixels));
     markLayer(weights, countLayerWeights());
-    return addWindows(node, node.reshape(pin(y), {shape[0], rows, product(pixels)}), axes, pixels,
-                      shape);
+    return addWindows(emitter, emitter.reshape(pin(y), {shape[0], rows, product(pixels)}), axes,
+                      pixels, shape);
   }
 
   /// The same by a matrix product, which takes any filter.
@@ -217,10 +198,11 @@ public:
     ArrayRef<Expr> pixels = x.getShape().drop_front(2);
     Exprs columns{shape[0], rows * groups, product(pixels)};
     TENCAST_CHECK(checkShape(columns));
-    Tensor taps = node.transpose(node.reshape(filter, {groups, groupInputs, rows}), {0, 2, 1});
-    TENCAST_TRY(Tensor y,
-                node.matmul(taps, node.reshape(x, {shape[0], groups, groupInputs, columns[2]})));
-    return addWindows(node, node.reshape(y, columns), axes, pixels, shape);
+    Tensor taps =
+        emitter.transpose(emitter.reshape(filter, {groups, groupInputs, rows}), {0, 2, 1});
+    TENCAST_TRY(Tensor y, emitter.matmul(taps, emitter.reshape(x, {shape[0], groups, groupInputs,
+                                                                   columns[2]})));
+    return addWindows(emitter, emitter.reshape(y, columns), axes, pixels, shape);
   }
 
   const Exprs &getShape() const { return shape; }
@@ -246,7 +228,7 @@ private:
       conv.padding.push_back((run.taps - 1) * phased.dilation - phased.firstStep);
     }
     Exprs channels = getPhasedChannels(box, groups, groupOutputs);
-    Tensor split = node.map(join({taps, {groupInputs, product(channels)}}), [&](Point &point) {
+    Tensor split = emitter.map(join({taps, {groupInputs, product(channels)}}), [&](Point &point) {
       Exprs channel = delinearize(point.getPosition().back(), channels);
       Exprs at = {channel.front() * groupInputs + point.getPosition()[box.size()], channel.back()};
       for (auto [i, run] : llvm::enumerate(box))
@@ -254,20 +236,20 @@ private:
                      (run.taps - 1 - point.getPosition()[i]) * axes[i].period);
       return point.read(filter, at);
     });
-    TENCAST_TRY(Tensor y, emitConv(node, node.transpose(x, getChannelsLast(x.getRank())), split,
-                                   conv, steps));
+    TENCAST_TRY(Tensor y, emitConv(emitter, emitter.transpose(x, getChannelsLast(x.getRank())),
+                                   split, conv, steps));
     markLayer(split, layerWeights);
-    return node.reshape(y, join({shape[0], channels, steps}));
+    return emitter.reshape(y, join({shape[0], channels, steps}));
   }
 
   /// For the convolution that has this filter.
   void markLayer(const Tensor &weights, int64_t layerWeights) {
     for (Operation *user : weights.value.getUsers())
       user->setAttr(graph::layerWeightsAttribute,
-                    node.getBuilder().getI64IntegerAttr(layerWeights));
+                    emitter.getBuilder().getI64IntegerAttr(layerWeights));
   }
 
-  Node &node;
+  TensorBuilder &emitter;
   Tensor x;
   Tensor filter;
   SmallVector<PhasedAxis> axes;
@@ -279,54 +261,24 @@ private:
 
 } // namespace
 
-Expected<Tensor> lowerConvTranspose(Node &node) {
-  Tensor x = node.widen(node.getInput(0));
-  Tensor filter = node.widen(node.getInput(1));
-  TENCAST_TRY(Window window, readFilterWindow(node, x, filter));
-  TENCAST_TRY(int64_t groups, node.getCount("group", 1));
-  const Expr &channels = filter.getExtent(0);
-  TENCAST_TRY(x, node.conform(x, replace(x.getShape(), 1, channels),
-                              "for the filter " + describe(filter.getShape()) + ", the input"));
-  TENCAST_CHECK(node.divide(channels, groups, "the channels do not fill whole groups").takeError());
-  TENCAST_CHECK(slideTransposed(node, window, x.getShape().drop_front(2)));
-
-  TransposedConv conv(node, x, filter, window, groups);
+Expected<Tensor> convolveTransposed(TensorBuilder &emitter, const Tensor &x, const Tensor &filter,
+                                    const SlidingWindow &window, int64_t groups) {
+  TransposedConv conv(emitter, x, filter, window, groups);
   TENCAST_CHECK(checkShape(conv.getShape()));
-  Tensor y;
-  if (filter.getElementCount() == 0) {
-    y = node.fill(conv.getShape(), x.type, 0);
-  } else if (std::isfinite(interpreter::findLargestMagnitude(filter.value))) {
-    // Only such weights may be multiplied by the plain convolutions' padding.
-    TENCAST_TRY(y, conv.hasFewOutputs() ? conv.emitByPointwiseConv() : conv.emitByPhases());
-  } else {
-    TENCAST_TRY(y, conv.emitByProduct());
-  }
-  TENCAST_TRY(y, addBias(node, y, node.getInput(2)));
-  return node.cast(y, node.getInput(0).type);
+  if (filter.getElementCount() == 0)
+    return emitter.fill(conv.getShape(), x.type, 0);
+  // Only finite weights may be multiplied by the plain convolutions' padding.
+  if (isFloat(filter.type) && !std::isfinite(interpreter::findLargestMagnitude(filter.value)))
+    return conv.emitByProduct();
+  return conv.hasFewOutputs() ? conv.emitByPointwiseConv() : conv.emitByPhases();
 }
 
-Expected<Tensor> lowerCol2Im(Node &node) {
-  TENCAST_CHECK(checkRank(node.getInput(0), 3, 3, "the input"));
-  TENCAST_TRY(Exprs image, node.getShape(node.getInput(1), "image_shape"));
-  TENCAST_TRY(Ints sizes, node.getInts(node.getInput(2), "block_shape"));
-  if (sizes.size() != image.size())
-    return makeError("'image_shape' and 'block_shape' differ in length");
-  TENCAST_TRY(Window window, Window::read(node, sizes));
-  TENCAST_CHECK(window.slide(node, image, /*isPool=*/false));
-  Exprs taps = window.getSizes();
-  Exprs blocks = window.getOutputs();
-  Tensor x = node.getInput(0);
-  TENCAST_TRY(x, node.conform(x, replace(x.getShape(), 2, product(blocks)), "the input"));
-  TENCAST_TRY(Expr channels,
-              node.divide(x.getExtent(1), product(taps), "the columns do not fill whole blocks"));
-  SmallVector<PhasedAxis> axes;
-  for (auto [axis, extent] : llvm::zip_equal(window.axes, image)) {
-    axis.output = extent;
-    axes.emplace_back(axis);
-  }
-  TENCAST_TRY(Tensor y,
-              addWindows(node, x, axes, blocks, join({{x.getExtent(0), channels}, image})));
-  return node.cast(y, x.type);
+Expected<Tensor> addColumns(TensorBuilder &emitter, const Tensor &columns,
+                            const SlidingWindow &window, ArrayRef<Expr> blocks,
+                            const Expr &channels) {
+  SmallVector<PhasedAxis> axes(window.axes.begin(), window.axes.end());
+  return addWindows(emitter, columns, axes, blocks,
+                    join({{columns.getExtent(0), channels}, window.getOutputs()}));
 }
 
-} // namespace tencast::onnx
+} // namespace tencast::importer

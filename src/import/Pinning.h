@@ -2,9 +2,8 @@
 #pragma once
 
 #include "import/Tensor.h"
-#include "import/onnx/Importer.h"
 
-namespace tencast::onnx {
+namespace tencast::importer {
 
 /// `tensor` is a new map's result. No pass then inlines that map, or reorders its axes.
 inline Tensor pin(const Tensor &tensor) {
@@ -12,4 +11,4 @@ inline Tensor pin(const Tensor &tensor) {
   return tensor;
 }
 
-} // namespace tencast::onnx
+} // namespace tencast::importer
