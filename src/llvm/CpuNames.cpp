@@ -133,6 +133,10 @@ Error addArmFeatures(const CpuName &name, Triple &triple, FeatureList &features)
         (!modifier.starts_with("no") && arm::getFPUVersion(fpu) != arm::FPUVersion::NONE))
       isSoft = false;
   }
+  // By default, LLVM splits vmla in two lest it wait for its sum, though a tile has other sums to
+  // do, and orders instructions with a scheduler that makes a tile spill.
+  if (!triple.isArmMClass())
+    list.insert(list.end(), {"-slowfpvmlx", "-expand-fp-mlx", "+use-misched"});
   if (isSoft)
     list.insert(list.end(), {"+soft-float", "-fpregs"});
   llvm::append_range(features, llvm::map_range(list, std::mem_fn(&StringRef::str)));

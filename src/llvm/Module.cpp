@@ -10,6 +10,7 @@
 #include "llvm/Isolation.h"
 #include "llvm/Partition.h"
 #include "llvm/StackBound.h"
+#include "llvm/Triples.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Target/LLVMIR/Export.h"
@@ -18,6 +19,7 @@
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Instructions.h"
+#include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/Verifier.h"
 #include "llvm/Linker/Linker.h"
@@ -127,6 +129,17 @@ void fenceDivisions(llvm::Function &function) {
   }
 }
 
+/// LLVM leaves it to the program whether 32-bit NEON fuses a multiplication with an addition.
+void fuseNeonProducts(llvm::Function &function) {
+  for (llvm::Instruction &instruction : llvm::instructions(function)) {
+    auto *call = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+    if (call && call->getIntrinsicID() == llvm::Intrinsic::fmuladd &&
+        call->getType()->isVectorTy() && call->getType()->getScalarType()->isFloatTy())
+      call->setCalledFunction(llvm::Intrinsic::getOrInsertDeclaration(
+          function.getParent(), llvm::Intrinsic::fma, call->getType()));
+  }
+}
+
 /// The emitters tile, unroll and vectorise, so this only tidies up. -O3 takes over twice as long,
 /// and its code is no faster.
 llvm::FunctionPassManager getTidyingPasses() {
@@ -233,6 +246,8 @@ struct Module::State {
       TENCAST_CHECK(hoistAllocations(function));
     }
     TENCAST_CHECK(optimize(module, partMachine));
+    if (least.hasFma && isArm32(module.getTargetTriple()))
+      llvm::for_each(module, fuseNeonProducts);
     if (listings.llvm)
       llvm::raw_string_ostream(part.object.llvm) << module;
     if (policy)
@@ -242,6 +257,9 @@ struct Module::State {
       TENCAST_TRY(part.object.assembly,
                   generateCode(*llvm::CloneModule(module), partMachine,
                                llvm::CodeGenFileType::AssemblyFile, policy.get()));
+      // A listing is known as ours by this line, which Apple's assembler accepts and ignores.
+      if (module.getTargetTriple().isOSBinFormatMachO())
+        part.object.assembly.insert(0, "\t.file\t\"" + module.getSourceFileName() + "\"\n");
     }
     // Makes LLVM report the size of every frame.
     for (llvm::Function &function : module.getFunctionDefs())

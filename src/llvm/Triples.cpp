@@ -26,7 +26,8 @@ bool isLinux(const Triple &triple) { return triple.isOSLinux() && triple.isOSBin
 
 /// arm64e signs its pointers to functions, so it could not call ours.
 bool isApple(const Triple &triple) {
-  return triple.isOSBinFormatMachO() && triple.getSubArch() == Triple::NoSubArch &&
+  return triple.isOSBinFormatMachO() && !triple.isArm64e() &&
+         triple.getSubArch() != Triple::AArch64SubArch_arm64ec &&
          triple.getArchName() != "x86_64h" &&
          (triple.getOS() == Triple::IOS
               ? triple.getEnvironment() == Triple::UnknownEnvironment ||

@@ -1,6 +1,7 @@
 // ELF's file names, symbols and linker arguments.
 #include "object/Elf.h"
 
+#include "object/Aliases.h"
 #include "object/Linker.h"
 #include "support/Descriptor.h"
 
@@ -77,17 +78,9 @@ public:
   ///   NAME.extern  for a program at a fixed address, which cannot take the address of a protected
   ///                function in a library.
   void bindExports(llvm::Module &module, StringRef tag) const override {
-    std::vector<llvm::GlobalValue *> exported;
-    for (llvm::GlobalValue &value : module.global_values())
-      if (value.hasExternalLinkage() && !value.isDeclaration())
-        exported.push_back(&value);
-    for (llvm::GlobalValue *value : exported) {
-      for (StringRef ending : {tag, StringRef("extern")})
-        llvm::GlobalAlias::create(llvm::GlobalValue::ExternalLinkage,
-                                  value->getName() + "." + ending, value->getAliaseeObject());
+    for (llvm::GlobalValue *value : aliasExports(module, {tag, "extern"}))
       if (llvm::isa<llvm::Function>(value))
         value->setVisibility(llvm::GlobalValue::ProtectedVisibility);
-    }
   }
 
   std::string defineLabelMacro(StringRef macro, StringRef tag) const override {

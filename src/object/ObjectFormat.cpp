@@ -2,6 +2,7 @@
 #include "object/ObjectFormat.h"
 
 #include "object/Elf.h"
+#include "object/MachO.h"
 #include "llvm/Triples.h"
 
 #include "llvm/Object/ArchiveWriter.h"
@@ -12,7 +13,7 @@
 namespace tencast::object {
 
 llvm::ArrayRef<const ObjectFormat *> ObjectFormat::getAll() {
-  static const std::array formats = {&elf::getFormat()};
+  static const std::array formats = {&elf::getFormat(), &macho::getFormat()};
   return formats;
 }
 

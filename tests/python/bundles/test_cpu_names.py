@@ -42,9 +42,9 @@ def _model(cli):
         ("--target arm-none-eabi --cpu cortex-m4+fp", r"\.f32", "attribute\t28, 1"),
         (f"{ARMHF} --cpu armv7-a", r"\.f32\ts", r"\bq\d|\sd1[6-9]"),
         (ARMHF, r"\.f32\tq", "vfma"),
-        (f"{ARMHF} --cpu cortex-a53", r"\.f32\tq", "__aeabi_f"),
+        (f"{ARMHF} --cpu cortex-a53", r"vfma.f32\tq", "__aeabi_f"),
         # The CPU decides, and not the triple's architecture.
-        ("--target armv8-linux-gnueabihf --cpu cortex-a9", r"\.f32\tq", "vfma"),
+        ("--target armv8-linux-gnueabihf --cpu cortex-a9", r"vmla.f32\tq", "vfma"),
         ("--target riscv32-none-elf --cpu rv32imac", r"__mulsf3", "__mulsi3|fmul"),
         ("--target riscv32-none-elf --cpu rv32imafc", "fmadd.s", "__mulsf3"),
     ],
