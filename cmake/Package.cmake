@@ -2,7 +2,9 @@
 # CMake looks there for each bin/ on the PATH.
 include(CMakePackageConfigHelpers)
 set(package_folder ${PROJECT_BINARY_DIR}/share/cmake/Tencast)
-configure_file(cmake/TencastConfig.cmake ${package_folder}/TencastConfig.cmake COPYONLY)
+foreach(file TencastConfig.cmake TencastToolchain.cmake)
+  configure_file(cmake/${file} ${package_folder}/${file} COPYONLY)
+endforeach()
 write_basic_package_version_file(${package_folder}/TencastConfigVersion.cmake
   COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 if(SKBUILD)

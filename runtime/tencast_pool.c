@@ -173,6 +173,19 @@ static void set_float_mode(float_mode mode) {
     __asm__ volatile("msr fpcr, %0" : : "r"(mode));
 }
 static void relax(void) { __asm__ volatile("yield"); }
+#elif defined(__arm__) && defined(__ARM_FP) && __ARM_ARCH >= 7 && !defined(TENCAST_POOL_PORTABLE)
+typedef uint32_t float_mode;
+enum { FPSCR_CONTROL_BITS = 0x07C89F00 }; /* The others are flags that results set. */
+static float_mode get_float_mode(void) {
+  float_mode mode;
+  __asm__ volatile("vmrs %0, fpscr" : "=r"(mode));
+  return mode & FPSCR_CONTROL_BITS;
+}
+static void set_float_mode(float_mode mode) {
+  if (mode != get_float_mode())
+    __asm__ volatile("vmsr fpscr, %0" : : "r"(mode));
+}
+static void relax(void) { __asm__ volatile("yield"); }
 #else
 #include <fenv.h>
 typedef fenv_t float_mode;

@@ -125,3 +125,26 @@ def run_c(c_compiler, tmp_path):
         return subprocess.check_output([*emulator, "./a.out", *arguments], text=True, cwd=tmp_path)
 
     return run
+
+
+@pytest.fixture
+def cmake(tencast_tool, c_compiler, tmp_path):
+    """Configures and builds. CMake finds the package by the command's place on the PATH."""
+    environment = os.environ | {
+        "PATH": f"{tencast_tool.parent}{os.pathsep}{os.environ['PATH']}",
+        "CC": c_compiler,
+        "CXX": c_compiler.replace("clang", "clang++"),
+    }
+
+    def run(source, *flags, generator="Ninja"):
+        binary = tmp_path / "the build"
+        configure = ["-G", generator, "-S", source, "-B", binary, *flags]
+        for command in (configure, ["--build", binary]):
+            result = subprocess.run(
+                ["cmake", *command], env=environment, capture_output=True, text=True
+            )
+            if result.returncode != 0:
+                raise RuntimeError(" ".join((result.stdout + result.stderr).split()))
+        return binary
+
+    return run

@@ -3,7 +3,8 @@
 cmake_minimum_required(VERSION 3.20)
 project(ReadDigit CXX)
 
-find_package(Tencast REQUIRED)
+# The compiler belongs to this machine, even in a cross build.
+find_package(Tencast REQUIRED NO_CMAKE_FIND_ROOT_PATH)
 tencast_add_model(digits MODEL ../demo/digits.onnx EMBED_WEIGHTS)
 
 add_executable(read_digit main.cpp)

@@ -1,4 +1,4 @@
-"""Bundles for macOS and iOS: their files, and their linked code, which runs here on a mock system."""
+"""Bundles for macOS and iOS: their files, and their linked code, run here on a mock system."""
 
 import hashlib
 import re

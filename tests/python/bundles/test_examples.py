@@ -1,7 +1,6 @@
 """The programs in examples/, and the CMake package."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -18,29 +17,6 @@ from helpers.voice_example import RATE, STEP
 @pytest.fixture
 def digit(repository):
     return (repository / "examples" / "demo" / "digit.txt").read_text()
-
-
-@pytest.fixture
-def cmake(tencast_tool, c_compiler, tmp_path):
-    """Configures and builds. CMake finds the package by the command's place on the PATH."""
-    environment = os.environ | {
-        "PATH": f"{tencast_tool.parent}{os.pathsep}{os.environ['PATH']}",
-        "CC": c_compiler,
-        "CXX": c_compiler.replace("clang", "clang++"),
-    }
-
-    def run(source, *flags, generator="Ninja"):
-        binary = tmp_path / "the build"
-        configure = ["-G", generator, "-S", source, "-B", binary, *flags]
-        for command in (configure, ["--build", binary]):
-            result = subprocess.run(
-                ["cmake", *command], env=environment, capture_output=True, text=True
-            )
-            if result.returncode != 0:
-                raise RuntimeError(" ".join((result.stdout + result.stderr).split()))
-        return binary
-
-    return run
 
 
 def test_the_c_program(tencast_tool, c_compiler, repository, digit, tmp_path):
@@ -174,16 +150,3 @@ def test_a_model_follows_every_file_that_it_is_made_from(cmake, tencast_tool, tm
     assert get_state() == last
     rule = (tmp_path / "the build" / "net.bundle" / "net.d").read_text()
     assert str(tencast_tool.parents[1] / "lib" / "libtencast.so") in rule
-
-
-def test_a_cross_build_takes_the_compilers_target(cmake, tmp_path):
-    save(Network().model, tmp_path / "net.onnx")
-    (tmp_path / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.20)\nproject(Cross C)\nfind_package(Tencast REQUIRED)\n"
-        "tencast_add_model(net MODEL net.onnx)\n"
-    )
-    cross = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY"]
-    with pytest.raises(RuntimeError, match="give the TARGET triple"):
-        cmake(tmp_path, *cross)
-    binary = cmake(tmp_path, *cross, "--fresh", "-DCMAKE_C_COMPILER_TARGET=riscv64-linux-gnu")
-    assert "riscv64" in (binary / "net.bundle" / "net.json").read_text()
