@@ -203,8 +203,10 @@ private:
     } else if (precision.rounding != Rounding::None) {
       for (mlir::OpOperand &operand : op->getOpOperands())
         operand.set(quantizer.round(operand.get(), precision.rounding));
-      if (precision.rounding == Rounding::TF32)
-        op->setDiscardableAttr(tf32Attribute, mlir::UnitAttr::get(op->getContext()));
+      if (precision.rounding != Rounding::BFloat16)
+        op->setDiscardableAttr(precision.rounding == Rounding::TF32 ? tf32Attribute
+                                                                    : halfSumsAttribute,
+                               mlir::UnitAttr::get(op->getContext()));
       result.hasRounding = true;
     } else {
       return false;

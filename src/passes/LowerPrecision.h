@@ -14,6 +14,8 @@ constexpr int64_t minQuantizedWeights = 1024;
 
 /// On a product whose factors have been rounded to TF32, which is no type of ours.
 constexpr llvm::StringLiteral tf32Attribute = "graph.tf32";
+/// On a product whose factors have been rounded to float16. It may add a few terms in that type.
+constexpr llvm::StringLiteral halfSumsAttribute = "graph.half_sums";
 
 struct Lowering {
   /// The names in the calibration profile for which the function has no product.

@@ -1,5 +1,5 @@
 // RUN: tencast-opt %s --use-integers=cpu=x86-64-v3 | FileCheck %s
-// RUN: tencast-opt %s --use-integers='triple=aarch64-linux-gnu cpu=cortex-a53' | FileCheck %s --check-prefix=FLOATS
+// RUN: tencast-opt %s --use-integers='triple=aarch64-linux-gnu cpu=cortex-a53' | FileCheck %s
 
 !bytes = !graph.tensor<i8[8, 8]>
 !codes = !graph.tensor<i32[8, 8]>
@@ -7,7 +7,6 @@
 
 // CHECK: graph.dot {{.*}} -> !graph.tensor<i32[8, 8]>
 // CHECK: arith.sitofp
-// FLOATS: graph.dot {{.*}} -> !graph.tensor<f32[8, 8]>
 func.func @main() -> !floats {
   %w = graph.weight "w" -> !bytes
   %codes = graph.map -> !codes {

@@ -31,6 +31,7 @@ void dropMissingInstruction(Operation *op, const Machine &machine) {
   };
   drop(&TileSchedule::instruction);
   drop(&TileSchedule::digitsInstruction);
+  drop(&DepthwiseSchedule::instruction);
   drop(&IntegerWinogradSchedule::instruction);
   drop(&Im2colSchedule::instruction);
 }

@@ -104,6 +104,8 @@ public:
     // The plain formula is left dead, for LLVM to drop.
     if (arith::DivFOp sigmoid = findSigmoid(op))
       sigmoid.replaceAllUsesWith(inverseOfOnePlusExp(read(op, 0)).value);
+    if (isa<graph::RescaleOp>(op))
+      fuseRequantization(builder, op, available.rescaling);
     if (std::optional<Number> result = touchesHalves(op) ? computeInSingle(op) : findFormula(op)) {
       op->getResult(0).replaceAllUsesWith(result->value);
       op->erase();
@@ -249,7 +251,8 @@ struct ExpandMathPass : PassWrapper<ExpandMathPass, OperationPass<ModuleOp>> {
       llvm::cl::values(clEnumValN(Rescaling::Plain, "plain", "Any CPU's"),
                        clEnumValN(Rescaling::AArch64, "aarch64", "NEON's, in 64-bit code"),
                        clEnumValN(Rescaling::Neon, "neon", "NEON's, in 32-bit code"),
-                       clEnumValN(Rescaling::Helium, "helium", "Helium's"))};
+                       clEnumValN(Rescaling::Helium, "helium", "Helium's"),
+                       clEnumValN(Rescaling::Avx2, "avx2", "AVX2's or AVX-512's"))};
 };
 
 } // namespace

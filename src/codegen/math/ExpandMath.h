@@ -22,7 +22,7 @@ class Pass;
 namespace tencast::codegen {
 
 /// Whose instructions `graph.rescale` takes on vectors.
-enum class Rescaling : uint8_t { Plain, AArch64, Neon, Helium };
+enum class Rescaling : uint8_t { Plain, AArch64, Neon, Helium, Avx2 };
 
 /// What a target computes without a formula. The defaults give right results on every target.
 struct MathInstructions {

@@ -56,7 +56,13 @@ Number fmod(Number x, Number y);
 Number integerPower(Number base, Number exponent);
 
 // Rescale.cpp
-Number rescale(Number x, Number multiplier, Number shift, Rescaling kind);
+/// If it `isRectified`, a result that should be negative may be any number up to 0.
+Number rescale(Number x, Number multiplier, Number shift, Rescaling kind, bool isRectified = false);
+
+// Requantize.cpp
+/// If the results of a `graph.rescale` of vectors only get a zero point, a clamp and the type of
+/// bytes, computes those bytes in fewer instructions. The old ops are left dead.
+void fuseRequantization(MathBuilder &builder, mlir::Operation *scaling, Rescaling kind);
 
 /// An f16 or a bf16 as f32, without conversion instructions.
 Number widenHalf(Number x);

@@ -4,6 +4,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 
 namespace tencast::codegen::formulas {
 namespace {
@@ -47,14 +48,16 @@ Number callArm(StringRef name, ArrayRef<Number> operands) {
 }
 
 /// Arm's shift rounds ties upwards, so a negative number first loses 1. It cannot be the least.
-Number rescaleArmVector(Number x, Number multiplier, Number shift, Rescaling kind) {
+Number rescaleArmVector(Number x, Number multiplier, Number shift, Rescaling kind,
+                        bool isRectified) {
   bool is64 = kind == Rescaling::AArch64;
   Number high = callArm(is64                      ? "llvm.aarch64.neon.sqrdmulh"
                         : kind == Rescaling::Neon ? "llvm.arm.neon.vqrdmulh"
                                                   : "llvm.arm.mve.vqrdmulh",
                         {x, multiplier});
   Number left = 0 - shift;
-  high = high + ((high & left) >> 31);
+  if (!isRectified)
+    high = high + ((high & left) >> 31);
   if (kind != Rescaling::Helium)
     return callArm(is64 ? "llvm.aarch64.neon.srshl" : "llvm.arm.neon.vrshifts", {high, left});
   auto flag = [&](int32_t value) {
@@ -65,7 +68,7 @@ Number rescaleArmVector(Number x, Number multiplier, Number shift, Rescaling kin
 }
 
 /// The intrinsics take whole registers only.
-Number rescaleOnArm(Number x, Number multiplier, Number shift, Rescaling kind) {
+Number rescaleOnArm(Number x, Number multiplier, Number shift, Rescaling kind, bool isRectified) {
   MathBuilder &builder = *x.builder;
   int64_t lanes = cast<VectorType>(x.value.getType()).getNumElements();
   Value result = x.value;
@@ -76,7 +79,7 @@ Number rescaleOnArm(Number x, Number multiplier, Number shift, Rescaling kind) {
         places.push_back(std::min(lane, lanes - 1));
       return Number{&builder, vector::ShuffleOp::create(builder, whole.value, whole.value, places)};
     };
-    Value part = rescaleArmVector(take(x), take(multiplier), take(shift), kind).value;
+    Value part = rescaleArmVector(take(x), take(multiplier), take(shift), kind, isRectified).value;
     SmallVector<int64_t> places;
     for (int64_t lane = 0; lane < lanes; ++lane)
       places.push_back(lane >= first && lane < first + armLanes ? lanes + lane - first : lane);
@@ -85,11 +88,62 @@ Number rescaleOnArm(Number x, Number multiplier, Number shift, Rescaling kind) {
   return {&builder, result};
 }
 
+/// x86 multiplies only the even lanes into 64 bits. This gives the upper words of `finish` of all
+/// the lanes' products.
+Number multiplyEvenAndOdd(Number x, Number multiplier, bool isSigned,
+                          llvm::function_ref<Number(Number)> finish) {
+  MathBuilder &builder = *x.builder;
+  auto words = cast<VectorType>(x.value.getType());
+  int64_t lanes = words.getNumElements();
+  auto pick = [&](Value first, Value second, llvm::function_ref<int64_t(int64_t)> getPlace) {
+    return vector::ShuffleOp::create(builder, first, second,
+                                     llvm::map_to_vector(llvm::seq(lanes), getPlace));
+  };
+  auto multiply = [&](bool areOdd) {
+    // LLVM keeps just these two forms with their product, even where a loop does not change them.
+    auto extend = [&](Value factor) {
+      factor = areOdd ? pick(factor, factor, [](int64_t lane) { return lane ^ 1; }) : factor;
+      Number pairs{&builder,
+                   LLVM::BitcastOp::create(
+                       builder, VectorType::get(lanes / 2, builder.getI64Type()), factor)};
+      return isSigned ? (pairs << 32) >> 32 : pairs & int64_t(UINT32_MAX);
+    };
+    Number lhs = extend(x.value);
+    return LLVM::BitcastOp::create(builder, words, finish(lhs * extend(multiplier.value)).value);
+  };
+  Value even = multiply(false);
+  return {&builder, pick(even, multiply(true),
+                         [&](int64_t lane) { return lane % 2 != 0 ? lanes + lane : lane + 1; })};
+}
+
+/// Shifts magnitudes, which round alike whatever the sign, and have room for the half step.
+Number rescaleWithAvx2(Number x, Number multiplier, Number shift, bool isRectified) {
+  Number half =
+      Operand(1).like(x).apply<arith::ShLIOp>(shift).apply<arith::ShRUIOp>(Operand(1).like(x));
+  if (isRectified) {
+    Number high = multiplyEvenAndOdd(x.apply<arith::MaxSIOp>(Operand(0).like(x)), multiplier << 1,
+                                     /*isSigned=*/false,
+                                     [](Number product) { return product + (int64_t(1) << 31); });
+    return (high + half).apply<arith::ShRUIOp>(shift);
+  }
+  Number high = multiplyEvenAndOdd(x, multiplier, /*isSigned=*/true, [](Number product) {
+    return (product + (int64_t(1) << 30)) << 1;
+  });
+  if (matchPattern(shift.value, m_Zero()))
+    return high;
+  Number isNegative = high < 0;
+  Number magnitude = (select(isNegative, 0 - high, high) + half).apply<arith::ShRUIOp>(shift);
+  return select(isNegative, 0 - magnitude, magnitude);
+}
+
 } // namespace
 
-Number rescale(Number x, Number multiplier, Number shift, Rescaling kind) {
-  if (kind != Rescaling::Plain && !hasOneLane(x))
-    return rescaleOnArm(x, multiplier, shift, kind);
+Number rescale(Number x, Number multiplier, Number shift, Rescaling kind, bool isRectified) {
+  if (kind == Rescaling::Avx2 && !x.isScalar() &&
+      cast<VectorType>(x.value.getType()).getNumElements() % 2 == 0)
+    return rescaleWithAvx2(x, multiplier, shift, isRectified);
+  if (kind != Rescaling::Plain && kind != Rescaling::Avx2 && !hasOneLane(x))
+    return rescaleOnArm(x, multiplier, shift, kind, isRectified);
   return shiftRounding(multiplyHigh(x, multiplier), shift);
 }
 

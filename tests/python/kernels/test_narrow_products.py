@@ -1,6 +1,8 @@
 """Products of narrow numbers on each kind of CPU that has its own instruction for them."""
 
 import platform
+import re
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -13,9 +15,9 @@ from helpers.quantized_models import extremes, make_pairs
 from helpers.wide_cpus import WideToolchain
 
 
-def arm(cpu, emulated):
-    flags = ("--target=aarch64-linux-gnu", f"--cpu={cpu}")
-    return flags, ("--target=aarch64-linux-gnu",), ("qemu-aarch64", "-cpu", emulated)
+def arm(cpu, emulated, target="aarch64-linux-gnu", emulator="qemu-aarch64"):
+    flags = (f"--target={target}", f"--cpu={cpu}")
+    return flags, flags[:1], (emulator, "-cpu", emulated)
 
 
 # Then the instructions for bytes and for bfloat16.
@@ -25,9 +27,15 @@ CPUS = {
     "avx-vnni": (WideToolchain, (("--cpu=alderlake",),), "vpdpbusd", ""),
     "avx512": (WideToolchain, (("--cpu=x86-64-v4",),), "vpmaddwd", ""),
     "avx512-vnni": (WideToolchain, (("--cpu=znver4",),), "vpdpbusd", "vdpbf16ps"),
-    "neon": (Toolchain, arm("cortex-a53", "cortex-a53"), "", ""),
+    "neon": (Toolchain, arm("cortex-a53", "cortex-a53"), "sadalp", ""),
     "neon-dot": (Toolchain, arm("cortex-a76", "cortex-a76"), "sdot", ""),
-    "neon-bf16": (Toolchain, arm("neoverse-v1", "max"), "sdot", "bfdot"),
+    "neon-bf16": (Toolchain, arm("neoverse-v1", "max"), "smmla", "bfdot"),
+    "neon32": (
+        Toolchain,
+        arm("cortex-a9", "cortex-a9", "armv7-linux-gnueabihf", "qemu-arm"),
+        "vpadal",
+        "",
+    ),
 }
 
 
@@ -59,7 +67,43 @@ def test_a_padded_convolution_is_exact(cpu, dtype, zero, groups, tmp_path):
     nodes = f"y = ConvInteger<pads=[1,2,0,1], group={groups}>(x, w, zero)"
     model = make_model(nodes, feeds, constants)
     expected = run_interpreted(model, feeds)
-    assert_same(cpu.run(model, feeds, expected, tmp_path, cpu.for_bytes), expected)
+    # Twelve channels do not fill the groups of smmla.
+    instruction = cpu.for_bytes.replace("smmla", "sdot") if groups == 2 else cpu.for_bytes
+    assert_same(cpu.run(model, feeds, expected, tmp_path, instruction), expected)
+
+
+# The channels in and out, the window, and ConvInteger's attributes. Each takes its own way through
+# a depthwise kernel, or has a first layer's few channels.
+SHALLOW_LAYERS = [
+    ((24, 24), (3, 3), "group=24, pads=[1,1,1,1]"),
+    ((19, 19), (5, 5), "group=19, pads=[5,2,1,3], strides=[2,2]"),
+    ((5, 5), (2, 3), "group=5, pads=[2,0,3,4], dilations=[3,2]"),
+    ((16, 16), (1, 7), "group=16, pads=[1,3,0,3]"),
+    ((6, 12), (3, 1), "group=6, pads=[1,0,1,0]"),
+    ((8, 8), (3, 3), "group=4, pads=[1,1,1,1]"),
+    ((3, 20), (3, 3), "pads=[1,1,0,0], strides=[2,2]"),
+    ((6, 34), (2, 2), "group=2, dilations=[1,2]"),
+]
+
+
+def make_shallow_layers(layers, dtype, zero, weights):
+    """`weights` makes those of a shape."""
+    feeds, constants, nodes = {}, {"zero": dtype(zero)}, ""
+    for i, ((inputs, outputs), window, attributes) in enumerate(layers):
+        groups = int(re.match(r"(?:group=(\d+))?", attributes)[1] or 1)
+        feeds[f"x{i}"] = extremes(dtype, 1, inputs, 6, 11)
+        constants[f"w{i}"] = weights(outputs, inputs // groups, *window)
+        nodes += f"y{i} = ConvInteger<{attributes}>(x{i}, w{i}, zero) "
+    return make_model(nodes, feeds, constants, [f"y{i}" for i in range(len(layers))]), feeds
+
+
+def test_depthwise_and_first_layers_are_exact_in_integers(cpu, tmp_path):
+    model, feeds = make_shallow_layers(SHALLOW_LAYERS, np.int8, -77, partial(extremes, np.int8))
+    expected = run_interpreted(model, feeds)
+    assert_same(
+        cpu.run(model, feeds, expected, tmp_path, cpu.for_bytes.replace("smmla", "sdot")), expected
+    )
+    assert not re.search(r"x float>", (tmp_path / "model.ll").read_text())
 
 
 def test_a_computed_zero_point_is_exact(cpu, tmp_path):

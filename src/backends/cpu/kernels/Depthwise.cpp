@@ -3,32 +3,24 @@
 //     for line in this task's part of a column, which is a strip of pixels by a block of channels:
 //       for tile in the strip:
 //         for vector in the block:
-//           for each tap but along the line, unless it is padding, and each channel of a group:
-//             sums[pixel] += input[pixel + tap] * filter[tap]    unrolled, sharing the inputs
-//           epilogue(sums)
-//
-// Only the few inputs at the ends of a tile can be padding, so only those are tested.
-#include "backends/cpu/kernels/Products.h"
+//           epilogue(the sums over each pixel's window)
+#include "backends/cpu/kernels/DepthwiseWindow.h"
 #include "backends/cpu/kernels/Stages.h"
 
 namespace tencast::cpu {
 namespace {
 
-using Point = Formula::Point;
-
-/// A wider filter would not fit in registers beside the sums, and is looped over.
-constexpr int64_t maxUnrolledTaps = 11;
 /// A line with no more tiles than this gets code for each, with no test for padding.
 constexpr int64_t maxPeeledTiles = 2;
 /// Enough for a stride of 2 along both axes.
 constexpr int64_t maxPrefetchesPerPixel = 4;
 
-class DepthwiseEmitter : Products {
+class DepthwiseEmitter : DepthwiseWindow {
 public:
   DepthwiseEmitter(Emitter &e, const Kernel &kernel, graph::ConvOp conv,
                    const DepthwiseSchedule &tiling)
-      : Products(e, kernel, conv, tiling.getTile()), tiling(tiling), strides(conv.getStrides()),
-        dilation(conv.getDilations().back()), vectors(ceilDiv(shape.columns, tiling.lanes)),
+      : DepthwiseWindow(e, kernel, conv, tiling), tiling(tiling), strides(conv.getStrides()),
+        vectors(ceilDiv(shape.columns, tiling.lanes)),
         blockVectors(tiling.blockVectors ? Expr(tiling.blockVectors) : maximum(vectors, 1)) {}
 
   Expr emit() {
@@ -85,25 +77,15 @@ private:
     auto emitVector = [&](const Expr &firstChannel, const Lanes &lanes) {
       tile.firstColumn = firstChannel;
       tile.vectors = {lanes};
+      // Few CPUs can mask narrow numbers, so a last vector rather repeats some channels.
+      if (!tiling.instruction.empty() && lanes.count != lanes.width &&
+          provablyLess(lanes.width, shape.columns)) {
+        tile.firstColumn = shape.columns - lanes.width;
+        tile.vectors = {e.makeLanes(lanes.width, lanes.width)};
+      }
       if (tiling.prefetches)
         prefetch(tile);
-      Exprs taps = shape.taps;
-      int64_t unroll =
-          taps.back().getConstantTerm() <= maxUnrolledTaps ? taps.back().getConstantTerm() : 1;
-      taps.back() = floorDiv(taps.back(), unroll);
-      auto addPiece = [&](const Exprs &starts, const Exprs &counts) {
-        return e.loops(counts, getZeroSums(tile), [&](Exprs tap, ValueRange sums) {
-          for (auto [index, start] : llvm::zip_equal(tap, starts))
-            index += start;
-          Condition isInside{getGuards(getPoint(tile, 0, 0, tap), /*alongLine=*/false)};
-          return e.when(isInside, sums, [&] {
-            return e.loop(shape.depth, sums, [&](const Expr &channel, ValueRange partial) {
-              return emitTaps(tile, tap, channel, unroll, partial);
-            });
-          });
-        });
-      };
-      emitEpilogue(tile, addPieces(tile, taps, 1, addPiece));
+      emitEpilogue(tile, addWindow(tile), /*areBiased=*/true);
     };
     forEachVector(e, shape.columns, tiling.lanes, firstVector, blockVectors, emitVector);
   }
@@ -130,52 +112,13 @@ private:
         if (taps.size() > 1)
           taps.end()[-2] += -(back / strides.back());
         if (llvm::all_of(taps, std::mem_fn(&Expr::isNonNegative)) && back < maxPrefetchesPerPixel)
-          fetch(formula.findLoad(lhs), pixel, taps);
+          fetch(findInputLoad(), pixel, taps);
       }
     }
-  }
-
-  /// The guards against padding along the line, or those along the other axes.
-  Exprs getGuards(const Point &point, bool alongLine) const {
-    Exprs guards;
-    for (const Expr &guard : shape.lhsGuards)
-      if ((guard.usesIndex(std::ssize(shape.rows) - 1) ||
-           guard.usesIndex(shape.getDepthAxis() - 1)) == alongLine)
-        guards.push_back(guard.compose(point.indices));
-    return guards;
-  }
-
-  Values emitTaps(const Tile &tile, const Exprs &firstTap, const Expr &channel, int64_t count,
-                  Values sums) {
-    auto getTapPoint = [&](int64_t pixel, int64_t tap) {
-      Exprs taps = firstTap;
-      taps.back() += tap;
-      taps.push_back(channel);
-      return getPoint(tile, pixel, 0, taps);
-    };
-    Values weights;
-    for (int64_t tap = 0; tap < count; ++tap) {
-      Point point = getTapPoint(0, tap);
-      weights.push_back(formula.evaluate(e, rhs, point));
-    }
-
-    llvm::DenseMap<int64_t, Value> inputs; // By their distance from the tile's first.
-    for (int64_t pixel = 0; pixel < tile.rows; ++pixel) {
-      for (int64_t tap = 0; tap < count; ++tap) {
-        Point point = getTapPoint(pixel, tap);
-        point.guards = getGuards(point, /*alongLine=*/true);
-        Value &input = inputs[pixel * strides.back() + tap * dilation];
-        if (!input)
-          input = formula.evaluate(e, lhs, point);
-        sums[pixel] = e.multiplyAdd(input, weights[tap], sums[pixel]);
-      }
-    }
-    return sums;
   }
 
   DepthwiseSchedule tiling;
   ArrayRef<int64_t> strides;
-  int64_t dilation; ///< Along the line.
   Expr vectors;
   // The channels that the tiles are at.
   Expr firstVector = 0;

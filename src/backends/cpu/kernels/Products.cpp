@@ -13,20 +13,13 @@ constexpr int64_t maxUnrolledEpilogueCost = 7;
 /// rows at once for `chainsAtOnce` vectors.
 constexpr int64_t minChainCost = 16;
 
-} // namespace
-
-void addOuterProduct(Emitter &e, llvm::function_ref<Value(int64_t)> getScalar, ValueRange vectors,
-                     Values &sums, const MatrixInstruction *instruction) {
-  int64_t lanes = cast<mlir::VectorType>(sums.front().getType()).getNumElements();
-  for (size_t row = 0; row < sums.size() / vectors.size(); ++row) {
-    Value repeated = e.broadcast(getScalar(int64_t(row)), lanes);
-    for (auto [index, vector] : llvm::enumerate(vectors)) {
-      Value &total = sums[row * vectors.size() + index];
-      total = instruction ? e.multiplyAdd(*instruction, repeated, vector, total)
-                          : e.multiplyAdd(repeated, vector, total);
-    }
-  }
+/// Of the tile's first so many vectors.
+int64_t countLanes(const Tile &tile, size_t vectors) {
+  return llvm::sum_of(llvm::map_range(ArrayRef(tile.vectors).take_front(vectors),
+                                      [](const Lanes &lanes) { return lanes.width; }));
 }
+
+} // namespace
 
 Value multiplyPairs(Emitter &e, const MatrixInstruction &instruction, Value lhs, Value rhs) {
   Values factors{lhs, rhs};
@@ -64,8 +57,7 @@ Formula::Point Products::getPoint(const Tile &tile, const Expr &row, size_t vect
   }
   llvm::append_range(point.indices, summed);
   point.indices.resize(shape.getColumnAxis());
-  point.indices.push_back(tile.firstColumn + int64_t(vector) * largest.lanes +
-                          point.lanes.getIndex());
+  point.indices.push_back(tile.firstColumn + countLanes(tile, vector) + point.lanes.getIndex());
   return point;
 }
 
@@ -82,7 +74,8 @@ const MatrixInstruction *Products::findInstruction(StringRef name) const {
   Exprs first(shape.getColumnAxis() + 1);
   Exprs next = first;
   next[shape.getDepthAxis()] = 1;
-  bool areGroupsPacked = weights->exprs[0].compose(next) == weights->exprs[0].compose(first) + 1;
+  bool areGroupsPacked =
+      chosen->depth == 1 || weights->exprs[0].compose(next) == weights->exprs[0].compose(first) + 1;
   return areGroupsPacked && isWidenedAs(lhs, chosen->lhs) && isWidenedAs(rhs, chosen->rhs)
              ? chosen
              : nullptr;
@@ -130,20 +123,67 @@ Values Products::addPieces(const Tile &tile, ArrayRef<Expr> extents, int64_t ste
                              : longSums.add(extents, step, getZeroSums(tile), piece);
 }
 
-SmallVector<Formula::Emitted, 4> Products::evaluatePerColumn(const Tile &tile) {
+bool Products::isPerColumn(Formula::Id id) const {
   Exprs box = shape.batch;
   llvm::append_range(box, shape.rows);
   llvm::append_range(box, shape.getSummedExtents());
   box.push_back(shape.columns);
   Exprs indices = getIndices(box);
-  auto isPerColumn = [&](Formula::Id id) {
-    return llvm::all_of(llvm::seq(shape.batch.size(), shape.batch.size() + shape.rows.size()),
-                        [&](size_t axis) { return formula.isUniform(id, indices, int64_t(axis)); });
-  };
+  return !formula.dependsOn(id, epilogue.input) &&
+         llvm::all_of(llvm::seq(shape.batch.size(), shape.batch.size() + shape.rows.size()),
+                      [&](size_t axis) { return formula.isUniform(id, indices, int64_t(axis)); });
+}
+
+Formula::Id Products::findBiased() const {
+  for (Formula::Id last = epilogue.input;;) {
+    auto users = llvm::filter_to_vector(llvm::seq_inclusive(last, epilogue.result), [&](auto id) {
+      return llvm::is_contained(formula[id].operands, last);
+    });
+    if (users.size() != 1 || !llvm::isa_and_present<arith::AddIOp>(formula[users[0]].op))
+      return last;
+    ArrayRef<Formula::Id> terms = formula[users[0]].operands;
+    if (!isPerColumn(terms[terms[0] == last]))
+      return last;
+    last = users[0];
+  }
+}
+
+Values Products::getBiases(const Tile &tile) {
+  Values sums = getZeroSums(tile);
+  Formula::Id biased = findBiased();
+  for (size_t vector = 0; vector < tile.vectors.size(); ++vector) {
+    Formula::Point point = getPoint(tile, 0, vector);
+    point.values[epilogue.input] = sums[vector];
+    Value bias = formula.evaluate(e, biased, point);
+    for (int64_t row = 0; row < tile.rows; ++row)
+      sums[row * tile.vectors.size() + vector] = bias;
+  }
+  return sums;
+}
+
+Tile Products::joinVectors(const Tile &tile) {
+  const Formula::Node &place = formula[epilogue.place];
+  if (graph::getByteWidth(place.buffer->element) >= graph::getByteWidth(element) ||
+      place.exprs[0].getStride(shape.getColumnAxis()) != Expr(1))
+    return tile;
+  Tile joined = tile;
+  joined.vectors.clear();
+  auto isWhole = [](const Lanes &lanes) { return lanes.count == lanes.width; };
+  for (ArrayRef<Lanes> rest = tile.vectors; !rest.empty();) {
+    auto whole = std::min<size_t>(rest.take_while(isWhole).size(), joinedLanes / largest.lanes);
+    auto count = int64_t(llvm::bit_floor(std::max<size_t>(whole, 1)));
+    joined.vectors.push_back(
+        count == 1 ? rest.front() : e.makeLanes(count * largest.lanes, count * largest.lanes));
+    rest = rest.drop_front(count);
+  }
+  return joined;
+}
+
+SmallVector<Formula::Emitted, 4> Products::evaluatePerColumn(const Tile &tile, bool withLoads) {
   SmallVector<Formula::Emitted, 4> shared(tile.vectors.size());
   for (Formula::Id id = epilogue.input + 1; tile.rows > 1 && id < epilogue.result; ++id) {
-    // Loads and constants cost a row no more than a register that may spill.
-    if (!formula[id].op || formula[id].operands.empty() || formula.dependsOn(id, epilogue.input) ||
+    bool isArithmetic = formula[id].op && !formula[id].operands.empty();
+    if (!(isArithmetic || (withLoads && formula[id].kind == Formula::Node::Load)) ||
         !isPerColumn(id))
       continue;
     for (auto [vector, values] : llvm::enumerate(shared)) {
@@ -155,44 +195,60 @@ SmallVector<Formula::Emitted, 4> Products::evaluatePerColumn(const Tile &tile) {
   return shared;
 }
 
-void Products::emitEpilogue(const Tile &tile, ValueRange sums) {
-  size_t vectors = tile.vectors.size();
-  SmallVector<Formula::Emitted, 4> shared = evaluatePerColumn(tile);
+void Products::emitEpilogue(const Tile &tile, ValueRange sums, bool areBiased) {
+  Formula::Id input = areBiased ? findBiased() : epilogue.input;
+  Tile joined = joinVectors(tile);
+  size_t vectors = joined.vectors.size();
+  int64_t width = countLanes(tile, tile.vectors.size());
+  bool hasRoom = (std::ssize(sums) <= sumsInFlight || (hasSpareRegisters && element.isInteger())) &&
+                 formula.getCost() < minChainCost;
+  bool isUnrolled = formula.getCost() <= maxUnrolledEpilogueCost || tile.rows == 1 || hasRoom;
+  // A load costs a row no more than a register that may spill. But requantisation has work of its
+  // own to do on each column's numbers, which LLVM can share only if the loads are shared.
+  SmallVector<Formula::Emitted, 4> shared =
+      evaluatePerColumn(joined, element.isInteger() && (hasRoom || !isUnrolled));
+
   // All loads come before the stores, which LLVM could not move them past.
   auto emitRows = [&](const Expr &first, ValueRange rowSums) {
     SmallVector<Formula::Point, 4> points;
     for (auto [index, sum] : llvm::enumerate(rowSums)) {
-      points.push_back(getPoint(tile, first + int64_t(index / vectors), index % vectors));
+      points.push_back(getPoint(joined, first + int64_t(index / vectors), index % vectors));
       points.back().values = shared[index % vectors];
-      points.back().values[epilogue.input] = sum;
+      points.back().values[input] = sum;
       formula.evaluate(e, epilogue.result, points.back());
     }
     for (Formula::Point &point : points)
       formula.store(e, point.values[epilogue.result], epilogue.place, point);
   };
 
-  bool isSmall = std::ssize(sums) <= sumsInFlight && formula.getCost() < minChainCost;
-  if (formula.getCost() <= maxUnrolledEpilogueCost || tile.rows == 1 || isSmall) {
-    for (int64_t row = 0; row < tile.rows; ++row)
-      emitRows(row, sums.slice(row * vectors, vectors));
+  if (isUnrolled) {
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      Values rowSums;
+      for (auto [vector, lanes] : llvm::enumerate(joined.vectors))
+        rowSums.push_back(
+            concatenate(e, sums.slice((row * width + countLanes(joined, vector)) / largest.lanes,
+                                      lanes.width / largest.lanes)));
+      emitRows(row, rowSums);
+    }
     return;
   }
 
   if (!storedTile)
     storedTile = e.allocate(element, largest.rows * largest.getPanelWidth());
-  Lanes lanes = e.makeLanes(largest.lanes, largest.lanes);
-  auto getOffset = [&](const Expr &index) { return index * largest.lanes + lanes.getIndex(); };
   for (auto [index, value] : llvm::enumerate(sums))
-    e.store(value, *storedTile, getOffset(int64_t(index)), lanes);
+    storeVector(e, value, *storedTile, int64_t(index) * largest.lanes);
   auto emitStored = [&](const Expr &first, int64_t count) {
     Values rowSums;
-    for (int64_t index = 0; index < count * int64_t(vectors); ++index)
-      rowSums.push_back(e.load(*storedTile, getOffset(first * int64_t(vectors) + index), lanes));
+    for (int64_t row = 0; row < count; ++row)
+      for (auto [vector, lanes] : llvm::enumerate(joined.vectors))
+        rowSums.push_back(loadVector(
+            e, *storedTile, (first + row) * width + countLanes(joined, vector), lanes.width));
     emitRows(first, rowSums);
   };
-  int64_t group = formula.getCost() < minChainCost
-                      ? 1
-                      : std::clamp<int64_t>(codegen::chainsAtOnce / int64_t(vectors), 1, tile.rows);
+  int64_t group =
+      formula.getCost() < minChainCost
+          ? 1
+          : std::clamp<int64_t>(codegen::chainsAtOnce / std::ssize(tile.vectors), 1, tile.rows);
   e.loopRuns(tile.rows, group, emitStored);
 }
 

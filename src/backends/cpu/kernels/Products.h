@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/Emitters.h"
+#include "backends/cpu/kernels/OuterProducts.h"
 #include "codegen/LongSums.h"
 #include "graph/Contraction.h"
 
@@ -17,12 +18,6 @@ struct Tile {
   Expr firstColumn;
   SmallVector<Lanes, 4> vectors;
 };
-
-/// One step of a register tile: `sums[row, vector] += getScalar(row) * vectors[vector]`. With a
-/// matrix instruction, each scalar and each lane is a group of narrow numbers.
-void addOuterProduct(Emitter &e, llvm::function_ref<Value(int64_t row)> getScalar,
-                     ValueRange vectors, Values &sums,
-                     const MatrixInstruction *instruction = nullptr);
 
 // The two halves of an instruction that may saturate.
 
@@ -49,12 +44,15 @@ protected:
                   llvm::function_ref<void(const Tile &)> body);
   /// A zero for each accumulator, row by row.
   Values getZeroSums(const Tile &tile);
+  /// The same, but integers start from the terms that the epilogue would first add to each column.
+  Values getBiases(const Tile &tile);
   /// The tile's sums over a box, piece by piece as `LongSums::add` cuts it. Integers do not round,
   /// and go in one piece.
   Values addPieces(const Tile &tile, ArrayRef<Expr> extents, int64_t step,
                    codegen::LongSums::Piece piece);
-  /// Applies the kernel's last map, if it has one, and stores the result.
-  void emitEpilogue(const Tile &tile, ValueRange sums);
+  /// Applies the kernel's last map, if it has one, and stores the result. The sums `areBiased` if
+  /// they started from `getBiases`.
+  void emitEpilogue(const Tile &tile, ValueRange sums, bool areBiased = false);
 
   Emitter &e;
   const Kernel &kernel;
@@ -65,12 +63,21 @@ protected:
   Formula::Id lhs;
   Formula::Id rhs;
   Formula::Epilogue epilogue;
+  /// Where results are narrow, the epilogue joins a row's vectors up to this many lanes.
+  int64_t joinedLanes = 1;
+  /// Whether the sum leaves the epilogue a register for each of the tile's rows and vectors.
+  bool hasSpareRegisters = false;
 
 private:
   /// Whether the operand's stored numbers mean what they would as elements of that type.
   bool isWidenedAs(Formula::Id id, ElementType type) const;
-  /// For each vector, the epilogue's arithmetic that is the same in all rows.
-  SmallVector<Formula::Emitted, 4> evaluatePerColumn(const Tile &tile);
+  bool isPerColumn(Formula::Id id) const;
+  /// The last of the epilogue's first steps that only add integers of each column, or its input.
+  Formula::Id findBiased() const;
+  /// The tile with the vectors that its epilogue takes.
+  Tile joinVectors(const Tile &tile);
+  /// For each vector, the epilogue's arithmetic that is the same in all rows, and maybe its loads.
+  SmallVector<Formula::Emitted, 4> evaluatePerColumn(const Tile &tile, bool withLoads);
 
   codegen::LongSums longSums;
   std::optional<Buffer> storedTile;

@@ -6,10 +6,10 @@
 //           for tap, for k:  sums[row, vector] += broadcast(lhs[row, tap, k]) * rhs[tap, k, vector]
 //           epilogue(sums + what the earlier blocks left in the result)
 //
-// Narrow numbers go two or four steps at once: 32 bits hold a group of them from each operand.
+// This file has the tasks and the blocks, and `TileSums.cpp` the loops within a tile.
 // Each sum is added up in one fixed order, so the bits depend neither on the tile nor on threads.
-#include "backends/cpu/kernels/QuantizedWeights.h"
 #include "backends/cpu/kernels/Stages.h"
+#include "backends/cpu/kernels/TileSums.h"
 #include "codegen/InPlace.h"
 
 namespace tencast::cpu {
@@ -17,28 +17,11 @@ namespace {
 
 using Point = Formula::Point;
 
-/// A sum this short is unrolled whole: that of a first layer, over three colours.
-constexpr int64_t maxUnrolledDepth = 4;
-/// A step with fewer FMAs than this is emitted twice in the loop, to hide the loop's own work.
-constexpr int64_t minFmasPerIteration = 16;
-
-/// The part of the sum that one pass over the tiles covers.
-struct Block {
-  Exprs starts; ///< For each summed axis.
-  Exprs extents;
-  Expr index = 0;
-  Expr count = 1;
-};
-
-class TileEmitter : QuantizedProducts {
+class TileEmitter : TileSums {
 public:
   TileEmitter(Emitter &e, const Kernel &kernel, Operation *contraction)
-      : QuantizedProducts(e, kernel, contraction), rows(product(shape.rows)),
-        panels(ceilDiv(shape.columns, tiling.getPanelWidth())),
-        instruction(findInstruction(tiling.instruction)) {
-    if (instruction && instruction->maySaturate())
-      instruction = nullptr;
-  }
+      : TileSums(e, kernel, contraction), rows(product(shape.rows)),
+        panels(ceilDiv(shape.columns, tiling.getPanelWidth())) {}
 
   Expr emit() {
     if (tiling.stripTiles)
@@ -54,7 +37,7 @@ public:
   }
 
   void emitRun(const PixelRun &run) {
-    Block whole = getWholeSum();
+    SumBlock whole = getWholeSum();
     e.loops(shape.batch, {}, [&](const Exprs &batch, ValueRange) {
       e.loop(panels, [&](const Expr &panel) {
         forColumns(batch, panel, tiling.getPanelWidth(), [&](Tile tile) {
@@ -121,13 +104,13 @@ private:
     return product(grid);
   }
 
-  Block getWholeSum() const {
+  SumBlock getWholeSum() const {
     Exprs extents = shape.getSummedExtents();
     return {Exprs(extents.size()), extents};
   }
 
   void emitBlocks(const Tile &tile) {
-    Block block = getWholeSum();
+    SumBlock block = getWholeSum();
     size_t axis = 0;
     while (axis + 1 < block.extents.size() && block.extents[axis] == 1)
       ++axis;
@@ -153,44 +136,16 @@ private:
         decoded = decoded ? decoded : e.allocate(element, room * tiling.getPanelWidth());
         decode(tile, block.starts.back(), block.extents.back(), *decoded);
       }
+      // Only whole tiles read the copy.
       if (tiling.widensWeights)
         widenWeights(tile, block,
-                     room * product(ArrayRef(block.extents).drop_front(axis + 1)).getRange().max);
+                     room * product(ArrayRef(block.extents).drop_front(axis + 1)).getRange().max,
+                     rows >= tiling.tileRows);
       emitRows(tile, block);
     });
   }
 
-  /// Stores the block's weights as the tiles multiply them, unless it has more than `room` steps.
-  void widenWeights(const Tile &tile, const Block &block, int64_t room) {
-    Type type = instruction ? formula.findLoad(lhs)->buffer->element : element;
-    if (room > maxWidenedBytes / (tiling.getPanelWidth() * graph::getByteWidth(type)))
-      return;
-    widened = widened ? widened : e.allocate(type, room * tiling.getPanelWidth());
-    Exprs box = block.extents;
-    box.back() = floorDiv(box.back(), getGroup());
-    // Only whole tiles read the copy.
-    e.when(rows >= tiling.tileRows, [&] {
-      e.loops(box, {}, [&](Exprs summed, ValueRange) {
-        summed.back() *= getGroup();
-        Expr step = getOffset(summed, getDenseStrides(block.extents));
-        for (auto [index, start] : llvm::zip_equal(summed, block.starts))
-          index += start;
-        for (size_t vector = 0; vector < tile.vectors.size(); ++vector) {
-          Lanes all = e.makeLanes(tiling.lanes * getGroup(), tiling.lanes * getGroup());
-          e.store(loadWeights(getPoint(tile, 0, vector, summed)), *widened,
-                  locateCopy(step, vector, all), all);
-        }
-        return Values();
-      });
-    });
-  }
-
-  /// In a copy of a block of weights. `step` counts from the start of the block.
-  Expr locateCopy(const Expr &step, size_t vector, const Lanes &all) const {
-    return step * tiling.getPanelWidth() + int64_t(vector) * all.width + all.getIndex();
-  }
-
-  void emitRows(Tile tile, const Block &block) {
+  void emitRows(Tile tile, const SumBlock &block) {
     int64_t height = tiling.tileRows;
     auto emitTiles = [&](const Expr &start, const Expr &tiles, int64_t tileRows) {
       e.loop(tiles, [&](const Expr &index) {
@@ -213,7 +168,7 @@ private:
     });
   }
 
-  void emitTile(const Tile &tile, const Block &block) {
+  void emitTile(const Tile &tile, const SumBlock &block) {
     auto forEachSum = [&](Values &sums, llvm::function_ref<void(Value &, Point)> visit) {
       for (auto [index, value] : llvm::enumerate(sums))
         visit(value,
@@ -221,16 +176,10 @@ private:
     };
     if (tiling.prefetchResult)
       prefetchResult(tile);
-    Values sums =
-        addPieces(tile, block.extents, getGroup(), [&](const Exprs &starts, const Exprs &counts) {
-          auto addTap = [&](Exprs at, ValueRange partial) {
-            for (auto [index, start] : llvm::zip_first(at, starts))
-              index += start;
-            at.push_back(0);
-            return emitTap(tile, block, at, starts.back(), counts.back(), partial);
-          };
-          return e.loops(ArrayRef(counts).drop_back(), getZeroSums(tile), addTap);
-        });
+    Lookahead next{.bytes = getPrefetchBytes(block)};
+    next.weights = getNextWeights(tile, block, next.bytes);
+    bool areBiased = element.isInteger() && block.count == 1;
+    Values sums = addBlock(tile, block, next, areBiased ? getBiases(tile) : getZeroSums(tile));
     sums = e.when(block.index > 0, sums, [&] {
       Values totals = sums;
       forEachSum(totals, [&](Value &value, Point point) {
@@ -246,7 +195,7 @@ private:
         formula.store(e, value, epilogue.place, point);
       });
     });
-    e.when(block.index >= block.count - 1, [&] { emitEpilogue(tile, sums); });
+    e.when(block.index >= block.count - 1, [&] { emitEpilogue(tile, sums, areBiased); });
   }
 
   /// Fetches the tile's part of the result, and of the epilogue's inputs that are as large.
@@ -268,109 +217,11 @@ private:
     }
   }
 
-  /// How many neighbours along the depth one step takes.
-  int64_t getGroup() const { return instruction ? instruction->depth : 1; }
-
-  /// The loop over `count` of the block's depth, from `first` on. `at` is the position in the
-  /// block, with a depth of 0.
-  Values emitTap(const Tile &tile, const Block &block, const Exprs &at, const Expr &first,
-                 const Expr &count, ValueRange initial) {
-    Expr firstStep = getOffset(at, getDenseStrides(block.extents));
-    Exprs summed = at;
-    for (auto [index, start] : llvm::zip_equal(summed, block.starts))
-      index += start;
-    SmallVector<Buffer> lhsRows = getGuardedRows(tile, summed);
-    Expr prefetchBytes = getPrefetchBytes(block);
-    Value nextWeights = getNextWeights(tile, block, prefetchBytes);
-
-    const Formula::Node *scalars = tiling.prefetchTiles ? formula.findLoad(lhs) : nullptr;
-    std::optional<Buffer> nextRows;
-    if (scalars && tile.rows == tiling.tileRows && !decoded) {
-      Expr offset = scalars->exprs[0].compose(getPoint(tile, 0, 0, summed).indices);
-      nextRows = {
-          e.getAddress(*scalars->buffer, offset + tiling.prefetchTiles * tile.rows * shape.depth),
-          scalars->buffer->element};
-    }
-
-    int64_t group = getGroup();
-    auto emitStep = [&](const Expr &k, Values &sums) {
-      summed.back() = block.starts.back() + k;
-      for (int64_t line = 0; nextWeights && line < tiling.prefetchBytes; line += cacheLineBytes)
-        e.prefetch(nextWeights, (firstStep + k) * prefetchBytes + line);
-      if (const Formula::Node *load = formula.findLoad(rhs); load && !nextWeights)
-        prefetchStreams(rhs, getPoint(tile, 0, 0, summed),
-                        tiling.getPanelWidth() * group *
-                            graph::getByteWidth(load->buffer->element));
-      if (nextRows)
-        e.prefetch(e.getAddress(*nextRows, k * tile.rows), 0);
-      Values weights;
-      std::optional<Buffer> copy = widened && tile.rows == tiling.tileRows ? widened : decoded;
-      for (size_t vector = 0; vector < tile.vectors.size(); ++vector) {
-        Lanes all = e.makeLanes(tiling.lanes * group, tiling.lanes * group);
-        weights.push_back(copy ? e.load(*copy, locateCopy(firstStep + k, vector, all), all)
-                               : loadWeights(getPoint(tile, 0, vector, summed)));
-      }
-      auto getScalar = [&](int64_t row) {
-        if (instruction)
-          return e.load({e.getAddress(lhsRows[row], k), e.getI32Type()}, 0);
-        return lhsRows.empty() ? loadLhs(tile, row, summed) : e.load(lhsRows[row], k);
-      };
-      addOuterProduct(e, getScalar, weights, sums, instruction);
-    };
-
-    Expr depth = floorDiv(block.extents.back(), group);
-    int64_t unroll = 1;
-    if (depth.isConstant() && depth.getConstantTerm() <= maxUnrolledDepth)
-      unroll = std::max<int64_t>(depth.getConstantTerm(), 1);
-    else if (std::ssize(initial) < minFmasPerIteration && mod(depth, 2) == 0)
-      unroll = 2;
-    return e.loop(floorDiv(count, group * unroll), initial,
-                  [&](const Expr &index, ValueRange partial) {
-                    Values sums = partial;
-                    for (int64_t step = 0; step < unroll; ++step)
-                      emitStep(first + (index * unroll + step) * group, sums);
-                    return sums;
-                  });
-  }
-
-  Value loadWeights(Point point) {
-    if (!instruction)
-      return formula.evaluate(e, rhs, point);
-    // A panel is padded, so all lanes can be read.
-    int64_t count = tiling.lanes * instruction->depth;
-    Lanes all = e.makeLanes(count, count);
-    const Formula::Node &load = *formula.findLoad(rhs);
-    point.indices.back() += -point.lanes.getIndex();
-    Value groups = e.load(*load.buffer, load.exprs[0].compose(point.indices) + all.getIndex(), all);
-    Type type = formula.findLoad(lhs)->buffer->element;
-    return load.buffer->element == type
-               ? groups
-               : e.op<arith::ExtSIOp>(mlir::VectorType::get(count, type), groups);
-  }
-
-  /// For groups, or a padded convolution: each row's channels at this tap, or zeros for padding.
-  /// The border then costs nothing in the innermost loop.
-  SmallVector<Buffer> getGuardedRows(const Tile &tile, ArrayRef<Expr> summed) {
-    const Formula::Node &load = instruction ? *formula.findLoad(lhs) : formula[lhs];
-    if (!instruction && (shape.lhsGuards.empty() || load.kind != Formula::Node::Load ||
-                         load.exprs[0].getStride(shape.getDepthAxis()) != Expr(1)))
-      return {};
-    SmallVector<Buffer> buffers;
-    for (int64_t row = 0; row < tile.rows; ++row) {
-      Exprs indices = getPoint(tile, row, 0, summed).indices;
-      buffers.push_back(
-          {e.getGuardedAddress(*load.buffer, load.exprs[0].compose(indices),
-                               compose(shape.lhsGuards, indices), shape.depth.getConstantTerm()),
-           load.buffer->element});
-    }
-    return buffers;
-  }
-
   /// The rows whose tiles prefetch the next block of weights between them.
-  const RowRun &getSharers(const Block &block) const { return block.count == 1 ? sharing : own; }
+  const RowRun &getSharers(const SumBlock &block) const { return block.count == 1 ? sharing : own; }
 
   /// With a free number of rows, the tiles that there are share the next block between them.
-  Expr getPrefetchBytes(const Block &block) {
+  Expr getPrefetchBytes(const SumBlock &block) {
     const Formula::Node *weights = formula.findLoad(rhs);
     if (!tiling.spreadsPrefetch || !tiling.prefetchBytes || !weights)
       return tiling.prefetchBytes;
@@ -380,7 +231,7 @@ private:
   }
 
   /// Where this tile's share of the next block of packed weights starts, if it is prefetched.
-  Value getNextWeights(const Tile &tile, const Block &block, const Expr &prefetchBytes) {
+  Value getNextWeights(const Tile &tile, const SumBlock &block, const Expr &prefetchBytes) {
     const Formula::Node *load = formula.findLoad(rhs);
     if (!tiling.prefetchBytes || !load || tile.rows != tiling.tileRows ||
         !tile.firstPosition.empty())
@@ -402,10 +253,7 @@ private:
 
   Expr rows;
   Expr panels;
-  const MatrixInstruction *instruction; ///< Or null.
-  std::optional<Buffer> widened;        ///< As `decoded`, but only for whole tiles.
-  std::optional<Buffer> decoded;        ///< The block of weights that the tiles are at.
-  RowRun own;                           ///< The task's.
+  RowRun own;     ///< The task's.
   RowRun sharing; ///< Those that go through a panel before any go through the next.
   Expr panelsToNextBlock = 1;
 };

@@ -52,6 +52,17 @@ bool canStoreAt(Operation *op, ArrayRef<Expr> shape, const Expr &offset) {
   return keepsVectorsWhole(offset, shape, getResultLanes(op));
 }
 
+/// Whether the map widens the numbers that it reads, and takes one zero point off them all.
+bool centers(MapOp map) {
+  auto difference = map.getYielded().getDefiningOp<arith::SubIOp>();
+  Operation *widening = difference ? difference.getLhs().getDefiningOp() : nullptr;
+  if (!isWidening(widening) || !widening->getOperand(0).getDefiningOp<ReadOp>())
+    return false;
+  auto zeroPoint = difference.getRhs().getDefiningOp<ReadOp>();
+  return zeroPoint ? zeroPoint.getPosition().empty()
+                   : bool(difference.getRhs().getDefiningOp<arith::ConstantOp>());
+}
+
 bool readsInPlace(MapOp view, mlir::OpOperand &operand) {
   Operation *op = operand.getOwner();
   ReadOp read = getViewRead(view);
@@ -71,11 +82,12 @@ bool readsInPlace(MapOp view, mlir::OpOperand &operand) {
       reads.size() == 1 && llvm::all_of(view.getBody()->without_terminator(), [](auto &x) {
         return isWidening(&x) || isa<ReadOp, arith::SIToFPOp>(x);
       });
-  if (read ? isRhs : isLaidOut && (isRhs ? !reads.empty() : widens))
+  Contraction shape(op);
+  if (read ? isRhs
+           : isLaidOut && (isRhs ? !reads.empty() : widens || (shape.isDepthwise && centers(view))))
     return true;
   if (!read)
     return false;
-  Contraction shape(op);
   std::optional<Expr> stride = getDenseOffset(read).getStride(view.getType().getRank() - 1);
   bool needsContiguous = shape.isDepthwise || !shape.lhsGuards.empty();
   return stride && (!needsContiguous || *stride == 1 || view.getShape().back() == 1);

@@ -12,7 +12,8 @@ class Pass;
 namespace tencast::cpu {
 
 /// `use-integers`: a product of dequantised operands is summed in integers, and scaled afterwards,
-/// where the target does that faster. An integer convolution is summed in floats where it does not.
+/// where the target has an instruction for that. Operands are shifted into that instruction's
+/// bytes.
 ///
 ///     dot(float(a) * s, float(w) * t)   =>   float(dot(a, w)) * (s * t)
 std::unique_ptr<mlir::Pass> createUseIntegersPass(const Target &target);

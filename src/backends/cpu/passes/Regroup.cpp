@@ -30,6 +30,12 @@ bool isPlanar(Value image) {
   return view && getDenseOffset(view).getStride(getTensorType(image).getRank() - 2) == Expr(1);
 }
 
+/// Whether the taps along a line read one run of memory.
+bool hasAdjacentTaps(Operation *contraction) {
+  auto conv = dyn_cast<ConvOp>(contraction);
+  return conv && conv.getGroups() == 1 && conv.getDilations().back() == 1;
+}
+
 class Regrouper {
 public:
   using Store = llvm::function_ref<Value(Value)>;
@@ -38,12 +44,21 @@ public:
   Regrouper(Operation *op, int64_t group, Store store, Widen widen)
       : op(op), builder(op), shape(op), group(group), store(store), widen(widen) {}
 
+  /// Each of a convolution's groups gets zeros of its own.
   void padDepth() {
     auto same = [](Exprs at) { return at; };
-    Exprs padded(getShape(op->getOperand(0)));
-    padded.back() = roundUpTo(shape.depth, group);
-    setInput(viewWithZeros(builder, op->getOperand(0), padded, same), padded, same);
-    setWeights(padded.back(), same);
+    Value input = op->getOperand(0);
+    Expr depth = roundUpTo(shape.depth, group);
+    Exprs padded(getShape(input));
+    padded.back() = depth * (isa<ConvOp>(op) ? shape.batch.front() : 1);
+    Value numbers = builder.map(padded, [&](Body &body) {
+      Exprs at = body.getPosition();
+      Expr k = padded.back() == depth ? at.back() : mod(at.back(), depth);
+      at.back() = padded.back() == depth ? k : floorDiv(at.back(), depth) * shape.depth + k;
+      return body.read(input, at, getBoundsGuards(k, shape.depth));
+    });
+    setInput(numbers, padded, same);
+    setWeights(depth, same);
   }
 
   /// The depth becomes all the channels of all the taps along a line.
@@ -141,16 +156,16 @@ private:
 bool needsRegrouping(Operation *contraction, int64_t group) {
   Contraction shape(contraction);
   return mod(shape.depth, group) != 0 ||
-         (!shape.taps.empty() && shape.taps.back() != 1 &&
+         (hasAdjacentTaps(contraction) && shape.taps.back() != 1 &&
           provablyLess(shape.depth, maxStepsOfShortTap * group + 1));
 }
 
 void regroup(Operation *contraction, int64_t group, llvm::function_ref<Value(Value)> store,
              llvm::function_ref<Value(Body &, Value)> widen) {
   Regrouper regrouper(contraction, group, store, widen);
-  auto conv = dyn_cast<ConvOp>(contraction);
-  if (!conv)
+  if (!hasAdjacentTaps(contraction))
     return regrouper.padDepth();
+  auto conv = cast<ConvOp>(contraction);
   // More than half of each group must be in use.
   int64_t taps = Contraction(conv).taps.back().getConstantTerm();
   if (isShallowConv(conv) && isPlanar(conv.getInput()) && 2 * taps > group)

@@ -11,8 +11,8 @@ namespace tencast::cpu {
 bool needsRegrouping(Operation *contraction, int64_t group);
 
 /// Gives the contraction a depth that is a multiple of `group`. The further terms have weights of
-/// zero. A convolution gets its padding in memory, and the taps along a line become part of its
-/// depth. `canRegroup` must hold.
+/// zero. A convolution with no groups or dilation gets its padding in memory, and the taps along a
+/// line become part of its depth. `canRegroup` must hold.
 ///
 /// `store` gets the left operand's numbers in their new order, and returns a stored tensor of them.
 /// `widen` turns an element of that back into one of the operand.

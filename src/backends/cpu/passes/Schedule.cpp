@@ -1,9 +1,12 @@
 // The pass `schedule`.
 #include "backends/cpu/passes/AttentionOperands.h"
+#include "backends/cpu/passes/DepthwiseStorage.h"
 #include "backends/cpu/passes/Im2col.h"
+#include "backends/cpu/passes/NarrowTensors.h"
 #include "backends/cpu/passes/Passes.h"
 #include "backends/cpu/passes/Storage.h"
 #include "backends/cpu/passes/ThinProducts.h"
+#include "backends/cpu/schedule/Depthwise.h"
 #include "backends/cpu/schedule/MachinePass.h"
 #include "backends/cpu/schedule/Narrow.h"
 #include "backends/cpu/schedule/Tiling.h"
@@ -96,7 +99,7 @@ TileShape scheduleContraction(Operation *op, const Storage &storage, const Machi
                                   : vectors;
   };
   if (Contraction(op).isDepthwise) {
-    DepthwiseSchedule tiling = chooseDepthwiseTiles(op, machine, likely);
+    DepthwiseSchedule tiling = chooseDepthwiseTiles(op, storage.rhs.instruction, machine, likely);
     agreeOnWidth(1);
     setSchedule(op, tiling);
     return tiling.getTile();
@@ -143,6 +146,7 @@ public:
       scoreDots.insert(getScoresDot(attend));
     }
     Constants constants(block);
+    recomputeWidenings(block, constants);
     bool areWeightsCold = countWeightBytes(block) > 2 * machine.l2Bytes;
     SmallVector<Operation *> ops = getAllOps(block);
     for (Operation &op : llvm::make_pointee_range(ops)) {
@@ -156,16 +160,21 @@ public:
       if (auto dot = dyn_cast<DotOp>(op);
           dot && !constants.isFixed(dot.getRhs()) && reduceThinProduct(dot, likely))
         continue;
-      if (Contraction(&op).isDepthwise)
-        narrowDepthwiseInput(&op, likely);
+      const MatrixInstruction *forTaps = Contraction(&op).isDepthwise
+                                             ? storeDepthwiseInput(&op, machine, likely, constants)
+                                             : nullptr;
       Storage storage = chooseStorage(&op, machine, likely, constants);
+      if (forTaps)
+        storage.rhs.instruction = forTaps;
       storage.rhs.isCold =
           storage.rhs.isConstant && areWeightsCold && !op.getParentOfType<LoopOp>();
       TileShape tile = scheduleContraction(&op, storage, machine, likely);
 
       Contraction shape(&op);
-      if (storage.rhs.isConstant || storage.rhs.instruction ||
-          !isUsableInPlace(op.getOperand(1), shape, tile, likely))
+      if (forTaps)
+        rewrite(&op, "pack", [&] { packTapGroups(&op, storage); });
+      else if (storage.rhs.isConstant || storage.rhs.instruction ||
+               !isUsableInPlace(op.getOperand(1), shape, tile, likely))
         rewrite(&op, "pack", [&] { pack(&op, shape, tile.getPanelWidth(), storage); });
       else
         note({&op}, "not packed: too few tiles would share a copy of the right operand");

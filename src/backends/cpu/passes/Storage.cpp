@@ -1,6 +1,8 @@
 // Finds the narrow numbers behind a contraction's operands.
 #include "backends/cpu/passes/Storage.h"
 
+#include "backends/cpu/passes/HalfProducts.h"
+#include "backends/cpu/passes/NarrowTensors.h"
 #include "backends/cpu/passes/Regroup.h"
 #include "backends/cpu/schedule/Algorithm.h"
 #include "backends/cpu/schedule/IntegerWinograd.h"
@@ -18,56 +20,13 @@ using namespace passes;
 
 namespace {
 
-/// Widening a number and taking its zero point off costs no more than this.
-constexpr int64_t maxCenteringCost = 3;
-/// Floats that stay in L2 are faster to load than narrow numbers are to widen at each tap.
-constexpr int64_t maxWideInputBytes = 768 << 10;
-
-template <typename Widen>
-Value widen(Body &body, Value element, Type type) {
-  return body.op<Widen>(type, element);
-}
-
-/// The tensor in a narrower type, which must hold its values.
-MapOp narrow(Builder &builder, Value tensor, Type type) {
-  auto compute = [&](Body &body) {
-    Value wide = body.readBroadcast(tensor);
-    return type.isInteger() ? body.op<arith::TruncIOp>(type, wide)
-                            : body.op<arith::TruncFOp>(type, wide);
-  };
-  return builder.map(getShape(tensor), compute).getDefiningOp<MapOp>();
-}
-
-/// The same, computed from the narrow numbers that `wide` was made from, if any.
-MapOp narrowFromSource(Builder &builder, Value wide, Type type) {
-  MapOp map = narrow(builder, wide, type);
-  auto isCheap = [&](ReadOp read) {
-    return canInline(read) && getCost(read.getTensor().getDefiningOp()) <= maxCenteringCost &&
-           getByteWidth(read.getType()) > getByteWidth(type);
-  };
-  for (auto reads = getReads(map); reads.size() == 1 && isCheap(reads[0]); reads = getReads(map)) {
-    inlineRead(reads[0]);
-    simplifyBody(map);
-  }
-  return map;
-}
-
-/// A stored tensor of `type` with the values of `wide`: the one that it was made from, if any.
-Value storeNarrow(Builder &builder, Value wide, Type type) {
-  MapOp map = narrowFromSource(builder, wide, type);
-  if (auto source = collapseViews(map).getDefiningOp<MapOp>())
-    map = source;
-  map.setPinned(true);
-  return map;
-}
-
 template <typename Widen>
 void narrowLhs(Operation *op, Type type) {
   Builder builder(op);
   Value wide = op->getOperand(0);
   Value stored = storeNarrow(builder, wide, type);
   op->setOperand(0, builder.map(getShape(wide), [&](Body &body) {
-    return widen<Widen>(body, body.readBroadcast(stored), getElementType(wide));
+    return body.op<Widen>(getElementType(wide), body.readBroadcast(stored));
   }));
 }
 
@@ -93,10 +52,9 @@ void narrowIntegerLhs(Operation *op, ElementType type, int64_t group = 0) {
   if (!group || !canRegroup(op) || !needsRegrouping(op, group))
     return (isUnsigned ? narrowLhs<arith::ExtUIOp> : narrowLhs<arith::ExtSIOp>)(op, stored);
   Builder builder(op);
-  auto extend = isUnsigned ? widen<arith::ExtUIOp> : widen<arith::ExtSIOp>;
   regroup(
       op, group, [&](Value numbers) { return storeNarrow(builder, numbers, stored); },
-      [&](Body &body, Value number) { return extend(body, number, body.getI32Type()); });
+      [&](Body &body, Value number) { return widenInteger(body, number, isUnsigned); });
 }
 
 std::optional<IntegerWinogradSchedule> considerIntegerWinograd(Operation *op,
@@ -160,6 +118,13 @@ std::optional<Storage> storeUnwidened(Operation *op, const Machine &machine,
     return std::nullopt;
   Operation *widening = findWidening(weights);
 
+  if (const MatrixInstruction *forHalves = findHalfInstruction(op, machine);
+      forHalves && rewrite(op, "multiply-halves")) {
+    narrowLhs<arith::ExtFOp>(op, getElementType(source));
+    return storeWidened(scaleUpHalves(op, source, constants), widening->getName(),
+                        getElementType(weights), forHalves);
+  }
+
   auto widensBFloat = [](Operation *cast) {
     return cast && cast->getOperand(0).getType().isBF16() && cast->getResult(0).getType().isF32();
   };
@@ -172,7 +137,7 @@ std::optional<Storage> storeUnwidened(Operation *op, const Machine &machine,
       agreeOnPacking(source, "wide", storesWide(op, sizeof(float), machine, likely)) &&
       rewrite(op, "store-wide")) {
     Value wide = Builder(op).map(getShape(source), [&](Body &body) {
-      return widen<arith::ExtFOp>(body, body.readBroadcast(source), body.getF32Type());
+      return body.op<arith::ExtFOp>(body.getF32Type(), body.readBroadcast(source));
     });
     wide.getDefiningOp<MapOp>().setPinned(true);
     inlineViews(wide.getDefiningOp<MapOp>());
@@ -183,30 +148,6 @@ std::optional<Storage> storeUnwidened(Operation *op, const Machine &machine,
 }
 
 } // namespace
-
-void narrowDepthwiseInput(Operation *conv, const SizeEstimator &likely) {
-  auto input = conv->getOperand(0).getDefiningOp<MapOp>();
-  if (ReadOp view = getViewRead(input); view && canInline(view)) {
-    input = cast<MapOp>(Builder(conv).clone(*input));
-    inlineRead(getViewRead(input));
-  }
-  auto converted = input ? input.getYielded().getDefiningOp<arith::SIToFPOp>() : nullptr;
-  if (!converted || !converted.getIn().getType().isInteger(32) ||
-      likely(input.getType().getByteSize()) <= maxWideInputBytes)
-    return;
-  Interval range = getScalarRange(converted.getIn());
-  if (!fitsSigned(range, 16) || !rewrite(conv, "narrow-input"))
-    return;
-  Builder builder(conv);
-  bool isByte = fitsUnsigned(range, 8);
-  Value stored = storeNarrow(builder, extractScalar(converted.getIn(), conv),
-                             builder.getIntegerType(isByte ? 8 : 16));
-  conv->setOperand(0, builder.map(input.getShape(), [&](Body &body) {
-    auto extend = isByte ? widen<arith::ExtUIOp> : widen<arith::ExtSIOp>;
-    return body.op<arith::SIToFPOp>(converted.getType(),
-                                    extend(body, body.readBroadcast(stored), body.getI32Type()));
-  }));
-}
 
 Storage chooseStorage(Operation *contraction, const Machine &machine, const SizeEstimator &likely,
                       Constants &constants) {

@@ -25,7 +25,4 @@ Storage chooseStorage(Operation *contraction, const Machine &machine, const Size
 /// are codes of 4 or 8 bits, the scales, and the zero points unless all are alike.
 std::optional<Storage> storeQuantized(Operation *contraction, const graph::Constants &constants);
 
-/// Has a depthwise convolution read a large input of small whole numbers from narrow integers.
-void narrowDepthwiseInput(Operation *conv, const SizeEstimator &likely);
-
 } // namespace tencast::cpu

@@ -1,8 +1,9 @@
 // Weighs the traffic that bands save against the work that they repeat where they overlap.
 #include "backends/cpu/schedule/Bands.h"
 
+#include "backends/cpu/schedule/Depthwise.h"
+#include "backends/cpu/schedule/RegisterTile.h"
 #include "backends/cpu/schedule/Tasks.h"
-#include "backends/cpu/schedule/Tiling.h"
 #include "graph/Action.h"
 #include "graph/Contraction.h"
 #include "graph/Maps.h"
@@ -87,21 +88,18 @@ private:
              (steps + depthwiseOverhead + vectorCost);
     }
     auto tiling = getSchedule<TileSchedule>(layer.op);
-    if (const MatrixInstruction *instruction = getInstruction(tiling.instruction))
+    const MatrixInstruction *instruction = getInstruction(tiling.instruction);
+    if (instruction)
       steps /= double(instruction->depth);
-    double stepCost = getStepCost(tiling.tileRows, tiling.tileVectors);
+    double stepCost = getStepCost(tiling.tileRows, tiling.tileVectors, instruction);
     if (plan) {
-      TileSchedule fitted{.lanes = tiling.lanes,
-                          .tileRows = tiling.tileRows,
-                          .tileVectors = tiling.tileVectors,
-                          .instruction = tiling.instruction};
+      TileSchedule fitted = tiling.withoutTasks();
       // The last layer's strips are whole tiles, and a guarded row needs a pointer of its own.
       if (&layer != &chain.back() && shape.lhsGuards.empty())
         fitTileToLine(fitted, pixels, machine);
-      fitted.taskRows = fitted.tileRows;
       plan->tilings.emplace_back(layer.op, fitted);
       pixels = int64_t(llvm::alignTo(pixels, fitted.tileRows));
-      stepCost = getStepCost(fitted.tileRows, fitted.tileVectors) * double(pixels) /
+      stepCost = getStepCost(fitted.tileRows, fitted.tileVectors, instruction) * double(pixels) /
                  double(fitted.tileRows);
     }
     return vectors * (stepCost * steps / double(tiling.tileVectors) + double(pixels) * vectorCost);
@@ -184,10 +182,7 @@ std::optional<BandPlan> planWinogradBands(graph::DotOp dot, const Machine &machi
     return std::nullopt;
   }
 
-  TileSchedule tiling{.lanes = apart.lanes,
-                      .tileRows = apart.tileRows,
-                      .tileVectors = apart.tileVectors,
-                      .taskRows = apart.tileRows};
+  TileSchedule tiling = apart.withoutTasks();
   BandSchedule bands{
       .bandTiles = cachedBandTiles, .taskMultiple = plannedThreads, .maxTasks = wantedTasks};
   if (!areCached) {

@@ -67,9 +67,10 @@ std::optional<IntegerWinogradChoice> chooseIntegerWinograd(Operation *contractio
   const MatrixInstruction *instruction = machine.findInstruction(ElementType::Int16);
   graph::Contraction shape(contraction);
   ArrayRef<int64_t> strides = conv ? conv.getStrides() : ArrayRef<int64_t>();
-  if (!instruction || shape.taps != Exprs{3, 3} || strides != ArrayRef<int64_t>{1, 1} ||
-      conv.getDilations() != strides || conv.getGroups() != 1 || !shape.depth.isConstant() ||
-      !shape.columns.isConstant() || !provablyLess(1, shape.columns))
+  if (!instruction || instruction->depth != 2 || shape.taps != Exprs{3, 3} ||
+      strides != ArrayRef<int64_t>{1, 1} || conv.getDilations() != strides ||
+      conv.getGroups() != 1 || !shape.depth.isConstant() || !shape.columns.isConstant() ||
+      !provablyLess(1, shape.columns))
     return std::nullopt;
   int64_t input = getLargestMagnitude(conv.getInput());
   int64_t weight = getLargestMagnitude(conv.getFilter());

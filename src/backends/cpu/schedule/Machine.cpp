@@ -11,13 +11,14 @@ namespace {
 using llvm::StringRef;
 using llvm::Triple;
 using enum ElementType;
+using enum MatrixInstruction::Form;
 
 constexpr Triple::ArchType anyArchitecture = Triple::UnknownArch;
 
 // Of two rows for one type, the later is the faster.
 // clang-format off: a table.
 constexpr auto matrixInstructions = std::to_array<MatrixInstruction>({
-  // name           architecture     feature        columns, depth, lhs, rhs, accumulates, intrinsic, widening
+  // name           architecture     feature        columns, depth, lhs, rhs, accumulates, intrinsic, widening, form
   {"mla",           anyArchitecture, "",            1,  1, Int8,     Int8,     true,  ""},
   {"smlad",         Triple::thumb,   "+dsp",        1,  2, Int16,    Int16,    true,  "llvm.arm.smlad"},
   {"vmladava.s16",  Triple::thumb,   "+mve",        1,  8, Int16,    Int16,    true,  "llvm.arm.mve.vmldava"},
@@ -30,8 +31,16 @@ constexpr auto matrixInstructions = std::to_array<MatrixInstruction>({
   {"vpdpbusd.256",  Triple::x86_64,  "+avxvnni",    8,  4, UInt8,    Int8,     true,  "llvm.x86.avx512.vpdpbusd.256"},
   {"vpdpbusd.512",  Triple::x86_64,  "+avx512vnni", 16, 4, UInt8,    Int8,     true,  "llvm.x86.avx512.vpdpbusd.512"},
   {"vdpbf16ps.512", Triple::x86_64,  "+avx512bf16", 16, 2, BFloat16, BFloat16, true,  "llvm.x86.avx512bf16.dpbf16ps.512"},
-  {"sdot",          Triple::aarch64, "+dotprod",    4,  4, Int8,     Int8,     true,  "llvm.aarch64.neon.sdot"},
-  {"bfdot",         Triple::aarch64, "+bf16",       4,  2, BFloat16, BFloat16, true,  "llvm.aarch64.neon.bfdot"},
+  {"smlal.4h",      Triple::aarch64, "+neon",       4,  1, Int16,    Int16,    false, "llvm.aarch64.neon.smull", "", ByElement},
+  {"smull.8b",      Triple::aarch64, "+neon",       4,  2, Int8,     Int8,     false, "llvm.aarch64.neon.saddlp", "", LongProducts},
+  {"smlal.8b",      Triple::aarch64, "+neon",       4,  2, Int8,     Int8,     false, "llvm.aarch64.neon.saddlp", "", LongProductPairs},
+  {"sdot",          Triple::aarch64, "+dotprod",    4,  4, Int8,     Int8,     true,  "llvm.aarch64.neon.sdot", "", ByElement},
+  {"smmla",         Triple::aarch64, "+i8mm",       4,  8, Int8,     Int8,     true,  "llvm.aarch64.neon.smmla", "", RowPairs},
+  {"bfdot",         Triple::aarch64, "+bf16",       4,  2, BFloat16, BFloat16, true,  "llvm.aarch64.neon.bfdot", "", ByElement},
+  {"fmla.8h",       Triple::aarch64, "+fullfp16",   8,  1, Float16,  Float16,  true,  "llvm.fma", "", HalfSums},
+  {"vmlal.s16",     Triple::arm,     "+neon",       4,  1, Int16,    Int16,    false, "llvm.arm.neon.vmulls"},
+  {"vmull.s8",      Triple::arm,     "+neon",       4,  2, Int8,     Int8,     true,  "llvm.arm.neon.vpadals", "", LongProducts},
+  {"vmlal.s8",      Triple::arm,     "+neon",       4,  2, Int8,     Int8,     true,  "llvm.arm.neon.vpadals", "", LongProductPairs},
 });
 // clang-format on
 
@@ -52,6 +61,11 @@ constexpr std::array<llvm::StringLiteral, 10> meshCpus = {
     "diamondrapids"};
 
 bool isOnMesh(const Target &target) { return llvm::is_contained(meshCpus, getProcessor(target)); }
+
+bool isOfArchitecture(const MatrixInstruction &instruction, const Triple &triple) {
+  return llvm::is_contained({triple.getArch(), anyArchitecture}, instruction.architecture) ||
+         (instruction.architecture == Triple::arm && triple.isThumb());
+}
 
 /// Wider vectors come with larger caches.
 int64_t getL2KiB(int64_t vectorBytes) {
@@ -80,6 +94,8 @@ codegen::Rescaling getRescaling(const Target &target) {
   Triple triple(target.triple);
   if (triple.isARM() || triple.isThumb())
     return target.has("+mve") ? Helium : target.has("+neon") ? Neon : Plain;
+  if (triple.isX86())
+    return target.has("+avx2") ? Avx2 : Plain;
   return triple.isAArch64() && target.has("+neon") ? AArch64 : Plain;
 }
 
@@ -92,10 +108,11 @@ Machine::Machine(const Target &target)
       memoryCost(isOnMesh(target) ? meshMemoryCost : usualMemoryCost),
       lastCacheCost(isOnMesh(target) ? meshLastCacheCost : usualLastCacheCost),
       memoryStreams(isOnMesh(target) ? meshStreams : 1),
-      hasSpareVectorUnits(StringRef(cpu).starts_with("znver")) {
+      hasSpareVectorUnits(StringRef(cpu).starts_with("znver")),
+      multipliesByElement(Triple(triple).isAArch64() && !isSmall()) {
   for (const MatrixInstruction &instruction : matrixInstructions)
-    if (llvm::is_contained({Triple(triple).getArch(), anyArchitecture}, instruction.architecture) &&
-        instruction.columns * int64_t(sizeof(int32_t)) == vectorBytes && has(instruction.feature))
+    if (isOfArchitecture(instruction, Triple(triple)) &&
+        instruction.columns * instruction.getSumBytes() == vectorBytes && has(instruction.feature))
       instructions.push_back(&instruction);
 }
 

@@ -39,6 +39,8 @@ struct Machine : Target {
   int64_t memoryStreams;
   /// Whether it has as many vector units again as it has multipliers, for all other work.
   bool hasSpareVectorUnits;
+  /// Whether an FMA can take its scalar from any lane of a register, so that nothing is broadcast.
+  bool multipliesByElement;
   /// Those that the CPU has, and that fill its vectors.
   llvm::SmallVector<const MatrixInstruction *> instructions;
 };

@@ -41,6 +41,18 @@ bool holdsRange(ElementType integer, Interval range) {
   return (isUnsigned ? graph::fitsUnsigned : graph::fitsSigned)(range, 8 * getInfo(integer).bytes);
 }
 
+bool suitsIntegers(const MatrixInstruction &instruction, Operation *contraction) {
+  graph::Contraction shape(contraction);
+  bool fillsGroups = mod(shape.depth, instruction.depth) == 0;
+  if (shape.isDepthwise || !(fillsGroups || canRegroup(contraction)))
+    return false;
+  if (instruction.form == MatrixInstruction::LongProductPairs)
+    return graph::getValueRange(contraction->getOperand(1)).min > INT8_MIN;
+  // Its groups are long, and those of half the length may need no copy of the input.
+  return instruction.form != MatrixInstruction::RowPairs || fillsGroups ||
+         (!graph::isShallowConv(contraction) && mod(shape.depth, instruction.depth / 2) != 0);
+}
+
 /// The instruction for the digits of a few rows, or null if they stay floats.
 const MatrixInstruction *findDigitsInstruction(const graph::Contraction &shape,
                                                const RhsFormat &rhs, const Machine &machine) {
@@ -84,28 +96,20 @@ TileSchedule chooseSortedSteps(Operation *contraction, const MatrixInstruction &
 }
 
 bool canRegroup(Operation *contraction) {
-  auto conv = dyn_cast<graph::ConvOp>(contraction);
-  return !conv || (conv.getGroups() == 1 && conv.getDilations().back() == 1 &&
-                   product(graph::Contraction(conv).getSummedExtents()).isConstant());
+  graph::Contraction shape(contraction);
+  return !isa<graph::ConvOp>(contraction) ||
+         (!shape.isDepthwise && product(shape.getSummedExtents()).isConstant());
 }
 
 const MatrixInstruction *findIntegerInstruction(Operation *contraction, const Machine &machine,
                                                 ElementType rhs, bool maySaturate) {
-  const MatrixInstruction *instruction = machine.findInstruction(rhs, maySaturate);
-  if (!instruction)
-    return nullptr;
   if (machine.isSmall())
-    return suitsIm2col(contraction, machine) ? instruction : nullptr;
-  if (!graph::isShallowConv(contraction))
-    return canRegroup(contraction) ||
-                   mod(graph::Contraction(contraction).depth, instruction->depth) == 0
-               ? instruction
-               : nullptr;
-  // With 512 bits, a separate addition takes a multiplier's turn, so that pairs are no faster than
-  // floats. A first layer's half-empty groups would then make them slower.
-  bool isFaster = rhs == ElementType::Int8 || machine.vectorBytes < 64 ||
-                  machine.findInstruction(ElementType::Int8);
-  return isFaster && canRegroup(contraction) ? instruction : nullptr;
+    return suitsIm2col(contraction, machine) ? machine.findInstruction(rhs) : nullptr;
+  for (const MatrixInstruction *instruction : llvm::reverse(machine.instructions))
+    if (instruction->rhs == rhs && (maySaturate || !instruction->maySaturate()) &&
+        suitsIntegers(*instruction, contraction))
+      return instruction;
+  return nullptr;
 }
 
 const MatrixInstruction *findByteInstruction(Operation *contraction, const Machine &machine) {
@@ -170,7 +174,10 @@ void chooseWidening(TileSchedule &tiling, Operation *contraction, const RhsForma
     int64_t longest = maxWidenedBytes / (steps / length * stepBytes);
     if (!element.isF32() || longest == 0)
       return;
-    blockLength = llvm::divideCeilSigned(length, llvm::divideCeilSigned(length, longest));
+    blockLength = balance(length, longest);
+    if (int64_t whole = longest / tiling.runSteps; length == steps && whole > 0)
+      blockLength =
+          balance(llvm::divideCeilSigned(length, tiling.runSteps), whole) * tiling.runSteps;
   }
 
   int64_t taskTiles = countSharingTiles(rows, tiling.tileRows);
@@ -191,6 +198,7 @@ void chooseWidening(TileSchedule &tiling, Operation *contraction, const RhsForma
             .prefetchStreams = tiling.prefetchStreams,
             .prefetchResult = tiling.prefetchResult,
             .instruction = tiling.instruction,
+            .runSteps = tiling.runSteps,
             .widensWeights = true};
   note({contraction}, "tasks of {0} rows instead, which share weights that are widened once",
        tiling.taskRows);

@@ -25,8 +25,8 @@ TileSchedule chooseSortedSteps(Operation *contraction, const MatrixInstruction &
 /// depth. `Regroup.h` does that.
 bool canRegroup(Operation *contraction);
 
-/// The instruction for integer weights of the type `rhs`, if the contraction's shape suits it.
-/// `maySaturate` is as in `Machine::findInstruction`.
+/// The fastest instruction for integer weights of the type `rhs` that suits the contraction, or
+/// null. `maySaturate` is as in `Machine::findInstruction`. A depthwise one has `Depthwise.h`.
 const MatrixInstruction *findIntegerInstruction(Operation *contraction, const Machine &machine,
                                                 ElementType rhs, bool maySaturate = false);
 /// The instruction that could multiply any bytes by the contraction's integer weights, or null.

@@ -1,6 +1,7 @@
 // Checks schedules that were read from text, and registers their attributes.
 #include "backends/cpu/schedule/Schedules.h"
 
+#include "backends/cpu/schedule/Depthwise.h"
 #include "backends/cpu/schedule/Loops.h"
 #include "backends/cpu/schedule/QuantizedMarks.h"
 #include "graph/Winograd.h"
@@ -13,6 +14,8 @@ StringRef TileSchedule::findFault() const {
     return "the instruction is unknown";
   if (chosen && blockLength % chosen->depth != 0)
     return "block_length must be a multiple of the instruction's depth";
+  if (!llvm::isPowerOf2_64(runSteps) || runSteps > 8)
+    return "run_steps must be 1, 2, 4 or 8";
   if (taskRows % tileRows != 0)
     return "task_rows must be a multiple of tile_rows";
   if (stripTiles == 1 || (stripTiles && (blockLength || weightBits)))
@@ -45,8 +48,8 @@ StringRef Im2colSchedule::findFault() const {
 
 StringRef IntegerWinogradSchedule::findFault() const {
   const MatrixInstruction *chosen = getInstruction(instruction);
-  if (!instruction.empty() &&
-      (!chosen || chosen->rhs != ElementType::Int16 || chosen->columns != lanes))
+  if (!instruction.empty() && (!chosen || chosen->rhs != ElementType::Int16 || chosen->depth != 2 ||
+                               chosen->columns != lanes))
     return "the instruction must take 16-bit integers, and fill the lanes";
   if (blockLength % inputLanes != 0)
     return "block_length must be a multiple of input_lanes";
@@ -54,6 +57,9 @@ StringRef IntegerWinogradSchedule::findFault() const {
 }
 
 StringRef DepthwiseSchedule::findFault() const {
+  const MatrixInstruction *chosen = getInstruction(instruction);
+  if (!instruction.empty() && (!chosen || !takesTaps(*chosen) || lanes % chosen->columns != 0))
+    return "the instruction must take a group of integers in each lane, and fill the lanes";
   return stripTiles == 1 ? "strip_tiles must be at least 2" : findLanesFault(lanes);
 }
 

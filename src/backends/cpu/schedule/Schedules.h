@@ -59,6 +59,8 @@ struct TileSchedule {
   int64_t prefetchTiles = 0;
   /// If not empty, the matrix instruction for which both operands are laid out.
   std::string instruction;
+  /// A row of a tile takes this many steps of the sum together, in one load where it can.
+  int64_t runSteps = 1;
   /// Whether a task widens each block of narrow weights once, onto the stack, for all its tiles.
   bool widensWeights = false;
 
@@ -75,6 +77,15 @@ struct TileSchedule {
 
   TileShape getTile() const { return {lanes, tileRows, tileVectors}; }
   int64_t getPanelWidth() const { return getTile().getPanelWidth(); }
+  /// The same tile and steps, with one tile in each task.
+  TileSchedule withoutTasks() const {
+    return {.lanes = lanes,
+            .tileRows = tileRows,
+            .tileVectors = tileVectors,
+            .taskRows = tileRows,
+            .instruction = instruction,
+            .runSteps = runSteps};
+  }
   StringRef findFault() const;
   bool operator==(const TileSchedule &) const = default;
   static void forEachField(auto &self, auto visit) {
@@ -94,6 +105,7 @@ struct TileSchedule {
     visit("prefetch_result", self.prefetchResult);
     visit("prefetch_tiles", self.prefetchTiles);
     visit("instruction", self.instruction);
+    visit("run_steps", self.runSteps);
     visit("widens_weights", self.widensWeights);
     visit("weight_bits", self.weightBits);
     visit("scale_block", self.scaleBlock);
@@ -203,6 +215,9 @@ struct DepthwiseSchedule {
   int64_t taskLines = 1;
   /// Whether a tile prefetches what a later one will read and write.
   bool prefetches = false;
+  /// If not empty, the matrix instruction for whose groups of taps the weights are laid out. A
+  /// vector may span several of its registers.
+  std::string instruction;
 
   TileShape getTile() const { return {lanes, tilePixels, 1}; }
   StringRef findFault() const;
@@ -215,6 +230,7 @@ struct DepthwiseSchedule {
     visit("block_lines", self.blockLines);
     visit("task_lines", self.taskLines);
     visit("prefetches", self.prefetches);
+    visit("instruction", self.instruction);
   }
 };
 

@@ -29,6 +29,13 @@ inline double rateTasks(double work, int64_t tasks, double largestTaskWork) {
          parallelWeight * double(plannedThreads * rounds) * (largestTaskWork + taskOverhead);
 }
 
+/// The length of each of the fewest equal pieces of `total` that are no longer than `limit`.
+inline int64_t balance(int64_t total, int64_t limit) {
+  limit = std::max<int64_t>(limit, 1);
+  int64_t pieces = std::max<int64_t>((total + limit - 1) / limit, 1);
+  return (total + pieces - 1) / pieces;
+}
+
 /// How many of `items`, each `itemWork` vector instructions, make one task.
 inline int64_t getItemsPerTask(int64_t items, int64_t itemWork) {
   itemWork = std::max<int64_t>(itemWork, 1);

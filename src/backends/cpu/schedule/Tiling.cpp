@@ -1,10 +1,11 @@
-// Chooses how a contraction is cut up, from its shape and the machine alone.
+// Chooses how a dot, a convolution or an attention is cut up, from its shape and the machine alone.
 #include "backends/cpu/schedule/Tiling.h"
 
 #include "backends/cpu/schedule/Algorithm.h"
 #include "backends/cpu/schedule/Layers.h"
 #include "backends/cpu/schedule/Narrow.h"
 #include "backends/cpu/schedule/QuantizedMarks.h"
+#include "backends/cpu/schedule/RegisterTile.h"
 #include "backends/cpu/schedule/Tasks.h"
 #include "graph/Action.h"
 #include "graph/Attention.h"
@@ -14,14 +15,8 @@ namespace {
 
 using llvm::divideCeilSigned;
 
-/// Wider tiles leave too few rows to pay for streaming the panel from L2.
-constexpr int64_t maxTileVectors = 4;
-/// Each row of a tile may need a pointer, and x86-64 has about this many registers to spare.
-constexpr int64_t maxTileRows = 10;
-/// Tiles of every height up to that divide this many rows.
+/// Tiles of every height up to `maxTileRows` divide this many rows.
 constexpr int64_t anyTileRows = 2520;
-/// The rows of a tile within a line share one pointer. More would only lengthen the code.
-constexpr int64_t maxLineTileRows = 16;
 /// A task whose weights stay in L2 may cover this many tiles, though their rows outgrow L1.
 constexpr int64_t tilesPastL1 = 4;
 /// A block of a panel is loaded again for each task, so blocked tasks have at least this many
@@ -46,14 +41,6 @@ constexpr int64_t fewestSharers = 2;
 /// Free rows that are likely this many are a picture's pixels, and never few.
 constexpr int64_t manyRows = 192;
 
-/// A column of a depthwise convolution is this high, so that its pages are still in the TLB when
-/// the next one starts.
-constexpr int64_t columnLines = 16;
-/// It is at least a pair of cache lines deep, as CPUs fetch them.
-constexpr int64_t minColumnBytes = 2 * cacheLineBytes;
-/// The sides of most pictures' feature maps are multiples of this, or larger.
-constexpr int64_t usualTilePixels = 7;
-
 /// Weights are streamed from memory from this size on, or in a loop from the next.
 constexpr int64_t minStreamedBytes = 256 << 10;
 constexpr int64_t maxCachedBytes = 8 << 20;
@@ -70,59 +57,16 @@ constexpr double singleQueryCost = 3.5;
 /// So does a narrow panel from L1, which takes as long as this many.
 constexpr double narrowPanelCost = 1.4;
 
-int64_t getResultLanes(Operation *contraction, const Machine &machine) {
-  int64_t bytes = graph::getByteWidth(graph::getElementType(contraction->getResult(0)));
-  return std::max<int64_t>(machine.vectorBytes / bytes, 1);
-}
-
-int64_t getTallestTile(int64_t vectors, bool isNarrow, const Machine &machine) {
-  // For the broadcast, and the product if it is separate. With an instruction for bytes, a CPU also
-  // adds its other narrow products in place.
-  int64_t spare =
-      machine.hasFma && (!isNarrow || machine.findInstruction(ElementType::Int8)) ? 1 : 2;
-  return (machine.vectorRegisters - vectors - spare) / vectors;
-}
-
-/// What a choice of tile is judged by, given the time of one step of the sum for all the tiles.
-using RateTile = llvm::function_ref<double(TileShape tile, double stepCost)>;
-
-/// `onlyWidth`, unless it is 0, is the number of vectors.
-TileShape chooseTile(int64_t lanes, int64_t rows, int64_t columns, const Machine &machine,
-                     int64_t onlyWidth, bool isNarrow = false, RateTile rate = nullptr) {
-  TileShape tile{.lanes = lanes};
-  int64_t vectors = divideCeilSigned(columns, lanes);
-  double best = std::numeric_limits<double>::infinity();
-  int64_t widest = onlyWidth ? onlyWidth : std::min(maxTileVectors, vectors);
-  for (int64_t width = widest; width >= std::max<int64_t>(onlyWidth, 1); --width) {
-    int64_t tallest = std::min({getTallestTile(width, isNarrow, machine), maxTileRows, rows});
-    for (int64_t height = tallest; height >= 1; --height) {
-      auto getPanelCost = [&](int64_t panel) {
-        int64_t tiles = rows / height;
-        return double(tiles) * getStepCost(height, panel) + getStepCost(rows % height, panel);
-      };
-      int64_t panels = vectors / width;
-      double cost = double(panels) * getPanelCost(width) + getPanelCost(vectors % width);
-      cost = rate ? rate({lanes, height, width}, cost) : cost;
-      if (cost < best)
-        std::tie(best, tile.rows, tile.vectors) = std::tuple(cost, height, width);
-    }
-  }
-  return tile;
-}
-
-/// The length of each of the fewest equal pieces of `total` that are no longer than `limit`.
-int64_t balance(int64_t total, int64_t limit) {
-  return divideCeilSigned(total, divideCeilSigned(total, std::max<int64_t>(limit, 1)));
-}
-
 /// Chooses the tile, and then the tasks by one of four plans.
 class TileChooser {
 public:
   TileChooser(Operation *contraction, const RhsFormat &rhs, const Machine &machine,
               const SizeEstimator &likely)
       : contraction(contraction), rhs(rhs), machine(machine), likely(likely), shape(contraction),
-        tiling{.lanes = getResultLanes(contraction, machine),
-               .instruction = rhs.instruction ? rhs.instruction->name.str() : ""},
+        tiling{.lanes = rhs.instruction ? rhs.instruction->columns
+                                        : getResultLanes(contraction, machine),
+               .instruction = rhs.instruction ? rhs.instruction->name.str() : "",
+               .runSteps = countRunSteps(contraction, rhs.instruction, machine)},
         hasFixedRows(product(shape.rows).isConstant()),
         isDecoded(rhs.scaleBlock && product(shape.taps) == 1),
         // Free rows that are likely few are a batch, which may well be larger.
@@ -178,8 +122,9 @@ private:
     auto rate = [&](TileShape tile, double stepCost) {
       int64_t count = divideCeilSigned(rows, tile.rows);
       int64_t across = divideCeilSigned(columns, tile.getPanelWidth());
-      if (rhs.isCold)
-        stepCost = std::max(stepCost, double(machine.memoryCost * columns) / double(tile.lanes));
+      // Many Arm cores run in order, and hide little of their work while they wait for memory.
+      if (double waiting = double(machine.memoryCost * columns) / double(tile.lanes); rhs.isCold)
+        stepCost = machine.multipliesByElement ? stepCost + waiting : std::max(stepCost, waiting);
       double work = stepCost * depth * double(batch);
       if (!hasFixedRows || work < 2 * minTaskWork || (count == 1 && !rhs.isCold))
         return work;
@@ -283,11 +228,12 @@ private:
     int64_t panelBudget = hasManyTasks ? cacheBudget / 2 : cacheBudget;
     if (steps * stepBytes > panelBudget) {
       Exprs summed = shape.getSummedExtents();
-      int64_t length =
-          likely(*llvm::find_if(summed, [](const Expr &extent) { return extent != 1; }));
+      const Expr *cut = llvm::find_if(summed, [](const Expr &extent) { return extent != 1; });
+      int64_t length = likely(*cut);
+      int64_t multiple = rhs.getDepthGroup() * (cut == &summed.back() ? tiling.runSteps : 1);
       tiling.blockLength = balance(length, cacheBudget / 2 / (steps / length * stepBytes + 1) + 1);
-      tiling.blockLength = int64_t(llvm::alignTo(
-          tiling.blockLength, length > maxUnevenLength ? evenBlockSteps : rhs.getDepthGroup()));
+      tiling.blockLength = int64_t(
+          llvm::alignTo(tiling.blockLength, length > maxUnevenLength ? evenBlockSteps : multiple));
       note({contraction}, "sums in blocks of {0}: a panel of {1} bytes would crowd L2",
            tiling.blockLength, steps * stepBytes);
     }
@@ -335,69 +281,6 @@ private:
 };
 
 } // namespace
-
-double getStepCost(int64_t rows, int64_t vectors) {
-  if (rows == 0 || vectors == 0)
-    return 0;
-  // Loads overlap with the FMAs, but are not quite free.
-  int64_t loads = rows + 2 * vectors;
-  return double(std::max({rows * vectors, loads, sumsInFlight})) + 0.2 * double(loads);
-}
-
-double fitTileToLine(TileSchedule &tiling, int64_t pixels, const Machine &machine) {
-  int64_t tallest = getTallestTile(tiling.tileVectors, !tiling.instruction.empty(), machine);
-  double best = std::numeric_limits<double>::infinity();
-  for (int64_t height = std::min({tallest, maxLineTileRows, pixels}); height >= 1; --height)
-    if (double cost =
-            double(divideCeilSigned(pixels, height)) * getStepCost(height, tiling.tileVectors);
-        cost < best)
-      std::tie(best, tiling.tileRows) = std::pair(cost, height);
-  tiling.taskRows = tiling.tileRows;
-  return best;
-}
-
-DepthwiseSchedule chooseDepthwiseTiles(Operation *op, const Machine &machine,
-                                       const SizeEstimator &likely) {
-  graph::Contraction shape(op);
-  Reach down = getReach(op, 2);
-  Reach across = getReach(op, 1);
-  int64_t width = likely(shape.rows.back());
-  DepthwiseSchedule tiling{.lanes = getResultLanes(op, machine),
-                           .tilePixels =
-                               shape.rows.back().isConstant()
-                                   ? balance(width, sumsInFlight)
-                                   : std::min(usualTilePixels, shape.rows.back().getRange().max)};
-  int64_t vectors = divideCeilSigned(likely(shape.columns), tiling.lanes);
-  int64_t lineTiles = divideCeilSigned(width, tiling.tilePixels);
-
-  // How many vectors of a column fit L1, if it is that many tiles wide.
-  auto getDepth = [&](int64_t tiles) {
-    int64_t pixels = std::min(tiles * tiling.tilePixels, width);
-    return machine.l1Bytes * 3 / 4 /
-           ((down.extent * across.cover(pixels) + pixels) * machine.vectorBytes);
-  };
-  tiling.stripTiles = 2;
-  while (tiling.stripTiles < lineTiles && getDepth(tiling.stripTiles + 1) >= vectors)
-    ++tiling.stripTiles;
-  int64_t depth = vectors;
-  if (down.extent > down.stride) {
-    depth = balance(vectors,
-                    std::max(getDepth(tiling.stripTiles), minColumnBytes / machine.vectorBytes));
-    tiling.blockVectors = depth < vectors ? depth : 0;
-    tiling.blockLines = columnLines;
-  }
-
-  int64_t strips = divideCeilSigned(lineTiles, tiling.stripTiles);
-  int64_t lines = likely(product(ArrayRef(shape.rows).drop_back()));
-  int64_t vectorWork = likely(product(shape.getSummedExtents())) + depthwiseOverhead;
-  tiling.taskLines = getItemsPerTask(lines * strips * divideCeilSigned(vectors, depth),
-                                     width / strips * depth * vectorWork);
-  int64_t inputBytes = likely(graph::getTensorType(op->getOperand(0)).getByteSize());
-  tiling.prefetches = inputBytes > 2 * machine.l2Bytes && machine.vectorBytes * 2 >= cacheLineBytes;
-  note({op}, "depthwise tile of {0} pixels, in columns of {1} tiles by {2} vectors that fit L1",
-       tiling.tilePixels, tiling.stripTiles, depth);
-  return tiling;
-}
 
 TileSchedule chooseTiles(Operation *contraction, const RhsFormat &rhs, const Machine &machine,
                          const SizeEstimator &likely, int64_t tileVectors) {

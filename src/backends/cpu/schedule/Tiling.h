@@ -28,19 +28,6 @@ struct RhsFormat {
 TileSchedule chooseTiles(Operation *contraction, const RhsFormat &rhs, const Machine &machine,
                          const SizeEstimator &likely, int64_t tileVectors = 0);
 
-/// What a vector of a depthwise convolution costs beyond its FMAs: its loads, and its store.
-constexpr int64_t depthwiseOverhead = 6;
-
-/// The time of one step of a tile's sum, in FMAs.
-double getStepCost(int64_t rows, int64_t vectors);
-
-/// Gives the tile the height that best covers `pixels` of one line, and returns the time of one
-/// step of the sum for all of them.
-double fitTileToLine(TileSchedule &tiling, int64_t pixels, const Machine &machine);
-
-DepthwiseSchedule chooseDepthwiseTiles(Operation *conv, const Machine &machine,
-                                       const SizeEstimator &likely);
-
 AttentionSchedule chooseAttentionTiles(graph::AttendOp attend, const Machine &machine,
                                        const SizeEstimator &likely);
 
