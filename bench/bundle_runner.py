@@ -53,6 +53,21 @@ class Program:
     folder: Path
     machine: Machine
 
+    def prepare(
+        self, dims: Mapping[str, int], feeds: Mapping[str, NDArray[Any]], sizes: Sequence[int]
+    ) -> list[str | Path]:
+        """Writes the inputs, and outputs of so many bytes. Returns the command, which they end."""
+        table = json.loads((self.folder / "model.json").read_text())
+        inputs = [self.folder / f"input{i}" for i in range(len(table["inputs"]))]
+        outputs = [self.folder / f"output{i}" for i in range(len(sizes))]
+        for path, entry in zip(inputs, table["inputs"], strict=True):
+            path.write_bytes(feeds[entry["name"]].tobytes())
+        for path, size in zip(outputs, sizes, strict=True):
+            path.write_bytes(bytes(size))
+        numbers = [str(dims[dim["name"]]) for dim in table["dims"]]
+        weights = self.folder / "model.weights.bin"
+        return [self.folder / "runner", weights, *numbers, *inputs, *outputs]
+
     def run(
         self,
         dims: Mapping[str, int],
@@ -60,24 +75,11 @@ class Program:
         like: Sequence[NDArray[Any]],
     ) -> list[NDArray[Any]]:
         """Returns the outputs, which take their shapes and types from `like`."""
-        table = json.loads((self.folder / "model.json").read_text())
-        inputs = [self.folder / f"input{i}" for i in range(len(table["inputs"]))]
-        outputs = [self.folder / f"output{i}" for i in range(len(like))]
-        for path, entry in zip(inputs, table["inputs"], strict=True):
-            path.write_bytes(feeds[entry["name"]].tobytes())
-        for path, array in zip(outputs, like, strict=True):
-            path.write_bytes(bytes(array.nbytes))
-        _execute(
-            *self.machine.emulator,
-            self.folder / "runner",
-            self.folder / "model.weights.bin",
-            *(str(dims[dim["name"]]) for dim in table["dims"]),
-            *inputs,
-            *outputs,
-        )
+        command = self.prepare(dims, feeds, [array.nbytes for array in like])
+        _execute(*self.machine.emulator, *command)
         return [
             np.fromfile(path, array.dtype).reshape(array.shape)
-            for path, array in zip(outputs, like, strict=True)
+            for path, array in zip(command[len(command) - len(like) :], like, strict=True)
         ]
 
 

@@ -72,11 +72,12 @@ OTHERS = {
 RECIPES = MAIN | OTHERS
 # Recipes that can be had in int8 as NAME-int8, and whether activations are quantised at each run.
 QUANTIZED = {"resnet50-int8": False, "mobilenetv2-int8": False, "minilm-int8": True}
+OTHER_QUANTIZED = {"resnet18-int8": False}
 GROUPS = {
     "main": list(MAIN),
     "deployed": list(deployed.MODELS),
     "quantized": list(QUANTIZED),
-    "others": list(OTHERS),
+    "others": [*OTHERS, *OTHER_QUANTIZED],
 }
 
 
@@ -131,7 +132,7 @@ def _prepare_quantized(model: str, folder: Path, dims: Dims) -> Case:
     original = prepare(model.removesuffix("-int8"), folder, dims)
     tests = get_samples(original, held_out=True)[: original.dims[export.BATCH]]
     feeds = {name: np.concatenate([test[name] for test in tests]) for name in original.feeds}
-    if QUANTIZED[model]:
+    if (QUANTIZED | OTHER_QUANTIZED)[model]:
         write = partial(quantize.quantize_dynamically, original.path)
         path = export.keep(folder / f"{original.name}-dynamic.onnx", write)
     else:
@@ -144,7 +145,7 @@ def prepare(model: str, folder: Path, dims: Dims) -> Case:
     """Finds an ONNX file, or exports a named model into `folder` if it is not there yet."""
     if model in deployed.MODELS:
         return deployed.prepare(model, folder)
-    if model in QUANTIZED:
+    if model in QUANTIZED | OTHER_QUANTIZED:
         return _prepare_quantized(model, folder, dims)
     if model not in RECIPES:
         return make_case(Path(model).stem, Path(model), dims, {})
