@@ -26,6 +26,7 @@ include(cmake/Fuzz.cmake)
 include(cmake/Libzip.cmake)
 include(cmake/LLVM.cmake)
 include(cmake/Onnx.cmake)
+include(cmake/TFLite.cmake)
 include(cmake/Stage.cmake)
 include(cmake/Package.cmake)
 

@@ -15,6 +15,8 @@ tencast_stage(import MLIR)
 tencast_stage(import/stablehlo MLIR)
 tencast_embed(tencast_import_stablehlo import/stablehlo/Script.cpp
   import/stablehlo/to_generic_form.py)
+tencast_stage(import/tflite MLIR)
+target_link_libraries(tencast_import_tflite PRIVATE tencast_tflite_schema)
 tencast_stage(import/onnx MLIR)
 target_link_libraries(tencast_import_onnx PUBLIC tencast_onnx_proto)
 tencast_stage(passes MLIR)

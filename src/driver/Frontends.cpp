@@ -4,11 +4,13 @@
 #include "driver/Dump.h"
 #include "import/onnx/Importer.h"
 #include "import/stablehlo/Importer.h"
+#include "import/tflite/Importer.h"
 
 namespace tencast::driver {
 
 llvm::ArrayRef<const importer::Frontend *> getFrontends() {
   static const std::array frontends = {
+      &tflite::getFrontend(),
       &stablehlo::getFrontend(),
       &onnx::getFrontend(), // It has no magic number, so it stays last.
   };

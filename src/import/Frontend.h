@@ -4,6 +4,7 @@
 #include "import/Needs.h"
 #include "import/Source.h"
 #include "options/ImportOptions.h"
+#include "support/Quantization.h"
 
 #include <map>
 #include <optional>
@@ -27,6 +28,9 @@ struct Summary {
   /// The inputs that have an initializer, and so need no feed.
   std::vector<Placeholder> overridable;
   std::vector<std::string> externalFiles; ///< The paths of its external data, each once.
+  /// The sizes that the file gives some free dimensions. A bundle has these unless told otherwise.
+  std::map<std::string, int64_t> defaultDims;
+  PortQuantization quantization;
 };
 
 struct InputType {
@@ -84,6 +88,10 @@ public:
   /// it has that form already.
   virtual Expected<std::unique_ptr<llvm::MemoryBuffer>> convert(const Source &source) const {
     return nullptr;
+  }
+  /// The names of the functions in a file that may hold several. See `Source::entry`.
+  virtual Expected<std::vector<std::string>> listEntries(const Source &source) const {
+    return std::vector<std::string>();
   }
   virtual Expected<Metadata> readMetadata(const Source &source) const { return Metadata(); }
   /// Of all nodes, also those that no output needs. Absent if only an import names the nodes.

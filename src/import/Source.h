@@ -25,6 +25,8 @@ struct Source {
   std::shared_ptr<MappedFiles> files = nullptr;
   /// Null until the format is known. The driver takes only a source that has one.
   const Frontend *frontend = nullptr;
+  /// Which of `Frontend::listEntries` is meant. Empty for the file's default.
+  std::string entry = {};
 
   /// Whether the file is named as MLIR is, or starts as MLIR does.
   bool looksLikeMlir() const;

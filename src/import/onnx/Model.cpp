@@ -36,7 +36,6 @@ constexpr auto impostors = std::to_array<Impostor>({
      "this is a PyTorch checkpoint, not an ONNX model; export one with torch.onnx.export"},
     {11, "\x8a\x0a\x6c\xfc", // The same, under a later protocol of pickle's.
      "this is a PyTorch checkpoint, not an ONNX model; export one with torch.onnx.export"},
-    {4, "TFL3", "this is a TFLite model, not an ONNX model; convert it with tf2onnx"},
     {4, "ORTM", "this is in ONNX Runtime's own format; use the .onnx file that it was made from"},
     {0, "GGUF", "this is a GGUF file, not an ONNX model"},
     {0, "\x89HDF", "this is an HDF5 file such as a Keras model, not an ONNX model"},

@@ -1,0 +1,113 @@
+// Sums, differences and products of elements, which quantised networks use between their layers.
+#include "import/tflite/Quantized.h"
+
+namespace tencast::tflite {
+namespace {
+
+struct BinaryTypes {
+  static Expected<BinaryTypes> read(const Node &node) {
+    TENCAST_TRY(QuantizedType lhs, node.getInputType(0));
+    TENCAST_TRY(QuantizedType rhs, node.getInputType(1));
+    TENCAST_TRY(QuantizedType output, node.getOutputType());
+    return BinaryTypes{lhs, rhs, output};
+  }
+
+  /// Twice the larger scale, so that a sum cannot overflow.
+  double getCommonScale() const { return 2 * std::max(lhs.scale, rhs.scale); }
+  /// Both operands on the common scale, with `bits` more bits.
+  std::pair<Scalar, Scalar> align(ArrayRef<Scalar> x, int bits) const {
+    return {rescale(center(x[0], lhs) << bits, lhs.scale / getCommonScale()),
+            rescale(center(x[1], rhs) << bits, rhs.scale / getCommonScale())};
+  }
+
+  QuantizedType lhs;
+  QuantizedType rhs;
+  QuantizedType output;
+};
+
+using Combine = llvm::function_ref<Scalar(Scalar, Scalar)>;
+
+Expected<Tensor> combinePlain(Node &node, Bounds bounds, Combine combine) {
+  return node.elementwise(node.getInputs(), node.getInput(0).type,
+                          [&](ArrayRef<Scalar> x) { return clamp(combine(x[0], x[1]), bounds); });
+}
+
+/// The shifts that bring int16 operands to the output's scale, if all three are powers of 2 and
+/// only one operand has a finer scale. LiteRT then rounds that operand instead of the sum.
+std::optional<std::pair<int, int>> findPowerShifts(const BinaryTypes &types) {
+  auto isPower = [](const QuantizedType &type) {
+    return type.storage == ElementType::Int16 && type.zeroPoint == 0 &&
+           type.scale == std::ldexp(1.0F, std::ilogb(type.scale));
+  };
+  int lhs = std::ilogb(types.output.scale) - std::ilogb(types.lhs.scale);
+  int rhs = std::ilogb(types.output.scale) - std::ilogb(types.rhs.scale);
+  if (!isPower(types.lhs) || !isPower(types.rhs) || !isPower(types.output) ||
+      std::min(lhs, rhs) != 0 || std::max(lhs, rhs) > 31)
+    return std::nullopt;
+  return std::pair{lhs, rhs};
+}
+
+template <typename Options, typename Operation>
+Expected<Tensor> lowerAddition(Node &node) {
+  const Options &options = node.getOptions<Options>();
+  TENCAST_TRY(Bounds bounds, getBounds(options.fused_activation_function()));
+  if (!node.isQuantized())
+    return combinePlain(node, bounds, Operation());
+  TENCAST_TRY(BinaryTypes types, BinaryTypes::read(node));
+  auto shifts = options.pot_scale_int16() ? findPowerShifts(types) : std::nullopt;
+  int bits = types.lhs.storage == ElementType::Int16 ? 15 : 20;
+  double factor = types.getCommonScale() / std::ldexp(double(types.output.scale), bits);
+  return node.elementwise(node.getInputs(), types.output.storage, [&](ArrayRef<Scalar> x) {
+    if (shifts) {
+      Scalar lhs = shiftRounding(center(x[0], types.lhs), shifts->first);
+      return toStorage(Operation()(lhs, shiftRounding(center(x[1], types.rhs), shifts->second)),
+                       types.output, bounds);
+    }
+    auto [lhs, rhs] = types.align(x, bits);
+    return toStorage(rescale(Operation()(lhs, rhs), factor), types.output, bounds);
+  });
+}
+
+Expected<Tensor> lowerMul(Node &node) {
+  TENCAST_TRY(Bounds bounds,
+              getBounds(node.getOptions<schema::MulOptions>().fused_activation_function()));
+  if (!node.isQuantized())
+    return combinePlain(node, bounds, std::multiplies());
+  TENCAST_TRY(BinaryTypes types, BinaryTypes::read(node));
+  float factor = types.lhs.scale * types.rhs.scale / types.output.scale;
+  return node.elementwise(node.getInputs(), types.output.storage, [&](ArrayRef<Scalar> x) {
+    Scalar lhs = center(x[0], types.lhs);
+    return toStorage(rescale(lhs * center(x[1], types.rhs), factor), types.output, bounds);
+  });
+}
+
+Expected<Tensor> lowerSquaredDifference(Node &node) {
+  auto squareDifference = [](Scalar lhs, Scalar rhs) {
+    Scalar difference = lhs - rhs;
+    return difference * difference;
+  };
+  if (!node.isQuantized())
+    return combinePlain(node, {}, squareDifference);
+  TENCAST_TRY(BinaryTypes types, BinaryTypes::read(node));
+  // The square must fit 31 bits.
+  int bits = types.lhs.storage == ElementType::Int16 ? 0 : 7;
+  double factor =
+      std::pow(types.getCommonScale(), 2) / std::ldexp(double(types.output.scale), 2 * bits);
+  return node.elementwise(node.getInputs(), types.output.storage, [&](ArrayRef<Scalar> x) {
+    auto [lhs, rhs] = types.align(x, bits);
+    return toStorage(rescale(squareDifference(lhs, rhs), factor), types.output);
+  });
+}
+
+} // namespace
+
+Operators getArithmeticOperators() {
+  return {
+      {"ADD", "n=", lowerAddition<schema::AddOptions, std::plus<>>},
+      {"MUL", "n=", lowerMul},
+      {"SQUARED_DIFFERENCE", "n=", lowerSquaredDifference},
+      {"SUB", "n=", lowerAddition<schema::SubOptions, std::minus<>>},
+  };
+}
+
+} // namespace tencast::tflite

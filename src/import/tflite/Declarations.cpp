@@ -1,0 +1,75 @@
+// Turns a signature's tensors into placeholders.
+#include "import/tflite/Declarations.h"
+
+namespace tencast::tflite {
+namespace {
+
+Expected<std::vector<Placeholder>> declare(const Subgraph &subgraph, ArrayRef<Entry::Port> ports,
+                                           llvm::function_ref<bool(StringRef)> isUsed) {
+  std::vector<Placeholder> placeholders;
+  for (const auto &[name, index] : ports) {
+    const TensorInfo &tensor = subgraph.tensors[index];
+    if (isUsed(name))
+      TENCAST_CHECK(tensor.check());
+    placeholders.push_back({name, tensor.type, tensor.getShape(name)});
+  }
+  return placeholders;
+}
+
+/// A size that an operator computes is called NODE:WHAT.
+bool isNamedAfterNode(const Model &model, StringRef dim) {
+  return llvm::any_of(model.subgraphs, [&](const Subgraph &subgraph) {
+    return llvm::any_of(subgraph.operators,
+                        [&](const OperatorInfo &op) { return dim.starts_with(op.name + ":"); });
+  });
+}
+
+} // namespace
+
+Expected<Declarations> Declarations::read(const Model &model, const ImportOptions &options) {
+  TENCAST_TRY(const Entry *entry, model.findEntry());
+  const Subgraph &subgraph = model.subgraphs[entry->subgraph];
+  std::vector<Entry::Port> offered = entry->outputs;
+  for (const std::string &name : options.outputs)
+    if (auto tensor = std::ranges::find(subgraph.tensors, name, &TensorInfo::name);
+        tensor != subgraph.tensors.end() && !std::ranges::count(offered, name, &Entry::Port::name))
+      offered.push_back({name, int32_t(tensor - subgraph.tensors.begin())});
+
+  TENCAST_TRY(auto inputs, declare(subgraph, entry->inputs, [](StringRef) { return true; }));
+  TENCAST_TRY(auto outputs, declare(subgraph, offered, [&](StringRef name) {
+                return options.outputs.empty() || llvm::is_contained(options.outputs, name);
+              }));
+  Declarations declared{entry, &subgraph};
+  TENCAST_TRY(declared.ports,
+              Ports::select(std::move(inputs), outputs, options,
+                            [&](StringRef dim) { return isNamedAfterNode(model, dim); }));
+  for (size_t index : declared.ports.keptOutputs)
+    declared.outputs.push_back(offered[index].tensor);
+  return declared;
+}
+
+std::map<std::string, int64_t> Declarations::getDefaultDims() const {
+  std::map<std::string, int64_t> sizes;
+  for (auto [port, input] : llvm::zip(entry->inputs, ports.inputs)) {
+    const Ints &stored = subgraph->tensors[port.tensor].shape;
+    // The converter writes 1 for a size that it does not know, which suits only a batch.
+    for (auto [axis, size] : llvm::enumerate(stored))
+      if (const Atom *dim = input.shape[axis].asAtom())
+        if (size > 1 || (size == 1 && axis == 0 && stored.size() > 1))
+          sizes[dim->name] = size;
+  }
+  return sizes;
+}
+
+PortQuantization Declarations::getQuantization() const {
+  PortQuantization quantized;
+  for (const auto &[name, tensor] : entry->inputs)
+    if (const Quantization &quantization = subgraph->tensors[tensor].quantization)
+      quantized.inputs[name] = quantization;
+  for (auto [output, tensor] : llvm::zip(ports.signature.outputs, outputs))
+    if (const Quantization &quantization = subgraph->tensors[tensor].quantization)
+      quantized.outputs[output.name] = quantization;
+  return quantized;
+}
+
+} // namespace tencast::tflite
