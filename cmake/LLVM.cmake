@@ -8,7 +8,8 @@ find_package(LLD REQUIRED CONFIG HINTS ${LLVM_LIBRARY_DIR}/cmake/lld)
 
 # Distributions point MLIR's and LLD's archives at the shared libLLVM. A wheel must not need it.
 llvm_map_components_to_libnames(llvm_archives ${LLVM_TARGETS_TO_BUILD}
-  core support passes target lto dtlto option object objcopy debuginfodwarf frontendopenmp)
+  core support passes target lto dtlto option object objcopy debuginfodwarf frontendopenmp
+  debuginfopdb libdriver windowsdriver)
 add_library(tencast_llvm_archives INTERFACE)
 target_link_libraries(tencast_llvm_archives INTERFACE ${llvm_archives})
 foreach(library IN LISTS MLIR_EXPORTED_TARGETS LLD_EXPORTED_TARGETS)

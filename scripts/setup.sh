@@ -18,8 +18,8 @@ declare -A debian_packages=(
           libc6-dev-riscv64-cross libgcc-12-dev-riscv64-cross
           libc6-dev-armhf-cross libgcc-12-dev-armhf-cross
           qemu-system-arm gcc-arm-none-eabi libnewlib-arm-none-eabi"
-  [platforms]="wine wine64 gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32
-               libstdc++-12-dev-armhf-cross"
+  [platforms]="wine wine64 wine64-preloader libwine-dev gcc-mingw-w64-x86-64-win32
+               g++-mingw-w64-x86-64-win32 libstdc++-12-dev-armhf-cross"
   [lint]="git clang-format-22 clang-tidy-22 libclang-22-dev"
   [bench]=""
   [models]="pocketsphinx-testdata"

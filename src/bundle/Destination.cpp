@@ -4,6 +4,7 @@
 #include "bundle/Glow.h"
 #include "bundle/Manifest.h"
 #include "bundle/Runtime.h"
+#include "object/Coff.h"
 #include "object/ObjectFormat.h"
 #include "support/Digest.h"
 #include "support/Overwrites.h"
@@ -106,10 +107,18 @@ public:
       return content.starts_with(("; ModuleID = '" + ourSourceName + "'").str());
     if (file.ends_with(".s")) // Some targets' attributes come first.
       return content.take_front(2048).contains(("\t.file\t\"" + ourSourceName + "\"").str());
-    return readSizeFromCode(content).has_value();
+    return readSizeFromCode(content).has_value() || isImportLibrary(content);
   }
 
 private:
+  /// It holds only names, so one that offers just a bundle's is as good as ours.
+  bool isImportLibrary(StringRef content) const {
+    std::vector<std::string> imports = object::coff::listImports(content);
+    return llvm::is_contained(imports, name + "_check") &&
+           llvm::is_contained(imports, name + "_reset") &&
+           llvm::all_of(imports, [&](StringRef symbol) { return symbol.contains(name); });
+  }
+
   bool isListed(StringRef file, StringRef content) const {
     if (!table)
       return false;

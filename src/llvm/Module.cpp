@@ -62,6 +62,10 @@ struct Report {
 
 Expected<std::unique_ptr<llvm::TargetMachine>> createMachine(const Target &target) {
   llvm::Triple triple(target.triple);
+  // The two have one ABI for C. Code for MSVC would also need its library's _fltused, and would
+  // share constants by name with other objects, whose copies may be less aligned.
+  if (triple.isWindowsMSVCEnvironment())
+    triple.setEnvironment(llvm::Triple::GNU);
   std::string problem;
   const llvm::Target *backEnd = llvm::TargetRegistry::lookupTarget(triple, problem);
   if (!backEnd)

@@ -97,9 +97,15 @@ Expected<std::vector<std::string>> runLinkerInFolder(
   std::vector<std::string> paths;
   for (const std::string &name : outputs)
     paths.push_back(joinPath(folder, name));
-  TENCAST_CHECK(runCommand(driver, getCommand(inputPath, paths)));
+  // The first may hold the weights, and LLD would exit if the disk had no room for it.
+  auto linkThrough = [&](const std::string &pipe) -> Error {
+    if (std::error_code code = fs::create_link(pipe, paths.front()))
+      return makeError("cannot create '{0}': {1}", paths.front(), code.message());
+    return runCommand(driver, getCommand(inputPath, paths));
+  };
   std::vector<std::string> contents;
-  for (const std::string &path : paths) {
+  TENCAST_TRY(contents.emplace_back(), captureOutput(linkThrough));
+  for (const std::string &path : llvm::drop_begin(paths)) {
     TENCAST_TRY(auto content, mapFile(path));
     contents.push_back(content->getBuffer().str());
   }

@@ -1,6 +1,7 @@
 // The list of object formats.
 #include "object/ObjectFormat.h"
 
+#include "object/Coff.h"
 #include "object/Elf.h"
 #include "object/MachO.h"
 #include "llvm/Triples.h"
@@ -13,7 +14,8 @@
 namespace tencast::object {
 
 llvm::ArrayRef<const ObjectFormat *> ObjectFormat::getAll() {
-  static const std::array formats = {&elf::getFormat(), &macho::getFormat()};
+  static const std::array formats = {&elf::getFormat(), &macho::getFormat(), &coff::getMsvcFormat(),
+                                     &coff::getMingwFormat()};
   return formats;
 }
 

@@ -7,17 +7,8 @@ import subprocess
 import numpy as np
 
 from helpers.bundle_calls import OK, compile_bundle
-from helpers.onnx_models import assert_same, make_model, open_reference, random, run_compiled
-
-LAYERS = 700
-
-
-def make_layers():
-    """The steps make it large. The kernel calls the helper that reduces a sine's large argument."""
-    nodes = [f"p{n} = MatMul(x{n}, w)  x{n + 1} = Sin(p{n})" for n in range(LAYERS)]
-    turn = np.roll(np.eye(9, dtype=np.float32), 2, 0)
-    feeds = {"x0": random(3, 9)}
-    return make_model(" ".join(nodes), feeds, {"w": turn}, [f"x{LAYERS}"]), feeds
+from helpers.large_code import LAYERS, make_layers
+from helpers.onnx_models import assert_same, open_reference, run_compiled
 
 
 def list_symbols(path):
