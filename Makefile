@@ -103,6 +103,7 @@ lint: build demo-bundle
 	PYTHONPATH=tests/python .venv/bin/python -m helpers.voice_example build/bin/tencast build/vad
 	PYTHONPATH=tests/python .venv/bin/python -m helpers.text_example build/bin/tencast build/text
 	PYTHONPATH=tests/python .venv/bin/python -m helpers.cuda_example build/bin/tencast build/cuda
+	PYTHONPATH=tests/python .venv/bin/python -m helpers.wavenet_example build/bin/tencast build/wavenet
 	PYTHONPATH=build/python .venv/bin/python examples/jax/export.py build/reach
 	scripts/lint.sh
 

@@ -20,6 +20,7 @@ from bench import (
     models,
     precision,
     speed,
+    streams,
     text,
     xla,
 )
@@ -33,7 +34,7 @@ from bench.table import Table
 
 PARTS = ("start", "compile", "accuracy", "speed", "avx2", "batch", "crowded", "free", "footprint")
 # These choose their own models, and are left out when others are named.
-OWN_PARTS = ("operators", "growth", "calibration", "bf16", "text", "decode", "xla", "passes")
+OWN_PARTS = ("operators", "growth", "calibration", "bf16", "text", "decode", "streams", "xla", "passes")
 GRAPH_SIZES = (2_000, 20_000)
 LARGE_BATCH = 16
 
@@ -256,6 +257,8 @@ def main() -> int:
             passed &= text.report_text(arguments.model_dir, scratch / "cache")
         if "decode" in parts:
             decode.report_decode(arguments.model_dir, arguments.layers, threads, track)
+        if "streams" in parts:
+            streams.report_streams(scratch)
         if "xla" in parts:
             xla.report_race(arguments.threads, track)
         if "passes" in parts:

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,17 +10,17 @@ from typing import Any, Protocol
 import numpy as np
 import onnxruntime
 
-from bench import BUILD, REPOSITORY, TENCAST
+from bench import REPOSITORY, TENCAST
 from bench.bundle_runner import find_clang
 from bench.table import Table
 
 BLOCKS = (1, 16, 64, 512)
 FREE = f"1..{max(BLOCKS)}"
 # As in stream_timer.c.
-CALLS, PERIOD = 12_048, 109
+CALLS, PERIOD = 5_120, 109
 # No output depends on an older sample.
 RECEPTIVE_FIELD = 4093
-SESSION_CALLS = 200
+RUNS, SESSION_CALLS = 4, 200
 MAX_ERROR = 1e-4
 
 
@@ -30,11 +29,11 @@ class Session(Protocol):
 
 
 def build_timer(model: Path, block: int | str, folder: Path) -> Path:
-    flags = ["--name=model", "--embed-weights", f"--dim=block={block}", "--alias=next.*=past.*"]
+    flags = ["--name=amp", "--embed-weights", f"--dim=block={block}", "--alias=next.*=past.*"]
     subprocess.check_output([TENCAST, "compile", model, "-o", folder, *flags])
     source, program = Path(__file__).with_name("stream_timer.c"), folder / "timer"
     subprocess.check_call(
-        [find_clang(), "-O2", f"-I{folder}", source, folder / "model.o", "-o", program]
+        [find_clang(), "-O2", f"-I{folder}", source, folder / "amp.o", "-o", program]
     )
     return program
 
@@ -46,11 +45,19 @@ def make_feeds(reference: onnxruntime.InferenceSession, first: int, end: int) ->
 
 
 def time_bundle(timer: Path, block: int, rings: bool, last_sample: float) -> list[float]:
-    """Microseconds a sample, in the median call and in the slowest of each thousand."""
-    *times, sample = map(float, subprocess.check_output([timer, str(block), f"{rings:d}"]).split())
-    if not abs(sample - last_sample) <= MAX_ERROR:
-        raise RuntimeError(f"{timer} ends with {sample}, and ONNX Runtime with {last_sample}")
-    return list(np.percentile(times, [50, 99.9]) / 1e3 / block)
+    """Microseconds a sample, in the median call and in the slowest of each thousand.
+
+    Each call counts with its best time in a few runs. One that the system interrupted then does
+    not show, and one that has more work still does.
+    """
+    runs = []
+    for _ in range(RUNS):
+        printed = subprocess.check_output([timer, str(block), f"{rings:d}"])
+        *times, sample = map(float, printed.split())
+        if not abs(sample - last_sample) <= MAX_ERROR:
+            raise RuntimeError(f"{timer} ends with {sample}, and ONNX Runtime with {last_sample}")
+        runs.append(times)
+    return list(np.percentile(np.min(runs, axis=0), [50, 99.9]) / 1e3 / block)
 
 
 def time_session(session: Session, feeds: dict[str, Any]) -> float:
@@ -94,9 +101,3 @@ def report_streams(scratch: Path) -> None:
         feeds = make_feeds(reference, 0, block)
         times += [time_session(session, feeds), time_session(reference, feeds)]
         table.add(str(block), *(f"{microseconds:.2f}" for microseconds in times))
-
-
-if __name__ == "__main__":
-    sys.path.insert(0, str(BUILD / "python"))
-    with tempfile.TemporaryDirectory() as folder:
-        report_streams(Path(folder))

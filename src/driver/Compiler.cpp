@@ -122,7 +122,7 @@ private:
       if (point.source.isDump())
         TENCAST_CHECK(explain(point, checkResumable(*module, signature, points.size(), options)));
     addEntries();
-    if (options.device != "cpu")
+    if (states.empty() || options.device != "cpu")
       return Error::success();
     return chooseRings(llvm::map_to_vector(modules, [](Module &module) { return *module; }))
         .moveInto(symbols.windows);

@@ -7,6 +7,7 @@
 #include "passes/Windows.h"
 
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/Endian.h"
 
 namespace tencast::passes {
 
@@ -34,16 +35,19 @@ std::optional<Expr> readProgression(Value list, const Expr &index) {
   if (!tensor || tensor->getElementCount() == 0)
     return std::nullopt;
   auto get = [&](int64_t at) -> int64_t {
-    return tensor->type == ElementType::Int64
-               ? reinterpret_cast<const int64_t *>(tensor->data.get())[at]
-               : reinterpret_cast<const int32_t *>(tensor->data.get())[at];
+    using llvm::support::endian::read;
+    const char *bytes = tensor->data.get() + at * getInfo(tensor->type).bytes;
+    return tensor->type == ElementType::Int64 ? read<int64_t, llvm::endianness::little>(bytes)
+                                              : read<int32_t, llvm::endianness::little>(bytes);
   };
-  auto all = llvm::seq(tensor->getElementCount());
-  if (!llvm::all_of(all, [&](int64_t at) { return llvm::isInt<maxIndexBits>(get(at)); }))
-    return std::nullopt;
-  int64_t step = all.size() > 1 ? get(1) - get(0) : 0;
-  if (!llvm::all_of(all, [&](int64_t at) { return get(at) == get(0) + step * at; }))
-    return std::nullopt;
+  int64_t step = 0;
+  for (int64_t at : llvm::seq(tensor->getElementCount())) {
+    if (!llvm::isInt<maxIndexBits>(get(at)))
+      return std::nullopt;
+    step = at == 1 ? get(1) - get(0) : step;
+    if (get(at) != get(0) + step * at)
+      return std::nullopt;
+  }
   return get(0) + step * index;
 }
 

@@ -25,6 +25,8 @@ StringRef getKind(mlir::Block &body) {
     return isa<graph::WinogradInputOp>(stage.getBody()->front()) ? "winograd"
            : body.back().getNumOperands() > 1                    ? "products"
                                                                  : "layers";
+  if (graph::isWindowMap(&body.front()))
+    return "window";
   if (!body.getOps<graph::AttendOp>().empty())
     return "attention";
   if (!body.getOps<graph::ConvOp>().empty())

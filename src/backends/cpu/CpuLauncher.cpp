@@ -12,6 +12,19 @@ namespace {
 /// The dimensions and the `tencast_call`.
 constexpr unsigned extraPointers = 2;
 
+/// One task over buffers this small takes a millisecond at most, and seldom a microsecond.
+constexpr int64_t maxBriefElements = 16 << 10;
+
+/// Whether a call can do without the dispatcher and its checkpoint, which take a few nanoseconds. A
+/// loop needs a checkpoint in each turn.
+bool isBrief(program::CallOp call, const EmittedKernel &kernel) {
+  return kernel.tasks == 1 && !call->getParentOfType<program::LoopOp>() &&
+         llvm::all_of(call.getOperands(), [](Value buffer) {
+           Expr count = program::getBufferType(buffer).getTensor().getElementCount();
+           return count.getRange().max <= maxBriefElements;
+         });
+}
+
 void storeArguments(CallEmitter &e, program::CallOp call, Launcher::GetPointer getPointer,
                     Value data) {
   int64_t slot = 0;
@@ -122,9 +135,12 @@ Value CpuLauncher::launch(CallEmitter &e, program::CallOp call, GetPointer getPo
     data = e.getSlot(array, 1);
   }
   storeArguments(e, call, getPointer, data);
-  LLVM::CallOp::create(e, dispatch,
-                       ValueRange{e.getArgument(0), e.op<LLVM::AddressOfOp>(kernel.function), data,
-                                  e.materialize(kernel.tasks)});
+  if (!announcesCalls && isBrief(call, kernel))
+    LLVM::CallOp::create(e, kernel.function, ValueRange{data, e.int32(0), e.int32(0)});
+  else
+    LLVM::CallOp::create(e, dispatch,
+                         ValueRange{e.getArgument(0), e.op<LLVM::AddressOfOp>(kernel.function),
+                                    data, e.materialize(kernel.tasks)});
   return e.int32(0);
 }
 

@@ -9,7 +9,8 @@ import pytest
 import tokenizers
 
 import tencast
-from helpers import text_example, voice_example
+from helpers import text_example, voice_example, wavenet_example
+from helpers.onnx_models import open_onnxruntime
 from helpers.small_models import Network, build, node, sample, save, value
 from helpers.voice_example import RATE, STEP
 
@@ -63,6 +64,18 @@ def test_both_programs_generate_the_same_text(tencast_tool, tmp_path):
     for model in (["lm.onnx", "--weights=int8"], ["out"]):
         arguments = [*model, "tokenizer.json", " ".join(map(str, prompt)), "--count=12"]
         assert text_example.run_script(*arguments, cwd=tmp_path).split() == expected
+
+
+def test_the_wavenet_sounds_the_same_at_every_block_size(tencast_tool, tmp_path):
+    wavenet_example.build(tencast_tool, tmp_path)
+    dry = np.random.default_rng(0).uniform(-1, 1, 5000).astype(np.float32)
+    reference = open_onnxruntime(str(tmp_path / "amp.onnx"))
+    silence = {port.name: np.zeros(port.shape, np.float32) for port in reference.get_inputs()[1:]}
+    (expected,) = reference.run(["y"], silence | {"x": dry[None, None]})
+    assert len(json.loads((tmp_path / "out/amp.json").read_text())["windows"]) == 20
+    for block in ("1", "48", "512"):
+        wet = subprocess.check_output([tmp_path / "amp", block], input=dry.tobytes())
+        np.testing.assert_allclose(np.frombuffer(wet, np.float32), expected.ravel(), atol=2e-5)
 
 
 def test_the_exported_gradient(repository, run_c, tmp_path):

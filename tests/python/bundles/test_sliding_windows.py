@@ -9,10 +9,8 @@ import pytest
 import tencast
 from helpers.bundle_calls import BAD_CALL, BAD_DIMENSION, BAD_INDEX, OK, Call, compile_bundle
 from helpers.onnx_models import assert_same, parse, run_onnxruntime
-from helpers.streams import CallWithStarts, RingCaller, Stream, check_stream, draw, get_start
+from helpers.streams import BEHIND, IN_FRONT, CallWithStarts, RingCaller, Stream, check_stream, draw, get_start
 
-BEHIND = "c = Concat<axis=AXIS>(s, x) t = Slice(c, last, end, axis) "
-IN_FRONT = "c = Concat<axis=AXIS>(x, s) t = Slice(c, zero, length, axis) "
 FREE = (1, 70, 3, 16, 5, 40, 2, 33)
 
 

@@ -9,6 +9,8 @@ from helpers.bundle_calls import OK, POISON, Call
 from helpers.onnx_models import assert_same, make_model, name_axes, open_onnxruntime
 
 END = 2**63 - 1
+BEHIND = "c = Concat<axis=AXIS>(s, x) t = Slice(c, last, end, axis) "
+IN_FRONT = "c = Concat<axis=AXIS>(x, s) t = Slice(c, zero, length, axis) "
 
 
 class CallWithStarts(Call):
