@@ -34,7 +34,17 @@ from bench.table import Table
 
 PARTS = ("start", "compile", "accuracy", "speed", "avx2", "batch", "crowded", "free", "footprint")
 # These choose their own models, and are left out when others are named.
-OWN_PARTS = ("operators", "growth", "calibration", "bf16", "text", "decode", "streams", "xla", "passes")
+OWN_PARTS = (
+    "operators",
+    "growth",
+    "calibration",
+    "bf16",
+    "text",
+    "decode",
+    "streams",
+    "xla",
+    "passes",
+)
 GRAPH_SIZES = (2_000, 20_000)
 LARGE_BATCH = 16
 

@@ -41,7 +41,8 @@ def build_timer(model: Path, block: int | str, folder: Path) -> Path:
 def make_feeds(reference: onnxruntime.InferenceSession, first: int, end: int) -> dict[str, Any]:
     """Those samples of the timer's sawtooth, after silence."""
     feeds = {port.name: np.zeros(port.shape, np.float32) for port in reference.get_inputs()[1:]}
-    return feeds | {"x": np.float32(np.arange(first, end) % PERIOD / PERIOD - 0.5)[None, None]}
+    samples = np.arange(first, end) % PERIOD / PERIOD - 0.5
+    return feeds | {"x": samples.astype(np.float32)[None, None]}
 
 
 def time_bundle(timer: Path, block: int, rings: bool, last_sample: float) -> list[float]:

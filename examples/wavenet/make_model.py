@@ -5,6 +5,7 @@ value is an output `next.N`.
 """
 
 import argparse
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
@@ -68,7 +69,7 @@ def make_wavenet(seed: int = 0) -> onnx.ModelProto:
         head = graph.mix(head, channels, head_channels, is_last, "y" if is_last else "")
 
     def declare(audio: str, history: str) -> list[onnx.ValueInfoProto]:
-        shapes: dict[str, list[int] | list[int | str]] = {audio: [1, 1, "block"]}
+        shapes: dict[str, Sequence[int | str]] = {audio: (1, 1, "block")}
         shapes |= {f"{history}.{index}": shape for index, shape in enumerate(graph.histories)}
         kind = onnx.TensorProto.FLOAT
         return [helper.make_tensor_value_info(name, kind, shape) for name, shape in shapes.items()]

@@ -29,12 +29,19 @@ constexpr StringRef ringMethods = R"(
 constexpr StringRef ringFields = R"(  mutable int64_t window_starts_[@COUNT@] = {};
   mutable bool uses_rings_ = true;
 
+  /* Another bundle's header may have come first, with an earlier and shorter tencast_call. */
+  template <typename Call>
+  static auto give_starts(Call *to, int64_t *starts) -> decltype(void(to->window_starts)) {
+    to->window_starts = starts;
+  }
+  static void give_starts(void *, int64_t *) {}
+
   void unwrap() const {
     tencast_call rings{};
     rings.size = sizeof rings;
     rings.placeholders = placeholders_.data();
     rings.dims = @DIMS@;
-    rings.window_starts = window_starts_;
+    give_starts(&rings, window_starts_);
     ::@NAME@_unwrap(&rings);
   }
   void leave_rings() const {
@@ -144,7 +151,7 @@ private:
                        symbols.getPrefix(*entry), llvm::join(arrays, ", "),
                        symbols.windows.empty()
                            ? ""
-                           : "    call_.window_starts = uses_rings_ ? window_starts_ : nullptr;\n");
+                           : "    give_starts(&call_, uses_rings_ ? window_starts_ : nullptr);\n");
   }
 
   void writeInput(const Placeholder &input, Texts &lengths) {

@@ -30,8 +30,8 @@ public:
 
   virtual ~Launcher() = default;
 
-  /// Runs all the tasks of a call, and gives a failure. Unless it is in a small loop, it must pass
-  /// the call's checkpoint.
+  /// Runs all the tasks of a call, and gives a failure. It must pass the call's checkpoint, unless
+  /// it is in a small loop, or is brief and in no loop.
   virtual Value launch(CallEmitter &e, program::CallOp call, GetPointer getPointer,
                        bool isInSmallLoop) = 0;
   /// The two do not overlap. Gives a failure.

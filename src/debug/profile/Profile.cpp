@@ -78,8 +78,9 @@ private:
 
   Error runIn(Mode wanted) {
     mode = wanted;
+    SmallVector<int64_t> windowStarts(code.getSymbols().windows.size());
     runStart = getSeconds();
-    return workload.run(code, hook).takeError();
+    return workload.run(code, hook, windowStarts.data()).takeError();
   }
 
   /// Forgets all earlier times.

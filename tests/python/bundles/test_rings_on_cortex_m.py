@@ -4,9 +4,9 @@ import subprocess
 
 import numpy as np
 import onnx
-
 from bench import REPOSITORY
 from bench.cortex_m.board import BOARDS, Firmware, compile_runner
+
 from helpers.onnx_models import assert_same, open_onnxruntime
 from helpers.streams import BEHIND, Stream, draw
 

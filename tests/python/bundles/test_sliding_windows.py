@@ -9,7 +9,16 @@ import pytest
 import tencast
 from helpers.bundle_calls import BAD_CALL, BAD_DIMENSION, BAD_INDEX, OK, Call, compile_bundle
 from helpers.onnx_models import assert_same, parse, run_onnxruntime
-from helpers.streams import BEHIND, IN_FRONT, CallWithStarts, RingCaller, Stream, check_stream, draw, get_start
+from helpers.streams import (
+    BEHIND,
+    IN_FRONT,
+    CallWithStarts,
+    RingCaller,
+    Stream,
+    check_stream,
+    draw,
+    get_start,
+)
 
 FREE = (1, 70, 3, 16, 5, 40, 2, 33)
 
@@ -234,6 +243,41 @@ def test_a_call_touches_as_much_memory_whatever_the_history(cli, blocks):
     assert written[0] == written[1] <= 16 * 3 * max(blocks) * 4 * 2
 
 
+LONG = 2000
+LONG_CONV = f" y = Conv<dilations=[{LONG}]>(c, w)"
+JOINED = "c = Concat<axis=2>(s, x) n = Shape<start=2>(x) "
+LONG_STREAMS = {
+    "in front": IN_FRONT + LONG_CONV,
+    "split": JOINED + "p = Concat<axis=0>(n, length) g, t = Split<axis=2>(c, p)" + LONG_CONV,
+    "gathered": JOINED + "a = Squeeze(n) b = Squeeze(length) e = Add(a, b) k = Squeeze(one) "
+    "i = Range(a, e, k) t = Gather<axis=2>(c, i)" + LONG_CONV,
+    "joined twice": JOINED + "k = Slice(s, n, end, axis) t = Concat<axis=2>(k, x)" + LONG_CONV,
+    "pooled": BEHIND + f"y = MaxPool<kernel_shape=[3], dilations=[{LONG}]>(c)",
+    "delayed": BEHIND + "a = Slice(c, zero, last, axis) y = Add(a, x)",
+    "as an image": BEHIND + "u = Unsqueeze(c, axis) v = Unsqueeze(w, axis) "
+    f"y = Conv<dilations=[1, {LONG}]>(u, v)",
+    "quantised": BEHIND + "q = QuantizeLinear(c, scale, point) v = QuantizeLinear(w, scale, point) "
+    f"y = ConvInteger<dilations=[{LONG}]>(q, v, point)",
+}
+
+
+@pytest.mark.parametrize("name", LONG_STREAMS)
+def test_no_reader_needs_a_copy_of_a_long_history(cli, name):
+    constants = weights(16, 16, 3) | QUANTIZATION
+    stream = Stream(LONG_STREAMS[name], (1, 16, 2 * LONG), 2, (1, 8, 3), constants)
+    bundle, model = compile_stream(cli, stream)
+    assert bundle.table["memory"]["activations"] < bundle["s"].nbytes / 50
+    check_stream(bundle, stream, model, 3)
+
+
+def test_a_gpu_keeps_plain_order(cli):
+    stream = STREAMS["one sample"]
+    (cli.folder / "net.onnx").write_bytes(stream.make_model().SerializeToString())
+    printed = cli("check", "net.onnx", *stream.flags, "--device=cuda")
+    assert "the outputs agree" in printed
+    assert "rings" not in printed
+
+
 def test_an_earlier_size_of_the_call_hides_the_starts(cli):
     stream = STREAMS["one sample"]
     bundle, _ = compile_stream(cli, stream)
@@ -395,13 +439,19 @@ int main() {
 """
 
 
-def test_the_class_uses_rings_until_the_state_is_reached_for(cli, run_c):
+@pytest.mark.parametrize("follows_old_header", [False, True])
+def test_the_class_uses_rings_until_the_state_is_reached_for(
+    cli, run_c, repository, follows_old_header
+):
     (cli.folder / "net.onnx").write_bytes(parse(DELAY).SerializeToString())
     cli("compile", "net.onnx", "-o", "out", "--embed-weights", "--alias=t=s", "--dim=b=1..2")
-    assert run_c(CLASS_USER, "out/net.o", language="c++11").splitlines() == [
+    old = min((repository / "tests/released").glob("**/*.h"))
+    source = f'#include "{old}"' * follows_old_header + CLASS_USER
+    assert run_c(source, "out/net.o", language="c++11").splitlines() == [
         "5 7 8 9 2 4 6 10",
         "7 8 9 11 4 6 10 12",
-        "13 8 9 11 14 6 10 12",  # A ring again, which the pointer shows as it lies.
+        # A ring again, which the pointer shows as it lies, unless the call has no room for starts.
+        "8 9 11 13 6 10 12 14" if follows_old_header else "13 8 9 11 14 6 10 12",
         "8 9 11 13 6 10 12 14",
         "0 0 0 15 0 0 0 16",
     ]
