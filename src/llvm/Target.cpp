@@ -164,8 +164,10 @@ Error checkArmExtensions(const Target &target, const Triple &triple) {
 
 /// Fails unless the CPU has what the triple and the generated code take for granted.
 Error checkCpu(const Target &target, const Triple &triple) {
-  if (triple.getArch() == Triple::x86_64 && !target.has("+64bit"))
-    return makeError("the CPU '{0}' cannot run 64-bit code; try x86-64", target.cpu);
+  if (((triple.getArch() == Triple::x86_64 || triple.isLoongArch()) && !target.has("+64bit")) ||
+      (triple.isMIPS() && target.cpu != "generic" && !target.has("+mips64")))
+    return makeError("the CPU '{0}' cannot run this target's 64-bit code; try {1}", target.cpu,
+                     getBaselineCpu(triple));
   // The x87 keeps more bits than a float has, which breaks the math functions' rounding.
   if (triple.isX86() && !target.has("+sse2"))
     return makeError("the CPU '{0}' lacks SSE2, which Tencast's code needs; try {1}", target.cpu,

@@ -138,6 +138,9 @@ StringRef getBaselineCpu(const Triple &triple) {
       llvm::ARM::parseArch(triple.getArchName()) == llvm::ARM::ArchKind::ARMV7A)
     return "armv7-a+simd";
   // The generic CPU of these architectures has no FPU.
+  if (triple.isHardFloatABI() && (triple.getSubArch() == Triple::ARMSubArch_v8m_mainline ||
+                                  triple.getSubArch() == Triple::ARMSubArch_v8_1m_mainline))
+    return llvm::ARM::getArchName(llvm::ARM::parseArch(triple.getArchName()));
   bool needsModel =
       triple.isArmMClass() || (isArm32(triple) && triple.isHardFloatABI() &&
                                llvm::ARM::parseArchVersion(triple.getArchName()) == 6);

@@ -24,12 +24,15 @@ bool isDriverFunction(StringRef symbol) {
   return symbol.size() > 2 && symbol.starts_with("cu") && llvm::isUpper(symbol[2]);
 }
 
-Expected<bool> callsDriver(StringRef object) {
+/// Whether it is one of the C compiler's runtime helpers.
+bool isHelper(StringRef symbol) { return symbol.starts_with("__"); }
+
+Expected<bool> importsAny(StringRef object, bool (*isWanted)(StringRef)) {
   TENCAST_TRY(auto file, llvm::object::ObjectFile::createELFObjectFile({object, "object"}));
   for (const llvm::object::SymbolRef &symbol : file->symbols()) {
     TENCAST_TRY(uint32_t flags, symbol.getFlags());
     TENCAST_TRY(StringRef name, symbol.getName());
-    if ((flags & llvm::object::SymbolRef::SF_Undefined) != 0 && isDriverFunction(name))
+    if ((flags & llvm::object::SymbolRef::SF_Undefined) != 0 && isWanted(name))
       return true;
   }
   return false;
@@ -52,7 +55,11 @@ Expected<std::string> linkFor(const llvm::Triple &triple, StringRef object, Stri
   // Android's loader looks for memcpy only in the libraries that ours names.
   if (triple.isAndroid())
     return linkNeeding(object, "libc.so", {soname, "-zmax-page-size=16384"});
-  TENCAST_TRY(bool needsDriver, callsDriver(object));
+  // A program keeps its own copies of the helpers hidden, and may have none.
+  TENCAST_TRY(bool needsHelpers, importsAny(object, isHelper));
+  if (needsHelpers && triple.isOSLinux())
+    return linkNeeding(object, "libgcc_s.so.1", {soname});
+  TENCAST_TRY(bool needsDriver, importsAny(object, isDriverFunction));
   return needsDriver ? linkNeeding(object, "libcuda.so.1", {soname}) : linkWith(object, {soname});
 }
 
@@ -105,7 +112,7 @@ public:
     // Smaller CPUs lack instructions, such as a 64-bit division, that the compiler's library
     // supplies.
     bool needsHelpers = triple.getArch() != llvm::Triple::x86_64 && !triple.isAArch64();
-    return needsHelpers && symbol.starts_with("__");
+    return needsHelpers && isHelper(symbol);
   }
 
   bool comesOnlyFrom(const llvm::object::ObjectFile &file, StringRef source) const override {

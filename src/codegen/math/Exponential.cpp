@@ -68,10 +68,13 @@ struct Logarithm {
 Logarithm splitLogarithm(Number x) {
   unsigned fractionBits = getFractionBits(x);
   Number isDenormal = x < byPrecision(x, 0x1p-126, 0x1p-1022);
-  Number bits = toBits(select(isDenormal, x * 0x1p64, x));
+  // A denormal is scaled through its bits, since a product would be zero where they are flushed.
+  Number scaled = x.getWidth() == 32 ? toFloat(toBits(x), 32)
+                                     : fromBits(toBits(x) | toBits(Operand(1).like(x))) - 1;
+  Number bits = toBits(select(isDenormal, scaled, x));
   Number shift = (bits - toBits(Operand(std::numbers::sqrt2 / 2).like(x))) >> fractionBits;
   Number exponent = toFloat(resize(shift, 32), x.getWidth());
-  return {select(isDenormal, exponent - 64, exponent),
+  return {select(isDenormal, exponent - byPrecision(x, 149, 1022), exponent),
           fromBits(bits - (shift << fractionBits)) - 1};
 }
 

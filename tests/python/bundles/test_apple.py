@@ -8,11 +8,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from helpers import apple, random_graphs
+from helpers import apple
 from helpers.apple import AARCH64, AppleToolchain, dump
 from helpers.bundle_calls import BAD_CPU, OK
 from helpers.onnx_models import assert_same, make_model, parse, random
-from helpers.random_graphs import oracle
+from helpers.random_graphs.bundles import check_random_bundle
 from helpers.small_models import Network, save
 from tencast._internal import interpret
 
@@ -119,10 +119,7 @@ def toolchain(request, tencast_tool, tmp_path_factory):
 
 
 def test_random_graphs_agree(toolchain, graph_seed, tmp_path):
-    graph = random_graphs.generate(graph_seed)
-    program = toolchain.build(save(graph.model, "graph.onnx"), graph.ranges, tmp_path / "out")
-    for size, expectation in oracle.expectations(graph):
-        expectation.check(program.run(size.dims, size.feeds, expectation.outputs), str(size.dims))
+    check_random_bundle(toolchain, graph_seed, tmp_path)
 
 
 def test_a_large_frame_is_probed_and_computes_what_the_interpreter_does(toolchain, tmp_path):

@@ -35,6 +35,7 @@ def _model(cli):
         (f"{BARE} --cpu cortex-m7+nofp.dp", "__aeabi_dmul", r"\.f64|__aeabi_fmul"),
         (f"{BARE} --cpu cortex-m7+fpv5-sp-d16", "__aeabi_dmul", r"\.f64|__aeabi_fmul"),
         (f"{BARE} --cpu armv8-m.main+fp", "__aeabi_dmul", r"\.f64|__aeabi_fmul"),
+        ("--target thumbv8m.main-none-eabihf", "__aeabi_dmul", r"\.f64|__aeabi_fmul"),
         (f"{BARE} --cpu armv7e-m+fp.dp", "vmul.f64", "__aeabi_dmul"),
         (f"{BARE} --cpu cortex-m55+nomve", r"\.f32", r"\bq[0-7]\b|attribute\t48,"),
         (f"{BARE} --cpu armv8.1-m.main+mve", "attribute\t48, 1", r"\.f64"),
@@ -102,6 +103,7 @@ def test_a_reproducer_keeps_the_features(cli, tencast_tool):
         ("--target riscv32-none-elf --cpu rv64gc", "is not one of riscv32"),
         ("--target riscv32-none-elf --cpu rv32imafc+zfinx", "is not possible"),
         ("--target riscv64-linux-gnu --cpu rv64imac", "lacks the D extension"),
+        ("--target mips64el-linux-gnuabi64 --cpu mips32", "cannot run this target's 64-bit code"),
         ("--target aarch64-netbsd --cpu cortex-a53,cortex-a76", "cannot find out its CPU"),
     ],
 )

@@ -2,6 +2,7 @@
 #include "backends/cpu/schedule/RegisterTile.h"
 
 #include "graph/Contraction.h"
+#include "llvm/Triples.h"
 
 namespace tencast::cpu {
 namespace {
@@ -27,7 +28,8 @@ int64_t getTallestTile(int64_t vectors, const MatrixInstruction *instruction,
   // Each row holds a run of its steps. LLVM loads all of a step's weights early, and one more.
   if (hasForm(instruction, MatrixInstruction::RowPairs))
     return (registers - 2 * vectors) / (vectors + 1) / 2 * 2;
-  if (machine.multipliesByElement)
+  // For 32-bit NEON too, LLVM loads every row's factor ahead of the products.
+  if (machine.multipliesByElement || (!machine.isSmall() && isArm32(llvm::Triple(machine.triple))))
     return (registers - vectors - 1) / (vectors + 1);
   // For the broadcast, and the product if it is separate. With an instruction for bytes, a CPU also
   // adds its other narrow products in place.
