@@ -119,8 +119,8 @@ std::vector<OptionRow> makeTable() {
        .keyword = "cpu",
        .flag = "--cpu",
        .form = "CPU",
-       .help = "LLVM's name for a CPU (default: native, or the baseline of a target that is "
-               "given); only `compile` and `inspect` take several",
+       .help = "A CPU or an architecture, with any +features (default: native, or the baseline of "
+               "a target that is given); only `compile` and `inspect` take several",
        .example = "x86-64-v3,x86-64-v4",
        .inBundle = "shapes and CPU were set"},
       {.field = &Options::triple,

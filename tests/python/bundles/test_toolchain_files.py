@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from helpers import tflite
 from helpers.small_models import Network, save
 
 NETWORK = Network()
@@ -94,6 +95,11 @@ def read_target(bundle):
             clang("iOS", "arm64-apple-ios") | IPHONE | {"OSX_SYSROOT": "iPhoneSimulator.sdk"},
             "arm64-apple-ios14.0-simulator apple-m1",
         ),
+        (
+            {"SYSTEM_NAME": "Windows", "C_COMPILER": "clang-cl-22", **NO_TRIALS},
+            "x86_64-pc-windows-msvc x86-64",
+        ),
+        (clang("Windows", "x86_64-w64-mingw32"), "x86_64-w64-windows-gnu x86-64"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -103,6 +109,15 @@ def test_the_target_follows_the_toolchain(build, tmp_path, variables, target):
         sdk.mkdir()
         variables = variables | {"OSX_SYSROOT": sdk}
     assert read_target(build(variables) / "net.bundle") == target
+
+
+def test_firmware_takes_a_tflite_file(build, tmp_path):
+    graph = tflite.Graph()
+    x = graph.input("x", [1, 8], np.int8, quant=(0.5, -3))
+    graph.output(y=graph.op("RELU", [x], tflite.like(x, quant=(0.5, -3))))
+    (tmp_path / "net.tflite").write_bytes(tflite.build(graph))
+    binary = build(gcc("-mcpu=cortex-m3"), "tencast_add_model(net MODEL net.tflite EMBED_WEIGHTS)")
+    assert b"net_run" in (binary / "libnet.a").read_bytes()
 
 
 def test_a_chip_is_never_guessed(build):
