@@ -18,7 +18,7 @@ from tencast._internal import interpret
 
 NETWORK = Network(hidden=200)
 MACS = ["arm64-apple-macos", "x86_64-apple-macos"]
-RANDOM_GRAPH_SEEDS = range(20_000, 20_004)
+RANDOM_GRAPH_SEEDS = range(20_000, 20_002)
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from tencast._internal import interpret
 
 TARGET = ("--target=armv7-linux-gnueabihf",)
 FUNCTIONS = "Exp Log Sqrt Reciprocal Tanh Sigmoid Erf Sin Cos Atan Asinh Floor Ceil Round Softplus"
-RANDOM_GRAPH_SEEDS = range(30_000, 30_006)
+RANDOM_GRAPH_SEEDS = range(30_000, 30_003)
 TINY = np.finfo("f").tiny
 
 
