@@ -7,6 +7,7 @@
 #include "bundle/Placeholders.h"
 #include "bundle/Report.h"
 #include "driver/Compiler.h"
+#include "driver/CompilerContext.h"
 #include "driver/ModelFile.h"
 #include "driver/Unheeded.h"
 #include "object/ObjectFormat.h"
@@ -106,6 +107,21 @@ Expected<bundle::Destination> claimFiles(llvm::StringRef name, const object::Obj
   return bundle::Destination::claim(files.folder, name, names, inputs);
 }
 
+/// Passes on the passes' warnings, each once.
+Expected<bundle::Parts> compileAndWarn(llvm::ArrayRef<driver::EntryPoint> points,
+                                       const driver::CompileOptions &settings,
+                                       const CommandOptions &options) {
+  driver::CompilerContext context(settings.observers);
+  llvm::StringSet<> given;
+  mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic &diagnostic) {
+    bool isWarning = diagnostic.getSeverity() == mlir::DiagnosticSeverity::Warning;
+    if (isWarning && given.insert(diagnostic.str()).second)
+      options.warn(diagnostic.str());
+    return mlir::success(isWarning);
+  });
+  return driver::compile(context, points, settings);
+}
+
 std::string formatJson(llvm::json::Object object) {
   return llvm::formatv("{0:2}\n", llvm::json::Value(std::move(object))).str();
 }
@@ -135,7 +151,7 @@ std::vector<std::string> compile(std::vector<EntryPoint> points, const CommandOp
   driver::CompileOptions settings = getBundleOptions(name, options);
   // Merging the parts would copy embedded weights several times.
   settings.maySplitCode = files.listings.empty() && !files.embedsWeights;
-  Expected<bundle::Parts> parts = driver::compile(opened, settings);
+  Expected<bundle::Parts> parts = compileAndWarn(opened, settings, options);
   if (!parts && opened.size() == 1)
     check(openModel(path, options).explain(parts.takeError()));
   check(parts.takeError());
@@ -158,8 +174,9 @@ std::string inspect(const std::string &path, const CommandOptions &options, bool
 
   driver::ModelFile model = openModel(path, options);
   driver::EntryPoint point = getEntryPoint(model, options);
-  Expected<bundle::Parts> compiled = driver::compile(
-      point, getBundleOptions(bundle::getBundleName(llvm::sys::path::stem(path)), options));
+  Expected<bundle::Parts> compiled = compileAndWarn(
+      point, getBundleOptions(bundle::getBundleName(llvm::sys::path::stem(path)), options),
+      options);
   if (!compiled.errorIsA<importer::NeedsFixedDims>()) {
     check(model.explain(compiled.takeError()));
     // Only the code can tell the size of the stack. That of NAME_check depends on the weights only

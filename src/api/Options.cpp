@@ -1,12 +1,14 @@
 // Checks the user's options, and puts them in the terms of the importer and the compiler.
 #include "api/Convert.h"
 #include "backends/Backends.h"
+#include "backends/SmallCpus.h"
 #include "debug/ObserverSet.h"
 #include "driver/Compiler.h"
 #include "driver/ModelFile.h"
 #include "driver/Unheeded.h"
 #include "object/ObjectFormat.h"
 #include "options/Calibration.h"
+#include "options/TensorRanges.h"
 #include "options/Values.h"
 #include "support/Literal.h"
 
@@ -73,6 +75,14 @@ Expected<Precision> getPrecision(const tencast::Options &options) {
       .floatNodes = options.floatNodes};
   if (!options.calibration.path.empty()) {
     TENCAST_TRY(precision.ranges, readCalibration(options.calibration));
+    TENCAST_TRY(std::vector<Target> targets, Target::getVariants(options.triple, options.cpu));
+    if (!llvm::all_of(targets, isSmallCpu))
+      std::erase_if(precision.ranges, isTensorRange);
+    if (precision.ranges.empty())
+      return makeError(
+          "{0}: the calibration profile has only depthwise and first layers, which are "
+          "quantised only for CPUs with no vector unit",
+          options.calibration.path);
   }
   return precision;
 }

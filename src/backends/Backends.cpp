@@ -1,8 +1,10 @@
 // Chooses among the back ends.
 #include "backends/Backends.h"
 
+#include "backends/SmallCpus.h"
 #include "backends/cpu/CpuBackend.h"
 #include "backends/cpu/CpuDevice.h"
+#include "backends/cpu/schedule/Machine.h"
 #include "backends/cuda/CudaBackend.h"
 #include "backends/cuda/device/CudaDevice.h"
 
@@ -87,6 +89,8 @@ std::unique_ptr<Backend> createBackend(const Target &target, const Options &opti
   return name.isGpu ? cuda::createBackend(target, name.getGpuOrOldest())
                     : cpu::createBackend(target, options);
 }
+
+bool isSmallCpu(const Target &target) { return cpu::Machine(target).isSmall(); }
 
 std::unique_ptr<Backend> createHostBackend(const Target &host) {
   return cpu::createBackend(host, {});

@@ -2,6 +2,7 @@
 #include "debug/Calibrate.h"
 
 #include "driver/CompilerContext.h"
+#include "options/TensorRanges.h"
 #include "session/InputFiles.h"
 #include "support/Literal.h"
 
@@ -69,8 +70,11 @@ Error addRange(std::vector<LayerRange> &layers, const std::string &node,
                const HostTensor &figures) {
   LayerRange seen{node, int64_t(loadNumber(figures, 0)), loadNumber(figures, 1),
                   loadNumber(figures, 2)};
-  if (!std::isfinite(seen.min) || !std::isfinite(seen.max))
-    return makeError("the input of '{0}' is not finite", node);
+  if (!std::isfinite(seen.min) || !std::isfinite(seen.max)) {
+    if (!isTensorRange(seen))
+      return makeError("the input of '{0}' is not finite", node);
+    seen.max = HUGE_VAL;
+  }
   auto known = std::ranges::find(layers, node, &LayerRange::node);
   LayerRange &layer = known == layers.end() ? layers.emplace_back(seen) : *known;
   layer.min = std::min(layer.min, seen.min);
@@ -118,6 +122,10 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
     for (auto [layer, probe] : llvm::zip_equal(workload->signature.outputs, *figures))
       TENCAST_CHECK(withContext(where, addRange(found.layers, layer.name, probe)));
   }
+  // Such a tensor stays in floats.
+  std::erase_if(found.layers, [](const LayerRange &range) { return std::isinf(range.max); });
+  if (found.layers.empty())
+    return makeError("the input of every layer is not finite");
   return found;
 }
 

@@ -7,6 +7,7 @@
 #include "passes/KeepState.h"
 #include "passes/LowerPrecision.h"
 #include "passes/Passes.h"
+#include "passes/fixed/UseFixedPoint.h"
 #include "program/Passes.h"
 #include "program/Program.h"
 
@@ -102,6 +103,7 @@ static bool registerEachPass() {
   mlir::registerPass([] { return createImportPass(); });
   mlir::registerPass([] { return passes::createLowerPrecisionPass(); });
   mlir::registerPass([] { return passes::createKeepStatePass(); });
+  mlir::registerPass([] { return passes::createUseFixedPointPass(); });
   mlir::registerPass([] { return createEmitObjectPass(Target::getHost()); });
   mlir::PassPipelineRegistration<>("graph-to-program", "Every pass before emit-kernels",
                                    [](mlir::OpPassManager &passes) {

@@ -6,9 +6,9 @@
 #include "graph/Control.h"
 #include "graph/Maps.h"
 #include "graph/Pass.h"
-#include "graph/Rows.h"
 #include "passes/Bodies.h"
 #include "passes/Passes.h"
+#include "passes/RowMatcher.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -22,10 +22,10 @@ namespace {
 constexpr int maxScoreSteps = 8;
 
 /// Finds the scores of which a tensor is the softmax along its last axis.
-class SoftmaxMatcher {
+class SoftmaxMatcher : public RowMatcher {
 public:
   explicit SoftmaxMatcher(Value weights)
-      : frame(getShape(weights), getTensorType(weights).getRank() - 1) {
+      : RowMatcher({getShape(weights), getTensorType(weights).getRank() - 1}) {
     auto map = weights.getDefiningOp<MapOp>();
     if (map && weights.hasOneUse())
       scores = matchWeight(map.getYielded());
@@ -33,43 +33,8 @@ public:
 
   Value scores;
   bool nanToZero = false;
-  RowFrame frame;
 
 private:
-  /// What an aligned read reads, or null.
-  Value getTensor(Value scalar) const {
-    auto read = scalar.getDefiningOp<ReadOp>();
-    if (!read || !frame.isAligned(read))
-      return nullptr;
-    return skipViews(read.getTensor());
-  }
-
-  Value skipViews(Value tensor) const {
-    ReadOp view = getViewRead(tensor.getDefiningOp());
-    return view && frame.isAligned(view) ? skipViews(view.getTensor()) : tensor;
-  }
-
-  /// The op that computes a scalar, in this map or an earlier one.
-  template <typename Op>
-  Op find(Value scalar) const {
-    Value tensor = getTensor(scalar);
-    auto map = tensor ? tensor.getDefiningOp<MapOp>() : nullptr;
-    return map ? find<Op>(map.getYielded()) : scalar.getDefiningOp<Op>();
-  }
-
-  /// Whether `scalar` is the reduction of `tensor`'s row by the op `Combine`.
-  template <typename Combine>
-  bool isReductionOf(Value scalar, Value tensor) const {
-    Value source = getTensor(scalar);
-    auto reduce = source && tensor ? source.getDefiningOp<ReduceOp>() : nullptr;
-    if (!reduce || reduce.getNumResults() != 1 || !frame.isAligned(reduce) ||
-        skipViews(reduce.getInputs()[0]) != tensor)
-      return false;
-    mlir::Block &body = *reduce.getBody();
-    return isa<Combine>(body.front()) && body.front().getOperands() == body.getArguments() &&
-           body.back().getOperand(0) == body.front().getResult(0);
-  }
-
   Value matchWeight(Value weight) {
     // PyTorch writes where(isnan(p), 0, p) for a row that may be masked whole.
     if (auto select = find<arith::SelectOp>(weight)) {
@@ -86,13 +51,7 @@ private:
       if (!nanToZero)
         return nullptr;
     }
-    auto share = find<arith::DivFOp>(weight);
-    if (!share || !isReductionOf<arith::AddFOp>(share.getRhs(), getTensor(share.getLhs())))
-      return nullptr;
-    auto power = find<math::ExpOp>(share.getLhs());
-    auto shifted = power ? find<arith::SubFOp>(power.getOperand()) : nullptr;
-    Value source = shifted ? getTensor(shifted.getLhs()) : nullptr;
-    return source && isReductionOf<arith::MaximumFOp>(shifted.getRhs(), source) ? source : nullptr;
+    return findSoftmaxInput(weight);
   }
 };
 

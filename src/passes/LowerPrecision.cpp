@@ -6,6 +6,8 @@
 #include "graph/Maps.h"
 #include "graph/Pass.h"
 #include "graph/Sources.h"
+#include "options/TensorRanges.h"
+#include "passes/LayerResults.h"
 #include "passes/PrecisionRequest.h"
 #include "passes/Quantizer.h"
 #include "support/Wildcards.h"
@@ -27,6 +29,9 @@ struct Layer {
   std::string name; ///< Its node's. A node's further layers gain "#2" and so on.
   int64_t weightCount = 0;
   bool continuesLast = false; ///< It is a further part of the layer before it.
+  /// A depthwise or a first layer, which only the range of a tensor quantises.
+  bool isShallow = false;
+  Value result; ///< What later layers get from it, or null.
 };
 
 /// A map's only read, if it takes a row that the data names from a matrix.
@@ -68,11 +73,17 @@ public:
   Expected<Lowering> run() {
     std::vector<Layer> layers;
     llvm::StringMap<int64_t> counts;
-    for (Operation *op : getAllOps(function.front())) {
+    LayerResults results(function.front(), constants);
+    // The shallow layers come last, so that they do not change the others' names.
+    SmallVector<Operation *> all = getAllOps(function.front());
+    auto ops = llvm::filter_to_vector(all, std::not_fn(isShallowConv));
+    llvm::append_range(ops, llvm::make_filter_range(all, isShallowConv));
+    for (Operation *op : ops) {
       Value weights = findWeights(op);
       if (!weights)
         continue;
       Layer &layer = layers.emplace_back(op, weights, getSourceNodes(op->getLoc()));
+      layer.isShallow = isShallowConv(op);
       auto stated = op->getAttrOfType<mlir::IntegerAttr>(layerWeightsAttribute);
       if (stated && stated.getInt() == 0 && layers.size() > 1 &&
           layers.end()[-2].nodes == layer.nodes) {
@@ -81,6 +92,7 @@ public:
         layer.continuesLast = true;
         continue;
       }
+      layer.result = isContraction(op) ? results.find(op) : nullptr;
       layer.weightCount =
           stated ? stated.getInt() : getTensorType(weights).getElementCount().getConstantTerm();
       layer.name = layer.nodes.empty() ? "" : llvm::json::fixUTF8(layer.nodes.back());
@@ -89,10 +101,12 @@ public:
     }
     TENCAST_TRY(result.unmatched, matchRanges(layers));
     TENCAST_CHECK(dropFloatLayers(layers));
-    if (precision.probe == Precision::None)
+    if (precision.probe == Precision::None) {
+      llvm::for_each(layers, [&](const Layer &layer) { quantizeResult(layer); });
       llvm::for_each(layers, [&](const Layer &layer) { lower(layer); });
-    else
+    } else {
       probe(layers);
+    }
     eraseDeadOps(function.front());
     return result;
   }
@@ -122,7 +136,7 @@ private:
 
   Value findWeights(Operation *op) const {
     Value weights;
-    if (isContraction(op) && !isShallowConv(op))
+    if (isContraction(op))
       weights = op->getOperand(1);
     else if (auto lookup = dyn_cast<LookupOp>(op))
       weights = lookup.getTable();
@@ -138,10 +152,15 @@ private:
     return isLayer ? weights : nullptr;
   }
 
-  const LayerRange *findRange(const Layer &layer) const {
-    auto found = llvm::find_if(precision.ranges,
-                               [&](const LayerRange &range) { return range.node == layer.name; });
+  const LayerRange *findRange(const Layer &layer, StringRef ending) const {
+    auto found = llvm::find_if(precision.ranges, [&](const LayerRange &range) {
+      return isTensorRange(range) != ending.empty() && range.node == layer.name + ending.str();
+    });
     return found == precision.ranges.end() || !isContraction(layer.op) ? nullptr : &*found;
+  }
+
+  const LayerRange *findInputRange(const Layer &layer) const {
+    return findRange(layer, layer.isShallow ? StringRef(inputEnding) : "");
   }
 
   /// Gives the names that match no product.
@@ -149,10 +168,13 @@ private:
     std::vector<std::string> unmatched;
     constexpr llvm::StringLiteral problem = "the calibration profile is another model's";
     for (const LayerRange &range : precision.ranges) {
-      const Layer *named = std::ranges::find(layers, range.node, &Layer::name);
-      if (named == layers.end() || !isContraction(named->op))
-        unmatched.push_back(range.node);
-      else if (named->weightCount != range.weights)
+      StringRef name = range.node;
+      bool isTensor = isTensorRange(range) &&
+                      (name.consume_back(inputEnding) || name.consume_back(resultEnding));
+      const Layer *named = std::ranges::find(layers, name, &Layer::name);
+      if (named == layers.end() || !isContraction(named->op) || (named->isShallow && !isTensor))
+        unmatched.push_back(name.str());
+      else if (!isTensor && named->weightCount != range.weights)
         return makeError("{0}: there '{1}' has {2} weights, and here {3}", problem, range.node,
                          range.weights, named->weightCount);
     }
@@ -178,6 +200,24 @@ private:
     return Error::success();
   }
 
+  /// All that reads the result then reads its bytes.
+  void quantizeResult(const Layer &layer) {
+    const LayerRange *range = findRange(layer, resultEnding);
+    if (!range || !layer.result || !findInputRange(layer))
+      return;
+    auto uses = llvm::to_vector(llvm::make_pointer_range(layer.result.getUses()));
+    Quantizer quantizer(layer.result.getDefiningOp()->getNextNode(), constants);
+    Value rounded = quantizer.quantizeInput(layer.result, range->min, range->max);
+    for (mlir::OpOperand *use : uses)
+      use->set(rounded);
+    quantized.insert(rounded);
+  }
+
+  bool isQuantized(Value tensor) const {
+    ReadOp view = getViewRead(tensor.getDefiningOp());
+    return quantized.contains(tensor) || (view && isQuantized(view.getTensor()));
+  }
+
   /// Says whether it changed the layer.
   bool lower(const Layer &layer) {
     Operation *op = layer.op;
@@ -194,9 +234,12 @@ private:
       else
         quantizer.readQuantizedRow(findGather(op), bits);
       result.hasQuantizedWeights = true;
-    } else if (const LayerRange *range = findRange(layer)) {
-      op->setOperand(0, quantizer.quantizeInput(op->getOperand(0), range->min, range->max));
+    } else if (const LayerRange *range = findInputRange(layer)) {
+      if (!isQuantized(op->getOperand(0)))
+        op->setOperand(0, quantizer.quantizeInput(op->getOperand(0), range->min, range->max));
       op->setOperand(1, quantizer.quantizeChannels(layer.weights));
+    } else if (layer.isShallow) {
+      return false;
     } else if (bits) {
       op->setOperand(1, quantizer.quantizeBlocks(layer.weights, bits));
       result.hasQuantizedWeights = true;
@@ -214,27 +257,28 @@ private:
     return true;
   }
 
+  template <typename Op>
+  static Value reduceAll(Builder &builder, Value tensor, auto compute) {
+    Value terms = builder.map(getShape(tensor), [&](Body &body) {
+      auto read = [&](Value source) {
+        return body.op<arith::ExtFOp>(body.getF64Type(), body.readBroadcast(source));
+      };
+      return compute(body, read);
+    });
+    auto axes = llvm::to_vector(llvm::seq(getTensorType(tensor).getRank()));
+    return builder.reshape(builder.reduce<Op>(terms, axes, builder.getF64FloatAttr(0)), {1});
+  }
+
+  static Values measureRange(Builder &builder, Value tensor) {
+    auto copy = [&](Body &, auto read) { return read(tensor); };
+    return {reduceAll<arith::MinimumFOp>(builder, tensor, copy),
+            reduceAll<arith::MaximumFOp>(builder, tensor, copy)};
+  }
+
   /// The two figures of `Precision::Probe`, or nothing if the layer has none.
   Values measure(Builder &builder, Layer layer) {
-    auto reduceAll = [&]<typename Op>(Op, Value tensor, double identity, auto compute) {
-      Value terms = builder.map(getShape(tensor), [&](Body &body) {
-        auto read = [&](Value source) {
-          return body.op<arith::ExtFOp>(body.getF64Type(), body.readBroadcast(source));
-        };
-        return compute(body, read);
-      });
-      auto axes = llvm::to_vector(llvm::seq(getTensorType(tensor).getRank()));
-      return builder.reshape(builder.reduce<Op>(terms, axes, builder.getF64FloatAttr(identity)),
-                             {1});
-    };
-    if (precision.probe == Precision::Ranges) {
-      if (!isContraction(layer.op))
-        return {};
-      Value input = layer.op->getOperand(0);
-      auto copy = [&](Body &, auto read) { return read(input); };
-      return {reduceAll(arith::MinimumFOp(), input, 0, copy),
-              reduceAll(arith::MaximumFOp(), input, 0, copy)};
-    }
+    if (precision.probe == Precision::Ranges)
+      return isContraction(layer.op) ? measureRange(builder, layer.op->getOperand(0)) : Values();
     Value exact = layer.op->getResult(0);
     layer.op = builder.clone(*layer.op);
     if (!lower(layer))
@@ -245,8 +289,8 @@ private:
       return square(body, body.op<arith::SubFOp>(rounded, read(exact)));
     };
     auto getSize = [&](Body &body, auto read) { return square(body, read(exact)); };
-    return {reduceAll(arith::AddFOp(), exact, 0, getError),
-            reduceAll(arith::AddFOp(), exact, 0, getSize)};
+    return {reduceAll<arith::AddFOp>(builder, exact, getError),
+            reduceAll<arith::AddFOp>(builder, exact, getSize)};
   }
 
   void probe(ArrayRef<Layer> layers) {
@@ -260,15 +304,24 @@ private:
         continue;
       Builder builder(layer.op);
       builder.setInsertionPointAfter(layer.op);
-      Values figures = measure(builder, layer);
-      if (figures.empty())
-        continue;
-      figures.insert(figures.begin(), builder.map({1}, [&](Body &body) {
-        return body.floatConstant(body.getF64Type(), double(layer.weightCount));
-      }));
-      results.push_back(builder.concat(figures, 0));
-      signature.outputs.push_back(
-          {layer.name, ElementType::Float64, Exprs(getShape(results.back()))});
+      auto add = [&](const std::string &name, int64_t weights, Values figures) {
+        if (figures.empty())
+          return;
+        figures.insert(figures.begin(), builder.map({1}, [&](Body &body) {
+          return body.floatConstant(body.getF64Type(), double(weights));
+        }));
+        results.push_back(builder.concat(figures, 0));
+        signature.outputs.push_back({name, ElementType::Float64, Exprs(getShape(results.back()))});
+      };
+      bool wantsRanges = precision.probe == Precision::Ranges;
+      if (wantsRanges && layer.isShallow)
+        add(layer.name + inputEnding.str(), tensorRangeMark, measure(builder, layer));
+      else
+        add(layer.name, layer.weightCount, measure(builder, layer));
+      if (wantsRanges && layer.result) {
+        builder.setInsertionPointAfterValue(layer.result);
+        add(layer.name + resultEnding.str(), tensorRangeMark, measureRange(builder, layer.result));
+      }
     }
     end->setOperands(results);
     function.setType(
@@ -279,6 +332,7 @@ private:
   mlir::func::FuncOp function;
   const Precision &precision;
   Constants constants;
+  llvm::DenseSet<Value> quantized; ///< The results that `quantizeResult` has rounded.
   Lowering result;
 };
 

@@ -6,6 +6,7 @@
 #include "backends/cpu/schedule/Machine.h"
 #include "backends/cpu/schedule/Schedules.h"
 #include "passes/Windows.h"
+#include "passes/fixed/UseFixedPoint.h"
 
 namespace tencast::cpu {
 namespace {
@@ -18,6 +19,9 @@ public:
   void addArithmeticPasses(PassList &passes) const override {
     // First, so that types and layouts are chosen for the runs of a window, and not for all of it.
     passes.add(passes::createSlideWindowsPass());
+    // With vectors, floats requantise about as fast as integers do.
+    passes.add(passes::createUseFixedPointPass(getMathInstructions(target).floatBits == 0),
+               Machine(target).isSmall());
     passes.add(createUseIntegersPass(target));
   }
 
