@@ -1,5 +1,5 @@
 // Finds the deepest chain of calls. Nothing recurses, and a call through a pointer may reach any
-// function whose address is taken.
+// function of its type whose address is taken.
 #include "llvm/StackBound.h"
 
 #include "llvm/ADT/StringMap.h"
@@ -51,7 +51,8 @@ private:
       return getDepth(*callee);
     int64_t deepest = 0;
     for (const llvm::Function *function : pointees)
-      deepest = std::max(deepest, getDepth(*function));
+      if (function->getFunctionType() == call.getFunctionType())
+        deepest = std::max(deepest, getDepth(*function));
     return deepest;
   }
 
