@@ -16,6 +16,7 @@
 
 #include "debug/Calibrate.h"
 #include "options/Calibration.h"
+#include "options/TensorRanges.h"
 #include "options/Values.h"
 #include "support/Shell.h"
 #include "llvm/Support/Path.h"
@@ -231,7 +232,7 @@ std::string calibrate(const Experiment &experiment, const std::string &output,
   check(file.append(formatCalibration(found.layers, found.samples)));
   check(file.commit());
   return llvm::formatv("{0}: the ranges of {1} layers, over {2} samples\n", output,
-                       found.layers.size(), found.samples);
+                       llvm::count_if(found.layers, std::not_fn(isTensorRange)), found.samples);
 }
 
 std::string getLldbScript() {

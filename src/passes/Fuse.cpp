@@ -44,6 +44,15 @@ std::optional<Exprs> getOneToOnePosition(MapOp map, Value tensor) {
   return invertOffset(getDenseOffset(reads[0]), map.getShape(), getShape(tensor));
 }
 
+/// Whether `consumer` gives a reduction integers that are wider than those of `producer`, as for
+/// the pool after a quantised layer.
+bool widensForReduction(MapOp producer, MapOp consumer) {
+  Type narrow = getElementType(producer);
+  Type wide = getElementType(consumer);
+  return narrow.isInteger() && wide.isInteger() && getByteWidth(narrow) < getByteWidth(wide) &&
+         llvm::all_of(consumer->getUsers(), llvm::IsaPred<ReduceOp>);
+}
+
 class Fuser {
 public:
   Fuser(mlir::func::FuncOp function, const FusionRules &rules)
@@ -203,6 +212,8 @@ private:
     if (!llvm::all_of(getReadsOf(consumer, producer), canInline))
       return "a read is guarded, or its position would grow too complex";
     if (!mayRecompute) {
+      if (feeders.contains(producer) && widensForReduction(producer, consumer))
+        return "the epilogue would store wider integers";
       if (Operation *contraction = feeders.lookup(producer))
         return canFollowTiles(consumer, producer, contraction) ? "" : "it could not follow tiles";
       return getOneToOnePosition(consumer, producer) ? "" : "it would be recomputed";
