@@ -44,15 +44,6 @@ std::optional<Exprs> getOneToOnePosition(MapOp map, Value tensor) {
   return invertOffset(getDenseOffset(reads[0]), map.getShape(), getShape(tensor));
 }
 
-/// Whether `consumer` gives a reduction integers that are wider than those of `producer`, as for
-/// the pool after a quantised layer.
-bool widensForReduction(MapOp producer, MapOp consumer) {
-  Type narrow = getElementType(producer);
-  Type wide = getElementType(consumer);
-  return narrow.isInteger() && wide.isInteger() && getByteWidth(narrow) < getByteWidth(wide) &&
-         llvm::all_of(consumer->getUsers(), llvm::IsaPred<ReduceOp>);
-}
-
 class Fuser {
 public:
   Fuser(mlir::func::FuncOp function, const FusionRules &rules)
@@ -198,6 +189,25 @@ private:
                             getOffset(*position, getDenseStrides(map.getShape())));
   }
 
+  /// Whether `producer` narrows a contraction's integers, and should be what that kernel stores:
+  /// `consumer` widens them again for a pool, or is the epilogue of a later contraction.
+  bool endsQuantizedLayer(MapOp producer, MapOp consumer) const {
+    Operation *own = feeders.lookup(producer);
+    Type narrow = getElementType(producer);
+    if (!own || !narrow.isInteger() || !getElementType(own->getResult(0)).isInteger(32) ||
+        getByteWidth(narrow) > 2)
+      return false;
+    if (getElementType(consumer).isInteger() &&
+        getByteWidth(getElementType(consumer)) > getByteWidth(narrow) &&
+        llvm::all_of(consumer->getUsers(), llvm::IsaPred<ReduceOp>))
+      return true;
+    return llvm::any_of(getTensorOperands(consumer), [&](Value operand) {
+      Operation *source = operand.getDefiningOp();
+      Operation *other = isContraction(source) ? source : feeders.lookup(source);
+      return other && other->getBlock() == own->getBlock() && own->isBeforeInBlock(other);
+    });
+  }
+
   /// What stands against inlining, or nothing.
   std::string findObstacle(MapOp producer, MapOp consumer, bool mayRecompute) {
     if (leaders.contains(producer))
@@ -212,8 +222,8 @@ private:
     if (!llvm::all_of(getReadsOf(consumer, producer), canInline))
       return "a read is guarded, or its position would grow too complex";
     if (!mayRecompute) {
-      if (feeders.contains(producer) && widensForReduction(producer, consumer))
-        return "the epilogue would store wider integers";
+      if (endsQuantizedLayer(producer, consumer))
+        return "wider integers would be stored in its place";
       if (Operation *contraction = feeders.lookup(producer))
         return canFollowTiles(consumer, producer, contraction) ? "" : "it could not follow tiles";
       return getOneToOnePosition(consumer, producer) ? "" : "it would be recomputed";

@@ -12,6 +12,8 @@ constexpr double maxStepError = 0.125;
 /// A layer takes the cheapest form if that errs by no more steps than this. float32 itself errs by
 /// 2^-16 of a step, or more where the terms of a sum cancel.
 constexpr double maxLayerError = 0x1p-13;
+/// A sum that can be more steps than this would leave too few bits for its fraction.
+constexpr double maxUnclampedSteps = 0x1p21;
 /// A sum multiplies numbers of this size by rounded factors, which leaves it 22 bits.
 constexpr double maxPlainOperand = 256;
 /// A ratio of two factors counts as whole within the rounding of a few doubles. An offset does so
@@ -314,9 +316,25 @@ std::optional<Scalar> Arithmetic::rescaleOnce(const Affine &steps) {
   return rescale(bias.is(0) ? use(integer) : use(integer) + read(bias), read(multiplier));
 }
 
+/// The integer of a lone term, clamped to just beyond where the bounds take over.
+Integer Arithmetic::dropSaturated(const Affine &steps) {
+  const auto &[integer, factor] = steps.terms[0];
+  if (magnitude(factor).getLeast() == 0)
+    return integer;
+  Table first = (steps.least - steps.error - steps.offset) / factor;
+  Table second = (steps.most + steps.error - steps.offset) / factor;
+  auto limit = [&](double end) {
+    return std::clamp(end, double(integer.range.min), double(integer.range.max));
+  };
+  return emitClamp(integer, limit(std::floor(smaller(first, second).getLeast())),
+                   limit(std::ceil(larger(first, second).getMost())));
+}
+
 std::optional<Integer> Arithmetic::quantize(const Affine &steps, const Table &zero,
                                             Interval limits) {
   Affine bounded = steps.atLeast(double(limits.min) - zero).atMost(double(limits.max) - zero);
+  if (bounded.terms.size() == 1 && bounded.getMagnitude().getMost() > maxUnclampedSteps)
+    bounded.terms[0].integer = dropSaturated(bounded);
   Affine sum{.terms = bounded.terms, .offset = bounded.offset, .error = bounded.error};
   double most = sum.getMagnitude().getMost();
   if (!(most + magnitude(zero).getMost() < maxInteger / 2) || !isWhole(zero, 0))

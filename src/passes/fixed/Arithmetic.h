@@ -101,6 +101,7 @@ private:
   /// `integer * factor`, to a whole number. Adds its own error to `error`.
   Scalar emitTerm(const Integer &integer, const Table &factor, bool mayBeCoarse, Table &error);
   std::optional<Scalar> rescaleOnce(const Affine &steps);
+  Integer dropSaturated(const Affine &steps);
   Integer emitClamp(Integer x, const Table &least, const Table &most);
 };
 

@@ -224,7 +224,7 @@ Value Tensors::getStandIn(Value tensor) {
   if (auto reduce = dyn_cast<ReduceOp>(op)) {
     Values picked = pickIntegers(reduce);
     standIn = picked.empty() ? sumAlong(reduce) : picked[0];
-  } else if (map || isa<ConcatOp>(op)) {
+  } else if (map ? !map.getPinned() : isa<ConcatOp>(op)) {
     if (std::optional<Stored> stored = store(tensor, op, {}))
       standIn = dequantize(op, *stored, Builder(op).getF64Type());
   }

@@ -54,6 +54,7 @@ CONV = "f = DequantizeLinear<axis=0>(w, scales) c = Conv<pads=[1, 1, 1, 1]>(a, f
 # Each computes r from the dequantised a and b, which go up to about 4. The number is the most of r.
 FORMULAS = {
     "convolution": (f"{CONV} r = Identity(c)", 4),
+    "saturated": (f"{CONV} r = Identity(c)", 0.2),
     "clipped": (f"{CONV} r = Clip(c, low, high)", 4),
     "residual": (f"{CONV} s = Add(c, b) r = Relu(s)", 4),
     "batch norm": (f"{CONV} r = BatchNormalization(c, gains, shifts, shifts, gains)", 4),
