@@ -57,6 +57,8 @@ private:
   bool flatten(graph::MapOp draft);
   bool expandRead(graph::ReadOp read);
   Value getStandIn(Value tensor);
+
+  // In Reductions.cpp, with the two public functions of that kind.
   Value sumAlong(graph::ReduceOp reduce);
   bool appendProducts(Operation *contraction, const Stored &lhs, const Stored &rhs,
                       SmallVector<Stored> &products);

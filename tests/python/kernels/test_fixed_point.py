@@ -102,7 +102,9 @@ def make_quantized(names, dtype, scales=(0.0313, 0.0277)):
     feeds = {"qa": codes(dtype, *SHAPE), "qb": codes(dtype, *SHAPE)}
     constants = {**CONSTANTS, "gains_small": CONSTANTS["gains"] / 400, "nothing": np.float32(0)}
     constants |= {"za": dtype(middle + 9), "zb": dtype(middle - 5), "zr": dtype(middle + 3)}
-    constants |= {f"s{x}": np.float32(s * 256 / (size + 1)) for x, s in zip("ab", scales, strict=True)}
+    constants |= {
+        f"s{x}": np.float32(s * 256 / (size + 1)) for x, s in zip("ab", scales, strict=True)
+    }
     nodes = "a = DequantizeLinear(qa, sa, za) b = DequantizeLinear(qb, sb, zb)"
     for index, (formula, most) in enumerate(names):
         constants[f"sr{index}"] = np.float32(2 * most / (size + 1))
@@ -280,5 +282,7 @@ def test_a_profile_quantises_every_layer_of_a_small_cpu(cli):
     del profile["tensors"]
     path.write_text(json.dumps(profile))
     assert compile_for_host() == with_tensors
-    (actual,) = load_firmware("m4", model, cli.folder, "--quantize", path)(feeds, [expected]).outputs
+    (actual,) = load_firmware("m4", model, cli.folder, "--quantize", path)(
+        feeds, [expected]
+    ).outputs
     assert np.abs(actual - expected).max() < 0.02 * np.abs(expected).max()
