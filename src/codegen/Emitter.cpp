@@ -29,6 +29,11 @@ int64_t getInnermostIndex(const Term &term) {
   return innermost;
 }
 
+bool isNarrowScalar(const Emitter &e, const Expr &expr) {
+  Interval range = expr.getRange();
+  return llvm::isInt<32>(range.min) && llvm::isInt<32>(range.max) && !e.differsBetweenLanes(expr);
+}
+
 } // namespace
 
 Emitter::Emitter(LLVM::LLVMFuncOp function, Zeros &zeros)
@@ -112,11 +117,7 @@ Value Emitter::divideLanes(const Atom &atom) {
 
 Values Emitter::materializeAlike(ArrayRef<Expr> exprs) {
   Values values = llvm::map_to_vector<4>(exprs, [&](const Expr &x) { return materialize(x); });
-  auto fits = [&](const Expr &expr) {
-    Interval range = expr.getRange();
-    return llvm::isInt<32>(range.min) && llvm::isInt<32>(range.max) && !differsBetweenLanes(expr);
-  };
-  if (prefersNarrow && llvm::all_of(exprs, fits))
+  if (prefersNarrow && llvm::all_of(exprs, [&](const Expr &x) { return isNarrowScalar(*this, x); }))
     for (Value &value : values)
       value = op<arith::TruncIOp>(getI32Type(), value);
   unify(values);
@@ -185,9 +186,12 @@ Value Emitter::materialize(const Expr &expr) {
       return materializeAtom(*atom);
     Halves halves = halve(expr);
     Values operands{materialize(halves.lhs), materialize(halves.rhs)};
+    if (prefersNarrow && isNarrowScalar(*this, expr))
+      for (Value &operand : operands)
+        operand = op<arith::TruncIOp>(getI32Type(), operand);
     unify(operands);
-    return halves.isSum ? op<arith::AddIOp>(operands[0], operands[1])
-                        : op<arith::MulIOp>(operands[0], operands[1]);
+    return widenIndex(halves.isSum ? op<arith::AddIOp>(operands[0], operands[1])
+                                   : op<arith::MulIOp>(operands[0], operands[1]));
   });
 }
 

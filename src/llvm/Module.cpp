@@ -28,6 +28,7 @@
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/InstCombine/InstCombine.h"
 #include "llvm/Transforms/Scalar/EarlyCSE.h"
+#include "llvm/Transforms/Scalar/IndVarSimplify.h"
 #include "llvm/Transforms/Scalar/LICM.h"
 #include "llvm/Transforms/Scalar/LoopRotation.h"
 #include "llvm/Transforms/Scalar/SimplifyCFG.h"
@@ -146,12 +147,15 @@ void fuseNeonProducts(llvm::Function &function) {
 
 /// The emitters tile, unroll and vectorise, so this only tidies up. -O3 takes over twice as long,
 /// and its code is no faster.
-llvm::FunctionPassManager getTidyingPasses() {
+llvm::FunctionPassManager getTidyingPasses(const llvm::Triple &triple) {
   llvm::LICMOptions hoisting;
   hoisting.MssaNoAccForPromotionCap = maxAccessesForPromotion;
   llvm::LoopPassManager loopPasses;
   loopPasses.addPass(llvm::LoopRotatePass());
   loopPasses.addPass(llvm::LICMPass(hoisting));
+  // A loop then ends on an equality, which a pointer can serve for. That frees a scarce register.
+  if (triple.isARM() || triple.isThumb())
+    loopPasses.addPass(llvm::IndVarSimplifyPass(/*WidenIndVars=*/false));
   llvm::FunctionPassManager passes;
   passes.addPass(llvm::EarlyCSEPass());
   passes.addPass(llvm::InstCombinePass());
@@ -177,7 +181,8 @@ Error optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.registerModuleAnalyses(modules);
   builder.crossRegisterProxies(loops, functions, callGraph, modules);
   llvm::ModulePassManager passes;
-  passes.addPass(llvm::createModuleToFunctionPassAdaptor(getTidyingPasses()));
+  passes.addPass(
+      llvm::createModuleToFunctionPassAdaptor(getTidyingPasses(machine.getTargetTriple())));
   passes.run(module, modules);
   TENCAST_CHECK(checkInterruption());
   TENCAST_CHECK(flattenCallers(module, builder, functions));

@@ -40,7 +40,8 @@ public:
       return known->second;
     int64_t below = 0;
     for (const llvm::Instruction &instruction : llvm::instructions(function))
-      if (const auto *call = llvm::dyn_cast<llvm::CallBase>(&instruction))
+      if (const auto *call = llvm::dyn_cast<llvm::CallBase>(&instruction);
+          call && !call->isInlineAsm())
         below = std::max(below, getDepthOfCallee(*call));
     return depths[&function] = frameSizes.lookup(&function) + callOverhead + below;
   }

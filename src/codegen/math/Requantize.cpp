@@ -44,8 +44,7 @@ void fuseRequantization(MathBuilder &builder, Operation *scaling, Rescaling kind
   Value last = scaling->getResult(0);
   // Helium narrows as it stores, and a scalar needs no narrowing at all.
   auto type = dyn_cast<VectorType>(last.getType());
-  if (!type || type.getNumElements() % 2 != 0 || kind == Rescaling::Helium)
-    return;
+  bool narrows = type && type.getNumElements() % 2 == 0 && kind != Rescaling::Helium;
   int64_t zero = followConstantOp<arith::AddIOp>(last).value_or(0);
   int64_t least = followConstantOp<arith::MaxSIOp>(last).value_or(INT32_MIN);
   int64_t most = followConstantOp<arith::MinSIOp>(last).value_or(INT32_MAX);
@@ -54,11 +53,13 @@ void fuseRequantization(MathBuilder &builder, Operation *scaling, Rescaling kind
   // After a ReLU, it does not matter how negative numbers round.
   bool isRectified = least >= zero;
   if (!bytes || !getElementTypeOrSelf(bytes.getType()).isInteger(8) || !areBytes || least > most ||
-      std::abs(zero) > UINT8_MAX || !(isRectified || kind == Rescaling::AArch64))
+      std::abs(zero) > UINT8_MAX || !(isRectified || (narrows && kind == Rescaling::AArch64)))
     return;
 
   auto read = [&](unsigned index) { return Number{&builder, scaling->getOperand(index)}; };
   Number x = rescale(read(0), read(1), read(2), kind, isRectified);
+  if (!narrows)
+    return scaling->getResult(0).replaceAllUsesWith(x.value);
   if (kind == Rescaling::AArch64) {
     x = narrowInSteps(x, zero, least, most);
   } else {

@@ -22,13 +22,6 @@ Number widenSigned(Number x) { return x.convert<arith::ExtSIOp>(x.builder->getI6
 
 /// The product over 2^31, with ties upwards.
 Number multiplyHigh(Number x, Number multiplier) {
-  if (hasOneLane(x)) {
-    // A 32-bit CPU rounds and takes the upper word in one or two instructions. Twice the multiplier
-    // may wrap, and then lacks 2^32.
-    Number twice = multiplier << 1;
-    return resize(((widenSigned(x) * widenSigned(twice)) + (int64_t(1) << 31)) >> 32, 32) +
-           (x & (twice >> 31));
-  }
   return resize(((widenSigned(x) * widenSigned(multiplier)) + (int64_t(1) << 30)) >> 31, 32);
 }
 
@@ -37,6 +30,16 @@ Number shiftRounding(Number x, Number shift) {
   Number mask = Operand(1).like(x).apply<arith::ShLIOp>(shift) - 1;
   Number excess = (mask >> 1) - (x >> 31) - (x & mask);
   return x.apply<arith::ShRSIOp>(shift) - (excess >> 31);
+}
+
+/// With no negative number, both roundings are one addend of a 32-bit CPU's long multiplication.
+Number rescaleRectifiedScalar(Number x, Number multiplier, Number shift) {
+  Number one = Operand(1).like(x);
+  Number half = one.apply<arith::ShLIOp>(shift).apply<arith::ShRUIOp>(one);
+  Number product =
+      resize(x.apply<arith::MaxSIOp>(Operand(0).like(x)), 64) * resize(multiplier << 1, 64);
+  Number sum = product + ((resize(half, 64) << 32) | (int64_t(1) << 31));
+  return resize(sum >> 32, 32).apply<arith::ShRUIOp>(shift);
 }
 
 Number callArm(StringRef name, ArrayRef<Number> operands) {
@@ -144,6 +147,8 @@ Number rescale(Number x, Number multiplier, Number shift, Rescaling kind, bool i
     return rescaleWithAvx2(x, multiplier, shift, isRectified);
   if (kind != Rescaling::Plain && kind != Rescaling::Avx2 && !hasOneLane(x))
     return rescaleOnArm(x, multiplier, shift, kind, isRectified);
+  if (isRectified && hasOneLane(x))
+    return rescaleRectifiedScalar(x, multiplier, shift);
   return shiftRounding(multiplyHigh(x, multiplier), shift);
 }
 

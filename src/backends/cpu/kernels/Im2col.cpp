@@ -38,6 +38,11 @@ public:
     at.append({box.end()[-2], box.back()});
     weights = formula.add(dot.getRhs(), compose(shape.rhsPosition, at));
     epilogue = formula.addEpilogue(dot, compose(shape.resultPosition, at));
+    if (const Formula::Node *load = formula.findLoad(weights);
+        load && load->exprs.size() == 1 && load->operands.empty() &&
+        !load->buffer->element.isInteger(1) &&
+        llvm::isa_and_present<arith::ExtSIOp>(formula[weights].op))
+      stored = load;
 
     Interval range = graph::getValueRange(dot.getLhs());
     unsigned bits = graph::fitsSigned(range, 8) ? 8 : graph::fitsSigned(range, 16) ? 16 : 32;
@@ -95,10 +100,8 @@ private:
   /// unfit for the schedule's instruction.
   const MatrixInstruction *findInstruction(unsigned lhsBits) const {
     const MatrixInstruction *chosen = getInstruction(schedule.instruction);
-    const Formula::Node *load = formula.findLoad(weights);
-    if (!chosen || chosen->depth == 1 || lhsBits > 8 * getInfo(chosen->lhs).bytes || !load ||
-        load->exprs.size() > 1 || !llvm::isa_and_present<arith::ExtSIOp>(formula[weights].op) ||
-        graph::getByteWidth(load->buffer->element) >
+    if (!chosen || chosen->depth == 1 || lhsBits > 8 * getInfo(chosen->lhs).bytes || !stored ||
+        graph::getByteWidth(stored->buffer->element) >
             (chosen->depth == 2 ? 1 : getInfo(chosen->rhs).bytes))
       return nullptr;
     // Each group must be contiguous, and the last must exist as a whole.
@@ -107,10 +110,10 @@ private:
     int64_t inner = std::ssize(box);
     at.end()[-2] =
         Expr::index(inner + 1, ceilDiv(depth, length)) * length + Expr::index(inner, length);
-    Expr offset = load->exprs[0].compose(at);
-    bool isReadable = depth % length == 0 || divideExactly(load->buffer->readable, length);
+    Expr offset = stored->exprs[0].compose(at);
+    bool isReadable = depth % length == 0 || divideExactly(stored->buffer->readable, length);
     at.end()[-2] += -Expr::index(inner, length);
-    bool isAligned = depth % length == 0 || divideExactly(load->exprs[0].compose(at), length);
+    bool isAligned = depth % length == 0 || divideExactly(stored->exprs[0].compose(at), length);
     return offset.getStride(inner) == Expr(1) && isReadable && isAligned ? chosen : nullptr;
   }
 
@@ -169,30 +172,37 @@ private:
   }
 
   /// One group of a row. Like a column's, it has a value for each instruction that it takes.
-  Values loadRow(const Expr &row, const Expr &step) {
-    Expr offset = row * stride + step * group;
+  Values loadRow(const Buffer &buffer, const Expr &offset) {
     if (takesPairs())
-      return {loadWord(copied, offset), loadWord(copied, offset + 2)};
+      return {loadWord(buffer, offset), loadWord(buffer, offset + 2)};
     if (instruction)
-      return {e.op<LLVM::LoadOp>(mlir::VectorType::get(group, copied.element),
-                                 e.getAddress(copied, offset), sizeof(int32_t))};
-    Value number = e.load(copied, offset);
-    return {copied.element.isInteger(32) ? number : e.op<arith::ExtSIOp>(e.getI32Type(), number)};
+      return {e.op<LLVM::LoadOp>(mlir::VectorType::get(group, buffer.element),
+                                 e.getAddress(buffer, offset), sizeof(int32_t))};
+    return {widen(e.load(buffer, offset), e.getI32Type())};
   }
 
-  Values loadColumn(const Expr &column, const Expr &term) {
-    Formula::Point point{locate(0, term, column)};
-    if (!instruction)
-      return {formula.evaluate(e, weights, point)};
-    const Formula::Node &load = *formula.findLoad(weights);
-    Expr offset = load.exprs[0].compose(point.indices);
+  Values loadColumn(const Buffer &buffer, const Expr &offset) {
     if (takesPairs())
-      return loadPairs(*load.buffer, offset, /*alignment=*/1);
+      return loadPairs(buffer, offset, /*alignment=*/1);
+    if (!instruction)
+      return {widen(e.load(buffer, offset), e.getI32Type())};
     Lanes lanes = e.makeLanes(group, group);
-    Value numbers = e.load(*load.buffer, offset + lanes.getIndex(), lanes);
-    return {load.buffer->element == copied.element
-                ? numbers
-                : e.op<arith::ExtSIOp>(mlir::VectorType::get(group, copied.element), numbers)};
+    return {widen(e.load(buffer, offset + lanes.getIndex(), lanes),
+                  mlir::VectorType::get(group, copied.element))};
+  }
+
+  Value widen(Value numbers, Type type) {
+    return numbers.getType() == type ? numbers : e.op<arith::ExtSIOp>(type, numbers);
+  }
+
+  /// Unless an empty instruction hides what a loop does to a pointer, LLVM trades it for a base and
+  /// an index, and runs out of scalar registers.
+  Value advance(Value pointer, Type element, const Expr &count) {
+    pointer = e.getAddress({pointer, element}, count);
+    if (schedule.epilogueLanes > 1)
+      return pointer;
+    return e.op<LLVM::InlineAsmOp>(pointer.getType(), pointer, "", "=r,0", false, false,
+                                   LLVM::TailCallKind::None, nullptr, nullptr);
   }
 
   Value multiplyAdd(Value lhs, Value rhs, Value sum) {
@@ -210,23 +220,40 @@ private:
     auto getPlace = [&](int64_t index) {
       return (row + index / width) * schedule.blockColumns + column + index % width;
     };
+    auto locateWeight = [&](const Expr &step, int64_t across) {
+      return locate(0, chunk * chunkLength + step * group, first + column + across);
+    };
+    auto getOffset = [&](const Expr &step, int64_t across) {
+      return stored ? stored->exprs[0].compose(locateWeight(step, across)) : 0;
+    };
+    // The sums are followed by where the step's inputs and weights lie.
     auto addSteps = [&](const Expr &firstStep, int64_t count, Values tile) {
+      Buffer weightsThere{tile.pop_back_val(), stored ? stored->buffer->element : e.getI8Type()};
+      Buffer rowsThere{tile.pop_back_val(), copied.element};
       for (int64_t step = 0; step < count; ++step) {
         SmallVector<Values, 4> factors;
-        for (int64_t across = 0; across < width; ++across)
-          factors.push_back(loadColumn(first + column + across,
-                                       chunk * chunkLength + (firstStep + step) * group));
+        for (int64_t across = 0; across < width; ++across) {
+          Formula::Point point{locateWeight(firstStep + step, across)};
+          Expr offset = getOffset(firstStep + step, across) - getOffset(firstStep, 0);
+          factors.push_back(stored ? loadColumn(weightsThere, offset)
+                                   : Values{formula.evaluate(e, weights, point)});
+        }
         for (int64_t down = 0; down < schedule.tileRows; ++down)
-          for (auto [half, lhs] : llvm::enumerate(loadRow(row + down, firstStep + step)))
+          for (auto [half, lhs] : llvm::enumerate(loadRow(rowsThere, down * stride + step * group)))
             for (int64_t across = 0; across < width; ++across)
               tile[down * width + across] =
                   multiplyAdd(lhs, factors[across][half], tile[down * width + across]);
       }
+      tile.push_back(advance(rowsThere.pointer, rowsThere.element, count * group));
+      tile.push_back(advance(weightsThere.pointer, weightsThere.element,
+                             getOffset(firstStep + count, 0) - getOffset(firstStep, 0)));
       return tile;
     };
     Values tile;
     for (int64_t index = 0; index < schedule.tileRows * width; ++index)
       tile.push_back(chunkLength == depth ? int32(0) : e.load(sums, getPlace(index)));
+    tile.push_back(e.getAddress(copied, row * stride));
+    tile.push_back(stored ? e.getAddress(*stored->buffer, getOffset(0, 0)) : copied.pointer);
     Expr steps = ceilDiv(getLength(chunk), group);
     tile = e.loop(floorDiv(steps, schedule.unroll), tile, [&](const Expr &run, ValueRange partial) {
       return addSteps(run * schedule.unroll, schedule.unroll, partial);
@@ -238,6 +265,7 @@ private:
       tile = e.loop(rest, tile, [&](const Expr &step, ValueRange partial) {
         return addSteps(steps - rest + step, 1, partial);
       });
+    tile.pop_back_n(2);
     for (auto [index, sum] : llvm::enumerate(tile))
       e.store(sum, sums, getPlace(int64_t(index)));
   }
@@ -292,6 +320,7 @@ private:
   Exprs box;
   Formula::Id weights;
   Formula::Epilogue epilogue;
+  const Formula::Node *stored = nullptr; ///< The load that `weights` only widens, if it does.
 
   const MatrixInstruction *instruction;
   int64_t group;

@@ -352,12 +352,29 @@ StringRef describeMethod(const LoopSchedule &plan) {
   return plan.shortRowPoints ? ", with short rows in blocks" : "";
 }
 
+/// Whether a kernel has only integers of up to 32 bits, and neither divides nor looks them up.
+bool suitsIntegerVectors(const Kernel &kernel) {
+  auto check = [](Operation *op) {
+    auto read = dyn_cast<graph::ReadOp>(op);
+    bool isWide = llvm::any_of(op->getResultTypes(), [](Type type) {
+      return type.isIntOrFloat() && (!type.isInteger() || type.getIntOrFloatBitWidth() > 32);
+    });
+    bool divides = isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>(op);
+    return isWide || divides || (read && !read.getDynamic().empty()) ? mlir::WalkResult::interrupt()
+                                                                     : mlir::WalkResult::advance();
+  };
+  return !kernel.body.walk(check).wasInterrupted();
+}
+
 } // namespace
 
 void scheduleLoops(const Kernel &kernel, Operation *op, const Machine &machine,
                    const SizeEstimator &likely) {
   LoopStages stages(kernel);
-  LoopSchedule plan = chooseLoops(stages.nest, machine, likely);
+  Machine unit = machine;
+  if (machine.integerVectorBytes > machine.vectorBytes && suitsIntegerVectors(kernel))
+    unit.vectorBytes = machine.integerVectorBytes;
+  LoopSchedule plan = chooseLoops(stages.nest, unit, likely);
   note(
       {op},
       "loops over [{0}], {1} elements at a time along axis {2}{3}{4}, in tasks of up to {5} points",

@@ -9,6 +9,10 @@
 namespace tencast::cpu {
 namespace {
 
+/// Beside a line of three weights, an input and its addresses, this many sums of integers fit in a
+/// Cortex-M's 14 scalar registers, and in Helium's 8 vectors.
+constexpr int64_t scalarTilePixels = 5;
+constexpr int64_t heliumTilePixels = 3;
 /// A column of a depthwise convolution is this high, so that its pages are still in the TLB when
 /// the next one starts.
 constexpr int64_t columnLines = 16;
@@ -53,6 +57,9 @@ DepthwiseSchedule chooseDepthwiseTiles(Operation *op, const MatrixInstruction *i
     tiling.lanes = std::max(instruction->columns, minLoadedBytes);
     registers = tiling.lanes / instruction->columns;
     mostPixels = std::min(mostPixels, machine.vectorRegisters / 2 / registers);
+  } else if (machine.isSmall() && graph::getElementType(op->getResult(0)).isInteger(32)) {
+    tiling.lanes = machine.integerVectorBytes / int64_t(sizeof(int32_t));
+    mostPixels = tiling.lanes > 1 ? heliumTilePixels : scalarTilePixels;
   }
   // Integers are mostly stored as bytes.
   int64_t storedBytes = instruction ? tiling.lanes : machine.vectorBytes;

@@ -20,15 +20,15 @@ constexpr int64_t columnsPerCopy = 64;
 /// Unrolling stops near this many instructions, to spare the flash.
 constexpr int64_t maxUnrolledInstructions = 48;
 
-/// The largest tile whose loop does not spill: measured on the code that LLVM makes.
-std::pair<int64_t, int64_t> getLargestTile(const Machine &machine, int64_t depth) {
+/// RISC-V has 31 registers, a Cortex-M0 has 8, and other Arm CPUs have 14. Beside the sums, they
+/// hold two pointers, a counter and the factors.
+std::pair<int64_t, int64_t> getLargestTile(const Machine &machine) {
   llvm::Triple triple(machine.triple);
   if (triple.isRISCV())
     return {4, 4};
   if (triple.isThumb() && !machine.has("+thumb2"))
     return {2, 1};
-  // Only Helium's six even registers can hold its sums, and pairs need registers to be widened in.
-  return {depth == 2 ? 2 : 3, 2};
+  return {3, 2};
 }
 
 const MatrixInstruction *chooseDotProduct(ElementType lhs, ElementType rhs,
@@ -72,7 +72,7 @@ Im2colSchedule chooseIm2col(Operation *contraction, ElementType lhs, ElementType
                           .instruction = instruction.name.str()};
   int64_t group = schedule.getGroup();
 
-  auto [tileRows, tileColumns] = getLargestTile(machine, instruction.depth);
+  auto [tileRows, tileColumns] = getLargestTile(machine);
   // A single row leaves its registers to further columns.
   schedule.tileRows = std::min(tileRows, rows);
   schedule.tileColumns =
