@@ -41,7 +41,8 @@ tencast_stage(backends/cuda/device)
 tencast_stage(backends/cuda LLVM_DIALECT)
 tencast_stage(bundle)
 tencast_embed(tencast_bundle bundle/Runtime.cpp ../runtime/tencast.h ../runtime/tencast_pool.h
-  ../runtime/tencast_pool.c bundle/Class.hpp.in bundle/CpuMembers.hpp.in bundle/GpuMembers.hpp.in)
+  ../runtime/tencast_pool.c bundle/Class.hpp.in bundle/CpuMembers.hpp.in bundle/GpuMembers.hpp.in
+  bundle/EsModule.mjs.in bundle/EsModule.d.mts.in)
 tencast_stage(driver MLIR)
 tencast_embed(tencast_driver driver/ShippedPolicies.cpp llvm/regalloc/policies/x86-64.onnx
   llvm/regalloc/policies/aarch64.onnx)

@@ -3,6 +3,7 @@
 #include "bundle/Names.h"
 #include "bundle/Placeholders.h"
 #include "bundle/Runtime.h"
+#include "bundle/Template.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -50,15 +51,6 @@ constexpr StringRef ringFields = R"(  mutable int64_t window_starts_[@COUNT@] = 
     uses_rings_ = false;
   }
 )";
-
-/// Replaces each `@KEY@`.
-std::string fillTemplate(StringRef form, const llvm::StringMap<std::string> &values) {
-  std::string text;
-  bool isKey = false;
-  for (StringRef piece : llvm::split(form, '@'))
-    text += std::exchange(isKey, !isKey) ? StringRef(values.at(piece)) : piece;
-  return text;
-}
 
 class ClassWriter {
 public:

@@ -101,7 +101,8 @@ public:
                                 std::ssize(content));
     if (file.ends_with(".json"))
       return table || isCutTable(content);
-    if (file.ends_with(".h") || file.ends_with(".hpp") || file.ends_with(".ptx"))
+    if (file.ends_with(".h") || file.ends_with(".hpp") || file.ends_with(".ptx") ||
+        file.ends_with(".mjs") || file.ends_with(".d.mts"))
       return hasBanner(content);
     if (file.ends_with(".ll"))
       return content.starts_with(("; ModuleID = '" + ourSourceName + "'").str());

@@ -11,5 +11,7 @@ extern const llvm::StringRef poolSource;    ///< tencast_pool.c
 extern const llvm::StringRef classTemplate; ///< Class.hpp.in
 extern const llvm::StringRef cpuMembers;    ///< CpuMembers.hpp.in
 extern const llvm::StringRef gpuMembers;    ///< GpuMembers.hpp.in
+extern const llvm::StringRef esModule;      ///< EsModule.mjs.in
+extern const llvm::StringRef esTypes;       ///< EsModule.d.mts.in
 
 } // namespace tencast::bundle

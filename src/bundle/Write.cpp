@@ -1,9 +1,11 @@
 // Writes a bundle's files, all or none.
 #include "bundle/Bundle.h"
+#include "bundle/EsModule.h"
 #include "bundle/Glow.h"
 #include "bundle/Ptx.h"
 #include "bundle/Runtime.h"
 #include "object/ObjectFormat.h"
+#include "object/Wasm.h"
 #include "support/Digest.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -30,6 +32,10 @@ Error checkFitsAddresses(const SymbolTable &symbols) {
   return Error::success();
 }
 
+bool hasEsModule(const object::ObjectFormat &format, const WriteOptions &options) {
+  return options.withShared && &format == &object::wasm::getFormat();
+}
+
 class Writer {
 public:
   Writer(const Destination &destination, Parts parts, const object::ObjectFormat &format,
@@ -53,6 +59,10 @@ public:
       TENCAST_CHECK(stage(name + ".hpp", formatClassHeader(symbols)));
     } else {
       TENCAST_CHECK(stage(name + ".h", formatGlowHeader(symbols, options.api)));
+    }
+    if (hasEsModule(format, options)) {
+      TENCAST_CHECK(stage(name + ".mjs", formatEsModule(symbols)));
+      TENCAST_CHECK(stage(name + ".d.mts", formatEsTypes(symbols)));
     }
     for (const auto &[path, content] : options.otherFiles)
       TENCAST_CHECK(stagePath(path, content, files));
@@ -131,7 +141,7 @@ private:
     if (options.withShared) {
       llvm::Triple triple(manifest.symbols.getTriple());
       TENCAST_TRY(object::LinkedFiles linked,
-                  format.link(object.bytes, names.sharedLibrary, triple));
+                  format.link(object.bytes, names.sharedLibrary, triple, object.stackSize));
       TENCAST_CHECK(stage(names.sharedLibrary, linked.sharedLibrary));
       if (!names.importLibrary.empty())
         TENCAST_CHECK(stage(names.importLibrary, linked.importLibrary));
@@ -175,6 +185,8 @@ std::vector<std::string> listFileNames(StringRef name, const object::ObjectForma
   add(!options.embedsWeights && options.api != Api::Tencast, name + ".weights.txt");
   add(options.withShared, code.sharedLibrary);
   add(options.withShared && !code.importLibrary.empty(), code.importLibrary);
+  add(hasEsModule(format, options), name + ".mjs");
+  add(hasEsModule(format, options), name + ".d.mts");
   add(options.withStatic, code.staticLibrary);
   add(options.listings.llvm, name + ".ll");
   add(options.listings.assembly, name + ".s");

@@ -2,12 +2,14 @@
 #include "llvm/Allocation.h"
 
 #include "support/Interruption.h"
+#include "llvm/WasmTuning.h"
 #include "llvm/regalloc/Advisor.h"
 #include "llvm/regalloc/Score.h"
 
 #include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/CodeGen/MachineFunction.h"
 #include "llvm/CodeGen/Passes.h"
+#include "llvm/CodeGen/StackProtector.h"
 #include "llvm/CodeGen/TargetPassConfig.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
@@ -31,11 +33,15 @@ public:
   void add(llvm::Pass *pass) override {
     if (pass->getPassID() == &llvm::TargetPassConfig::ID)
       configure(*static_cast<llvm::TargetPassConfig *>(pass));
+    // No pass on the IR follows this one.
+    if (isForWasm && pass->getPassID() == &llvm::StackProtector::ID)
+      PassManager::add(createWasmTuningPass());
     PassManager::add(pass);
   }
 
 private:
   void configure(llvm::TargetPassConfig &config) {
+    isForWasm = config.getTM<llvm::TargetMachine>().getTargetTriple().isWasm();
     // For AMD's CPUs, LLVM schedules again after allocating registers. That takes 7% of its
     // time, and they reorder instructions themselves.
     if (config.getTM<llvm::TargetMachine>().getTargetTriple().isX86())
@@ -48,6 +54,7 @@ private:
   }
 
   Scores *scores;
+  bool isForWasm = false;
 };
 
 /// Runs after each function's code. LLVM's passes cannot be stopped, but they generate none for a

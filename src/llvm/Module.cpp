@@ -74,8 +74,10 @@ Expected<std::unique_ptr<llvm::TargetMachine>> createMachine(const Target &targe
   llvm::TargetOptions options;
   options.EABIVersion = llvm::EABI::GNU; // Arm code then calls memcpy, and not __aeabi_memcpy.
   options.UseInitArray = true;           // LLD would leave a destructor in .dtors uncalled.
-  return std::unique_ptr<llvm::TargetMachine>(backEnd->createTargetMachine(
-      triple, getProcessor(target), target.features, options, llvm::Reloc::PIC_));
+  // A WebAssembly module has a memory of its own, in which the linker knows every address.
+  return std::unique_ptr<llvm::TargetMachine>(
+      backEnd->createTargetMachine(triple, getProcessor(target), target.features, options,
+                                   triple.isWasm() ? llvm::Reloc::Static : llvm::Reloc::PIC_));
 }
 
 void setAttributes(llvm::Function &function, const Target &target) {

@@ -196,6 +196,8 @@ Error checkCpu(const Target &target, const Triple &triple) {
 bool hasVectorFma(const Target &target, const Triple &triple) {
   if (isArm32(triple))
     return target.has("+neon,+vfp4");
+  if (triple.isWasm())
+    return target.has("+relaxed-simd");
   return triple.isX86() ? target.has("+fma") : triple.isAArch64();
 }
 

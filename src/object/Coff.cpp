@@ -181,8 +181,8 @@ public:
   }
 
   /// The object marks nothing for export, since every program that held it would then export it.
-  Expected<LinkedFiles> link(StringRef object, StringRef name,
-                             const llvm::Triple & /*triple*/) const override {
+  Expected<LinkedFiles> link(StringRef object, StringRef name, const llvm::Triple & /*triple*/,
+                             int64_t /*stackSize*/) const override {
     std::vector<std::string> command = {"lld-link",     "/dll",          "/noentry",
                                         "/machine:x64", "/nodefaultlib", "/lldignoreenv",
                                         "/manifest:no", "/Brepro",       "/threads:1"};

@@ -140,8 +140,8 @@ public:
     return bytes;
   }
 
-  Expected<LinkedFiles> link(StringRef object, StringRef name,
-                             const llvm::Triple &triple) const override {
+  Expected<LinkedFiles> link(StringRef object, StringRef name, const llvm::Triple &triple,
+                             int64_t /*stackSize*/) const override {
     TENCAST_TRY(std::string library, linkFor(triple, object, name));
     return LinkedFiles{std::move(library)};
   }

@@ -107,8 +107,8 @@ public:
     return !plain.empty() && std::ranges::is_permutation(plain, tagged);
   }
 
-  Expected<LinkedFiles> link(StringRef object, StringRef name,
-                             const llvm::Triple &triple) const override {
+  Expected<LinkedFiles> link(StringRef object, StringRef name, const llvm::Triple &triple,
+                             int64_t /*stackSize*/) const override {
     std::string version = triple.getOSVersion().getAsString();
     std::vector<std::string> command = {"ld64.lld", "-dylib", "--threads=1"};
     llvm::append_values(command, "-arch", triple.getArchName().str(), "-platform_version",

@@ -4,6 +4,7 @@
 #include "object/Coff.h"
 #include "object/Elf.h"
 #include "object/MachO.h"
+#include "object/Wasm.h"
 #include "llvm/Triples.h"
 
 #include "llvm/Object/ArchiveWriter.h"
@@ -15,7 +16,7 @@ namespace tencast::object {
 
 llvm::ArrayRef<const ObjectFormat *> ObjectFormat::getAll() {
   static const std::array formats = {&elf::getFormat(), &macho::getFormat(), &coff::getMsvcFormat(),
-                                     &coff::getMingwFormat()};
+                                     &coff::getMingwFormat(), &wasm::getFormat()};
   return formats;
 }
 

@@ -74,8 +74,9 @@ public:
   /// Joins the parts of one object, which LLVM has just made. Their hidden symbols become local.
   virtual Expected<std::string> merge(llvm::ArrayRef<std::string> parts) const;
   /// Links one object into a shared library called `name`, which programs for `triple` can load.
+  /// A call into the object uses at most `stackSize` bytes of stack.
   virtual Expected<LinkedFiles> link(llvm::StringRef object, llvm::StringRef name,
-                                     const llvm::Triple &triple) const = 0;
+                                     const llvm::Triple &triple, int64_t stackSize) const = 0;
   /// A static library whose one member is called `name`. By default, LLVM chooses the kind of
   /// archive from the object.
   virtual Expected<std::string> archive(llvm::StringRef object, llvm::StringRef name) const;

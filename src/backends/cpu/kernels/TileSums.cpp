@@ -67,9 +67,10 @@ Values TileSums::addDepth(const Tap &tap, const Expr &first, const Expr &count,
   int64_t run = tiling.runSteps;
   Expr depth = floorDiv(tap.block.extents.back(), group);
   int64_t unroll = 1;
-  if (run == 1 && depth.isConstant() && depth.getConstantTerm() <= maxUnrolledDepth)
+  bool mayUnroll = run == 1 && !tiling.staysRolled;
+  if (mayUnroll && depth.isConstant() && depth.getConstantTerm() <= maxUnrolledDepth)
     unroll = std::max<int64_t>(depth.getConstantTerm(), 1);
-  else if (run == 1 && std::ssize(initial) < minFmasPerIteration && mod(depth, 2) == 0)
+  else if (mayUnroll && std::ssize(initial) < minFmasPerIteration && mod(depth, 2) == 0)
     unroll = 2;
   auto addRuns = [&](const Expr &start, const Expr &runs, int64_t steps, ValueRange before) {
     return e.loop(runs, before, [&](const Expr &index, ValueRange partial) {

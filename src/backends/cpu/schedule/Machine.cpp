@@ -41,6 +41,7 @@ constexpr auto matrixInstructions = std::to_array<MatrixInstruction>({
   {"vmlal.s16",     Triple::arm,     "+neon",       4,  1, Int16,    Int16,    false, "llvm.arm.neon.vmulls"},
   {"vmull.s8",      Triple::arm,     "+neon",       4,  2, Int8,     Int8,     true,  "llvm.arm.neon.vpadals", "", LongProducts},
   {"vmlal.s8",      Triple::arm,     "+neon",       4,  2, Int8,     Int8,     true,  "llvm.arm.neon.vpadals", "", LongProductPairs},
+  {"dot_i16x8_s",   Triple::wasm32,  "+simd128",    4,  2, Int16,    Int16,    false, "llvm.wasm.dot"},
 });
 // clang-format on
 
@@ -80,7 +81,7 @@ bool hasInstructions(const Target &target, StringRef x86Feature) {
 
 unsigned getFloatBits(const Target &target) {
   Triple triple(target.triple);
-  if (triple.isX86() || triple.isAArch64())
+  if (triple.isX86() || triple.isAArch64() || triple.isWasm())
     return 64;
   if (triple.isRISCV())
     return target.has("+d") ? 64 : target.has("+f") ? 32 : 0;
@@ -109,7 +110,8 @@ Machine::Machine(const Target &target)
       lastCacheCost(isOnMesh(target) ? meshLastCacheCost : usualLastCacheCost),
       memoryStreams(isOnMesh(target) ? meshStreams : 1),
       hasSpareVectorUnits(StringRef(cpu).starts_with("znver")),
-      multipliesByElement(Triple(triple).isAArch64() && !isSmall()) {
+      multipliesByElement(Triple(triple).isAArch64() && !isSmall()),
+      loadsFirst(Triple(triple).isWasm()) {
   for (const MatrixInstruction &instruction : matrixInstructions)
     if (isOfArchitecture(instruction, Triple(triple)) &&
         instruction.columns * instruction.getSumBytes() == vectorBytes && has(instruction.feature))
@@ -129,7 +131,7 @@ const MatrixInstruction *getInstruction(StringRef name) {
 }
 
 codegen::MathInstructions getMathInstructions(const Target &target) {
-  return {hasInstructions(target, "+sse4.1"), getFloatBits(target),
+  return {hasInstructions(target, "+sse4.1") || Triple(target.triple).isWasm(), getFloatBits(target),
           hasInstructions(target, "+f16c"), getRescaling(target)};
 }
 

@@ -41,6 +41,9 @@ struct Machine : Target {
   bool hasSpareVectorUnits;
   /// Whether an FMA can take its scalar from any lane of a register, so that nothing is broadcast.
   bool multipliesByElement;
+  /// Whether an engine compiles the code again, and may put all of a loop's loads before its
+  /// arithmetic. Cranelift does, and so does the V8 of Node 20.
+  bool loadsFirst;
   /// Those that the CPU has, and that fill its vectors.
   llvm::SmallVector<const MatrixInstruction *> instructions;
 };

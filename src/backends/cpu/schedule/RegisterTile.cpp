@@ -31,6 +31,9 @@ int64_t getTallestTile(int64_t vectors, const MatrixInstruction *instruction,
   // For 32-bit NEON too, LLVM loads every row's factor ahead of the products.
   if (machine.multipliesByElement || (!machine.isSmall() && isArm32(llvm::Triple(machine.triple))))
     return (registers - vectors - 1) / (vectors + 1);
+  // Each row's broadcast waits in a register. One more is for a product, and one is the engine's.
+  if (machine.loadsFirst)
+    return (registers - vectors - 2) / (vectors + 1);
   // For the broadcast, and the product if it is separate. With an instruction for bytes, a CPU also
   // adds its other narrow products in place.
   int64_t spare =

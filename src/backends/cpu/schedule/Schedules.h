@@ -61,6 +61,8 @@ struct TileSchedule {
   std::string instruction;
   /// A row of a tile takes this many steps of the sum together, in one load where it can.
   int64_t runSteps = 1;
+  /// Whether the loop over the sum holds one step, however little work that is.
+  bool staysRolled = false;
   /// Whether a task widens each block of narrow weights once, onto the stack, for all its tiles.
   bool widensWeights = false;
 
@@ -84,7 +86,8 @@ struct TileSchedule {
             .tileVectors = tileVectors,
             .taskRows = tileRows,
             .instruction = instruction,
-            .runSteps = runSteps};
+            .runSteps = runSteps,
+            .staysRolled = staysRolled};
   }
   StringRef findFault() const;
   bool operator==(const TileSchedule &) const = default;
@@ -106,6 +109,7 @@ struct TileSchedule {
     visit("prefetch_tiles", self.prefetchTiles);
     visit("instruction", self.instruction);
     visit("run_steps", self.runSteps);
+    visit("stays_rolled", self.staysRolled);
     visit("widens_weights", self.widensWeights);
     visit("weight_bits", self.weightBits);
     visit("scale_block", self.scaleBlock);

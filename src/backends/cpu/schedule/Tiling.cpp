@@ -66,7 +66,8 @@ public:
         tiling{.lanes = rhs.instruction ? rhs.instruction->columns
                                         : getResultLanes(contraction, machine),
                .instruction = rhs.instruction ? rhs.instruction->name.str() : "",
-               .runSteps = countRunSteps(contraction, rhs.instruction, machine)},
+               .runSteps = countRunSteps(contraction, rhs.instruction, machine),
+               .staysRolled = machine.loadsFirst},
         hasFixedRows(product(shape.rows).isConstant()),
         isDecoded(rhs.scaleBlock && product(shape.taps) == 1),
         // Free rows that are likely few are a batch, which may well be larger.
