@@ -22,6 +22,7 @@ from bench import (
     speed,
     streams,
     text,
+    wasm,
     xla,
 )
 from bench.bundle_runner import Machine, Toolchain
@@ -33,6 +34,8 @@ from bench.race import Track
 from bench.table import Table
 
 PARTS = ("start", "compile", "accuracy", "speed", "avx2", "batch", "crowded", "free", "footprint")
+# Only when asked for, since it needs Chromium and Node.
+ASKED_PARTS = ("wasm",)
 # These choose their own models, and are left out when others are named.
 OWN_PARTS = (
     "operators",
@@ -159,7 +162,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add(
         "--only",
-        choices=PARTS + OWN_PARTS,
+        choices=PARTS + OWN_PARTS + ASKED_PARTS,
         action="append",
         help="print only this table; may be repeated",
     )
@@ -208,7 +211,7 @@ def main() -> int:
     parts, threads = arguments.only, max(arguments.threads)
     sys.path.insert(0, str(BUILD / "python"))  # The engines' processes inherit it.
     dims = dict(arguments.dim)
-    chosen = arguments.models if set(parts) & set(PARTS) else []
+    chosen = arguments.models if set(parts) & {*PARTS, *ASKED_PARTS} else []
     cases = [models.prepare(model, arguments.model_dir, dims) for model in chosen]
     if unknown := dims.keys() - {name for case in cases for name in case.dims}:
         sys.exit(f"error: no model has the free dimension '{min(unknown)}'")
@@ -252,6 +255,8 @@ def main() -> int:
             speed.report_free(raced, arguments.threads, track)
         if "footprint" in parts and sized:
             report_footprint(sized, TENCAST, scratch)
+        if "wasm" in parts and sized:
+            wasm.report_wasm(sized, track)
         if "operators" in parts:
             kept = arguments.save_operator or scratch
             kept.mkdir(parents=True, exist_ok=True)

@@ -38,7 +38,7 @@ class Track:
 
     def __init__(self, rounds: int, turn_seconds: float, scratch: Path) -> None:
         self.rounds = rounds
-        self._turn_seconds = turn_seconds
+        self.turn_seconds = turn_seconds
         self.scratch = scratch
         self._meter = PeakMeter(scratch)
 
@@ -88,7 +88,7 @@ class Track:
                 peaks = {n: max(best, self._meter.measure(n, limit)) for n, best in peaks.items()}
                 for index, session in sessions:
                     time.sleep(REST_SECONDS)
-                    times = session.take_turn(case.feeds, self._turn_seconds)
+                    times = session.take_turn(case.feeds, self.turn_seconds)
                     seconds[index] = min(seconds[index], average(times))
                 sessions.append(sessions.pop(0))
         return Result(seconds, peaks, excuses)

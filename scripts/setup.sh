@@ -19,7 +19,9 @@ declare -A debian_packages=(
           libc6-dev-armhf-cross libgcc-12-dev-armhf-cross
           qemu-system-arm gcc-arm-none-eabi libnewlib-arm-none-eabi"
   [platforms]="wine wine64 wine64-preloader libwine-dev gcc-mingw-w64-x86-64-win32
-               g++-mingw-w64-x86-64-win32 libstdc++-12-dev-armhf-cross"
+               g++-mingw-w64-x86-64-win32 libstdc++-12-dev-armhf-cross
+               chromium nodejs node-typescript wasi-libc libclang-rt-22-dev-wasm32
+               libc++-22-dev-wasm32 libc++abi-22-dev-wasm32"
   [lint]="git clang-format-22 clang-tidy-22 libclang-22-dev"
   [bench]=""
   [models]="pocketsphinx-testdata"
