@@ -58,7 +58,7 @@ class Firmware:
         self._board, self._folder = board, folder
         target = ["--target", board.triple, "--cpu", board.cpu]
         command = [TENCAST, "compile", model, "-o", folder, "--name=model", "--embed-weights"]
-        subprocess.check_output([*command, *target, *flags])
+        subprocess.check_output([*map(str, command), *target, *flags])
         self.table = json.loads((folder / "model.json").read_text())
         layout = f"-Wl,--section-start=.vectors=0,-Ttext-segment={board.address:#x}"
         self._link("a.out", "--specs=rdimon.specs", layout, *runner)

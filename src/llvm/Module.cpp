@@ -11,6 +11,7 @@
 #include "llvm/Partition.h"
 #include "llvm/StackBound.h"
 #include "llvm/Triples.h"
+#include "llvm/Workarounds.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Target/LLVMIR/Export.h"
@@ -123,19 +124,6 @@ Expected<std::unique_ptr<llvm::Module>> translate(mlir::ModuleOp source, llvm::L
   return module;
 }
 
-/// Where both operands are known to be zero in a lane, LLVM 22's x86 back end takes their quotient
-/// for zero too, and drops the mask that was to clear its NaN. A fence costs nothing at run time.
-void fenceDivisions(llvm::Function &function) {
-  for (llvm::Instruction &division : llvm::make_early_inc_range(llvm::instructions(function))) {
-    if (division.getOpcode() != llvm::Instruction::FDiv || !division.getType()->isVectorTy())
-      continue;
-    llvm::CallInst *fence = llvm::IRBuilder<>(division.getNextNode())
-                                .CreateArithmeticFence(&division, division.getType());
-    division.replaceAllUsesWith(fence);
-    fence->setArgOperand(0, &division);
-  }
-}
-
 /// LLVM leaves it to the program whether 32-bit NEON fuses a multiplication with an addition.
 void fuseNeonProducts(llvm::Function &function) {
   for (llvm::Instruction &instruction : llvm::instructions(function)) {
@@ -188,8 +176,7 @@ Error optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   passes.run(module, modules);
   TENCAST_CHECK(checkInterruption());
   TENCAST_CHECK(flattenCallers(module, builder, functions));
-  if (machine.getTargetTriple().isX86())
-    llvm::for_each(module, fenceDivisions);
+  avoidBackEndFaults(module);
   return checkInterruption();
 }
 

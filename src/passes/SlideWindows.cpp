@@ -12,7 +12,7 @@ using namespace graph;
 namespace {
 
 /// Each run is placed in a concatenation by a proof of its own.
-constexpr int64_t maxRuns = 1024;
+constexpr int64_t maxWindowRuns = 1024;
 /// With a free block, dropping the gaps between taps costs a convolution its stride of 1. That pays
 /// if the smallest block needs at most this fraction of the distance between them.
 constexpr int64_t minFreeGapRatio = 4;
@@ -47,7 +47,8 @@ std::optional<std::pair<Taps, Expr>> findTaps(ReadOp read, int64_t along) {
       return std::nullopt;
     taps.first += index * -*stride;
     taps.span += (shape[axis] - 1) * *stride;
-    if (*stride > taps.dilation && shape[axis].isConstant() && provablyLess(shape[axis], maxRuns))
+    if (*stride > taps.dilation && shape[axis].isConstant() &&
+        provablyLess(shape[axis], maxWindowRuns))
       std::tie(tap, taps.count, taps.dilation) =
           std::tuple(index, shape[axis].getConstantTerm(), *stride);
   }
@@ -158,7 +159,7 @@ private:
               getShape(conv.getFilter())[axis - 1].getConstantTerm(), dilations[axis - 1]};
     Expr pitch = taps.getPitch();
     if (conv.getPadding()[axis - 1] != 0 || !isInside(taps, getShape(input)[axis]) ||
-        taps.count > maxRuns || pitch == 0 ||
+        taps.count > maxWindowRuns || pitch == 0 ||
         (!pitch.isConstant() && getSmallest(pitch) * minFreeGapRatio > taps.dilation)) {
       conv.getInputMutable().assign(takeTaps(input, history, {0, getShape(input)[axis]}));
       return true;

@@ -1,4 +1,4 @@
-"""Float models on a bare-metal Cortex-M4 under qemu-system."""
+"""Float models on a bare-metal Cortex-M4 and M55 under qemu-system."""
 
 import numpy as np
 import onnx
@@ -12,7 +12,7 @@ from helpers.random_graphs import oracle
 RANDOM_GRAPH_SEEDS = range(20_000, 20_020)
 
 
-@pytest.fixture(params=["m4", "m4-soft"])
+@pytest.fixture(params=["m4", "m4-soft", "m55"])
 def load(request, tmp_path):
     """Compiles a model, and gives a function that runs it."""
 

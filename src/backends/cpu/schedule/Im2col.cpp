@@ -10,13 +10,13 @@
 namespace tencast::cpu {
 namespace {
 
-/// What the copied rows should take of a microcontroller's stack, and what one tile's may take.
-constexpr int64_t usualCopiedBytes = 1536;
-constexpr int64_t maxCopiedBytes = 3072;
+/// With these on it, a call takes about 2 kB of the stack, which is what many RTOS tasks have.
+constexpr int64_t maxCopiedBytes = 672;
+constexpr int64_t maxChunkedSums = 96;
 /// With this many rows, the epilogue's work for each column no longer shows.
 constexpr int64_t maxBlockRows = 18;
-/// Copying the rows again for this many columns costs a few percent.
-constexpr int64_t columnsPerCopy = 64;
+/// Another task copies the rows again, which costs a percent with this many columns.
+constexpr int64_t minPartColumns = 256;
 /// Unrolling stops near this many instructions, to spare the flash.
 constexpr int64_t maxUnrolledInstructions = 48;
 
@@ -83,7 +83,10 @@ Im2colSchedule chooseIm2col(Operation *contraction, ElementType lhs, ElementType
       llvm::bit_floor(uint64_t(std::max<int64_t>(maxUnrolledInstructions / stepInstructions, 1)));
 
   int64_t elementBytes = std::max(getInfo(lhs).bytes, getInfo(instruction.lhs).bytes);
-  int64_t longest = llvm::alignDown(maxCopiedBytes / (schedule.tileRows * elementBytes), group);
+  // Pairs are put in order from a further row.
+  int64_t stagedBytes = instruction.depth == 2 ? getInfo(lhs).bytes : 0;
+  int64_t longest =
+      llvm::alignDown(maxCopiedBytes / (schedule.tileRows * elementBytes + stagedBytes), group);
   chooseLines(schedule, shape, longest);
   int64_t fewestLines = group / std::gcd(group, schedule.lineLength);
   int64_t chunkLines =
@@ -92,16 +95,18 @@ Im2colSchedule chooseIm2col(Operation *contraction, ElementType lhs, ElementType
 
   // The blocks of rows are made equal, so that few tiles reach past the last row.
   int64_t tiles = llvm::divideCeilSigned(rows, schedule.tileRows);
-  int64_t fitting = std::min(usualCopiedBytes / (depth * elementBytes), maxBlockRows);
+  int64_t fitting = std::min((maxCopiedBytes / depth - stagedBytes) / elementBytes, maxBlockRows);
   int64_t rowBlocks =
       llvm::divideCeilSigned(tiles, std::max<int64_t>(fitting / schedule.tileRows, 1));
   schedule.blockRows = llvm::divideCeilSigned(tiles, rowBlocks) * schedule.tileRows;
   int64_t narrowest = std::lcm(schedule.tileColumns, schedule.epilogueLanes);
   schedule.blockColumns =
-      schedule.chunkLines ? llvm::alignTo(std::min(columns, columnsPerCopy), narrowest) : narrowest;
+      schedule.chunkLines
+          ? llvm::alignTo(std::min(columns, maxChunkedSums / schedule.blockRows), narrowest)
+          : narrowest;
 
   int64_t columnWork = schedule.blockRows * depth;
-  int64_t partColumns = std::min(std::max(usualTaskWork / columnWork, 4 * columnsPerCopy), columns);
+  int64_t partColumns = std::min(std::max(usualTaskWork / columnWork, minPartColumns), columns);
   schedule.partBlocks = llvm::divideCeilSigned(partColumns, schedule.blockColumns);
   schedule.taskParts = std::max<int64_t>(usualTaskWork / (columnWork * partColumns), 1);
   note({contraction}, "{0} on tiles of {1} by {2}, with {3} rows on the stack", instruction.name,
