@@ -62,7 +62,9 @@ nb::list toTuples(const std::vector<api::Port> &ports) {
         shape.append(toStr(*name));
       else
         shape.append(std::get<int64_t>(extent));
-    tuples.append(nb::make_tuple(toStr(port.name), toStr(port.type), shape));
+    const auto &[scales, zeroPoints, axis] = port.quantization;
+    tuples.append(nb::make_tuple(toStr(port.name), toStr(port.type), shape,
+                                 nb::make_tuple(scales, zeroPoints, axis)));
   }
   return tuples;
 }

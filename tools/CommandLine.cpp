@@ -67,9 +67,10 @@ void CommandLine::addCompileCommand() {
   addCommand("compile", "Compile models to an object file, C and C++ headers, and weights",
              "model.onnx -o out --dim seq=1..512", compile);
   api::Files &files = arguments.files;
-  command->add_option("MODEL", arguments.models,
-                      "An ONNX or StableHLO file, or a dump of the compiler's IR; several get an "
-                      "entry point each");
+  command->add_option(
+      "MODEL", arguments.models,
+      "An ONNX, TFLite or StableHLO file, or a dump of the compiler's IR; several get an "
+      "entry point each");
   addText("-o", files.folder, "DIR",
           "The folder for the bundle; required, unless --run-reproducer is given");
   addText("--name", files.name, "NAME",
@@ -120,7 +121,7 @@ void CommandLine::addRunningCommands() {
 
   addCommand("calibrate", "Record the ranges of a float model's values, for --quantize",
              "model.onnx --inputs samples.npz -o profile.json", calibrate);
-  command->add_option("MODEL", arguments.model, "An ONNX or StableHLO file")->required();
+  command->add_option("MODEL", arguments.model, "An ONNX, TFLite or StableHLO file")->required();
   addText("--inputs", arguments.inputs, "[NAME=]FILE",
           "An array for each input, with the samples along its first axis: a .npz file of all, or "
           "a .npy or .pb file of one")
@@ -248,7 +249,7 @@ void CommandLine::addPositive(const char *flag, double &value, const char *form,
 void CommandLine::addModel() {
   command
       ->add_option("MODEL", arguments.model,
-                   "An ONNX or StableHLO file, or a dump of the compiler's IR")
+                   "An ONNX, TFLite or StableHLO file, or a dump of the compiler's IR")
       ->required();
 }
 
@@ -256,7 +257,7 @@ void CommandLine::addModelOrBundle() {
   command
       ->add_option(
           "MODEL_OR_BUNDLE", arguments.model,
-          "An ONNX or StableHLO file, a dump of the compiler's IR, or a bundle's folder or "
+          "An ONNX, TFLite or StableHLO file, a dump of the compiler's IR, or a bundle's folder or "
           ".json file")
       ->required();
 }

@@ -21,6 +21,7 @@ from tencast._session import (
     InferenceSession,
     ModelMetadata,
     NodeArg,
+    Quantization,
 )
 
 __version__: str = _version
@@ -34,6 +35,7 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "Quantization",
     "RunOptions",
     "SessionOptions",
     "disable_telemetry_events",

@@ -65,8 +65,8 @@ def _bound_extents(program: bytes, lowered: Any, dims: Mapping[str, Any]) -> dic
     """Adds the ranges of extents such as `2*batch`, which are dimensions of their own to us."""
     jax, inputs = import_jax(), _native.ports(program, False)[0]
     bounded = dict(dims)
-    ours = {extent for _, _, shape in inputs for extent in shape}
-    for (_, _, shape), leaf in zip(inputs, jax.tree.leaves(lowered.args_info), strict=True):
+    ours = {extent for _, _, shape, _ in inputs for extent in shape}
+    for (_, _, shape, _), leaf in zip(inputs, jax.tree.leaves(lowered.args_info), strict=True):
         for dim, extent in zip(shape, leaf.shape, strict=False):  # A key has one more axis.
             names = extent._get_vars() if jax.export.is_symbolic_dim(extent) else set()
             if not names or dim in names or not names <= dims.keys():

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-_Port: TypeAlias = tuple[str, str, list[int | str]]
+_Port: TypeAlias = tuple[str, str, list[int | str], tuple[list[float], list[int], int]]
 
 version: str
 

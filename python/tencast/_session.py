@@ -48,12 +48,25 @@ class ModelMetadata:
 
 
 @dataclass(frozen=True)
+class Quantization:
+    """An integer `q` stands for `scale * (q - zero_point)`.
+
+    With an `axis`, both are lists with an element for each position along it.
+    """
+
+    scale: float | list[float]
+    zero_point: int | list[int]
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
 class NodeArg:
     """An input or an output. An extent that is not fixed is a string, or None if it has no name."""
 
     name: str
     type: str
     shape: list[int | str | None]
+    quantization: Quantization | None = None
 
 
 def locate(model: Model) -> tuple[bytes, bool]:
@@ -86,7 +99,8 @@ class InferenceSession:
         """Compiles a model, or loads a bundle.
 
         Args:
-            path_or_bytes: an ONNX or StableHLO file, its content, or a bundle's folder or `.json`
+            path_or_bytes: an ONNX, TFLite or StableHLO file, its content, or a bundle's folder or
+                `.json`
                 file.
             sess_options: gives the threads and the dimensions, unless `threads` and `dims` do.
             providers: the first of CUDA's and the CPU's chooses the device, unless `device` does.
@@ -136,7 +150,7 @@ class InferenceSession:
         warn_of_requests(requests, self._native.gpu(), reason)
         for message in unheeded:
             warn(message)
-        self._input_types = {name: dtype for name, dtype, _ in self._native.inputs()}
+        self._input_types = {name: dtype for name, dtype, *_ in self._native.inputs()}
         self._output_indices = {port[0]: i for i, port in enumerate(self._native.outputs())}
 
     def run(
@@ -220,12 +234,23 @@ class InferenceSession:
     def get_session_options(self) -> SessionOptions:
         return self._options
 
-    def _to_node_arg(self, name: str, dtype: str, shape: list[int | str]) -> NodeArg:
+    def _to_node_arg(
+        self,
+        name: str,
+        dtype: str,
+        shape: list[int | str],
+        quantized: tuple[list[float], list[int], int],
+    ) -> NodeArg:
+        scales, zero_points, axis = quantized
+        quantization = Quantization(scales, zero_points, axis) if scales else None
+        if len(scales) == 1:
+            quantization = Quantization(scales[0], zero_points[0])
         # The compiler calls a dimension without a name TENSOR:AXIS.
-        ports = [(name, dtype, shape), *self._native.inputs()]
-        marks = [e for t, _, s in ports for axis, e in enumerate(s) if e == f"{t}:{axis}"]
+        ports = [(name, dtype, shape, quantized), *self._native.inputs()]
+        marks = [e for t, _, s, _ in ports for axis, e in enumerate(s) if e == f"{t}:{axis}"]
         return NodeArg(
             name,
             f"tensor({_ONNX_TYPE_NAMES.get(dtype, dtype.replace('_', ''))})",
             [None if isinstance(e, str) and any(str(m) in e for m in marks) else e for e in shape],
+            quantization,
         )

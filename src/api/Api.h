@@ -4,6 +4,7 @@
 
 #include "options/Table.h"
 #include "session/Feed.h"
+#include "support/Quantization.h"
 
 #include <atomic>
 #include <functional>
@@ -57,6 +58,7 @@ struct Port {
   std::string_view type;
   /// A number, or else a dimension's name or an expression.
   std::vector<std::variant<int64_t, std::string>> shape;
+  Quantization quantization;
 };
 
 /// What a model says about itself.
@@ -201,7 +203,9 @@ private:
 std::vector<Tensor> interpret(Location model, std::span<const Feed> feeds);
 
 struct EntryPoint {
-  std::string name; ///< If it is empty and there are several, it is the file's stem.
+  /// If it is empty and there are several, it is the file's stem. In a file with several signatures
+  /// it chooses one, and with no name each of them becomes an entry point.
+  std::string name;
   std::string path;
   tencast::Options options; ///< Only those count whose rows are `isPerEntry`.
 };

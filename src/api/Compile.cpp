@@ -146,7 +146,8 @@ std::vector<std::string> compile(std::vector<EntryPoint> points, const CommandOp
   const auto &format = unwrap(object::ObjectFormat::get(options.triple));
   bundle::Destination destination = unwrap(claimFiles(name, format, files, options, inputs));
 
-  std::vector<driver::EntryPoint> opened = openEntryPoints(std::move(points), options);
+  std::vector<driver::EntryPoint> opened =
+      openEntryPoints(std::move(points), options, FreeDims::Bounded);
   llvm::for_each(driver::describeUnheededPrecision(opened), options.warn);
   driver::CompileOptions settings = getBundleOptions(name, options);
   // Merging the parts would copy embedded weights several times.
@@ -173,9 +174,13 @@ std::string inspect(const std::string &path, const CommandOptions &options, bool
   }
 
   driver::ModelFile model = openModel(path, options);
-  driver::EntryPoint point = getEntryPoint(model, options);
+  std::vector<driver::EntryPoint> points;
+  if (options.entry.empty() && unwrap(model.listEntries()).size() > 1)
+    points = openEntryPoints({{.path = path}}, options, FreeDims::Any);
+  else
+    points = {getEntryPoint(model, options)};
   Expected<bundle::Parts> compiled = compileAndWarn(
-      point, getBundleOptions(bundle::getBundleName(llvm::sys::path::stem(path)), options),
+      points, getBundleOptions(bundle::getBundleName(llvm::sys::path::stem(path)), options),
       options);
   if (!compiled.errorIsA<importer::NeedsFixedDims>()) {
     check(model.explain(compiled.takeError()));
@@ -187,10 +192,17 @@ std::string inspect(const std::string &path, const CommandOptions &options, bool
   }
 
   std::string reason = llvm::toString(compiled.takeError());
-  importer::Summary summary = unwrap(model.summarize(point.importOptions));
+  std::vector<bundle::Entry> entries;
+  for (const auto &[source, importOptions, name] : points) {
+    importer::Summary summary = unwrap(source.frontend->summarize(source, importOptions));
+    entries.push_back({.name = name,
+                       .signature = summary.signature,
+                       .operators = summary.operators,
+                       .quantization = summary.quantization});
+  }
   if (asJson)
-    return formatJson(bundle::describeModel(summary.signature, summary.operators));
-  return bundle::formatModelReport(summary.signature, summary.operators) +
+    return formatJson(bundle::describeModel(entries));
+  return bundle::formatModelReport(entries) +
          "\nkernels and memory are known only for fixed dimensions:\n  " + reason + "\n";
 }
 

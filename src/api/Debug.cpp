@@ -1,5 +1,6 @@
 // The commands that debug a model, and the flags that debug any command.
 #include "api/Convert.h"
+#include "api/EntryPoints.h"
 #include "api/Paths.h"
 #include "bundle/Names.h"
 #include "debug/Bisect.h"
@@ -74,6 +75,8 @@ debug::Tolerance getTolerance(const Experiment &experiment) {
 debug::Workload getWorkload(const driver::ModelFile &model, const Experiment &experiment,
                             const CommandOptions &options) {
   driver::EntryPoint point = getEntryPoint(model, options);
+  if (experiment.inputs.empty())
+    addDefaultDims(model, point.importOptions);
   return unwrapFor(model, debug::Workload::create(point.source, point.importOptions,
                                                   getSettings(experiment.path, options),
                                                   toNamed(experiment.inputs)));

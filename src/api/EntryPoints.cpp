@@ -62,6 +62,28 @@ void addCommonOptions(std::vector<EntryPoint> &points, llvm::ArrayRef<importer::
   }
 }
 
+/// Opens each point's model. One with no name stands for all of its file's signatures.
+std::vector<driver::ModelFile> openModels(std::vector<EntryPoint> &points,
+                                          const CommandOptions &common) {
+  std::vector<driver::ModelFile> models;
+  bool hasSeveralFiles = points.size() > 1;
+  for (const EntryPoint &point : std::exchange(points, {})) {
+    driver::ModelFile model = openModel(point.path, common);
+    std::vector<std::string> signatures = unwrap(model.listEntries());
+    if (signatures.size() <= 1)
+      signatures = {""};
+    else if (!point.name.empty())
+      signatures = {point.name};
+    for (const std::string &signature : signatures) {
+      check(models.emplace_back(model).selectEntry(signature));
+      std::string &name = points.emplace_back(point).name;
+      if (name.empty() && !signature.empty())
+        name = (hasSeveralFiles ? llvm::sys::path::stem(point.path).str() + "_" : "") + signature;
+    }
+  }
+  return models;
+}
+
 /// Macros are in upper case, so names must differ in more than case.
 void nameEntryPoints(std::vector<EntryPoint> &points) {
   llvm::StringSet<> taken;
@@ -126,25 +148,32 @@ void shareProfiles(llvm::ArrayRef<EntryPoint> points, std::vector<driver::EntryP
 
 } // namespace
 
+void addDefaultDims(const driver::ModelFile &model, ImportOptions &importOptions) {
+  importer::Summary summary = unwrap(model.summarize(importOptions));
+  for (const auto &[name, size] : summary.defaultDims)
+    importOptions.dims.try_emplace(name, size, size);
+}
+
 std::vector<driver::EntryPoint> openEntryPoints(std::vector<EntryPoint> points,
-                                                const CommandOptions &common) {
+                                                const CommandOptions &common, FreeDims freeDims) {
+  std::vector<driver::ModelFile> models = openModels(points, common);
   nameEntryPoints(points);
-  std::vector<driver::ModelFile> models;
-  std::vector<importer::Summary> summaries;
-  for (const EntryPoint &point : points) {
-    models.push_back(openModel(point.path, common));
-    summaries.push_back(points.size() > 1 ? unwrap(models.back().summarize({}))
-                                          : importer::Summary());
-  }
+  std::vector<importer::Summary> summaries(points.size());
+  if (points.size() > 1)
+    for (auto [summary, model] : llvm::zip_equal(summaries, models))
+      summary = unwrap(model.summarize({}));
   addCommonOptions(points, summaries, common);
 
   std::vector<driver::EntryPoint> opened;
   for (auto [point, model] : llvm::zip_equal(points, models)) {
     ImportOptions importOptions = getImportOptions(point.options, &model);
-    llvm::Error unbounded = checkDimsAreBounded(unwrap(model.summarize(importOptions)).signature);
-    if (points.size() > 1)
-      unbounded = withContext("entry point '" + point.name + "'", std::move(unbounded));
-    check(model.explain(std::move(unbounded)));
+    if (freeDims == FreeDims::Bounded) {
+      addDefaultDims(model, importOptions);
+      llvm::Error unbounded = checkDimsAreBounded(unwrap(model.summarize(importOptions)).signature);
+      if (points.size() > 1)
+        unbounded = withContext("entry point '" + point.name + "'", std::move(unbounded));
+      check(model.explain(std::move(unbounded)));
+    }
     opened.push_back({unwrap(model.getSource()), std::move(importOptions), point.name});
   }
   shareProfiles(points, opened);

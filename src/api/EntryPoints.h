@@ -3,11 +3,20 @@
 
 #include "api/Api.h"
 #include "driver/Compiler.h"
+#include "driver/ModelFile.h"
 
 namespace tencast::api {
 
-/// Opens the models, names the entry points, and fails unless each of their dimensions is bounded.
+/// Fixes the free dimensions for which the model itself suggests a size.
+void addDefaultDims(const driver::ModelFile &model, ImportOptions &importOptions);
+
+enum class FreeDims : uint8_t {
+  Any,
+  Bounded, ///< Each must have a bound or a default, as a bundle's do.
+};
+
+/// Opens the models, and names the entry points.
 std::vector<driver::EntryPoint> openEntryPoints(std::vector<EntryPoint> points,
-                                                const CommandOptions &common);
+                                                const CommandOptions &common, FreeDims freeDims);
 
 } // namespace tencast::api

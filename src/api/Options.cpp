@@ -127,7 +127,9 @@ driver::EntryPoint getEntryPoint(const driver::ModelFile &model, const CommandOp
 }
 
 driver::ModelFile openModel(llvm::StringRef path, const CommandOptions &options) {
-  return unwrap(driver::ModelFile::open(path, /*acceptsDump=*/options.debugger));
+  driver::ModelFile model = unwrap(driver::ModelFile::open(path, /*acceptsDump=*/options.debugger));
+  check(model.selectEntry(options.entry));
+  return model;
 }
 
 driver::Observers getObservers(const CommandOptions &options) {

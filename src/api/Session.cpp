@@ -3,6 +3,7 @@
 
 #include "api/Convert.h"
 #include "bundle/Placeholders.h"
+#include "bundle/Quantized.h"
 #include "driver/Frontends.h"
 #include "import/stablehlo/GenericForm.h"
 #include "session/Interpret.h"
@@ -13,14 +14,19 @@ namespace tencast::api {
 namespace {
 
 driver::ModelFile open(Location model, const CommandOptions &options) {
-  return model.isPath ? openModel(model.text, options)
-                      : unwrap(driver::ModelFile::fromBytes(model.text));
+  if (model.isPath)
+    return openModel(model.text, options);
+  driver::ModelFile opened = unwrap(driver::ModelFile::fromBytes(model.text));
+  check(opened.selectEntry(options.entry));
+  return opened;
 }
 
-std::vector<Port> toPorts(llvm::ArrayRef<Placeholder> placeholders) {
+std::vector<Port> toPorts(llvm::ArrayRef<Placeholder> placeholders,
+                          const std::map<std::string, Quantization> &quantized = {}) {
   std::vector<Port> ports;
   for (const Placeholder &placeholder : placeholders) {
     ports.push_back({placeholder.name, getInfo(placeholder.type).name});
+    ports.back().quantization = bundle::findQuantization(quantized, placeholder.name);
     for (const Expr &extent : placeholder.shape)
       if (extent.isConstant())
         ports.back().shape.emplace_back(extent.getConstantTerm());
@@ -101,8 +107,12 @@ Session::Session(Location model, const CommandOptions &options, Interrupter inte
 
 Session::~Session() = default;
 
-std::vector<Port> Session::getInputs() const { return toPorts(session->getSignature().inputs); }
-std::vector<Port> Session::getOutputs() const { return toPorts(session->getSignature().outputs); }
+std::vector<Port> Session::getInputs() const {
+  return toPorts(session->getSignature().inputs, session->getSummary().quantization.inputs);
+}
+std::vector<Port> Session::getOutputs() const {
+  return toPorts(session->getSignature().outputs, session->getSummary().quantization.outputs);
+}
 std::vector<Port> Session::getOverridable() const {
   return toPorts(session->getSummary().overridable);
 }

@@ -69,6 +69,12 @@ void Session::addSampleInputs(std::vector<Tensor> &tensors) const {
         values.try_emplace(*name, extent);
   }
 
+  // The model's own sizes go together, so they give way to any input that sets one of them.
+  const auto &defaults = session->getSummary().defaultDims;
+  if (llvm::none_of(defaults, [&](const auto &dim) { return values.contains(dim.first); }))
+    for (const auto &[name, size] : defaults)
+      values[name] = size;
+
   for (const Placeholder &input : missing) {
     if (llvm::is_contained(session->getSummary().unranked, input.name))
       check(makeError("input '{0}' has no declared shape; pass one, as in --shape {0}=1x3",

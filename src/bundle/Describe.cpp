@@ -3,6 +3,7 @@
 
 #include "bundle/Json.h"
 #include "bundle/Placeholders.h"
+#include "bundle/Quantized.h"
 
 namespace tencast::bundle {
 namespace {
@@ -32,16 +33,22 @@ public:
       : entry(entry), symbols(symbols) {}
 
   json::Object describeModel() const {
-    auto describePorts = [&](llvm::ArrayRef<Placeholder> ports) {
-      return toArray(ports, [&](const Placeholder &port) { return describe(port); });
+    auto describePorts = [&](llvm::ArrayRef<Placeholder> ports, const auto &quantized) {
+      return toArray(ports, [&](const Placeholder &port) {
+        json::Object object = describe(port);
+        if (Quantization quantization = findQuantization(quantized, port.name))
+          object["quantization"] = describeQuantization(quantization);
+        return object;
+      });
     };
     json::Object counts;
     for (const auto &[name, count] : entry.operators)
       counts[toText(name)] = count;
-    return json::Object{{"inputs", describePorts(entry.signature.inputs)},
-                        {"outputs", describePorts(entry.signature.outputs)},
-                        {"dims", toArray(entry.signature.dims, describeDim)},
-                        {"operators", std::move(counts)}};
+    return json::Object{
+        {"inputs", describePorts(entry.signature.inputs, entry.quantization.inputs)},
+        {"outputs", describePorts(entry.signature.outputs, entry.quantization.outputs)},
+        {"dims", toArray(entry.signature.dims, describeDim)},
+        {"operators", std::move(counts)}};
   }
 
   json::Object describeEntry() const {
@@ -112,7 +119,7 @@ private:
     return toArray(exprs, [&](const Expr &expr) { return describe(expr); });
   }
 
-  json::Value describe(const Placeholder &port) const {
+  json::Object describe(const Placeholder &port) const {
     json::Object object{{"name", toText(port.name)},
                         {"type", getInfo(port.type).name},
                         {"shape", describe(port.shape)}};
@@ -137,10 +144,15 @@ private:
 
 } // namespace
 
-json::Object describeModel(const Signature &signature,
-                           const std::map<std::string, int64_t> &operators) {
-  Entry entry{.signature = signature, .operators = operators};
-  json::Object table = Describer(entry).describeModel();
+json::Object describeModel(llvm::ArrayRef<Entry> entries) {
+  auto describeNamed = [](const Entry &entry) {
+    json::Object named = Describer(entry).describeModel();
+    named["entry"] = entry.name;
+    return named;
+  };
+  json::Object table = entries.size() == 1
+                           ? Describer(entries.front()).describeModel()
+                           : json::Object{{"entries", toArray(entries, describeNamed)}};
   table["format_version"] = formatVersion;
   return table;
 }

@@ -8,8 +8,7 @@
 namespace tencast::bundle {
 
 /// The keys that need no compilation: the version, inputs, outputs, dimensions and operators.
-llvm::json::Object describeModel(const Signature &signature,
-                                 const std::map<std::string, int64_t> &operators);
+llvm::json::Object describeModel(llvm::ArrayRef<Entry> entries);
 /// Every key but the hashes.
 llvm::json::Object describe(const SymbolTable &symbols);
 

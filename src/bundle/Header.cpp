@@ -5,6 +5,7 @@
 #include "bundle/Linkage.h"
 #include "bundle/Names.h"
 #include "bundle/Placeholders.h"
+#include "bundle/Quantized.h"
 #include "bundle/Runtime.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -135,6 +136,10 @@ private:
       define(stem, "DIM" + llvm::Twine(axis), extent.getRange().max);
     for (auto [axis, extent] : llvm::enumerate(port.capacity))
       define(stem, "CAPACITY" + llvm::Twine(axis), extent.getRange().max);
+    const auto &quantized =
+        role == "input" ? entry.quantization.inputs : entry.quantization.outputs;
+    for (const auto &[ending, value] : listMacros(findQuantization(quantized, port.name)))
+      define(stem, ending, value);
     if (array.isState)
       define(stem, "STATE", 1);
     if (port.length != Length::Whole)

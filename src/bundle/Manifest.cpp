@@ -3,6 +3,7 @@
 
 #include "bundle/Describe.h"
 #include "bundle/Json.h"
+#include "bundle/Quantized.h"
 #include "support/Digest.h"
 
 namespace tencast::bundle {
@@ -85,8 +86,8 @@ private:
     entry.signature.dims = readDims(table, "dims");
     entry.computedDims = readDims(table, "computed_dims");
     current = &entry;
-    entry.signature.inputs = readPlaceholders(table, "inputs");
-    entry.signature.outputs = readPlaceholders(table, "outputs");
+    entry.signature.inputs = readPlaceholders(table, "inputs", entry.quantization.inputs);
+    entry.signature.outputs = readPlaceholders(table, "outputs", entry.quantization.outputs);
     entry.activationsSize = get(get(table, "memory"), "activations").getAsInteger();
     entry.activationsLowerBound = getInteger(get(table, "memory"), "activations_lower_bound");
     entry.readsScalars = get(table, "reads_scalars").getAsBoolean().value_or(false);
@@ -149,11 +150,14 @@ private:
     }
   }
 
-  std::vector<Placeholder> readPlaceholders(const json::Value &table, StringRef key) {
+  std::vector<Placeholder> readPlaceholders(const json::Value &table, StringRef key,
+                                            std::map<std::string, Quantization> &quantized) {
     std::vector<Placeholder> placeholders;
     for (const json::Value &object : getArray(table, key)) {
       placeholders.push_back({getString(object, "name"), readType(object),
                               readExprs(object, "shape"), getInteger(object, "index")});
+      if (const json::Value &value = get(object, "quantization"); !value.getAsNull())
+        quantized[placeholders.back().name] = require(parseQuantization(value), "quantization");
       if (!get(object, "capacity").getAsNull())
         placeholders.back().capacity = readExprs(object, "capacity");
       if (!get(object, "length").getAsNull())

@@ -2,6 +2,7 @@
 #include "bundle/Report.h"
 
 #include "bundle/Placeholders.h"
+#include "bundle/Quantized.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -36,10 +37,14 @@ std::string formatPlaceholder(const Placeholder &placeholder) {
   return text;
 }
 
-std::string formatPlaceholders(llvm::StringRef title, llvm::ArrayRef<Placeholder> placeholders) {
+std::string formatPlaceholders(llvm::StringRef title, llvm::ArrayRef<Placeholder> placeholders,
+                               const std::map<std::string, Quantization> &quantized) {
   Rows rows;
-  for (const Placeholder &placeholder : placeholders)
+  for (const Placeholder &placeholder : placeholders) {
     rows.emplace_back(placeholder.name, formatPlaceholder(placeholder));
+    if (Quantization quantization = findQuantization(quantized, placeholder.name))
+      rows.back().second += ", " + formatQuantization(quantization);
+  }
   return formatSection(title, rows);
 }
 
@@ -94,16 +99,22 @@ std::string formatMemory(const SymbolTable &symbols) {
                                   {"stack", formatBytes(symbols.stackSize)}});
 }
 
+std::string formatDeclared(const Entry &entry) {
+  Rows counts;
+  for (const auto &[name, count] : entry.operators)
+    counts.emplace_back(name, std::to_string(count));
+  return formatPlaceholders("inputs", entry.signature.inputs, entry.quantization.inputs) +
+         formatPlaceholders("outputs", entry.signature.outputs, entry.quantization.outputs) +
+         formatDims("free dimensions", entry.signature.dims) + formatSection("operators", counts);
+}
+
 } // namespace
 
-std::string formatModelReport(const Signature &signature,
-                              const std::map<std::string, int64_t> &operators) {
-  Rows counts;
-  for (const auto &[name, count] : operators)
-    counts.emplace_back(name, std::to_string(count));
-  return formatPlaceholders("inputs", signature.inputs) +
-         formatPlaceholders("outputs", signature.outputs) +
-         formatDims("free dimensions", signature.dims) + formatSection("operators", counts);
+std::string formatModelReport(llvm::ArrayRef<Entry> entries) {
+  auto format = [&](const Entry &entry) {
+    return (entries.size() > 1 ? entry.name + "\n" : "") + formatDeclared(entry);
+  };
+  return llvm::join(llvm::map_range(entries, format), "\n");
 }
 
 std::string formatReport(const SymbolTable &symbols) {
@@ -112,7 +123,7 @@ std::string formatReport(const SymbolTable &symbols) {
     text += formatv("{0}, for {1}{2} on {3}\n", symbols.getPrefix(entry),
                     symbols.isForGpu() ? symbols.device + " with " : "", entry.target.cpu,
                     entry.target.triple);
-    text += formatModelReport(entry.signature, entry.operators);
+    text += formatDeclared(entry);
     if (!entry.computedDims.empty())
       text += formatDims("computed sizes", entry.computedDims);
     text += formatKernels(entry.calls) + (symbols.entries.size() > 1 ? "\n" : "");

@@ -6,8 +6,7 @@
 namespace tencast::bundle {
 
 /// The part that needs no compilation.
-std::string formatModelReport(const Signature &signature,
-                              const std::map<std::string, int64_t> &operators);
+std::string formatModelReport(llvm::ArrayRef<Entry> entries);
 std::string formatReport(const SymbolTable &symbols);
 
 } // namespace tencast::bundle

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "expr/Signature.h"
+#include "support/Quantization.h"
 #include "llvm/Target.h"
 
 #include <map>
@@ -61,6 +62,7 @@ struct Entry {
   /// The sizes that the model computes, and that decide how large an activation or an output is.
   std::vector<Dimension> computedDims;
   std::map<std::string, int64_t> operators; ///< How often the source uses each operator.
+  PortQuantization quantization;
 
   /// The size of its own plan, made for the dimensions' upper bounds. Absent if a dimension is
   /// unbounded: then `tencast_call::plan` must give each activation's offset, and then the room for

@@ -162,7 +162,7 @@ private:
     TENCAST_TRY(importer::Summary summary,
                 point.source.frontend->summarize(point.source, point.importOptions));
     TENCAST_TRY(modules.emplace_back(), driver::import(context, point.source, point.importOptions));
-    operators.push_back(std::move(summary.operators));
+    summaries.push_back(std::move(summary));
     signatures.push_back(getSignature(*modules.back()));
     if (point.source.isDump())
       takeAliases(signatures.back(), aliases);
@@ -172,13 +172,16 @@ private:
   }
 
   void addEntries() {
-    for (auto [point, module, signature, counts] :
-         llvm::zip(points, modules, signatures, operators)) {
+    for (auto [point, module, signature, summary] :
+         llvm::zip(points, modules, signatures, summaries)) {
       if (mlir::func::FuncOp main = getMain(*module))
         graph::setSignature(main, signature);
       for (const Target &target : options.targets) {
-        bundle::Entry entry{
-            .name = point.name, .target = target, .signature = signature, .operators = counts};
+        bundle::Entry entry{.name = point.name,
+                            .target = target,
+                            .signature = signature,
+                            .operators = summary.operators,
+                            .quantization = summary.quantization};
         entry.prefix = symbols.getPrefix(entry);
         if (options.targets.size() > 1)
           entry.prefix += "_" + bundle::getNamePiece(target.cpu);
@@ -314,7 +317,7 @@ private:
   // For each entry point.
   std::vector<Module> modules;
   std::vector<Signature> signatures;
-  std::vector<std::map<std::string, int64_t>> operators;
+  std::vector<importer::Summary> summaries;
   std::vector<double> works;
 
   bundle::SymbolTable symbols;

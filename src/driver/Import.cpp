@@ -14,7 +14,7 @@ Expected<Module> runFrontend(CompilerContext &context, const Source &source,
   if (source.isDump())
     return source.frontend->importModel(context, source, importOptions);
   Module module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
-  std::unique_ptr<mlir::Pass> replay = createImportPass(source.path, importOptions);
+  std::unique_ptr<mlir::Pass> replay = createImportPass(source.path, importOptions, source.entry);
   if (importOptions.constants.empty() && importOptions.ranks.empty())
     for (Observer *observer : context.observers)
       observer->foreseeStep(replay.get(), *module);

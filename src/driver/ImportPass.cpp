@@ -26,6 +26,7 @@ public:
   void runOnOperation() override { fails(import()); }
 
   Option<std::string> file{*this, "file", llvm::cl::desc("The model's path")};
+  Option<std::string> entry{*this, "entry", llvm::cl::desc("Its signature, if it has several")};
   ListOption<std::string> dims{*this, "dims", llvm::cl::desc("Each as NAME=MIN..MAX")};
   ListOption<std::string> inputShapes{*this, "shapes", llvm::cl::desc("Each as INPUT=1x3x8")};
   ListOption<std::string> outputs{*this, "outputs", llvm::cl::desc("The outputs to keep")};
@@ -52,6 +53,7 @@ private:
       TENCAST_TRY(options.inputShapes[input.str()], parseSizes(extents, "x"));
     }
     TENCAST_TRY(ModelFile model, ModelFile::open(file));
+    TENCAST_CHECK(model.selectEntry(entry));
     TENCAST_TRY(Source source, model.getSource());
     TENCAST_TRY(auto module, source.frontend->importModel(getContext(), source, options));
     getOperation().getRegion().takeBody(module->getRegion());
@@ -61,8 +63,10 @@ private:
 
 } // namespace
 
-std::unique_ptr<mlir::Pass> createImportPass(StringRef file, const ImportOptions &importOptions) {
+std::unique_ptr<mlir::Pass> createImportPass(StringRef file, const ImportOptions &importOptions,
+                                             StringRef entry) {
   auto pass = std::make_unique<ImportPass>();
+  pass->entry = entry.str();
   llvm::SmallString<256> absolute(file);
   pass->file =
       (file.empty() || llvm::sys::fs::make_absolute(absolute) ? file : absolute.str()).str();

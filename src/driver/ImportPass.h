@@ -16,6 +16,7 @@ constexpr llvm::StringLiteral importPassName = "import";
 /// `import`: replaces the module's content by the model in `file`. Its options hold the
 /// dimensions, shapes and outputs of `importOptions`.
 std::unique_ptr<mlir::Pass> createImportPass(llvm::StringRef file = "",
-                                             const ImportOptions &importOptions = {});
+                                             const ImportOptions &importOptions = {},
+                                             llvm::StringRef entry = "");
 
 } // namespace tencast::driver

@@ -47,13 +47,31 @@ Expected<ModelFile> ModelFile::fromBytes(llvm::StringRef bytes) {
   return model;
 }
 
+Expected<std::vector<std::string>> ModelFile::listEntries() const {
+  TENCAST_TRY(Source source, getSource());
+  Expected<std::vector<std::string>> names = frontend->listEntries(source);
+  if (!names)
+    return explain(names.takeError());
+  return names;
+}
+
+Error ModelFile::selectEntry(llvm::StringRef name) {
+  if (name.empty())
+    return Error::success();
+  TENCAST_TRY(std::vector<std::string> names, listEntries());
+  if (names.empty())
+    return explain(makeError("only a bundle or a TFLite model has entry points"));
+  entry = name;
+  return Error::success();
+}
+
 Expected<Source> ModelFile::getSource() const {
   if (bytes)
-    return Source{bytes, path, nullptr, frontend};
+    return Source{bytes, path, nullptr, frontend, entry};
   TENCAST_TRY(auto buffer, files->get(absolutePath));
   // Messages read best with the user's own spelling, which holds until the process changes folder.
   bool isStillValid = getAbsolutePath(path) == absolutePath;
-  return Source{std::move(buffer), isStillValid ? path : absolutePath, files, frontend};
+  return Source{std::move(buffer), isStillValid ? path : absolutePath, files, frontend, entry};
 }
 
 Expected<importer::Summary> ModelFile::summarize(const ImportOptions &importOptions) const {
@@ -73,7 +91,7 @@ Expected<std::string> ModelFile::getDigest(const importer::Summary &summary,
     digests += tencast::getDigest(data->getBuffer(), threads);
   }
   TENCAST_CHECK(checkUnchanged());
-  return tencast::getDigest(digests);
+  return tencast::getDigest(digests + entry);
 }
 
 Error ModelFile::checkUnchanged() const { return files->checkUnchanged(); }

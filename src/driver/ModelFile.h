@@ -16,6 +16,11 @@ public:
   /// Copies the bytes.
   static Expected<ModelFile> fromBytes(llvm::StringRef bytes);
 
+  /// The functions of a file that may hold several, such as TFLite's signatures.
+  Expected<std::vector<std::string>> listEntries() const;
+  /// Makes the model stand for one of those. An empty name leaves the file's default.
+  Error selectEntry(llvm::StringRef name);
+
   Expected<Source> getSource() const;
   Expected<importer::Summary> summarize(const ImportOptions &importOptions) const;
   /// Of the content as it is now, and that of the external files.
@@ -41,6 +46,7 @@ private:
 
   std::string path; ///< As the user spelt it. Empty for bytes.
   std::string absolutePath;
+  std::string entry;
   const importer::Frontend *frontend = nullptr;
   std::shared_ptr<MappedFiles> files = std::make_shared<MappedFiles>();
   std::shared_ptr<llvm::MemoryBuffer> bytes; ///< If there are any, they stand for the file.

@@ -178,11 +178,13 @@ std::vector<OptionRow> makeTable() {
 
       {.field = &Options::entry,
        .group = OptionRow::Running,
-       .takenBy = sessions,
+       .takenBy = with(sessions,
+                       {"inspect", "profile", "explain", "check", "bisect", "reduce", "calibrate"}),
        .keyword = "entry",
        .flag = "--entry",
        .form = "NAME",
-       .help = "The entry point to run, of a bundle that has several"},
+       .help =
+           "The entry point of a bundle, or the signature of a TFLite model, if it has several"},
       {.field = &Options::threads,
        .group = OptionRow::Running,
        .takenBy = with(sessions, {"calibrate", "profile", "jit"}),

@@ -76,6 +76,7 @@ Error Session::openBundle(llvm::StringRef path) {
     return makeError("{0}: a bundle's shapes were set when it was compiled", path);
   TENCAST_TRY(bundle::Loaded loaded,
               bundle::load(path, options.entry, *SharedThreads::Lease(*threads)));
+  summary.quantization = loaded.getEntry().quantization;
   TENCAST_TRY(declared.code, Executable::create(device, std::move(loaded)));
   Signature &signature = declared.signature = declared.code->getSignature();
 
@@ -93,8 +94,7 @@ Error Session::openBundle(llvm::StringRef path) {
 }
 
 Error Session::openModel() {
-  if (!options.entry.empty())
-    return model->explain(makeError("only a bundle has entry points"));
+  TENCAST_CHECK(model->selectEntry(options.entry));
   isObserved = !llvm::all_of(options.observers, std::mem_fn(&driver::Observer::allowsCache));
   if (options.usesCache && !isObserved) {
     TENCAST_TRY(cache, Cache::fromEnvironment());

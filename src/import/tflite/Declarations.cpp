@@ -52,11 +52,18 @@ std::map<std::string, int64_t> Declarations::getDefaultDims() const {
   std::map<std::string, int64_t> sizes;
   for (auto [port, input] : llvm::zip(entry->inputs, ports.inputs)) {
     const Ints &stored = subgraph->tensors[port.tensor].shape;
-    // The converter writes 1 for a size that it does not know, which suits only a batch.
-    for (auto [axis, size] : llvm::enumerate(stored))
-      if (const Atom *dim = input.shape[axis].asAtom())
-        if (size > 1 || (size == 1 && axis == 0 && stored.size() > 1))
-          sizes[dim->name] = size;
+    Exprs declared = subgraph->tensors[port.tensor].getShape(port.name);
+    if (!std::ranges::count(ports.signature.inputs, port.name, &Placeholder::name))
+      continue;
+    for (auto [axis, size] : llvm::enumerate(stored)) {
+      // The converter writes 1 for a size that it does not know, which suits only a batch.
+      if (declared[axis].isConstant() || size < (axis == 0 && stored.size() > 1 ? 1 : 2))
+        continue;
+      // These sizes go together, as the batches of two inputs do.
+      if (input.shape[axis].getRange().max < Expr::unboundedDim)
+        return {};
+      sizes[declared[axis].asAtom()->name] = size;
+    }
   }
   return sizes;
 }

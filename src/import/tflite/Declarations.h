@@ -11,6 +11,7 @@ struct Declarations {
   static Expected<Declarations> read(const Model &model, const ImportOptions &options);
 
   /// The sizes that the file gives the free dimensions, where they are more than a placeholder.
+  /// There are none once the options have set one of them.
   std::map<std::string, int64_t> getDefaultDims() const;
   PortQuantization getQuantization() const;
 
