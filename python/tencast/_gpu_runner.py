@@ -39,7 +39,7 @@ def make_gpu_runner(
     assert session is not None
     sources = [
         (name, given, _is_on_gpu(given, examples))
-        for (name, _, _), given in zip(session.inputs(), program.inputs, strict=True)
+        for (name, *_), given in zip(session.inputs(), program.inputs, strict=True)
     ]
     donors = [given.leaf for given in program.inputs if donates and given.is_donated]
     readers = {p: placement.make_reinterpreter(aval) for p, aval in program.own_types.items()}

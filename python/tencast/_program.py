@@ -58,9 +58,9 @@ class Program:
             )
 
         outputs = self.session.outputs()
-        places = {name: place for place, (name, _, _) in enumerate(outputs)}
+        places = {name: place for place, (name, *_) in enumerate(outputs)}
         takers = {donor: places[taker] for taker, donor in aliases}
-        for place, (name, type_name, _) in enumerate(self.session.inputs()):
+        for place, (name, type_name, *_) in enumerate(self.session.inputs()):
             dtype, leaf = get_dtype(type_name), sources.get(place)
             if leaf is None:
                 given = Input(dtype, fixed=np.array(hoisted[place], dtype))
@@ -71,7 +71,7 @@ class Program:
             self.inputs.append(given)
         self.outputs = [
             core.ShapedArray(tuple(shape), get_dtype(dtype), result.weak_type)
-            for (_, dtype, shape), result in zip(outputs, results, strict=True)
+            for (_, dtype, shape, _), result in zip(outputs, results, strict=True)
         ]
         # The results that have one of JAX's own types: that of a key, or of an integer's gradient.
         self.own_types = {

@@ -127,8 +127,8 @@ def find_factor(model, **options):
 
 def test_a_session_runs_one_signature():
     data = build_signatures("encode", "decode")
-    assert [find_factor(data, entry=name) for name in ("encode", "decode")] == [2, 3]
-    assert statistics(tencast.InferenceSession(data, entry="decode")).compilations == 0
+    assert [find_factor(data, entry=name, cache=True) for name in ("encode", "decode")] == [2, 3]
+    assert statistics(tencast.InferenceSession(data, entry="decode", cache=True)).compilations == 0
     assert find_factor(build_signatures("other", "serving_default")) == 3
     with pytest.raises(tencast.Error, match="signatures 'encode', 'decode'; choose one"):
         tencast.InferenceSession(data)
