@@ -1,6 +1,7 @@
 """Prints the flash, the RAM and the instructions that models take on Cortex-M boards."""
 
 import argparse
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -30,16 +31,20 @@ def make_feeds(firmware: Firmware, random: np.random.Generator) -> dict[str, Arr
     return feeds
 
 
-def run_reference(model: Path, feeds: dict[str, Array]) -> list[Array]:
+def run_reference(model: Path, feeds: dict[str, Array], outputs: list[str]) -> list[Array]:
     """LiteRT's reference kernels, or ONNX Runtime."""
     if model.suffix == ".onnx":
-        return list(onnxruntime.InferenceSession(model).run(None, feeds))
+        return list(onnxruntime.InferenceSession(model).run(outputs, feeds))
     litert = Interpreter(str(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    litert.allocate_tensors()
-    for port, array in zip(litert.get_input_details(), feeds.values(), strict=True):
-        litert.set_tensor(port["index"], array)
-    litert.invoke()
-    return [litert.get_tensor(port["index"]) for port in litert.get_output_details()]
+    if litert.get_signature_list():
+        results = litert.get_signature_runner()(**feeds)
+    else:
+        litert.allocate_tensors()
+        for port in litert.get_input_details():
+            litert.set_tensor(port["index"], feeds[port["name"]])
+        litert.invoke()
+        results = {y["name"]: litert.get_tensor(y["index"]) for y in litert.get_output_details()}
+    return [results[name] for name in outputs]
 
 
 def report(table: Table, name: str, model: Path, firmware: Firmware) -> bool:
@@ -48,7 +53,7 @@ def report(table: Table, name: str, model: Path, firmware: Firmware) -> bool:
     runs, error, is_right = [], 0.0, True
     for _ in range(SAMPLES):
         feeds = make_feeds(firmware, random)
-        expected = run_reference(model, feeds)
+        expected = run_reference(model, feeds, [port["name"] for port in firmware.table["outputs"]])
         runs.append(firmware.run(feeds, expected))
         for ours, theirs in zip(runs[-1].outputs, expected, strict=True):
             difference = float(np.abs(ours.astype(float) - theirs).max())
@@ -69,7 +74,7 @@ def report(table: Table, name: str, model: Path, firmware: Firmware) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.cortex_m", description=__doc__)
     add = parser.add_argument
-    add("models", nargs="+", type=Path, help="a .tflite or ONNX file with fixed sizes")
+    add("models", nargs="+", type=Path, help="a .tflite or ONNX file, with no state")
     add("--board", action="append", choices=BOARDS, help="default: m3, m4 and m55")
     add("--keep", type=Path, metavar="FOLDER", help="leave the bundles and programs there")
     arguments = parser.parse_args()
@@ -86,8 +91,12 @@ def main() -> int:
             folder.mkdir(parents=True, exist_ok=True)
             runner = compile_runner(BOARDS[name], folder)
             for model in arguments.models:
-                firmware = Firmware(BOARDS[name], runner, model, folder / model.stem)
-                passed &= report(table, name, model, firmware)
+                try:
+                    firmware = Firmware(BOARDS[name], runner, model, folder / model.stem)
+                except subprocess.CalledProcessError:
+                    passed = False  # The tool has said why.
+                else:
+                    passed &= report(table, name, model, firmware)
     return 0 if passed else 1
 
 

@@ -1,6 +1,7 @@
 // Writes a convolution as a dot, and lays that dot's operands out.
 #include "backends/cpu/passes/Im2col.h"
 
+#include "backends/cpu/passes/NarrowTensors.h"
 #include "backends/cpu/schedule/Im2col.h"
 #include "graph/Action.h"
 #include "graph/Builder.h"
@@ -54,7 +55,8 @@ public:
       Value wide = body.read(op->getOperand(0), compose(shape.lhsPosition, at),
                              compose(shape.lhsGuards, at));
       // This shows the emitter the range, however the number is computed.
-      return body.op<arith::ExtSIOp>(wide.getType(), truncate(body, wide, type));
+      Value number = body.op<arith::TruncIOp>(getScalarType(body.getContext(), type), wide);
+      return body.op<arith::ExtSIOp>(wide.getType(), number);
     };
     auto windows = builder.map(extents, compute).getDefiningOp<MapOp>();
     while (llvm::any_of(getReads(windows), isWorthRedoing))
@@ -66,11 +68,7 @@ public:
   /// [batch..., depth, columns], as a view of [batch..., panel, step, column in panel, in step].
   Value packWeights(ElementType type, int64_t width, int64_t group, Constants &constants) {
     Value weights = op->getOperand(1);
-    auto codes =
-        builder
-            .map(getShape(weights),
-                 [&](Body &body) { return truncate(body, body.readBroadcast(weights), type); })
-            .getDefiningOp<MapOp>();
+    MapOp codes = narrow(builder, weights, getScalarType(op->getContext(), type));
     constants.inlineWideReads(codes);
     // Weights of nine bits grow, and would otherwise not count as a constant.
     codes.setPinned(constants.isFixed(weights) && type != ElementType::Int8);
@@ -116,10 +114,6 @@ public:
   }
 
 private:
-  static Value truncate(Body &body, Value wide, ElementType type) {
-    return body.op<arith::TruncIOp>(getScalarType(body.getContext(), type), wide);
-  }
-
   Operation *op;
   Builder builder;
   Contraction shape;
