@@ -158,9 +158,9 @@ Value Tensors::emitSoftmax(MapOp map, Value input, ReduceOp rows) {
     std::optional<Scalar> power;
     for (size_t byte = 0; byte == 0 || farthest >> (8 * byte) > 0; ++byte) {
       int64_t count = std::min<int64_t>(farthest >> (8 * byte), UINT8_MAX) + 1;
-      std::vector<double> powers;
+      std::vector<double> powers(count);
       for (int64_t digit = 0; digit < count; ++digit)
-        powers.push_back(std::round(0x1p30 * std::exp(-unit * double(digit << (8 * byte)))));
+        powers[digit] = std::round(0x1p30 * std::exp(-unit * double(digit << (8 * byte))));
       if (tables.size() == byte)
         tables.push_back(makeConstant(body, count, powers, body.getI32Type()));
       Scalar digit = (shiftRight(distance, 8.0 * double(byte)) & UINT8_MAX).to(ElementType::Int64);

@@ -34,7 +34,7 @@ mlir::TypedAttr getNumber(mlir::Builder &builder, Type type, double value) {
 
 } // namespace
 
-Table::Table(SmallVector<int64_t> fullShape, std::vector<double> all) : shape(fullShape) {
+Table::Table(ArrayRef<int64_t> fullShape, ArrayRef<double> all) : shape(fullShape) {
   int64_t stride = 1;
   for (int64_t &extent : llvm::reverse(shape)) {
     auto repeats = [&](int64_t at) {
@@ -103,7 +103,7 @@ std::optional<Table> Table::evaluate(Value scalar) {
   std::vector<double> numbers(*count);
   for (auto [index, number] : llvm::enumerate(numbers))
     number = loadNumber(*found, int64_t(index));
-  return Table(llvm::to_vector(found->shape), std::move(numbers));
+  return Table(found->shape, numbers);
 }
 
 Axes Table::getAxes() const {
@@ -127,7 +127,7 @@ Table Table::zip(const Table &other, llvm::function_ref<double(double, double)> 
   SmallVector<int64_t> position(joint.size());
   for (int64_t left = countElements(joint); left > 0; --left, advance(position, joint))
     results.push_back(function(get(position), other.get(position)));
-  return {joint, std::move(results)};
+  return {joint, results};
 }
 
 Table Table::getMostAlong(ArrayRef<int64_t> axes) const {
@@ -143,7 +143,7 @@ Table Table::getMostAlong(ArrayRef<int64_t> axes) const {
     most = std::max(most, value);
     advance(position, shape);
   }
-  return {kept, std::move(results)};
+  return {kept, results};
 }
 
 Table Table::withRank(int64_t rank) const {

@@ -41,7 +41,8 @@ public:
   Value read(graph::Body &body, Type type) const;
 
 private:
-  Table(SmallVector<int64_t> shape, std::vector<double> values);
+  /// Drops the axes of `fullShape` along which `all` repeats.
+  Table(ArrayRef<int64_t> fullShape, ArrayRef<double> all);
   double get(ArrayRef<int64_t> position) const;
 
   SmallVector<int64_t> shape; ///< Empty if it is uniform.

@@ -18,6 +18,11 @@ SHAPE = (1, 8, 12, 20)
 RANDOM = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order():
+    RANDOM.bit_generator.state = np.random.default_rng(1).bit_generator.state
+
+
 def codes(dtype, *shape):
     limits = np.iinfo(dtype)
     values = RANDOM.integers(limits.min, limits.max, shape, dtype, endpoint=True)
