@@ -100,6 +100,8 @@ def read_target(bundle):
             "x86_64-pc-windows-msvc x86-64",
         ),
         (clang("Windows", "x86_64-w64-mingw32"), "x86_64-w64-windows-gnu x86-64"),
+        ({"SYSTEM_NAME": "Emscripten", **NO_TRIALS}, "wasm32-emscripten generic"),
+        (clang("WASI", "wasm32-wasip1"), "wasm32-wasip1 generic"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
