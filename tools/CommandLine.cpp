@@ -88,8 +88,9 @@ void CommandLine::addCompileCommand() {
                     "Put the weights in the object, and not in a file of their own");
   command->add_flag("--flush-denormals", files.flushesDenormals,
                     "Treat denormals as zero during a call");
-  command->add_flag("--shared", files.withShared, "Also write libNAME.so");
-  command->add_flag("--static", files.withStatic, "Also write libNAME.a");
+  command->add_flag("--shared", files.withShared,
+                    "Also write a shared library, such as libNAME.so");
+  command->add_flag("--static", files.withStatic, "Also write a static library, such as libNAME.a");
   addText("--emit", files.listings, "KIND",
           "Also write NAME.ll, NAME.s or a GPU's NAME.ptx; several, as in llvm,asm")
       ->delimiter(',')

@@ -4,6 +4,7 @@
 #include "object/ObjectFormat.h"
 #include "support/Digest.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/Module.h"
 
 namespace tencast::bundle {
@@ -37,10 +38,29 @@ std::string formatLabel(llvm::StringRef symbol) {
   return llvm::formatv(" {0}(\"{1}\")", labelMacro, symbol);
 }
 
+/// Macros for the symbols that `declarations` label, if the format needs any.
+static std::string defineTaggedNames(llvm::StringRef declarations,
+                                     const object::ObjectFormat &format, llvm::StringRef tag) {
+  std::string opening = (labelMacro + "(\"").str();
+  std::string macros;
+  for (llvm::StringRef rest : llvm::drop_begin(llvm::split(declarations, opening))) {
+    llvm::StringRef symbol = rest.split('"').first;
+    if (std::string tagged = format.getTaggedName(symbol, tag); !tagged.empty())
+      macros += llvm::formatv("#define {0} {1}\n", symbol, tagged);
+  }
+  if (macros.empty())
+    return macros;
+  return "/* Code that calls the shared library then loads with no other bundle of this name. */\n"
+         "#ifndef TENCAST_UNTAGGED\n" +
+         macros + "#endif\n";
+}
+
 std::string wrapDeclarations(llvm::StringRef declarations, const SymbolTable &symbols) {
   const auto &format = llvm::cantFail(object::ObjectFormat::get(symbols.getTriple()));
-  return llvm::formatv("{0}\n{1}#undef {2}\n\n", format.defineLabelMacro(labelMacro, symbols.tag),
-                       declarations, labelMacro);
+  std::string macros = format.defineLabelMacro(labelMacro, symbols.tag);
+  if (symbols.hasSharedLibrary)
+    macros += defineTaggedNames(declarations, format, symbols.tag);
+  return llvm::formatv("{0}\n{1}#undef {2}\n\n", macros, declarations, labelMacro);
 }
 
 } // namespace tencast::bundle

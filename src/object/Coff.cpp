@@ -121,22 +121,35 @@ class CoffFormat : public ObjectFormat {
 public:
   StringRef getName() const override { return "COFF"; }
 
-  /// A call binds to its own program or DLL, or to the DLL that its import library names, so no tag
-  /// is needed. The header cannot know whether a variable will come from the DLL, and reads it
-  /// through the pointer that an import library offers. So the object has that pointer too.
-  void bindExports(llvm::Module &module, StringRef /*tag*/) const override {
-    std::vector<llvm::GlobalValue *> variables;
+  /// A process loads only one DLL of each name, so a plug-in may be given another plug-in's. It
+  /// then fails to load, since it asks for each symbol by a second name, which has the tag.
+  ///
+  /// The header cannot know whether a variable will come from the DLL, and reads it through the
+  /// pointer that an import library offers. So the object has that pointer too.
+  void bindExports(llvm::Module &module, StringRef tag) const override {
+    std::vector<llvm::GlobalValue *> exported;
     for (llvm::GlobalValue &value : module.global_values())
-      if (value.hasExternalLinkage() && !llvm::isa<llvm::Function>(value))
-        variables.push_back(&value);
-    for (llvm::GlobalValue *variable : variables)
-      module.insertGlobalVariable(new llvm::GlobalVariable(
-          variable->getType(), /*isConstant=*/true, llvm::GlobalValue::ExternalLinkage, variable,
-          pointerPrefix + variable->getName()));
+      if (value.hasExternalLinkage() && !value.isDeclaration())
+        exported.push_back(&value);
+    for (llvm::GlobalValue *value : exported) {
+      llvm::GlobalValue *alias = llvm::GlobalAlias::create(llvm::GlobalValue::ExternalLinkage,
+                                                           getTaggedName(value->getName(), tag),
+                                                           value->getAliaseeObject());
+      if (llvm::isa<llvm::Function>(value))
+        continue;
+      for (llvm::GlobalValue *variable : {value, alias})
+        module.insertGlobalVariable(new llvm::GlobalVariable(
+            variable->getType(), /*isConstant=*/true, llvm::GlobalValue::ExternalLinkage, variable,
+            pointerPrefix + variable->getName()));
+    }
   }
 
   std::string defineLabelMacro(StringRef macro, StringRef /*tag*/) const override {
     return llvm::formatv("#define {0}(name)\n", macro);
+  }
+
+  std::string getTaggedName(StringRef symbol, StringRef tag) const override {
+    return (symbol + "_" + tag).str();
   }
 
   StringRef getImportAttribute() const override { return "__declspec(dllimport)"; }

@@ -53,6 +53,11 @@ public:
   /// The C header's half of that: lines that define `macro(name)`, which ends the declaration of
   /// each exported symbol. `name` is the symbol's name as a string literal.
   virtual std::string defineLabelMacro(llvm::StringRef macro, llvm::StringRef tag) const = 0;
+  /// Where a compiler has no labels: the name that a macro gives `symbol` in the header of a bundle
+  /// with a shared library. Empty if it needs none.
+  virtual std::string getTaggedName(llvm::StringRef /*symbol*/, llvm::StringRef /*tag*/) const {
+    return {};
+  }
   /// What the C declaration of a variable needs after `extern`, if a shared library may hold it.
   virtual llvm::StringRef getImportAttribute() const { return {}; }
   /// The last change to `module` before it is compiled: adds the attributes, marks and helpers that

@@ -264,6 +264,48 @@ def test_two_classes_share_a_program_and_let_a_hook_throw(cli, build, run_main):
     assert_same(read_output(cli.folder, expected[0]), expected, 1e-3, 1e-3)
 
 
+def test_a_program_refuses_another_bundles_dll_unless_untagged(cli, build, run_main):
+    program = '#include "net.h"\nint main(void) { return net_check(0, 0); }'
+    for start, fails in (("", True), ("#define TENCAST_UNTAGGED\n", False)):
+        compile_net(cli, make_attention(rows=3)[0], "msvc", "--shared", "--embed-weights")
+        build("msvc", start + program, "net.dll.lib")
+        run_main()
+        compile_net(cli, make_attention(rows=4)[0], "msvc", "--shared", "--embed-weights")
+        run_main(fails=fails)
+
+
+MINGW_TOOLCHAIN = """
+set(CMAKE_SYSTEM_NAME Windows)
+set(CMAKE_C_COMPILER x86_64-w64-mingw32-gcc-win32)
+set(CMAKE_CXX_COMPILER x86_64-w64-mingw32-g++-win32)
+set(CMAKE_EXE_LINKER_FLAGS_INIT -static)
+"""
+PROJECT = """
+cmake_minimum_required(VERSION 3.20)
+project(Main C)
+find_package(Tencast REQUIRED)
+tencast_add_model(net MODEL net.onnx EMBED_WEIGHTS WITH_POOL)
+add_executable(main main.c)
+target_link_libraries(main PRIVATE net)
+"""
+
+
+def test_cmake_builds_a_program_from_a_toolchain_file(cmake, run_main, tmp_path):
+    model, feeds = make_attention()
+    onnx.save(model, tmp_path / "net.onnx")
+    feeds["x"].tofile(tmp_path / "x.bin")
+    pool = "call.parallel_for = tencast_pool_parallel_for, call.pool = tencast_pool_create(0);"
+    program = '#include "tencast_pool.h"' + WITH_ALL_SYMBOLS.replace("FILE", pool + "FILE")
+    files = {"main.c": program, "CMakeLists.txt": PROJECT, "mingw.cmake": MINGW_TOOLCHAIN}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    binary = cmake(tmp_path, "--toolchain", tmp_path / "mingw.cmake")
+    (binary / "main.exe").rename(tmp_path / "main.exe")
+    run_main()
+    expected = run_interpreted(model, feeds)
+    assert_same(read_output(tmp_path, expected[0]), expected, 1e-4, 1e-5)
+
+
 THROUGH_GLOW = r"""
 #include "net.h"
 #include <stdio.h>

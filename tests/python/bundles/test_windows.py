@@ -25,6 +25,12 @@ def read_files(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+def add_tags(names, folder):
+    """Each name, and the one by which the header calls it."""
+    renamed = dict(re.findall(r"#define (net_\w+) (\w+)", (folder / "net.h").read_text()))
+    return names | {renamed[name] for name in names}
+
+
 @pytest.fixture(params=FLAVOURS)
 def flavour(request):
     return FLAVOURS[request.param]
@@ -44,7 +50,8 @@ def test_the_object_needs_nothing_of_one_toolchain(bundle):
     folder, files = bundle
     assert set(run(folder, "llvm-nm-22", "-uj", files.object).split()) <= {"memcpy", "memset"}
     defined = set(run(folder, "llvm-nm-22", "-gjU", files.object).split())
-    assert defined == FUNCTIONS | VARIABLES | {f"__imp_{name}" for name in VARIABLES}
+    pointers = {f"__imp_{name}" for name in add_tags(VARIABLES, folder)}
+    assert defined == add_tags(FUNCTIONS | VARIABLES, folder) | pointers
     sections = run(folder, "llvm-readobj-22", "--sections", files.object)
     assert "COMDAT" not in sections and ".drectve" not in sections
     assert "ALIGN_64BYTES" in sections.split(".rdata")[1].split("}")[0]
@@ -70,7 +77,7 @@ def test_the_dll_exports_the_bundle_and_needs_only_windows(bundle):
     folder, files = bundle
     exports = run(folder, "llvm-objdump-22", "-p", files.dll).split("Export Table")[1]
     assert f"DLL name: {files.dll}" in exports
-    assert set(re.findall(r"0x\w+ +(\w+)", exports)) == FUNCTIONS | VARIABLES
+    assert set(re.findall(r"0x\w+ +(\w+)", exports)) == add_tags(FUNCTIONS | VARIABLES, folder)
     imports = run(folder, "llvm-readobj-22", "--coff-imports", files.dll)
     assert re.findall(r"Name: (.*)", imports) == ["msvcrt.dll"]
 
