@@ -8,6 +8,7 @@ from tencast._internal import list_operators
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
 START = "<!-- `make docs` writes this table from the importer's. -->\n"
 END = "<!-- End of the generated table. -->\n"
+FORMATS = ("ONNX", "StableHLO", "TFLite")  # In the order of their tables.
 
 
 def format_table(model_format: str) -> str:
@@ -20,12 +21,11 @@ def format_table(model_format: str) -> str:
 
 
 def update(page: str) -> str:
-    """The first table is ONNX's, and the second StableHLO's."""
-    parts = re.split(f"{re.escape(START)}.*?{re.escape(END)}", page, flags=re.DOTALL)
-    if len(parts) != 3:
-        raise ValueError(f"{PAGE} must hold these two lines twice:\n{START}{END}")
-    first, second = (START + format_table(name) + END for name in ("ONNX", "StableHLO"))
-    return parts[0] + first + parts[1] + second + parts[2]
+    first, *rest = re.split(f"{re.escape(START)}.*?{re.escape(END)}", page, flags=re.DOTALL)
+    if len(rest) != len(FORMATS):
+        raise ValueError(f"{PAGE} must hold these two lines for each format:\n{START}{END}")
+    tables = (START + format_table(name) + END for name in FORMATS)
+    return first + "".join(table + text for table, text in zip(tables, rest, strict=True))
 
 
 if __name__ == "__main__":

@@ -16,8 +16,12 @@ struct BinaryTypes {
   double getCommonScale() const { return 2 * std::max(lhs.scale, rhs.scale); }
   /// Both operands on the common scale, with `bits` more bits.
   std::pair<Scalar, Scalar> align(ArrayRef<Scalar> x, int bits) const {
-    return {rescale(center(x[0], lhs) << bits, lhs.scale / getCommonScale()),
-            rescale(center(x[1], rhs) << bits, rhs.scale / getCommonScale())};
+    auto alignOne = [&](const Scalar &element, const QuantizedType &type) {
+      double factor = type.scale / getCommonScale();
+      return factor == 0.5 && bits > 0 ? center(element, type) << (bits - 1)
+                                       : rescale(center(element, type) << bits, factor);
+    };
+    return {alignOne(x[0], lhs), alignOne(x[1], rhs)};
   }
 
   QuantizedType lhs;
@@ -47,6 +51,65 @@ std::optional<std::pair<int, int>> findPowerShifts(const BinaryTypes &types) {
   return std::pair{lhs, rhs};
 }
 
+/// `(lhs * a + rhs * b + bias) >> shift`, of centred bytes. It is several times cheaper than
+/// LiteRT's three roundings, and for most scales it can give the same for every pair of bytes.
+struct LinearSum {
+  int64_t lhs;
+  int64_t rhs;
+  int64_t bias;
+  int shift;
+};
+
+/// `sign` is that of the second operand, and `factor` takes the aligned sum to the output.
+std::optional<LinearSum> findLinearSum(const BinaryTypes &types, int sign, int bits, double factor,
+                                       Bounds bounds) {
+  double lhsFactor = double(types.lhs.scale) / types.output.scale;
+  double rhsFactor = double(types.rhs.scale) / types.output.scale * sign;
+  int shift = 30 - std::ilogb((lhsFactor + std::abs(rhsFactor) + 0.01) * 256);
+  if (types.lhs.storage == ElementType::Int16 || shift < 16)
+    return std::nullopt;
+  auto listAligned = [&](const QuantizedType &type) {
+    graph::FixedPoint fixed = getFixedPoint(type.scale / types.getCommonScale());
+    Interval limits = getLimits(type.storage);
+    auto centered = llvm::seq_inclusive(limits.min - type.zeroPoint, limits.max - type.zeroPoint);
+    return llvm::map_to_vector<0>(
+        centered, [&](int64_t x) { return std::pair{x, applyFixedPoint(x << bits, fixed)}; });
+  };
+  auto lefts = listAligned(types.lhs);
+  auto rights = listAligned(types.rhs);
+  graph::FixedPoint toOutput = getFixedPoint(factor);
+  Interval range = getRange(types.output, bounds);
+  range = {range.min - types.output.zeroPoint, range.max - types.output.zeroPoint};
+
+  // Each pair of bytes narrows the biases that are right.
+  auto findBias = [&](int64_t lhs, int64_t rhs) -> std::optional<int64_t> {
+    Interval biases{0, (int64_t(1) << shift) - 1};
+    for (auto [a, alignedA] : lefts) {
+      for (auto [b, alignedB] : rights) {
+        int64_t wanted =
+            std::clamp(applyFixedPoint(alignedA + sign * alignedB, toOutput), range.min, range.max);
+        int64_t least = (wanted << shift) - lhs * a - rhs * b;
+        if (wanted > range.min)
+          biases.min = std::max(biases.min, least);
+        if (wanted < range.max)
+          biases.max = std::min(biases.max, least + (int64_t(1) << shift) - 1);
+      }
+      if (biases.min > biases.max)
+        return std::nullopt;
+    }
+    return biases.min;
+  };
+  auto listNearest = [&](double real) {
+    auto below = int64_t(std::floor(std::ldexp(real, shift)));
+    return std::array{below, below + 1};
+  };
+  for (int64_t lhs : listNearest(lhsFactor))
+    for (int64_t rhs : listNearest(rhsFactor))
+      if (std::optional<int64_t> bias = findBias(lhs, rhs))
+        return LinearSum{lhs, rhs, *bias, shift};
+  return std::nullopt;
+}
+
 template <typename Options, typename Operation>
 Expected<Tensor> lowerAddition(Node &node) {
   const Options &options = node.getOptions<Options>();
@@ -57,7 +120,13 @@ Expected<Tensor> lowerAddition(Node &node) {
   auto shifts = options.pot_scale_int16() ? findPowerShifts(types) : std::nullopt;
   int bits = types.lhs.storage == ElementType::Int16 ? 15 : 20;
   double factor = types.getCommonScale() / std::ldexp(double(types.output.scale), bits);
+  std::optional<LinearSum> linear = findLinearSum(types, Operation()(0, 1), bits, factor, bounds);
   return node.elementwise(node.getInputs(), types.output.storage, [&](ArrayRef<Scalar> x) {
+    if (linear) {
+      Scalar sum = center(x[0], types.lhs) * double(linear->lhs) + double(linear->bias);
+      sum = sum + center(x[1], types.rhs) * double(linear->rhs);
+      return toStorage(sum >> linear->shift, types.output, bounds);
+    }
     if (shifts) {
       Scalar lhs = shiftRounding(center(x[0], types.lhs), shifts->first);
       return toStorage(Operation()(lhs, shiftRounding(center(x[1], types.rhs), shifts->second)),

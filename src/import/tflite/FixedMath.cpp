@@ -33,6 +33,12 @@ graph::FixedPoint getFixedPoint(double factor) {
   return graph::toFixedPoint(factor < largest ? factor : largest);
 }
 
+int64_t applyFixedPoint(int64_t x, graph::FixedPoint fixed) {
+  int64_t high = ((x << fixed.leftShift) * fixed.multiplier + (1 << 30)) >> 31;
+  int64_t half = (int64_t(1) << fixed.rightShift) >> 1;
+  return high < 0 ? -((half - high) >> fixed.rightShift) : (high + half) >> fixed.rightShift;
+}
+
 Scalar rescaleEitherWay(const Scalar &x, const Scalar &multiplier, const Scalar &shift) {
   Scalar shifted = x << max(-shift, 0);
   return rescale(shifted, multiplier, max(shift, 0));

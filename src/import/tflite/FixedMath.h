@@ -19,6 +19,8 @@ Scalar rescaleEitherWay(const Scalar &x, const Scalar &multiplier, const Scalar 
 Scalar rescale(const Scalar &x, double factor);
 /// `graph::toFixedPoint` of any factor that is not negative, even one that has overflowed.
 graph::FixedPoint getFixedPoint(double factor);
+/// What `rescale` gives for a number that is known now, and that does not overflow.
+int64_t applyFixedPoint(int64_t x, graph::FixedPoint fixed);
 
 /// `x / 2^shift`, with ties away from zero, for an int32 of up to 30 bits.
 inline Scalar shiftRounding(const Scalar &x, const Scalar &shift) {

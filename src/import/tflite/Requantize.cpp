@@ -54,11 +54,8 @@ struct RaisedFactor {
     for (int level = 1; level <= UINT8_MAX && level - 0.5 < factor * (top >> fixed.leftShift);
          ++level) {
       auto step = int64_t(std::ceil((level - 0.5) / factor));
-      for (int64_t sum : {step - 1, step}) {
-        int64_t high = ((sum << fixed.leftShift) * fixed.multiplier + top) >> 31;
-        int64_t result = ((high >> (fixed.rightShift - 1)) + 1) >> 1;
-        misses += double(result) != std::round(double(sum) * factor);
-      }
+      for (int64_t sum : {step - 1, step})
+        misses += double(applyFixedPoint(sum, fixed)) != std::round(double(sum) * factor);
     }
     return misses;
   }

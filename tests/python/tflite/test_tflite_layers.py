@@ -220,6 +220,20 @@ def test_arithmetic(backend, form):
     check(backend, g)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_additions_of_every_pair_of_bytes(compiled_backend, dtype):
+    """Most of these scales get a cheaper formula, and those with ties do not."""
+    g, feeds, random = Graph(), {}, RANDOM(0)
+    codes = np.arange(256).astype(dtype)
+    for index, scales in enumerate([(1, 1, 2), (1e-4, 1, 0.003), *random.uniform(0.2, 1, [5, 3])]):
+        a, b, y = zip(scales, random.choice(codes, 3), strict=True)
+        feeds |= {f"a{index}": codes[:, None], f"b{index}": codes}
+        operands = [g.input(f"a{index}", [256, 1], dtype, a), g.input(f"b{index}", [256], dtype, b)]
+        name, activation = ["ADD", "SUB"][index % 2], "RELU" if index > 4 else "NONE"
+        g.output(g.op(name, operands, Tensor(dtype, quant=y), activation=activation))
+    check(compiled_backend, g, feeds)
+
+
 def test_conversions(backend):
     g = Graph()
     ties = g.input("ties", [64])
