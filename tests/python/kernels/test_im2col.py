@@ -81,6 +81,16 @@ def test_a_right_operand_that_is_an_input(board, tmp_path):
     check(load_firmware(board, model, tmp_path), model, feeds)
 
 
+def test_wide_numbers_times_narrow_weights(tmp_path):
+    random = np.random.default_rng(3)
+    feeds = {"x": draw(random, [5, 37], np.uint16)}
+    nodes = "wide = Cast<to=6>(x) weights = Cast<to=6>(w) y = MatMul(wide, weights)"
+    model = make_model(nodes, feeds, {"w": draw(random, [37, 6], s8)})
+    firmware = load_firmware("m55", model, tmp_path)
+    check(firmware, model, feeds)
+    assert firmware.table["memory"]["activations"] == 0
+
+
 @pytest.mark.parametrize("skipped", ["im2col", "read-in-place", "shift-into-bytes"])
 def test_rewrites_are_optional(skipped, tmp_path):
     model, feeds = make_layers(["first", "one_row"])

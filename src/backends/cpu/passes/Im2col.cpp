@@ -20,10 +20,11 @@ namespace {
 /// Widening a number, padding it and moving its zero point costs no more than this in each map.
 constexpr int64_t maxRedoneCost = 8;
 
-std::optional<ElementType> findNarrowType(Value operand) {
-  if (!getElementType(operand).isInteger(32) || !fitsSigned(getValueRange(operand), 16))
-    return std::nullopt;
-  return fitsSigned(getValueRange(operand), 8) ? ElementType::Int8 : ElementType::Int16;
+ElementType getNarrowestType(Value operand) {
+  Interval range = getValueRange(operand);
+  if (fitsSigned(range, 8))
+    return ElementType::Int8;
+  return fitsSigned(range, 16) ? ElementType::Int16 : ElementType::Int32;
 }
 
 /// Whether a read is better done from what its tensor is made of: that is narrower, or only moved.
@@ -54,6 +55,8 @@ public:
       at.push_back(0);
       Value wide = body.read(op->getOperand(0), compose(shape.lhsPosition, at),
                              compose(shape.lhsGuards, at));
+      if (type == ElementType::Int32)
+        return wide;
       // This shows the emitter the range, however the number is computed.
       Value number = body.op<arith::TruncIOp>(getScalarType(body.getContext(), type), wide);
       return body.op<arith::ExtSIOp>(wide.getType(), number);
@@ -125,20 +128,21 @@ private:
 
 bool scheduleIm2col(Operation *contraction, const Machine &machine, const SizeEstimator &likely,
                     Constants &constants) {
-  if (!suitsIm2col(contraction, machine))
+  if (!suitsIm2col(contraction, machine) ||
+      !getElementType(contraction->getResult(0)).isInteger(32))
     return false;
-  std::optional<ElementType> lhs = findNarrowType(contraction->getOperand(0));
-  std::optional<ElementType> rhs = findNarrowType(contraction->getOperand(1));
-  if (!lhs || !rhs || !rewrite(contraction, "im2col"))
+  ElementType lhs = getNarrowestType(contraction->getOperand(0));
+  ElementType rhs = getNarrowestType(contraction->getOperand(1));
+  if (rhs == ElementType::Int32 || !rewrite(contraction, "im2col"))
     return false;
-  Im2colSchedule schedule = chooseIm2col(contraction, *lhs, *rhs, machine, likely);
+  Im2colSchedule schedule = chooseIm2col(contraction, lhs, rhs, machine, likely);
   // Entry points that share a weight must pack it alike.
   int64_t width = schedule.tileColumns;
   if (constants.isFixed(contraction->getOperand(1)))
     width = agreeOnPacking(contraction->getOperand(1), "panel", width);
   Im2colWriter writer(contraction);
-  Value windows = writer.listWindows(*lhs);
-  Value weights = writer.packWeights(*rhs, width, schedule.getGroup(), constants);
+  Value windows = writer.listWindows(lhs);
+  Value weights = writer.packWeights(rhs, width, schedule.getGroup(), constants);
   setSchedule(writer.replaceByDot(windows, weights), schedule);
   return true;
 }

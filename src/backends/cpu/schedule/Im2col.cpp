@@ -31,13 +31,16 @@ std::pair<int64_t, int64_t> getLargestTile(const Machine &machine) {
   return {3, 2};
 }
 
-const MatrixInstruction *chooseDotProduct(ElementType lhs, ElementType rhs,
+/// The fastest instruction that holds both operands, or else the plain one, which takes any.
+const MatrixInstruction &chooseDotProduct(ElementType lhs, ElementType rhs,
                                           const Machine &machine) {
-  const MatrixInstruction *forBytes = machine.findInstruction(ElementType::Int8);
-  if (lhs == ElementType::Int8 && rhs == ElementType::Int8 && forBytes->depth > 1)
-    return forBytes;
-  const MatrixInstruction *wider = machine.findInstruction(ElementType::Int16);
-  return wider && (wider->depth > 2 || rhs == ElementType::Int8) ? wider : forBytes;
+  for (const MatrixInstruction *instruction : llvm::reverse(machine.instructions)) {
+    // Pairs are widened from a word of four weights.
+    int64_t weightBytes = instruction->depth == 2 ? 1 : getInfo(instruction->rhs).bytes;
+    if (getInfo(lhs).bytes <= getInfo(instruction->lhs).bytes && getInfo(rhs).bytes <= weightBytes)
+      return *instruction;
+  }
+  return *machine.instructions.front();
 }
 
 /// Says what a line and a tap are. A dot has neither, so its lines are as long as a chunk may be.
@@ -66,7 +69,7 @@ Im2colSchedule chooseIm2col(Operation *contraction, ElementType lhs, ElementType
   int64_t rows = std::max<int64_t>(likely(product(shape.rows)), 1);
   int64_t depth = product(shape.getSummedExtents()).getConstantTerm();
   int64_t columns = shape.columns.getConstantTerm();
-  const MatrixInstruction &instruction = *chooseDotProduct(lhs, rhs, machine);
+  const MatrixInstruction &instruction = chooseDotProduct(lhs, rhs, machine);
   Im2colSchedule schedule{.copyBytes = std::max<int64_t>(machine.integerVectorBytes, 4),
                           .epilogueLanes = std::max<int64_t>(machine.integerVectorBytes / 4, 1),
                           .instruction = instruction.name.str()};

@@ -10,7 +10,7 @@ namespace tencast::cpu {
 /// Whether the emitter in `kernels/Im2col.cpp` can take a contraction of this shape.
 bool suitsIm2col(Operation *contraction, const Machine &machine);
 
-/// `lhs` and `rhs` are the narrowest of Int8 and Int16 that hold the operands.
+/// `lhs` and `rhs` are the narrowest signed integers that hold the operands.
 Im2colSchedule chooseIm2col(Operation *contraction, ElementType lhs, ElementType rhs,
                             const Machine &machine, const SizeEstimator &likely);
 
