@@ -2,6 +2,8 @@
 import { load } from "./model.mjs";
 
 const MIN_RUNS = 3;
+// A browser's clock ticks ten times in a millisecond, so shorter calls are timed several at once.
+const MIN_TIMED_MS = 5;
 const model = await load();
 
 /** `feeds` has the bytes of each input. Gives those of each output. */
@@ -21,8 +23,12 @@ export function takeTurn(seconds) {
   const end = performance.now() + 1e3 * seconds;
   while (times.length < MIN_RUNS || performance.now() < end) {
     const start = performance.now();
-    model.call();
-    times.push((performance.now() - start) / 1e3);
+    let calls = 0;
+    do {
+      model.call();
+      ++calls;
+    } while (performance.now() - start < MIN_TIMED_MS);
+    times.push((performance.now() - start) / 1e3 / calls);
   }
   return times;
 }

@@ -133,6 +133,28 @@ llvm::Value *widenInSteps(llvm::CastInst &cast) {
   return cast.getType()->isIntOrIntVectorTy() ? words : builder.CreateSIToFP(words, cast.getType());
 }
 
+/// Packs eight words into bytes. LLVM would shuffle them, in a pattern that no engine knows. Gives
+/// the new value, or null.
+llvm::Value *narrowInSteps(llvm::TruncInst &trunc) {
+  llvm::IRBuilder<> builder(&trunc);
+  auto getType = [&](unsigned lanes, unsigned bits) {
+    return llvm::FixedVectorType::get(builder.getIntNTy(bits), lanes);
+  };
+  if (trunc.getSrcTy() != getType(8, 32) || trunc.getType() != getType(8, 8))
+    return nullptr;
+  auto take = [&](llvm::Value *whole, unsigned first, unsigned lanes) {
+    return builder.CreateShuffleVector(whole, llvm::createSequentialMask(first, lanes, 0));
+  };
+  // These saturate, so the other bits go first.
+  llvm::Value *words = builder.CreateAnd(trunc.getOperand(0), UINT8_MAX);
+  llvm::Value *halves =
+      builder.CreateIntrinsic(getType(8, 16), llvm::Intrinsic::wasm_narrow_unsigned,
+                              {take(words, 0, 4), take(words, 4, 4)});
+  return take(builder.CreateIntrinsic(getType(16, 8), llvm::Intrinsic::wasm_narrow_unsigned,
+                                      {halves, halves}),
+              0, 8);
+}
+
 void chooseVectorInstructions(llvm::BasicBlock &block, Replaced &replaced) {
   for (llvm::Instruction &instruction : block) {
     llvm::Value *better = nullptr;
@@ -140,6 +162,8 @@ void chooseVectorInstructions(llvm::BasicBlock &block, Replaced &replaced) {
       better = selectExtremum(*select);
     else if (auto *shuffle = llvm::dyn_cast<llvm::ShuffleVectorInst>(&instruction))
       better = completeShuffle(*shuffle);
+    else if (auto *trunc = llvm::dyn_cast<llvm::TruncInst>(&instruction))
+      better = narrowInSteps(*trunc);
     else if (auto *cast = llvm::dyn_cast<llvm::CastInst>(&instruction))
       better = widenInSteps(*cast);
     if (better) {

@@ -1,5 +1,6 @@
 """Bundles for WebAssembly, run in wasmtime. tests/platforms has those in Node and in a browser."""
 
+import re
 import shutil
 import subprocess
 
@@ -78,6 +79,27 @@ def test_a_quantised_convolution_stays_integer(build, cli, dtype, zero):
     model = make_model("y = ConvInteger<pads=[1,2,0,1]>(x, w, zero)", feeds, constants)
     assert_same(build(model, "--emit=asm").run(feeds), run_interpreted(model, feeds))
     assert "i32x4.dot_i16x8_s" in read_listing(cli) and "f32" not in read_listing(cli)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_bytes_are_interleaved_widened_and_packed_as_engines_do_best(build, cli, dtype):
+    feeds = {"x": extremes(dtype, 1, 32, 9, 11)}
+    constants = {"w": extremes(np.int8, 32, 1, 3, 3), "zero": dtype(3), "w0": np.int8(0)}
+    constants |= {"one": np.float32(1), "scale": np.float32(256)}
+    nodes = "y = QLinearConv<group=32, pads=[1,1,1,1]>(x, one, zero, w, one, w0, scale, zero)"
+    model = make_model(nodes, feeds, constants)
+    assert_same(build(model, "--emit=asm").run(feeds), run_interpreted(model, feeds))
+    # LLVM fills an incomplete shuffle with byte 0.
+    assert "0, 16, 1, 17" in read_listing(cli) and "i8x16.narrow" in read_listing(cli)
+    assert ", 0, 0, 0\n" not in "".join(re.findall(r"i8x16.shuffle.*\n", read_listing(cli)))
+
+
+def test_a_tile_folds_its_offsets_into_its_loads(build, cli):
+    network, x = Network(rows=64), sample(64, 8)
+    assert_same(build(network.model, "--emit=asm").run({"x": x}), [network(x)], 0, 0)
+    offsets = set(re.findall(r"v128.load32_splat\s+(\d+)", read_listing(cli)))
+    assert offsets >= {"0", "32", "64", "96"}  # four rows of eight floats
+    assert "f32x4.pmax" in read_listing(cli)
 
 
 @pytest.mark.parametrize(
