@@ -38,7 +38,8 @@ class WasmBundle:
         self.table = table = json.loads(path.read_text())
         self.module = wasmtime.Module.from_file(ENGINE, path.with_suffix(".wasm"))
         self._store = wasmtime.Store(ENGINE)
-        self._exports: Any = wasmtime.Instance(self._store, self.module, []).exports(self._store)
+        instance = wasmtime.Instance(self._store, self.module, [])
+        self._exports: dict[str, Any] = dict(instance.exports(self._store))
         self._end = max(start, self._exports["__heap_base"].value(self._store))
         self._gaps: list[Array] = []
 
@@ -90,7 +91,7 @@ class WasmBundle:
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
         """Gives the outputs. The free dimensions are those of the feeds."""
-        sizes = {}
+        sizes: dict[str | int, int] = {}
         for port in self.table["inputs"]:
             feed = feeds[port["name"]]
             sizes |= dict(zip(port["shape"], feed.shape, strict=True))

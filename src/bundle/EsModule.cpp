@@ -4,6 +4,7 @@
 #include "bundle/Header.h"
 #include "bundle/Json.h"
 #include "bundle/Placeholders.h"
+#include "bundle/Quantized.h"
 #include "bundle/Runtime.h"
 #include "bundle/Template.h"
 #include "object/Wasm.h"
@@ -39,7 +40,8 @@ int64_t getSeparateSize(const SymbolTable &symbols) {
 }
 
 /// A free axis is an object, which for an input names the index of its dimension.
-json::Value describeForScript(const Placeholder &port, llvm::ArrayRef<Dimension> dims) {
+json::Value describeForScript(const Placeholder &port, llvm::ArrayRef<Dimension> dims,
+                              const std::map<std::string, Quantization> &quantized) {
   json::Array shape;
   for (const Expr &extent : port.shape) {
     const auto *dim = std::ranges::find(dims, getDimName(extent), &Dimension::name);
@@ -59,6 +61,8 @@ json::Value describeForScript(const Placeholder &port, llvm::ArrayRef<Dimension>
     object["capacity"] = std::move(capacity);
   if (port.length != Length::Whole)
     object["length"] = lengthNames[size_t(port.length)];
+  if (Quantization quantization = findQuantization(quantized, port.name))
+    object["quantization"] = describeQuantization(quantization);
   return object;
 }
 
@@ -72,9 +76,9 @@ json::Value describeForScript(const Entry &entry, const SymbolTable &symbols) {
     dims.push_back(
         json::Object{{"name", toUtf8(dim.name)}, {"min", dim.range.min}, {"max", dim.range.max}});
   for (const Placeholder &input : signature.inputs)
-    inputs.push_back(describeForScript(input, signature.dims));
+    inputs.push_back(describeForScript(input, signature.dims, entry.quantization.inputs));
   for (const Placeholder &output : signature.outputs)
-    outputs.push_back(describeForScript(output, {}));
+    outputs.push_back(describeForScript(output, {}, entry.quantization.outputs));
   for (const Check &check : entry.checks)
     checks.push_back(toUtf8(check.message));
   return json::Object{{"name", entry.name},

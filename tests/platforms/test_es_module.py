@@ -3,9 +3,11 @@
 import json
 import subprocess
 
+import numpy as np
 import onnx
 import pytest
 
+from helpers import tflite
 from helpers.embedding_bags import ROWS, combine_bags, make_bag_feeds, make_bag_model, write_bag
 from helpers.onnx_models import floats, make_model, name_axes, parse
 from helpers.small_models import Network, sample
@@ -177,6 +179,19 @@ def test_each_element_type(build, node):
       assert.deepEqual(model.run({ ...feeds, ...same }), results);
     for (const [name, x] of Object.entries({ int8: 128, int32: 0.5, uint64: -1, float16: 1 }))
       assert.throws(() => model.run({ ...feeds, ["x_" + name]: [x] }), TypeError);""")  # fmt: skip
+
+
+def test_a_tflite_model_gives_its_scales(cli, node):
+    graph = tflite.Graph()
+    x = graph.input("x", [1, 3], np.int8, quant=(0.5, -3))
+    graph.output(y=graph.op("DEQUANTIZE", [x], tflite.like(x, dtype=np.float32, quant=None)))
+    (cli.folder / "net.tflite").write_bytes(tflite.build(graph))
+    cli("compile", "net.tflite", "-o", "out", "--target=wasm32", "--shared")
+    node("""
+    const model = await load();
+    assert.deepEqual(model.inputs.x.quantization, { scale: 0.5, zeroPoint: -3 });
+    assert.equal(model.outputs.y.quantization, null);
+    assert.deepEqual([...model.run({ x: [-3, 0, 127] }).y.data], [0, 1.5, 65]);""")
 
 
 def test_any_name_will_do(build, node):

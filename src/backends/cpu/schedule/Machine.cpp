@@ -131,8 +131,8 @@ const MatrixInstruction *getInstruction(StringRef name) {
 }
 
 codegen::MathInstructions getMathInstructions(const Target &target) {
-  return {hasInstructions(target, "+sse4.1") || Triple(target.triple).isWasm(), getFloatBits(target),
-          hasInstructions(target, "+f16c"), getRescaling(target)};
+  return {hasInstructions(target, "+sse4.1") || Triple(target.triple).isWasm(),
+          getFloatBits(target), hasInstructions(target, "+f16c"), getRescaling(target)};
 }
 
 } // namespace tencast::cpu
