@@ -21,12 +21,15 @@
 #include "options/Values.h"
 #include "support/Shell.h"
 #include "llvm/Support/Path.h"
+#include "llvm/TargetParser/Triple.h"
 
 namespace tencast::api {
 namespace {
 
 /// For one compilation and run of a bisection.
 constexpr double defaultSeconds = 600;
+/// Ten times the usual error of sums in float16, which the interpreter does not imitate.
+constexpr double halfSumsTolerance = 1e-2;
 
 template <typename T>
 T unwrapFor(const driver::ModelFile &model, Expected<T> value) {
@@ -68,8 +71,12 @@ Expected<std::string> findDeviceForChildren(const std::string &device) {
   return child.output.text;
 }
 
-debug::Tolerance getTolerance(const Experiment &experiment) {
-  return experiment.tolerance > 0 ? debug::Tolerance{experiment.tolerance} : debug::Tolerance();
+debug::Tolerance getTolerance(const Experiment &experiment, const CommandOptions &options) {
+  if (experiment.tolerance > 0)
+    return {experiment.tolerance};
+  bool mayAddHalves = options.precision == "f16" && options.device == "cpu" &&
+                      llvm::Triple(Target::getHost().triple).isAArch64();
+  return mayAddHalves ? debug::Tolerance{halfSumsTolerance} : debug::Tolerance();
 }
 
 debug::Workload getWorkload(const driver::ModelFile &model, const Experiment &experiment,
@@ -89,9 +96,9 @@ Verdict investigate(const Experiment &experiment, const CommandOptions &options,
   // A child process must not take the lock of the progress line.
   workload.options.progress = nullptr;
   getProgress(options)("comparing");
-  debug::Verdict verdict = unwrapFor(
-      model,
-      run(workload, debug::Expectation{toNamed(experiment.expected), getTolerance(experiment)}));
+  debug::Verdict verdict =
+      unwrapFor(model, run(workload, debug::Expectation{toNamed(experiment.expected),
+                                                        getTolerance(experiment, options)}));
   return {verdict.text, verdict.hasFault};
 }
 
@@ -182,7 +189,7 @@ std::string reduce(const Experiment &experiment, const Reduction &reduction,
   }
   debug::OracleOptions trial{importOptions.dims,
                              getSettings(experiment.path, onDevice(options, std::move(device))),
-                             getTolerance(experiment)};
+                             getTolerance(experiment, options)};
   trial.options.progress = nullptr;
   std::unique_ptr<debug::Oracle> oracle = !reduction.script.empty()
                                               ? debug::createScriptOracle(reduction.script)

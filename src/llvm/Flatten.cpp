@@ -3,6 +3,7 @@
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/SmallVectorExtras.h"
+#include "llvm/Analysis/TargetTransformInfo.h"
 #include "llvm/Analysis/VectorUtils.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
@@ -64,6 +65,11 @@ public:
     call.eraseFromParent();
   }
 
+  bool isSlowRun(const llvm::TargetTransformInfo &cpu) const {
+    return isContiguous() && type->getScalarSizeInBits() < 32 &&
+           !cpu.isLegalMaskedLoad(type, alignment, /*AddressSpace=*/0);
+  }
+
 private:
   bool isContiguous() const { return !address->getType()->isVectorTy(); }
 
@@ -122,18 +128,27 @@ private:
   llvm::Align alignment;
 };
 
-void unmaskAccesses(llvm::Function &function) {
+void forEachMasked(llvm::Function &function, llvm::function_ref<void(MaskedAccess &)> visit) {
   using namespace llvm::Intrinsic;
   for (llvm::Instruction &instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
     auto *call = dyn_cast<llvm::IntrinsicInst>(&instruction);
     ID id = call ? call->getIntrinsicID() : not_intrinsic;
     bool isStore = id == masked_store || id == masked_scatter;
-    if (isStore || id == masked_load || id == masked_gather)
-      MaskedAccess(*call, isStore).unmask();
+    if (isStore || id == masked_load || id == masked_gather) {
+      MaskedAccess access(*call, isStore);
+      visit(access);
+    }
   }
 }
 
 } // namespace
+
+void unmaskNarrowRuns(llvm::Function &function, llvm::FunctionAnalysisManager &analyses) {
+  forEachMasked(function, [&](MaskedAccess &access) {
+    if (access.isSlowRun(analyses.getResult<llvm::TargetIRAnalysis>(function)))
+      access.unmask();
+  });
+}
 
 Error flattenCallers(llvm::Module &module, llvm::PassBuilder &builder,
                      llvm::FunctionAnalysisManager &analyses) {
@@ -170,7 +185,7 @@ Error flattenCallers(llvm::Module &module, llvm::PassBuilder &builder,
   };
   for (llvm::Function *caller : callers) {
     TENCAST_CHECK(run(unrolling, *caller));
-    unmaskAccesses(*caller);
+    forEachMasked(*caller, [](MaskedAccess &access) { access.unmask(); });
     if (llvm::verifyFunction(*caller))
       return makeError("'{0}' is not valid once its kernels are inlined", caller->getName());
     TENCAST_CHECK(run(promotion, *caller));

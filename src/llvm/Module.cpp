@@ -176,6 +176,9 @@ Error optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   passes.run(module, modules);
   TENCAST_CHECK(checkInterruption());
   TENCAST_CHECK(flattenCallers(module, builder, functions));
+  if (machine.getTargetTriple().isX86() || machine.getTargetTriple().isAArch64())
+    for (llvm::Function &function : module.getFunctionDefs())
+      unmaskNarrowRuns(function, functions);
   avoidBackEndFaults(module);
   return checkInterruption();
 }

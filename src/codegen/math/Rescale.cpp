@@ -142,6 +142,11 @@ Number rescaleWithAvx2(Number x, Number multiplier, Number shift, bool isRectifi
 } // namespace
 
 Number rescale(Number x, Number multiplier, Number shift, Rescaling kind, bool isRectified) {
+  // TFLite's addition halves one of its operands, of which LLVM often knows that it is even.
+  if (llvm::APInt factor; kind == Rescaling::Avx2 && matchPattern(shift.value, m_Zero()) &&
+                          matchPattern(multiplier.value, m_ConstantInt(&factor)) &&
+                          factor == 1 << 30)
+    return (x >> 1) + (x & 1);
   if (kind == Rescaling::Avx2 && !x.isScalar() &&
       cast<VectorType>(x.value.getType()).getNumElements() % 2 == 0)
     return rescaleWithAvx2(x, multiplier, shift, isRectified);

@@ -76,6 +76,35 @@ def test_a_large_depthwise_input_stays_narrow(compiled_backend, zero, stored, sh
     assert f"<{stored}[1, 80, 75, 40]>" in re.findall(r"program.call @model_conv.*", dump)[0]
 
 
+@pytest.mark.parametrize("cpu", ["cascadelake", "cortex-a53", "cortex-a76"])
+def test_a_quantised_network_is_stored_in_bytes(cpu, shell):
+    """A first layer, a depthwise one, a residual, and two layers that meet in one sum."""
+    feeds = {"x": extremes(np.uint8, 1, 3, 12, 12)}
+    constants = {"s": np.float32(0.03), "z": np.uint8(77), "ws": np.float32(0.002)}
+    nodes = "d = DequantizeLinear(x, s, z) "
+
+    def add(name, node, shape=None):
+        if shape:
+            constants[f"{name}_w"] = extremes(np.int8, *shape)
+        weights = f"{name}_f = DequantizeLinear({name}_w, ws)" if shape else ""
+        return f"""{weights} {name}_p = {node} {name}_q = QuantizeLinear({name}_p, s, z)
+                   {name} = DequantizeLinear({name}_q, s, z) """
+
+    nodes += add("a", "Conv<pads=[1,1,1,1]>(d, a_f)", (24, 3, 3, 3))
+    nodes += add("b", "Conv<pads=[1,1,1,1], group=24>(a, b_f)", (24, 1, 3, 3))
+    nodes += add("c", "Conv(b, c_f)", (24, 24, 1, 1)) + add("e", "Add(a, c)")
+    nodes += add("f", "Conv(e, f_f)", (40, 24, 1, 1)) + add("g", "Conv(b, g_f)", (40, 24, 1, 1))
+    nodes += add("h", "Add(f, g)") + "y = GlobalAveragePool(h)"
+    shell.save(make_model(nodes, feeds, constants))
+    flags = f"--cpu={cpu}", "--mlir-print-ir-after=plan-memory"
+    dump = shell("compile", "model.onnx", "-o", "out", *flags).stderr
+    calls = " ".join(re.findall(r"program.call @model.*", dump))
+    # Only the tables with one number for each channel are wider.
+    for element, shape in re.findall(r"buffer<(\w+)\[(.*?)\]", calls):
+        assert element == "i8" or np.prod(np.array(shape.split(","), int)) <= 40, (element, shape)
+    assert calls.count("@model_conv") == 5
+
+
 @pytest.mark.parametrize(
     "zero", [np.uint8(0), np.uint8(77), np.int8(-3), np.uint16(9), np.int16(0)]
 )

@@ -2,6 +2,7 @@
 #include "backends/cpu/passes/NarrowTensors.h"
 
 #include "graph/Action.h"
+#include "graph/Contraction.h"
 #include "graph/Control.h"
 #include "graph/Maps.h"
 #include "passes/Bodies.h"
@@ -83,6 +84,49 @@ void recomputeWidenings(mlir::Block &block, const Constants &constants) {
       if (auto read = dyn_cast<ReadOp>(user);
           read && !getViewRead(read->getParentOp()) && canInline(read))
         inlineRead(read);
+  }
+}
+
+void pinRequantizedResults(mlir::Block &block) {
+  /// What a tensor is computed from, by maps that nothing else needs.
+  struct Chain {
+    Operation *contraction;
+    MapOp codes; ///< The last of those maps that is narrow, if any.
+  };
+  llvm::DenseMap<Value, Chain> chains;
+  auto pin = [](MapOp codes) {
+    if (codes && !codes.getPinned() && rewrite(codes, "pin-codes"))
+      codes.setPinned(true);
+  };
+  for (Operation *op : getAllOps(block)) {
+    if (isContraction(op) && getElementType(op->getResult(0)).isInteger(32))
+      chains[op->getResult(0)] = {op, nullptr};
+    if (!isa<MapOp, ReduceOp>(op))
+      continue;
+    std::optional<Chain> latest;
+    for (Value operand : getTensorOperands(op)) {
+      Chain chain = chains.lookup(operand);
+      if (!chain.contraction || chain.contraction->getBlock() != op->getBlock() ||
+          getOnlyConsumer(operand) != op)
+        continue;
+      if (latest && latest->contraction->isBeforeInBlock(chain.contraction))
+        std::swap(*latest, chain);
+      if (latest && latest->contraction != chain.contraction)
+        pin(chain.codes);
+      latest = latest.value_or(chain);
+    }
+    auto map = dyn_cast<MapOp>(op);
+    if (!latest || (map && map.getPinned()))
+      continue;
+    if (map) {
+      Type type = getElementType(map);
+      chains[map] = {latest->contraction,
+                     type.isInteger(8) || type.isInteger(16) ? map : latest->codes};
+    } else if (latest->codes && getTensorType(op->getOperand(0)).getElementCount() ==
+                                    latest->codes.getType().getElementCount()) {
+      // Overlapping windows would widen each number several times.
+      pin(latest->codes);
+    }
   }
 }
 

@@ -20,4 +20,8 @@ Value widenInteger(graph::Body &body, Value number, bool isUnsigned);
 /// that for itself. The tensor that stays in memory between them is then the narrow one.
 void recomputeWidenings(mlir::Block &block, const graph::Constants &constants);
 
+/// Pins the requantised result of each integer contraction whose epilogue could not take in the
+/// next op: that waits for a later contraction, or reduces. Its sums would be stored otherwise.
+void pinRequantizedResults(mlir::Block &block);
+
 } // namespace tencast::cpu

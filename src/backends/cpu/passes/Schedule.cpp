@@ -180,6 +180,7 @@ public:
         note({&op}, "not packed: too few tiles would share a copy of the right operand");
     }
     eraseDeadOps(block);
+    pinRequantizedResults(block);
   }
 };
 

@@ -16,7 +16,13 @@ constexpr int64_t maxLineTileRows = 16;
 /// Of a register of the contraction's sums.
 int64_t getResultLanes(Operation *contraction, const Machine &machine);
 
-/// The schedule's `runSteps`. Here and below, `instruction` is null for plain multiply-adds.
+/// How a tile takes its steps.
+struct TileSteps {
+  const MatrixInstruction *instruction = nullptr; ///< Null for plain multiply-adds.
+  int64_t runSteps = 1;
+};
+
+/// The schedule's `runSteps`.
 int64_t countRunSteps(Operation *contraction, const MatrixInstruction *instruction,
                       const Machine &machine);
 
@@ -28,8 +34,7 @@ using RateTile = llvm::function_ref<double(TileShape tile, double stepCost)>;
 
 /// `onlyWidth`, unless it is 0, is the number of vectors.
 TileShape chooseTile(int64_t lanes, int64_t rows, int64_t columns, const Machine &machine,
-                     int64_t onlyWidth, const MatrixInstruction *instruction = nullptr,
-                     RateTile rate = nullptr);
+                     int64_t onlyWidth, TileSteps steps = {}, RateTile rate = nullptr);
 
 /// Gives the tile the height that best covers `pixels` of one line, and returns the time of one
 /// step of the sum for all of them.

@@ -127,7 +127,9 @@ private:
       if (double waiting = double(machine.memoryCost * columns) / double(tile.lanes); rhs.isCold)
         stepCost = machine.multipliesByElement ? stepCost + waiting : std::max(stepCost, waiting);
       double work = stepCost * depth * double(batch);
-      if (!hasFixedRows || work < 2 * minTaskWork || (count == 1 && !rhs.isCold))
+      // Arm's narrow products lose more in a smaller tile than more tasks would gain.
+      if (!hasFixedRows || work < 2 * minTaskWork || (count == 1 && !rhs.isCold) ||
+          (rhs.instruction && tiling.runSteps > 1))
         return work;
       // The smallest tasks that it allows.
       int64_t together =
@@ -140,9 +142,9 @@ private:
     };
     // Only a sentence's length is likely enough to fit the tile to.
     int64_t fitted = hasFixedRows || shape.batch.empty() ? rows : anyTileRows;
-    TileShape tile =
-        chooseTile(tiling.lanes, rows < maxTileRows ? rows : fitted, columns, machine,
-                   isDecoded && !tileVectors ? halfWidth : tileVectors, rhs.instruction, rate);
+    TileShape tile = chooseTile(tiling.lanes, rows < maxTileRows ? rows : fitted, columns, machine,
+                                isDecoded && !tileVectors ? halfWidth : tileVectors,
+                                {rhs.instruction, tiling.runSteps}, rate);
     tiling.tileRows = tile.rows;
     tiling.tileVectors = tile.vectors;
     note(
