@@ -8,6 +8,8 @@ make test-cuda       run every test of the back ends on CUDA, where `make test` 
 make test-models     check published text and speech models against ONNX Runtime
 make test-platforms  run bundles for other platforms, under Wine and in a browser
 make bench           check and race real models against ONNX Runtime; try ARGS=--help
+make bench-arm       count real int8 models' instructions on Arm, and time them in llvm-mca
+make bench-litert    race LiteRT with XNNPACK; ARGS are .tflite files
 make bench-cortex-m  print flash, RAM and instructions on emulated boards; ARGS are the models
 make gpu-counts      check real models' CUDA kernels with no GPU; try ARGS=--help
 make gpu-pack        pack the tests and a race against PyTorch, for a machine with a GPU
@@ -22,8 +24,8 @@ CONFIGURE = cmake -G Ninja -B build --log-level=WARNING -DPython_EXECUTABLE="$(C
 CLANG = $(shell command -v clang-22 || echo clang)
 
 .PHONY: help demo demo-bundle compiler build debug test test-tools test-unit test-lit test-python \
-	test-cuda test-platforms test-models bench bench-cortex-m gpu-counts gpu-pack \
-	fuzz docs lint format
+	test-cuda test-platforms test-models bench bench-arm bench-litert bench-cortex-m \
+	gpu-counts gpu-pack fuzz docs lint format
 # The targets share apt and build/. Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -79,6 +81,13 @@ test-platforms: build
 bench: build
 	@scripts/setup.sh .venv-bench build bench
 	.venv-bench/bin/python -m bench $(ARGS)
+
+bench-arm: build
+	@scripts/setup.sh .venv-bench build test bench
+	.venv-bench/bin/python -m bench.arm $(ARGS)
+
+bench-litert: build test-tools
+	.venv/bin/python -m bench.litert $(ARGS)
 
 bench-cortex-m: build test-tools
 	.venv/bin/python -m bench.cortex_m $(ARGS)

@@ -5,6 +5,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from ai_edge_litert.interpreter import Interpreter
+
 from bench import REPOSITORY, TENCAST, models
 from bench.bundle_runner import Toolchain
 from bench.case import Dims, dimension
@@ -16,8 +18,15 @@ CPUS = ("cortex-a76", "neoverse-v1")
 
 
 def find_model(name: str, folder: Path, dims: Dims) -> tuple[Path, Dims]:
+    """Also gives each free dimension a size: by default a named model's usual one, or 1."""
     if name.endswith(".tflite"):
-        return Path(name), dims
+        free = [
+            f"{port['name']}:{axis}"
+            for port in Interpreter(name).get_input_details()
+            for axis, size in enumerate(port["shape_signature"])
+            if size < 0
+        ]
+        return Path(name), {dim: dims.get(dim, 1) for dim in free}
     case = models.prepare(name, folder, dims)
     return case.path, case.dims
 

@@ -102,7 +102,7 @@ def count_runs(program: Program, blocks: dict[int, Block]) -> None:
         assert qemu.stderr
         # The runner announces each of its runs, and one is enough.
         lines = Counter(itertools.takewhile(b"running with the thread pool\n".__ne__, qemu.stderr))
-        has_ended = not qemu.stderr.peek(1)
+        has_ended = not qemu.stderr.read(1)
         qemu.kill()
     if has_ended:
         raise CommandError(b"".join(line for line in lines if line[:5] != b"Trace").decode())
