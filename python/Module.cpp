@@ -211,6 +211,8 @@ NB_MODULE(_native, module) {
              std::optional<api::Gpu> gpu = self.getGpu();
              return gpu ? std::optional(gpu->getIndex()) : std::nullopt;
            })
+      .def("reset_variables", &api::Session::resetVariables)
+      .def("share_variables", &api::Session::shareVariables)
       .def("run", runSession, nb::arg().none(), nb::arg().none() = nb::none());
 
   DeviceArray::bind(module);

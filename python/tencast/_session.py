@@ -185,6 +185,16 @@ class InferenceSession:
             known = ", ".join(map(repr, self._output_indices))
             raise Error(f"the model has no output {error}; its outputs are {known}") from None
 
+    def reset_variables(self) -> None:
+        """Gives a TFLite model's variables their initial values. They otherwise last."""
+        self._native.reset_variables()
+
+    def share_variables(self, other: "InferenceSession") -> None:
+        """Uses the variables of `other` from now on, as the signatures of one TFLite model do."""
+        if not isinstance(other, InferenceSession):
+            raise Error(f"other must be a tencast.InferenceSession, not {other!r}")
+        self._native.share_variables(other._native)
+
     def get_inputs(self) -> list[NodeArg]:
         return [self._to_node_arg(*port) for port in self._native.inputs()]
 

@@ -191,6 +191,10 @@ public:
   /// a `stream` of its GPU, feeds may be there, ready on that stream, and all outputs stay there.
   std::vector<Tensor> run(std::span<const Feed> feeds, Interrupter interrupter = {},
                           OutputStrides *strides = nullptr, const Stream *stream = nullptr);
+  /// Gives a TFLite model's variables their initial values.
+  void resetVariables();
+  /// From now on, this session's variables are those of the same names in `other`.
+  void shareVariables(const Session &other);
   /// Fills in what files leave out: the name of a model's only input, and the type of raw bytes.
   void completeInputs(std::vector<Tensor> &tensors) const;
   /// Adds made-up values for the inputs that `tensors` lacks.

@@ -5,6 +5,7 @@
 #include "bundle/Placeholders.h"
 #include "bundle/Quantized.h"
 #include "driver/Frontends.h"
+#include "expr/Variables.h"
 #include "import/stablehlo/GenericForm.h"
 #include "session/Interpret.h"
 #include "support/Interruption.h"
@@ -76,6 +77,7 @@ std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model, Interr
   Signature signature = unwrap(runJob<importer::Summary>([opened = open(model, {})] {
                           return opened.summarize({});
                         })).signature;
+  signature = withoutVariables(std::move(signature));
   return {toPorts(signature.inputs), toPorts(signature.outputs)};
 }
 
@@ -142,9 +144,12 @@ std::vector<Tensor> Session::run(std::span<const Feed> feeds, Interrupter interr
                                          stream ? stream->queue.get() : nullptr)));
 }
 
+void Session::resetVariables() { session->resetVariables(); }
+void Session::shareVariables(const Session &other) { session->shareVariables(*other.session); }
+
 std::vector<Tensor> interpret(Location location, std::span<const Feed> feeds) {
   driver::ModelFile model = open(location, {});
-  return nameOutputs(unwrap(model.summarize({})).signature,
+  return nameOutputs(withoutVariables(unwrap(model.summarize({})).signature),
                      unwrap(session::interpret(model, {feeds.data(), feeds.size()})));
 }
 

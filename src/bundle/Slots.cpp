@@ -2,6 +2,7 @@
 #include "bundle/Slots.h"
 
 #include "bundle/Placeholders.h"
+#include "expr/Variables.h"
 
 #include "support/Wildcards.h"
 #include "llvm/ADT/SetVector.h"
@@ -34,9 +35,13 @@ std::string describe(const Placeholder &placeholder) {
 class SlotAssigner {
 public:
   explicit SlotAssigner(llvm::MutableArrayRef<Signature> signatures) : signatures(signatures) {
-    for (Signature &signature : signatures)
-      for (const Placeholder &input : signature.inputs)
+    for (Signature &signature : signatures) {
+      for (const Placeholder &input : signature.inputs) {
         inputNames.insert(input.name);
+        if (isVariable(input))
+          states[input.name] = input.name;
+      }
+    }
   }
 
   Error resolve(const Alias &alias) {
@@ -115,7 +120,9 @@ private:
         return makeError("--alias makes the inputs '{0}' and '{1}' of one entry point the same "
                          "array; rename one",
                          reader->second, input.name);
-      join(input, inputSlots, name).inputs.push_back(&input);
+      Slot &slot = join(input, inputSlots, name);
+      slot.inputs.push_back(&input);
+      slot.isState |= isVariable(input);
     }
     return Error::success();
   }

@@ -3,6 +3,7 @@
 
 #include "driver/Compiler.h"
 #include "session/Specialization.h"
+#include "session/Variables.h"
 
 namespace tencast::session {
 namespace {
@@ -41,7 +42,10 @@ Expected<std::vector<HostTensor>> interpret(const driver::ModelFile &model,
   ImportOptions importOptions;
   for (const Feed &feed : feeds)
     importOptions.ranks[std::string(feed.name)] = std::ssize(feed.shape);
-  return interpret(model, importOptions, feeds);
+  TENCAST_TRY(importer::Summary summary, model.summarize(importOptions));
+  return Variables().run(summary.signature, feeds, [&](llvm::ArrayRef<Feed> all) {
+    return interpret(model, importOptions, all);
+  });
 }
 
 } // namespace tencast::session

@@ -4,6 +4,7 @@
 #include "driver/Compiler.h"
 #include "driver/MergedDecoder.h"
 #include "driver/Unheeded.h"
+#include "expr/Variables.h"
 #include "session/Materialize.h"
 #include "support/Interruption.h"
 #include "support/Job.h"
@@ -54,6 +55,7 @@ Expected<std::shared_ptr<Session>> Session::open(llvm::StringRef path, SessionOp
   }
   std::shared_ptr<Session> session(new Session(std::move(options), device));
   TENCAST_CHECK(runJob("", [session, path = path.str()] { return session->openBundle(path); }));
+  session->visibleSignature = withoutVariables(session->declared.signature);
   return session;
 }
 
@@ -62,6 +64,7 @@ Expected<std::shared_ptr<Session>> Session::open(driver::ModelFile model, Sessio
   std::shared_ptr<Session> session(new Session(std::move(options), device));
   session->model.emplace(std::move(model));
   TENCAST_CHECK(runJob("", [session] { return session->openModel(); }));
+  session->visibleSignature = withoutVariables(session->declared.signature);
   return session;
 }
 
@@ -276,6 +279,34 @@ Session::Outputs Session::run(llvm::ArrayRef<Feed> feeds, OutputStrides *strides
                               DeviceQueue *queue) {
   Request request{nextSeed.fetch_add(1, std::memory_order_relaxed), strides, queue,
                   /*mayReplay=*/true};
+  const Signature &signature = declared.signature;
+  if (signature.inputs.size() == visibleSignature.inputs.size())
+    return runWithFeeds(feeds, request);
+  return getVariables()->run(signature, feeds, [&](llvm::ArrayRef<Feed> all) -> Outputs {
+    TENCAST_TRY(std::vector<HostTensor> outputs, runWithFeeds(all, request));
+    for (auto [port, output] : llvm::zip_equal(signature.outputs, outputs)) {
+      if (!queue || !isVariable(port))
+        continue;
+      Feed onDevice{port.name, getInfo(output.type).name, output.shape, output.data.get()};
+      onDevice.isOnDevice = true;
+      TENCAST_TRY(output, readFeed(onDevice, request));
+    }
+    return outputs;
+  });
+}
+
+std::shared_ptr<Variables> Session::getVariables() const {
+  std::scoped_lock lock(getStateMutex());
+  return variables;
+}
+
+void Session::shareVariables(const Session &other) {
+  std::shared_ptr<Variables> shared = other.getVariables();
+  std::scoped_lock lock(getStateMutex());
+  variables.swap(shared);
+}
+
+Session::Outputs Session::runWithFeeds(llvm::ArrayRef<Feed> feeds, Request request) {
   if (summary.unranked.empty() && feeds.size() <= declared.signature.inputs.size())
     return run(declared, feeds, request);
   return runWithRanks(feeds, request);

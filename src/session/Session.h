@@ -9,6 +9,7 @@
 #include "session/Executable.h"
 #include "session/SharedThreads.h"
 #include "session/Specialization.h"
+#include "session/Variables.h"
 
 #include <atomic>
 
@@ -52,7 +53,12 @@ public:
 
   Device &getDevice() const { return device; }
 
-  const Signature &getSignature() const { return declared.signature; }
+  /// Without the model's variables.
+  const Signature &getSignature() const { return visibleSignature; }
+  /// Thread-safe, as is the next.
+  void resetVariables() { getVariables()->reset(); }
+  /// From now on, this session's variables are those of the same names in `other`.
+  void shareVariables(const Session &other);
   /// Empty for a bundle.
   const importer::Metadata &getMetadata() const { return metadata; }
   /// Empty for a bundle.
@@ -96,6 +102,8 @@ private:
 
   Session(SessionOptions options, Device &device);
 
+  std::shared_ptr<Variables> getVariables() const;
+
   Error openBundle(llvm::StringRef path);
   Error openModel();
   void adoptDimsIfPresent(const Signature &available);
@@ -113,6 +121,8 @@ private:
   /// `variant` has its options, and the signature that the model declares with them.
   Error prepare(const driver::ModelFile &current, Variant &variant);
   Expected<std::shared_ptr<Variant>> makeVariant(Recipe recipe);
+  /// The feeds and the outputs include the variables.
+  Outputs runWithFeeds(llvm::ArrayRef<Feed> feeds, Request request);
   Outputs run(Variant &variant, llvm::ArrayRef<Feed> feeds, Request request);
   /// A dense copy in the host's memory.
   Expected<HostTensor> readFeed(const Feed &feed, const Request &request) const;
@@ -132,6 +142,8 @@ private:
   std::shared_ptr<DevicePool> pool; ///< Null if the device shares the host's memory.
   std::shared_ptr<SharedThreads> threads;
   Variant declared;
+  Signature visibleSignature;
+  std::shared_ptr<Variables> variables = std::make_shared<Variables>(); ///< Under the state mutex.
   /// Of a merged decoder: the input that chooses a branch, and a variant for false and for true.
   /// `declared` then has no code.
   Placeholder cacheSwitch;
