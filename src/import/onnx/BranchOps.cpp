@@ -1,6 +1,6 @@
 // If. A condition that is known leaves only the branch that is taken.
 #include "import/Blockers.h"
-#include "import/Unrounded.h"
+#include "import/Branches.h"
 #include "import/onnx/FlowNode.h"
 #include "tencast.h"
 
@@ -41,11 +41,9 @@ public:
   }
 
 private:
-  struct Side {
+  struct Side : BranchBody {
     const proto::GraphProto *graph = nullptr;
-    mlir::Region region;
     Items results;
-    Tensors yielded;
   };
 
   Expected<Items> inlineSide(size_t side) {
@@ -120,55 +118,12 @@ private:
     return shape;
   }
 
-  /// Where one side leaves 16-bit floats unrounded, so must the other.
-  void matchRounding(Side &side, const Side &other) {
-    context.emitInto(side.region.front(), [&] {
-      for (auto [own, theirs] : llvm::zip_equal(side.yielded, other.yielded))
-        if (isUnrounded(theirs))
-          own = holdUnrounded(context.builder, own);
-    });
-  }
-
-  /// The type that stands for either tensor. Extents that differ alike share a dimension.
-  Type unite(const Tensor &lhs, const Tensor &rhs) {
-    Exprs shape(lhs.getShape());
-    for (auto [extent, other] : llvm::zip_equal(shape, rhs.getShape())) {
-      if (extent == other && !context.computed.areUsedBy(extent, outerDims))
-        continue;
-      size_t dim = llvm::find(choices, std::pair(extent, other)) - choices.begin();
-      if (dim == choices.size()) {
-        choices.emplace_back(extent, other);
-        dims.push_back(context.makeDim(node.getName() + ":extent",
-                                       maximum(extent, other).getRange().max, condition.value));
-      }
-      extent = dims[dim];
-    }
-    return graph::TensorType::get(shape, graph::getElementType(lhs.value));
-  }
-
   Expected<Items> join() {
     SmallVector<std::optional<SequenceShape>> shapes;
     for (size_t index = 0; index < node.getOutputs().size(); ++index) {
       TENCAST_TRY(shapes.emplace_back(), flatten(index));
     }
-    matchRounding(sides[0], sides[1]);
-    matchRounding(sides[1], sides[0]);
-    SmallVector<Type> types;
-    for (auto [lhs, rhs] : llvm::zip_equal(sides[0].yielded, sides[1].yielded))
-      types.push_back(unite(lhs, rhs));
-    auto branch =
-        graph::IfOp::create(context.builder, types, condition.value, ArrayRef<Expr>(dims));
-    for (auto [side, region] : llvm::zip_equal(sides, branch->getRegions())) {
-      context.emitInto(side.region.front(), [&] {
-        graph::YieldOp::create(context.builder,
-                               llvm::map_to_vector(side.yielded, std::mem_fn(&Tensor::value)));
-      });
-      region.takeBody(side.region);
-    }
-
-    Tensors results = sides[0].yielded;
-    for (auto [result, value] : llvm::zip_equal(results, branch.getResults()))
-      result.value = value;
+    Tensors results = joinBranches(node, condition, outerDims, sides[0], sides[1]);
     ArrayRef<Tensor> rest = results;
     Items items = sides[0].results;
     for (auto [item, shape] : llvm::zip_equal(items, shapes)) {
@@ -188,8 +143,6 @@ private:
   Tensor condition;
   size_t outerDims;
   std::array<Side, 2> sides;
-  SmallVector<std::pair<Expr, Expr>> choices; ///< The extents that each of `dims` chooses between.
-  Exprs dims;
 };
 
 Expected<Items> lowerIf(FlowNode &flow) {

@@ -2,7 +2,8 @@
 // one column at a time. One matrix product then gives the smaller matrix that is left.
 #include "import/onnx/Determinant.h"
 
-#include "import/onnx/Ordering.h"
+#include "import/Ordering.h"
+#include "import/onnx/Node.h"
 
 namespace tencast::onnx {
 namespace {

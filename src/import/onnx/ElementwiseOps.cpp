@@ -1,10 +1,9 @@
 // Operators that work on each element alone: arithmetic, logic, activations and casts.
+#include "import/Arithmetic.h"
 #include "import/Bits.h"
 #include "import/NarrowTypes.h"
 #include "import/Unrounded.h"
 #include "import/onnx/Node.h"
-
-#include "tencast.h"
 
 #include <numbers>
 #include <numeric>
@@ -54,69 +53,14 @@ Lowering comparison(BinaryFunction compare) {
 
 //===--- Arithmetic ---------------------------------------------------------------------------===//
 
-void assertDivisor(Node &node) {
-  if (!isFloat(node.getInput(1).type))
-    node.assertEach(
-        node.getInput(1), [](Point &, Scalar divisor) { return divisor != 0; },
-        TENCAST_DIVISION_BY_ZERO, "an integer is divided by zero");
-}
-
 Expected<Tensor> lowerDiv(Node &node) {
   assertDivisor(node);
   return combineInputs(node, std::divides());
 }
 
-/// The remainder that has the divisor's sign.
-Scalar floorMod(Scalar a, Scalar b) {
-  Scalar rest = a % b;
-  if (!isFloat(a.getType()) && !isSigned(a.getType()))
-    return rest;
-  Scalar result = select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest);
-  return isFloat(a.getType()) ? result.apply<math::CopySignOp>(b) : result;
-}
-
 Expected<Tensor> lowerMod(Node &node) {
   assertDivisor(node);
   return node.getFlag("fmod") ? combineInputs(node, std::modulus()) : combineInputs(node, floorMod);
-}
-
-/// Exact wherever the result fits: only 0, 1 and -1 have such a power past the 63rd.
-Scalar integerPower(Scalar base, Scalar exponent) {
-  Scalar result = base.constant(1);
-  Scalar square = base;
-  for (int bit = 1; bit < 64; bit *= 2) {
-    result = select((exponent & bit) != 0, result * square, result);
-    square = square * square;
-  }
-  return select(((exponent < 0) | (exponent > 63)) & (abs(base) != 1), 0, result);
-}
-
-Expected<Tensor> lowerPow(Node &node) {
-  Tensor base = node.getInput(0);
-  Tensor exponent = node.getInput(1);
-  std::optional<double> fixed;
-  if (isFloat(base.type) && exponent.getElementCount() == 1 &&
-      node.getKnownValues().getDependence(exponent.value) == Dependence::SmallConstants) {
-    TENCAST_TRY(double given, node.getFloat(exponent, "Y"));
-    // Float32 could not tell whether a larger one is odd.
-    if (std::abs(given) <= 0x1p24)
-      fixed = given;
-  }
-  return node.elementwise(node.getInputs(), base.type, [&](ArrayRef<Scalar> x) {
-    if (fixed)
-      return power(x[0], *fixed);
-    if (!isFloat(base.type) && !isFloat(exponent.type))
-      return integerPower(x[0], x[1].to(ElementType::Int64));
-    bool needsDoubles = !isFloat(base.type) || exponent.type == ElementType::Float64;
-    Scalar real = needsDoubles ? x[0].to(ElementType::Float64) : x[0];
-    if (isFloat(exponent.type))
-      return real.apply<math::PowFOp>(x[1].to(real.getType()));
-    // As a float, a large exponent is always even.
-    Scalar magnitude = abs(real);
-    magnitude = magnitude.apply<math::PowFOp>(x[1].to(real.getType()));
-    Scalar isOdd = (x[1] & 1) != 0;
-    return select(isOdd, magnitude.apply<math::CopySignOp>(real), magnitude);
-  });
 }
 
 Expected<Tensor> lowerMean(Node &node) {
@@ -133,8 +77,6 @@ Expected<Tensor> lowerBitShift(Node &node) {
     return direction == "LEFT" ? x << amount : x >> amount;
   });
 }
-
-Scalar sign(Scalar x) { return select(x > 0, 1, select(x < 0, -1, x)); }
 
 Expected<Tensor> lowerClip(Node &node) {
   Tensor x = node.getInput(0);

@@ -1,60 +1,18 @@
 // Operators whose indices are data.
-#include "import/NarrowTypes.h"
-#include "import/onnx/Ordering.h"
+#include "import/Indexing.h"
+#include "import/Ordering.h"
+#include "import/onnx/Node.h"
 
 #include "tencast.h"
 
 namespace tencast::onnx {
 namespace {
 
-/// The position that a tensor of one index names, if it is known to be a valid one.
-std::optional<Expr> findFixedIndex(Node &node, const Tensor &indices, const Expr &extent) {
-  std::optional<Exprs> known = node.getKnownValues().find(indices);
-  if (!known || known->size() != 1 || !llvm::isInt<56>(known->front().getConstantTerm()))
-    return std::nullopt;
-  Expr index = provablyLess(known->front(), 0) ? known->front() + extent : known->front();
-  if (index.isNonNegative() && provablyLess(index, extent))
-    return index;
-  // A loop's counter is checked without a kernel.
-  if (!llvm::is_contained(node.getContext().counters, index))
-    return std::nullopt;
-  if (llvm::errorToBool(node.require(extent - 1 - index,
-                                     "an index is out of range for the extent " + extent.str())))
-    return std::nullopt;
-  return index;
-}
-
 Expected<Tensor> lowerGather(Node &node) {
   Tensor data = node.getInput(0);
   Tensor indices = node.getInput(1);
   TENCAST_TRY(int64_t axis, node.getAxis(0, data.getRank()));
-  Expr extent = data.getExtent(axis);
-  std::optional<Expr> fixed = findFixedIndex(node, indices, extent);
-  Context &context = node.getContext();
-  graph::AssertOp check;
-  if (!fixed) {
-    node.assertIndices(indices, extent);
-    if (node.getBuilder().getInsertionBlock() == &context.function)
-      check = dyn_cast<graph::AssertOp>(context.function.back());
-  }
-
-  ArrayRef<Expr> shape = data.getShape();
-  Tensor result =
-      node.map(join({shape.take_front(axis), indices.getShape(), shape.drop_front(axis + 1)}),
-               [&](Point &point) {
-                 ArrayRef<Expr> position = point.getPosition();
-                 Exprs at = join({position.take_front(axis), fixed.value_or(0),
-                                  position.drop_front(axis + indices.getRank())});
-                 if (fixed)
-                   return point.read(data, at);
-                 Scalar index = point.read(indices, position.slice(axis, indices.getRank()));
-                 return point.gather(data, at, axis, point.wrap(index, extent));
-               });
-  if (check && axis == 0 && data.getRank() == 2 && provablyLess(0, extent) && isFloat(data.type) &&
-      !isNarrow(data.type) &&
-      node.getKnownValues().getDependence(indices.value) == Dependence::Inputs)
-    context.gathers.insert({result.value, {data, indices, result.value.getLoc(), check}});
-  return result;
+  return gatherAxis(node, data, indices, axis, Negatives::Wrap);
 }
 
 Expected<Tensor> lowerGatherElements(Node &node) {
@@ -72,33 +30,7 @@ Expected<Tensor> lowerGatherND(Node &node) {
   Tensor data = node.getInput(0);
   Tensor indices = node.getInput(1);
   TENCAST_TRY(int64_t batchRank, node.getCount("batch_dims", 0, 0));
-  TENCAST_CHECK(checkRank(indices, batchRank + 1, indices.getRank(), "'indices'"));
-  std::optional<int64_t> depth = indices.getShape().back().asConstant();
-  if (!depth)
-    return needsFixedDims("the last extent of the indices decides the rank");
-  TENCAST_CHECK(checkMinRank(data, batchRank + *depth));
-  int64_t tupleAxis = indices.getRank() - 1;
-  for (int64_t axis : getAxisRange(0, batchRank))
-    TENCAST_CHECK(node.requireEqual(data.getExtent(axis), indices.getExtent(axis),
-                                    "the data and the indices differ in a batch extent"));
-  Ints axes = getAxisRange(batchRank, batchRank + *depth);
-  for (int64_t axis : axes)
-    node.assertIndices(node.sliceAxis(indices, tupleAxis, axis - batchRank, 1),
-                       data.getExtent(axis));
-
-  Exprs shape =
-      join({indices.getShape().drop_back(), data.getShape().drop_front(batchRank + *depth)});
-  return node.map(shape, [&](Point &point) {
-    ArrayRef<Expr> position = point.getPosition();
-    SmallVector<Scalar> tuple;
-    for (int64_t axis : axes)
-      tuple.push_back(point.wrap(
-          point.read(indices, join({position.take_front(tupleAxis), Expr(axis - batchRank)})),
-          data.getExtent(axis)));
-    Exprs at =
-        join({position.take_front(batchRank), Exprs(*depth, 0), position.drop_front(tupleAxis)});
-    return point.gather(data, at, axes, tuple);
-  });
+  return gatherTuples(node, data, indices, batchRank, Negatives::Wrap);
 }
 
 Expected<Tensor> lowerOneHot(Node &node) {
@@ -122,16 +54,7 @@ Expected<Tensor> lowerReverseSequence(Node &node) {
   TENCAST_CHECK(checkMinRank(x, 2));
   TENCAST_TRY(Ints axes,
               normalizeAxes({node.getInt("batch_axis", 1), node.getInt("time_axis", 0)}, 2));
-  int64_t batchAxis = axes[0];
-  int64_t timeAxis = axes[1];
-  TENCAST_TRY(Tensor lengths,
-              node.conformLengths(node.getInput(1), x.getExtent(batchAxis), x.getExtent(timeAxis)));
-  return node.map(x.getShape(), [&](Point &point) {
-    Scalar length = point.read(lengths, point[batchAxis]);
-    Scalar time = point.index(point[timeAxis]);
-    return point.gather(x, point.getPosition(), timeAxis,
-                        select(time < length, length - 1 - time, time));
-  });
+  return reverseSequences(node, x, node.getInput(1), axes[0], axes[1]);
 }
 
 /// The writes are consecutive, so each element of the result can tell which one it gets.

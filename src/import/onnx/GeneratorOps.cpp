@@ -1,6 +1,6 @@
 // Operators that make a tensor from a few numbers.
+#include "import/Indexing.h"
 #include "import/onnx/Node.h"
-#include "tencast.h"
 
 #include <numbers>
 
@@ -50,75 +50,9 @@ Expected<Tensor> lowerConstantOfShape(Node &node) {
   return node.map(shape, [&](Point &point) { return point.readOnly(value); });
 }
 
-/// For bounds that only a run can tell.
-Expected<Tensor> lowerComputedRange(Node &node) {
-  ElementType type = node.getInput(0).type;
-  ElementType wide = isFloat(type) ? ElementType::Float64 : ElementType::Int64;
-  Tensors operands;
-  for (const Tensor &input : node.getInputs()) {
-    TENCAST_CHECK(node.requireEqual(input.getElementCount(), 1, "its inputs must be scalars"));
-    operands.push_back(node.cast(node.reshape(input, {}), wide));
-  }
-  node.assertEach(
-      operands[2], [](Point &, Scalar delta) { return delta != 0; }, TENCAST_DIVISION_BY_ZERO,
-      "'delta' is 0");
-  Tensor length = node.map({}, [&](Point &at) {
-    Scalar delta = at.read(operands[2]);
-    Scalar limit = at.read(operands[1]);
-    Scalar start = at.read(operands[0]);
-    if (isFloat(type))
-      return max(ceil((limit - start) / delta), 0).to(ElementType::Int64);
-    Scalar descends = delta < 0;
-    Scalar low = select(descends, limit, start);
-    Scalar high = select(descends, start, limit);
-    // The distance, and the magnitude of the lowest delta, take all 64 bits.
-    Scalar distance = (high - low - 1).to(ElementType::UInt64);
-    Scalar steps = min(distance / abs(delta).to(ElementType::UInt64), 0x1p62);
-    return select(low < high, steps.to(ElementType::Int64) + 1, 0);
-  });
-  return node.map(node.defineSize(length, "length"), [&](Point &at) {
-    return (at.index(at[0], wide) * at.read(operands[2]) + at.read(operands[0])).to(type);
-  });
-}
-
-Expected<Tensor> lowerIntegerRange(Node &node) {
-  TENCAST_TRY(Expr start, node.getExpr(node.getInput(0), "start"));
-  TENCAST_TRY(Expr limit, node.getExpr(node.getInput(1), "limit"));
-  TENCAST_TRY(Expr delta, node.getExpr(node.getInput(2), "delta"));
-  for (const Expr &operand : {start, limit, delta})
-    if (!llvm::isInt<56>(operand.getConstantTerm())) // Arithmetic on expressions would wrap.
-      return lowerComputedRange(node);
-  if (!delta.isNonNegative() && !provablyLess(delta, 0))
-    return lowerComputedRange(node);
-  Expr direction = provablyLess(delta, 0) ? -1 : 1;
-  TENCAST_CHECK(node.require(delta * direction - 1, "'delta' is 0, or of unknown sign"));
-  Expr length = maximum(ceilDiv((limit - start) * direction, delta * direction), 0);
-  return node.map(
-      length, [&](Point &at) { return at.index(start + at[0] * delta, node.getInput(0).type); });
-}
-
 Expected<Tensor> lowerRange(Node &node) {
   node.ignore({"stash_type"});
-  ElementType type = node.getInput(0).type;
-  if (!llvm::all_of(node.getInputs(), [&](const Tensor &input) { return node.isKnown(input); }))
-    return lowerComputedRange(node);
-  if (!isFloat(type) || llvm::all_of(node.getInputs(), [&](const Tensor &input) {
-        return node.getKnownValues().find(input).has_value();
-      }))
-    return lowerIntegerRange(node);
-  if (llvm::any_of(node.getInputs(), [&](const Tensor &input) {
-        return node.getKnownValues().getDependence(input.value) >= Dependence::Dimensions;
-      }))
-    return lowerComputedRange(node);
-  TENCAST_TRY(double start, node.getFloat(node.getInput(0), "start"));
-  TENCAST_TRY(double limit, node.getFloat(node.getInput(1), "limit"));
-  TENCAST_TRY(double delta, node.getFloat(node.getInput(2), "delta"));
-  double length = std::ceil((limit - start) / delta);
-  if (!(std::abs(length) < 0x1p62))
-    return makeError("there is no range from {0} to {1} in steps of {2}", start, limit, delta);
-  return node.map(Expr(std::max<int64_t>(std::llround(length), 0)), [&](Point &at) {
-    return (at.index(at[0], ElementType::Float64) * delta + start).to(type);
-  });
+  return makeRange(node);
 }
 
 Expected<Tensor> lowerEyeLike(Node &node) {

@@ -1,7 +1,7 @@
 // Matrix products: MatMul, Gemm, GroupedMatMul and Einsum.
+#include "import/Indexing.h"
 #include "import/onnx/Determinant.h"
 #include "import/onnx/Node.h"
-#include "import/onnx/Positions.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -1,4 +1,5 @@
 // The normalisations. Each works on the input's own shape, in at least float32.
+#include "import/Arithmetic.h"
 #include "import/onnx/Node.h"
 #include "interpreter/ConstantFloats.h"
 
@@ -206,15 +207,7 @@ Expected<Tensor> lowerLRN(Node &node) {
   double factor = node.getFloat("alpha", 1e-4F) / static_cast<double>(size);
   double beta = node.getFloat("beta", 0.75F);
   double bias = node.getFloat("bias", 1);
-  Tensor neighbours = node.map(join({x.getShape(), Expr(size)}), [&](Point &point) {
-    Exprs at = point.getPosition();
-    Expr tap = at.pop_back_val();
-    at[1] += tap - (size - 1) / 2;
-    return square(point.readPadded(x, at, point.constant(x.type, 0)));
-  });
-  Tensor sums = node.reshape(node.reduce(neighbours, x.getRank(), Reduction::Sum), x.getShape());
-  Tensor y = node.binary(
-      x, sums, [&](Scalar e, Scalar sum) { return e / power(sum * factor + bias, beta); });
+  Tensor y = normalizeLocally(node, x, 1, size, factor, bias, beta);
   return node.cast(y, node.getInput(0).type);
 }
 

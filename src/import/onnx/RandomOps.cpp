@@ -2,7 +2,8 @@
 // element's offset, so elements can be computed in any order, or twice.
 #include "import/Bits.h"
 #include "import/NarrowTypes.h"
-#include "import/onnx/Ordering.h"
+#include "import/Ordering.h"
+#include "import/onnx/Node.h"
 
 #include <numbers>
 

@@ -1,4 +1,5 @@
 // Reductions over axes, and the operators of the softmax family.
+#include "import/Ordering.h"
 #include "import/onnx/Bags.h"
 
 namespace tencast::onnx {
@@ -58,53 +59,21 @@ Tensor logSumExp(Node &node, const Tensor &input, ArrayRef<int64_t> axes) {
   return node.binary(logSum(node, powers, axes), shift, std::plus());
 }
 
-/// The row-major position of each element among those along `axes`. If it can, it has 32 bits, and
-/// then fills vectors as floats do.
-Tensor number(Node &node, ArrayRef<Expr> shape, ArrayRef<int64_t> axes) {
-  Exprs extents = graph::permute(shape, axes);
-  bool isShort = llvm::isInt<32>(product(extents).getRange().max);
-  return node.map(shape, [&](Point &point) {
-    return point.index(
-        getOffset(graph::permute(point.getPosition(), axes), getDenseStrides(extents)),
-        isShort ? ElementType::Int32 : ElementType::Int64);
-  });
-}
-
-/// The first, or last, of the `positions` at which `x` has its Max or Min. A NaN beats every
-/// number. Two passes of simple steps are faster than one that carries each value with its
-/// position.
-Tensor locate(Node &node, const Tensor &input, const Tensor &positions, ArrayRef<int64_t> axes,
-              Reduction kind, bool takesLast) {
-  Tensor x = node.widen(input);
-  Tensor best = node.reduce(x, axes, kind);
-  Reduction choice = takesLast ? Reduction::Max : Reduction::Min;
-  Tensor candidates = node.map(x.getShape(), [&](Point &point) {
-    Scalar element = point.read(x);
-    Scalar isBest = element == point.read(best);
-    if (isFloat(x.type))
-      isBest = isBest | isNaN(element);
-    ElementType type = positions.type;
-    Scalar position = point.read(positions);
-    return select(isBest, position, point.constant(type, node.getIdentity(choice, type, type)));
-  });
-  return node.reduce(candidates, axes, choice);
-}
-
 Lowering argReduction(Reduction kind) {
   return [=](Node &node) -> Expected<Tensor> {
     Tensor x = node.getInput(0);
     TENCAST_TRY(int64_t axis, node.getAxis(0, x.getRank()));
     TENCAST_CHECK(node.require(x.getExtent(axis) - 1, "the axis is empty"));
-    Tensor index = locate(node, x, number(node, x.getShape(), axis), axis, kind,
-                          node.getFlag("select_last_index"));
+    Tensor index = locateExtreme(node, x, numberAlong(node, x.getShape(), axis), axis, kind,
+                                 node.getFlag("select_last_index"));
     index = node.cast(index, ElementType::Int64);
     return node.getFlag("keepdims", true) ? index : node.squeeze(index, axis);
   };
 }
 
 Tensor hardmax(Node &node, const Tensor &x, ArrayRef<int64_t> axes) {
-  Tensor positions = number(node, x.getShape(), axes);
-  Tensor first = locate(node, x, positions, axes, Reduction::Max, /*takesLast=*/false);
+  Tensor positions = numberAlong(node, x.getShape(), axes);
+  Tensor first = locateExtreme(node, x, positions, axes, Reduction::Max, /*takesLast=*/false);
   return node.map(x.getShape(),
                   [&](Point &point) { return point.read(positions) == point.read(first); });
 }

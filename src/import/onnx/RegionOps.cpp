@@ -3,7 +3,7 @@
 // box adds nothing to the work of the others.
 #include "import/onnx/RegionOps.h"
 
-#include "import/onnx/Positions.h"
+#include "import/Indexing.h"
 #include "import/onnx/Window.h"
 
 namespace tencast::onnx {

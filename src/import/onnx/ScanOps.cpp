@@ -1,14 +1,10 @@
 // Operators that accumulate along an axis.
 #include "graph/Scans.h"
-#include "import/onnx/Ordering.h"
+#include "import/Ordering.h"
+#include "import/onnx/Node.h"
 
 namespace tencast::onnx {
 namespace {
-
-Tensor flip(Node &node, const Tensor &x, int64_t axis) {
-  return node.slice(x, replace(Exprs(x.getRank(), 0), axis, x.getExtent(axis) - 1), x.getShape(),
-                    replace(Exprs(x.getRank(), 1), axis, -1));
-}
 
 Expected<Tensor> accumulate(Node &node, double identity, Combiner combine) {
   Tensor x = node.getInput(0);
@@ -16,16 +12,8 @@ Expected<Tensor> accumulate(Node &node, double identity, Combiner combine) {
   if (axes.size() != 1)
     return makeError("'axis' must have one element, but has {0}", axes.size());
   TENCAST_TRY(int64_t axis, normalizeAxis(axes.front(), x.getRank()));
-  bool reverses = node.getFlag("reverse");
-
-  Tensor terms = node.widen(reverses ? flip(node, x, axis) : x);
-  if (node.getFlag("exclusive"))
-    terms = node.map(x.getShape(), [&](Point &point) {
-      return point.readPadded(terms, replace(point.getPosition(), axis, point[axis] - 1),
-                              point.constant(terms.type, identity));
-    });
-  Tensor totals = node.cast(scan(node, terms, axis, combine), x.type);
-  return reverses ? flip(node, totals, axis) : totals;
+  return accumulateAxis(node, x, axis, identity, combine, node.getFlag("reverse"),
+                        node.getFlag("exclusive"));
 }
 
 /// A prefix is held as its largest element, and the sum of the others' `exp(element - largest)`.

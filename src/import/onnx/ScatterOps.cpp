@@ -1,18 +1,15 @@
 // Operators that write at places that are data.
 #include "graph/Maps.h"
-#include "import/onnx/Ordering.h"
+#include "import/Arithmetic.h"
+#include "import/Indexing.h"
+#include "import/Ordering.h"
+#include "import/onnx/Node.h"
 #include "import/onnx/Window.h"
 
 #include "tencast.h"
 
 namespace tencast::onnx {
 namespace {
-
-/// Rounds towards negative infinity; `divisor` is positive.
-Scalar divideDown(const Scalar &dividend, const Scalar &divisor) {
-  Scalar quotient = dividend / divisor;
-  return select(dividend % divisor < 0, quotient - 1, quotient);
-}
 
 /// The mean of each row of `base` and its updates.
 Tensor scatterMean(Node &node, const Tensor &base, const Tensor &rows, const Tensor &updates) {
@@ -84,17 +81,8 @@ Expected<Tensor> lowerScatterND(Node &node) {
   TENCAST_TRY(Tensor updates,
               node.conform(node.getInput(2), join({tuples, data.getShape().drop_front(depth)}),
                            "'updates'"));
-  for (int64_t axis : getAxisRange(0, depth))
-    node.assertIndices(node.sliceAxis(indices, std::ssize(tuples), axis, 1), data.getExtent(axis));
-
-  Tensor offsets = node.map(tuples, [&](Point &point) {
-    Scalar offset = point.index(0);
-    for (int64_t axis : getAxisRange(0, depth)) {
-      Scalar index = point.read(indices, join({point.getPosition(), Expr(axis)}));
-      offset = offset * point.index(data.getExtent(axis)) + point.wrap(index, data.getExtent(axis));
-    }
-    return offset;
-  });
+  Tensor offsets =
+      getTupleOffsets(node, indices, data.getShape().take_front(depth), Negatives::Wrap);
   return scatterAt(node, data, depth, offsets, updates);
 }
 

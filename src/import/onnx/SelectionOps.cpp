@@ -1,7 +1,8 @@
 // Operators that choose elements by their values.
-#include "import/onnx/Ordering.h"
+#include "import/Ordering.h"
+#include "import/UniqueColumns.h"
+#include "import/onnx/Node.h"
 #include "import/onnx/Suppression.h"
-#include "import/onnx/UniqueColumns.h"
 
 #include "tencast.h"
 
@@ -14,30 +15,16 @@ Ints getPermutationToBack(int64_t axis, int64_t rank) {
   return permutation;
 }
 
-/// TopK's `k`, which was an attribute before opset 10.
-Expected<Expr> getWantedCount(Node &node, const Expr &extent) {
-  Tensor k = node.getInput(1);
-  std::string problem = "'k' must be between 0 and the extent " + extent.str();
-  Expr count;
-  if (!k) {
-    TENCAST_TRY(count, node.getCount("k", -1, 0));
-  } else if (node.getKnownValues().find(k)) {
-    TENCAST_TRY(count, node.getExpr(k, "k"));
-  } else {
-    TENCAST_CHECK(node.requireEqual(k.getElementCount(), 1, "'k' must have one element"));
-    k = node.map({}, [&](Point &point) { return point.readOnly(k).to(ElementType::Int64); });
-    auto fits = [&](Point &point, Scalar k) { return (k >= 0) & (k <= point.index(extent)); };
-    node.assertEach(k, fits, TENCAST_BAD_DIMENSION, problem);
-    return node.defineSize(k, "k", extent);
-  }
-  TENCAST_CHECK(node.require({count, extent - count}, problem + ", but is " + count.str()));
-  return count;
-}
-
 Expected<Tensor> lowerTopK(Node &node) {
   Tensor x = node.getInput(0);
   TENCAST_TRY(int64_t axis, node.getAxis(-1, x.getRank()));
-  TENCAST_TRY(Expr count, getWantedCount(node, x.getExtent(axis)));
+  // It was an attribute before opset 10.
+  Tensor k = node.getInput(1);
+  if (!k) {
+    TENCAST_TRY(int64_t given, node.getCount("k", -1, 0));
+    k = node.fill({}, ElementType::Int64, double(given));
+  }
+  TENCAST_TRY(Expr count, getWantedCount(node, k, x.getExtent(axis)));
   node.ignore({"sorted"});
   Ints toBack = getPermutationToBack(axis, x.getRank());
   Sorted top = sort(node, node.transpose(x, toBack), count, node.getFlag("largest", true));

@@ -1,4 +1,6 @@
 // Operators that report a shape, or arrange all of a tensor's elements in another.
+#include "import/Indexing.h"
+#include "import/Slicing.h"
 #include "import/onnx/Node.h"
 
 namespace tencast::onnx {
@@ -81,22 +83,7 @@ Expected<Tensor> lowerFlatten(Node &node) {
 Expected<Tensor> lowerSqueeze(Node &node) {
   Tensor x = node.getInput(0);
   TENCAST_TRY(Ints axes, node.getAxes(1, x.getRank()));
-  std::string shape = describe(x.getShape());
-  for (int64_t axis : axes)
-    TENCAST_CHECK(
-        node.requireEqual(x.getExtent(axis), 1,
-                          "axis " + llvm::Twine(axis) + " of " + shape + " is not of extent 1"));
-  if (!axes.empty())
-    return node.squeeze(x, axes);
-
-  for (auto [axis, extent] : llvm::enumerate(x.getShape())) {
-    if (extent == 1)
-      axes.push_back(static_cast<int64_t>(axis));
-    else if (!extent.isConstant())
-      TENCAST_CHECK(node.require(maximum(extent - 2, -extent),
-                                 "a free extent of " + shape + " changes the rank"));
-  }
-  return node.squeeze(x, axes);
+  return squeezeAsAsked(node, x, axes);
 }
 
 Expected<Tensor> lowerUnsqueeze(Node &node) {
@@ -125,23 +112,6 @@ Expected<Tensor> lowerExpand(Node &node) {
   TENCAST_TRY(Exprs shape, node.broadcastSizes(node.getInput(0).getShape(), target));
   TENCAST_CHECK(checkShape(shape));
   return node.broadcast(node.stretch(node.getInput(0), shape), shape);
-}
-
-Expected<Tensor> lowerTile(Node &node) {
-  Tensor x = node.getInput(0);
-  TENCAST_TRY(Exprs repeats, node.getShape(node.getInput(1), "repeats"));
-  if (std::ssize(repeats) != x.getRank())
-    return makeError("'repeats' has {0} elements for rank {1}", repeats.size(), x.getRank());
-  TENCAST_CHECK(checkShape({product(repeats), x.getElementCount()}));
-  Exprs shape;
-  for (auto [extent, count] : llvm::zip_equal(x.getShape(), repeats))
-    shape.push_back(extent * count);
-  return node.map(shape, [&](Point &point) {
-    Exprs at;
-    for (auto [index, extent, count] : llvm::zip_equal(point.getPosition(), x.getShape(), repeats))
-      at.push_back(count == 1 ? index : mod(index, maximum(extent, 1)));
-    return point.read(x, at);
-  });
 }
 
 Expected<Tensor> lowerConcat(Node &node) {

@@ -1,5 +1,5 @@
 // Spectra: DFT, STFT and MelWeightMatrix.
-#include "import/onnx/Fourier.h"
+#include "import/Fourier.h"
 #include "import/onnx/Node.h"
 
 namespace tencast::onnx {

@@ -1,4 +1,6 @@
 // Branches, loops and assertions.
+#include "import/Branches.h"
+#include "import/WhileLoop.h"
 #include "import/stablehlo/Scalars.h"
 
 #include "tencast.h"
@@ -7,39 +9,27 @@ namespace tencast::stablehlo {
 namespace {
 
 using enum ElementType;
-using Branch = llvm::function_ref<Expected<Tensors>()>;
 
 Error expectScalar(const Tensor &x, ElementType type) {
   return expect(x.getRank() == 0 && x.type == type,
                 "a condition is one boolean, and an index one int32");
 }
 
-Expected<Tensors> branch(Node &node, const Tensor &condition, Branch first, Branch second) {
-  if (std::optional<Expr> known = node.getKnownValues().find(condition, 0);
-      known && known->isConstant())
-    return *known == 0 ? second() : first();
-  graph::Builder &builder = node.getBuilder();
-  std::array<mlir::Region, 2> regions;
-  Tensors model;
-  for (auto [region, emit] : llvm::zip_equal(regions, std::array{first, second})) {
-    TENCAST_CHECK(node.getContext().emitInto(region.emplaceBlock(), [&]() -> Error {
-      TENCAST_TRY(Tensors results, emit());
-      if (&region == regions.begin())
-        model = results;
-      TENCAST_CHECK(
-          expect(getTypes(results) == getTypes(model), "the branches give the same types"));
-      for (auto [result, wanted] : llvm::zip_equal(results, model)) {
-        TENCAST_TRY(result, node.conform(result, wanted.getShape(), "a branch's result"));
-      }
-      graph::YieldOp::create(builder, getValues(results));
-      return Error::success();
-    }));
-  }
-  auto op = graph::IfOp::create(builder, ValueRange(getValues(model)).getTypes(), condition.value,
-                                ArrayRef<Expr>());
-  for (auto [region, body] : llvm::zip_equal(op->getRegions(), regions))
-    region.takeBody(body);
-  return toTensors(op.getResults(), model);
+/// The branches give equal shapes, though they may spell them differently.
+Expected<Tensors> branchAlike(Node &node, const Tensor &condition, Branch first, Branch second) {
+  std::optional<Tensors> model;
+  auto run = [&](Branch emit) -> Expected<Tensors> {
+    TENCAST_TRY(Tensors results, emit());
+    if (!model)
+      model = results;
+    TENCAST_CHECK(
+        expect(getTypes(results) == getTypes(*model), "the branches give the same types"));
+    for (auto [result, wanted] : llvm::zip_equal(results, *model)) {
+      TENCAST_TRY(result, node.conform(result, wanted.getShape(), "a branch's result"));
+    }
+    return results;
+  };
+  return branch(node, condition, [&] { return run(first); }, [&] { return run(second); });
 }
 
 Expected<Tensors> runRegion(Node &node, unsigned index) {
@@ -48,7 +38,7 @@ Expected<Tensors> runRegion(Node &node, unsigned index) {
 
 Expected<Tensors> lowerIf(Node &node) {
   TENCAST_CHECK(expectScalar(node.inputs[0], Bool));
-  return branch(
+  return branchAlike(
       node, node.inputs[0], [&] { return runRegion(node, 0); }, [&] { return runRegion(node, 1); });
 }
 
@@ -59,7 +49,7 @@ Expected<Tensors> chooseRegion(Node &node, unsigned first, unsigned end) {
   unsigned middle = (first + end) / 2;
   Tensor isLow =
       node.map({}, [&](Point &at) { return at.read(node.inputs[0]).to(UInt32) < middle; });
-  return branch(
+  return branchAlike(
       node, isLow, [&] { return chooseRegion(node, first, middle); },
       [&] { return chooseRegion(node, middle, end); });
 }
@@ -70,13 +60,12 @@ Expected<Tensors> lowerCase(Node &node) {
   return chooseRegion(node, 0, node.op->getNumRegions());
 }
 
-/// JAX's `scan` is a `while` that carries its inputs, a counter and its stacked results. Here they
-/// are tensors from outside, a dimension and slices, so that none is copied at each step.
-class While {
+/// Finds the roles of the values of a `while`, such as the one that JAX's `scan` becomes.
+class While : WhileLoop {
 public:
   explicit While(Node &node)
-      : node(node), test(node.op->getRegion(0).front()), body(node.op->getRegion(1).front()),
-        roles(node.inputs.size()) {}
+      : WhileLoop(node, node.inputs), node(node), test(node.op->getRegion(0).front()),
+        body(node.op->getRegion(1).front()) {}
 
   Expected<Tensors> lower() {
     TENCAST_TRY(Tensor goesOn, runTest(node.inputs));
@@ -85,23 +74,11 @@ public:
                          size_t(body.getNumArguments()), size_t(body.back().getNumOperands())}) &&
         llvm::none_of(body.getArgumentTypes(), llvm::IsaPred<mlir::TupleType>))
       findRoles();
-    while (true) {
-      SmallVector<Role> assumed = roles;
-      Expected<Tensors> results = node.loop(
-          count.value_or(Expr::unboundedDim), count ? Tensor() : goesOn,
-          select(node.inputs, Carried),
-          [&](const Expr &counter, ArrayRef<Tensor> carried) { return iterate(counter, carried); });
-      if (results)
-        return assemble(count.value_or(0), *results);
-      if (assumed == roles)
-        return results;
-      llvm::consumeError(results.takeError());
-    }
+    return build(goesOn, std::bind_front(&While::runBody, this),
+                 std::bind_front(&While::runTest, this));
   }
 
 private:
-  enum Role : uint8_t { Carried, Unchanged, Counter, Stacked };
-
   Expected<Tensor> runTest(ArrayRef<Tensor> values) {
     TENCAST_TRY(Tensors results, node.scope.run(test, values));
     TENCAST_CHECK(expect(results.size() == 1, "the condition gives one value"));
@@ -123,7 +100,6 @@ private:
           update->getOperand(0) == body.getArgument(index) && body.getArgument(index).hasOneUse() &&
           test.getArgument(index).use_empty())
         role = Stacked;
-    isReversed.resize(roles.size());
   }
 
   bool isInvariant(Value value) {
@@ -151,81 +127,33 @@ private:
         llvm::none_of(sum->getOperands(), [](Value term) { return findSplat(term) == 1; }) ||
         isFloat(node.inputs[index].type))
       return;
-    std::optional<Expr> first = node.getKnownValues().find(node.inputs[index], 0);
-    std::optional<Expr> end =
-        node.getKnownValues().find(node.scope.lookUp(compare->getOperand(1))[0], 0);
-    if (!first || !end || !llvm::isInt<32>(first->getConstantTerm()) ||
-        !llvm::isInt<32>(end->getConstantTerm()))
-      return;
-    roles[index] = Counter;
-    start = *first;
-    count = maximum(*end - start, 0);
+    if (std::optional<Expr> end =
+            node.getKnownValues().find(node.scope.lookUp(compare->getOperand(1))[0], 0))
+      countUpTo(index, *end);
   }
 
-  Tensors select(ArrayRef<Tensor> all, Role wanted) const {
-    Tensors chosen;
-    for (auto [tensor, role] : llvm::zip_equal(all, roles))
-      if (role == wanted)
-        chosen.push_back(tensor);
-    return chosen;
-  }
-
-  /// All values after `steps`. `given` are the carried ones, and then perhaps the stacks.
-  Tensors assemble(const Expr &steps, ArrayRef<Tensor> given) {
-    ArrayRef<Tensor> stacks = given.drop_front(llvm::count(roles, Carried));
-    Tensors values = node.inputs;
-    for (auto [index, value, role] : llvm::enumerate(values, roles)) {
-      if (role == Carried)
-        value = given.consume_front();
-      else if (role == Counter)
-        value = node.map({}, [&](Point &at) { return at.index(start + steps, value.type); });
-      else if (role == Stacked && !stacks.empty())
-        value =
-            isReversed[index] ? node.reverse(stacks.consume_front(), 0) : stacks.consume_front();
-    }
-    return values;
-  }
-
-  Expected<Iteration> iterate(const Expr &counter, ArrayRef<Tensor> carried) {
+  Expected<Pass> runBody(ArrayRef<Tensor> current) {
     SmallVector<Operation *> updates;
     for (auto [index, role] : llvm::enumerate(roles))
       if (role == Stacked)
         updates.push_back(getUpdate(index));
-    Tensors current = assemble(counter, carried);
-    TENCAST_TRY(Tensors values, node.scope.run(body, current, updates));
-    TENCAST_CHECK(expect(getTypes(values) == getTypes(current), "the body gives what it takes"));
-    Iteration next;
-    bool isRight = true;
-    for (auto [index, value, role] : llvm::enumerate(values, roles)) {
-      TENCAST_TRY(value, node.conform(value, current[index].getShape(), "a carried value"));
-      if (role != Stacked)
-        continue;
-      Tensors operands = node.scope.lookUp(getUpdate(index)->getOperands());
-      std::optional<Expr> place = node.getKnownValues().find(operands[2], 0);
-      isReversed[index] = place != counter;
-      if (value.getRank() == 0 || value.getExtent(0) != count || operands[1].type != value.type ||
-          operands[1].getShape() != ArrayRef<Expr>(replace(value.getShape(), 0, Expr(1))) ||
-          (place != counter && place != value.getExtent(0) - 1 - counter))
-        std::tie(role, isRight) = std::pair(Carried, false);
-      else
-        next.slices.push_back(node.squeeze(operands[1], 0));
+    Pass pass;
+    TENCAST_TRY(pass.values, node.scope.run(body, current, updates));
+    TENCAST_CHECK(
+        expect(getTypes(pass.values) == getTypes(current), "the body gives what it takes"));
+    for (auto [value, before] : llvm::zip_equal(pass.values, current)) {
+      TENCAST_TRY(value, node.conform(value, before.getShape(), "a carried value"));
     }
-    if (!isRight)
-      return makeError("a tensor is not filled a row at a time");
-    next.carried = select(values, Carried);
-    if (!count) {
-      TENCAST_TRY(next.condition, runTest(values));
+    for (Operation *update : updates) {
+      Tensors operands = node.scope.lookUp(update->getOperands());
+      pass.rows.push_back({operands[1], node.getKnownValues().find(operands[2], 0)});
     }
-    return next;
+    return pass;
   }
 
   Node &node;
   mlir::Block &test;
   mlir::Block &body;
-  SmallVector<Role> roles;
-  SmallVector<bool> isReversed; ///< Of a stack: whether it is filled from its end.
-  Expr start;
-  std::optional<Expr> count; ///< Of the iterations, if there is a counter.
 };
 
 /// What `jax.export` checks of its symbolic dimensions.

@@ -1,9 +1,9 @@
 // The work of Unique, on the columns of a matrix.
 #pragma once
 
-#include "import/onnx/Node.h"
+#include "import/NodeBuilder.h"
 
-namespace tencast::onnx {
+namespace tencast::importer {
 
 /// Lists of int64.
 struct UniqueColumns {
@@ -13,6 +13,6 @@ struct UniqueColumns {
 };
 
 /// They come as a dictionary sorts words, or unless `isSorted`, in the order of their `firsts`.
-Expected<UniqueColumns> findUniqueColumns(Node &node, const Tensor &matrix, bool isSorted);
+Expected<UniqueColumns> findUniqueColumns(NodeBuilder &node, const Tensor &matrix, bool isSorted);
 
-} // namespace tencast::onnx
+} // namespace tencast::importer

@@ -1,11 +1,13 @@
 // Emits the ops that work in order.
-#include "import/onnx/Ordering.h"
+#include "import/Ordering.h"
 
 #include "graph/Scatters.h"
 #include "import/Bits.h"
 #include "import/Unrounded.h"
 
-namespace tencast::onnx {
+#include "tencast.h"
+
+namespace tencast::importer {
 
 static auto onValues(Combiner combine, ElementType type) {
   return [=](graph::Body &body, ValueRange lhs, ValueRange rhs) {
@@ -24,7 +26,8 @@ Tensor take(TensorBuilder &emitter, const Tensor &tensor, int64_t axis, const Te
   });
 }
 
-Error checkElementIndices(Node &node, const Tensor &data, const Tensor &indices, int64_t axis) {
+Error checkElementIndices(NodeBuilder &node, const Tensor &data, const Tensor &indices,
+                          int64_t axis) {
   TENCAST_CHECK(checkRank(indices, data.getRank(), data.getRank(), "'indices'"));
   for (int64_t other : getAxisRange(0, data.getRank()))
     if (other != axis)
@@ -38,6 +41,18 @@ Error checkElementIndices(Node &node, const Tensor &data, const Tensor &indices,
 Tensor scan(TensorBuilder &emitter, const Tensor &tensor, int64_t axis, Combiner combine) {
   return {emitter.getBuilder().scan(tensor.value, axis, onValues(combine, tensor.type))[0],
           tensor.type};
+}
+
+Tensor accumulateAxis(TensorBuilder &emitter, const Tensor &x, int64_t axis, double identity,
+                      Combiner combine, bool reverses, bool isExclusive) {
+  Tensor terms = emitter.widen(reverses ? emitter.reverse(x, axis) : x);
+  if (isExclusive)
+    terms = emitter.map(x.getShape(), [&](Point &point) {
+      return point.readPadded(terms, replace(point.getPosition(), axis, point[axis] - 1),
+                              point.constant(terms.type, identity));
+    });
+  Tensor totals = emitter.cast(scan(emitter, terms, axis, combine), x.type);
+  return reverses ? emitter.reverse(totals, axis) : totals;
 }
 
 Tensor scatter(TensorBuilder &emitter, const Tensor &base, const Tensor &indices,
@@ -109,6 +124,48 @@ Sorted sort(TensorBuilder &emitter, const Tensor &tensor, const Expr &count, boo
   return {values, places};
 }
 
+Expected<Expr> getWantedCount(NodeBuilder &node, Tensor k, const Expr &extent) {
+  std::string problem = "'k' must be between 0 and the extent " + extent.str();
+  if (node.getKnownValues().find(k)) {
+    TENCAST_TRY(Expr count, node.getExpr(k, "k"));
+    TENCAST_CHECK(node.require({count, extent - count}, problem + ", but is " + count.str()));
+    return count;
+  }
+  TENCAST_CHECK(node.requireEqual(k.getElementCount(), 1, "'k' must have one element"));
+  k = node.map({}, [&](Point &point) { return point.readOnly(k).to(ElementType::Int64); });
+  auto fits = [&](Point &point, Scalar k) { return (k >= 0) & (k <= point.index(extent)); };
+  node.assertEach(k, fits, TENCAST_BAD_DIMENSION, problem);
+  return node.defineSize(k, "k", extent);
+}
+
+Tensor numberAlong(TensorBuilder &node, ArrayRef<Expr> shape, ArrayRef<int64_t> axes) {
+  Exprs extents = graph::permute(shape, axes);
+  bool isShort = llvm::isInt<32>(product(extents).getRange().max);
+  return node.map(shape, [&](Point &point) {
+    return point.index(
+        getOffset(graph::permute(point.getPosition(), axes), getDenseStrides(extents)),
+        isShort ? ElementType::Int32 : ElementType::Int64);
+  });
+}
+
+/// Two passes of simple steps are faster than one that carries each value with its position.
+Tensor locateExtreme(TensorBuilder &node, const Tensor &input, const Tensor &positions,
+                     ArrayRef<int64_t> axes, Reduction kind, bool takesLast) {
+  Tensor x = node.widen(input);
+  Tensor best = node.reduce(x, axes, kind);
+  Reduction choice = takesLast ? Reduction::Max : Reduction::Min;
+  Tensor candidates = node.map(x.getShape(), [&](Point &point) {
+    Scalar element = point.read(x);
+    Scalar isBest = element == point.read(best);
+    if (isFloat(x.type))
+      isBest = isBest | isNaN(element);
+    ElementType type = positions.type;
+    Scalar position = point.read(positions);
+    return select(isBest, position, point.constant(type, node.getIdentity(choice, type, type)));
+  });
+  return node.reduce(candidates, axes, choice);
+}
+
 Tensor numberTrue(TensorBuilder &emitter, const Tensor &flags) {
   bool fitsInt32 = flags.getExtent(0).getRange().max <= std::numeric_limits<int32_t>::max();
   Tensor ones = emitter.cast(flags, fitsInt32 ? ElementType::Int32 : ElementType::Int64);
@@ -117,7 +174,7 @@ Tensor numberTrue(TensorBuilder &emitter, const Tensor &flags) {
                      [&](Point &point) { return point.read(totals).to(ElementType::Int64) - 1; });
 }
 
-Expected<Tensor> findTrue(Node &node, const Tensor &flags, StringRef what) {
+Expected<Tensor> findTrue(NodeBuilder &node, const Tensor &flags, StringRef what) {
   Tensor total = node.reduce(node.cast(flags, ElementType::Int64), 0, Reduction::Sum);
   Expr count;
   if (node.getKnownValues().getDependence(total.value) <= Dependence::Weights) {
@@ -156,4 +213,4 @@ Expected<Tensor> unravel(TensorBuilder &emitter, const Tensor &offsets, ArrayRef
   return emitter.concat(coordinates, 0);
 }
 
-} // namespace tencast::onnx
+} // namespace tencast::importer

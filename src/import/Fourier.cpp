@@ -1,10 +1,10 @@
 // Cooley and Tukey's algorithm, for a fixed length with small factors.
-#include "import/onnx/Fourier.h"
+#include "import/Fourier.h"
 
-#include "import/onnx/FourierOfAnyLength.h"
-#include "import/onnx/UnitRoots.h"
+#include "import/FourierOfAnyLength.h"
+#include "import/UnitRoots.h"
 
-namespace tencast::onnx {
+namespace tencast::importer {
 namespace {
 
 /// The largest whose matrix is small enough to be folded into the weights.
@@ -136,4 +136,4 @@ Expected<Tensor> transformFourier(TensorBuilder &emitter, const Tensor &signal, 
              : Fourier(emitter, signal.type, isInverse).transform(signal, radices, count);
 }
 
-} // namespace tencast::onnx
+} // namespace tencast::importer

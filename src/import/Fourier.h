@@ -2,9 +2,8 @@
 #pragma once
 
 #include "import/TensorBuilder.h"
-#include "import/onnx/Importer.h"
 
-namespace tencast::onnx {
+namespace tencast::importer {
 
 /// The first `count` bins of the transform of `signal`, which is `[..., length, 1 or 2]`: real
 /// numbers, or pairs of a real and an imaginary part. It is float32 or float64, and not empty along
@@ -12,4 +11,4 @@ namespace tencast::onnx {
 Expected<Tensor> transformFourier(TensorBuilder &emitter, const Tensor &signal, const Expr &count,
                                   bool isInverse);
 
-} // namespace tencast::onnx
+} // namespace tencast::importer

@@ -2,12 +2,11 @@
 #pragma once
 
 #include "import/TensorBuilder.h"
-#include "import/onnx/Importer.h"
 
-namespace tencast::onnx {
+namespace tencast::importer {
 
 /// As `transformFourier`, but it computes in float64.
 Expected<Tensor> transformAnyLength(TensorBuilder &emitter, const Tensor &signal, const Expr &count,
                                     bool isInverse);
 
-} // namespace tencast::onnx
+} // namespace tencast::importer

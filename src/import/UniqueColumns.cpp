@@ -1,17 +1,17 @@
 // A hash table removes most repeated columns in linear time. Sorting the rest finds the others.
-#include "import/onnx/UniqueColumns.h"
+#include "import/UniqueColumns.h"
 
 #include "import/Bits.h"
-#include "import/onnx/Ordering.h"
+#include "import/Ordering.h"
 
-namespace tencast::onnx {
+namespace tencast::importer {
 namespace {
 
 /// The table then stays in L2. With more distinct columns than this, sorting those dominates.
 constexpr int64_t maxHashSlots = 1 << 16;
 
 /// For each column, an equal one that is no later. A first occurrence is its own.
-Tensor findEarlierCopies(Node &node, const Tensor &matrix) {
+Tensor findEarlierCopies(NodeBuilder &node, const Tensor &matrix) {
   constexpr ElementType uint64 = ElementType::UInt64;
   const Expr &count = matrix.getExtent(1);
   Expr slotCount = minimum(count, maxHashSlots);
@@ -40,7 +40,7 @@ Tensor findEarlierCopies(Node &node, const Tensor &matrix) {
 }
 
 /// Sorts a list of columns. It is a stable sort by each row in turn, from the last.
-Expected<Tensor> sortColumns(Node &node, const Tensor &matrix, const Tensor &columns) {
+Expected<Tensor> sortColumns(NodeBuilder &node, const Tensor &matrix, const Tensor &columns) {
   Expr height = matrix.getExtent(0);
   Expr count = columns.getExtent(0);
   if (matrix.getElementCount() == 0)
@@ -60,7 +60,7 @@ Expected<Tensor> sortColumns(Node &node, const Tensor &matrix, const Tensor &col
 }
 
 /// Whether each column, in the given order, is the first of a run of equal ones.
-Tensor findRunStarts(Node &node, const Tensor &matrix, const Tensor &order) {
+Tensor findRunStarts(NodeBuilder &node, const Tensor &matrix, const Tensor &order) {
   Tensor differs = node.map({matrix.getExtent(0), order.getExtent(0)}, [&](Point &point) {
     auto read = [&](const Expr &column) {
       return getSortKey(
@@ -77,13 +77,13 @@ Tensor findRunStarts(Node &node, const Tensor &matrix, const Tensor &order) {
 }
 
 /// A list of `length` whose element `places[i]` is `values[i]`.
-Tensor place(Node &node, const Tensor &values, const Tensor &places, const Expr &length) {
+Tensor place(NodeBuilder &node, const Tensor &values, const Tensor &places, const Expr &length) {
   return scatter(node, node.fill(length, values.type, 0), places, values);
 }
 
 } // namespace
 
-Expected<UniqueColumns> findUniqueColumns(Node &node, const Tensor &matrix, bool isSorted) {
+Expected<UniqueColumns> findUniqueColumns(NodeBuilder &node, const Tensor &matrix, bool isSorted) {
   const Expr &length = matrix.getExtent(1);
   Tensor copies = findEarlierCopies(node, matrix);
   Tensor isKept = node.map(length, [&](Point &point) {
@@ -110,4 +110,4 @@ Expected<UniqueColumns> findUniqueColumns(Node &node, const Tensor &matrix, bool
   return UniqueColumns{firsts, inverse, counts};
 }
 
-} // namespace tencast::onnx
+} // namespace tencast::importer

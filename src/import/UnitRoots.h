@@ -2,12 +2,11 @@
 #pragma once
 
 #include "import/Scalar.h"
-#include "import/onnx/Importer.h"
 
 #include <cmath>
 #include <numbers>
 
-namespace tencast::onnx {
+namespace tencast::importer {
 
 /// The fewest stages that transform `length` elements with radices of a good size.
 inline int64_t countFourierStages(int64_t length) {
@@ -27,4 +26,4 @@ inline Scalar getUnitRoot(Point &point, const Scalar &turns, const Expr &period,
   return angle.apply<math::SinOp>();
 }
 
-} // namespace tencast::onnx
+} // namespace tencast::importer

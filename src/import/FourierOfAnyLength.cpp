@@ -11,12 +11,12 @@
 // A loop runs the transform once or twice, so that its code exists once.
 // The rows are `[part, element, row]`. Whatever the radices, a stage is then one product with many
 // columns. Maps are pinned, since inlined into another shape they would divide to find their place.
-#include "import/onnx/FourierOfAnyLength.h"
+#include "import/FourierOfAnyLength.h"
 
 #include "import/Pinning.h"
-#include "import/onnx/UnitRoots.h"
+#include "import/UnitRoots.h"
 
-namespace tencast::onnx {
+namespace tencast::importer {
 namespace {
 
 class AnyLengthTransform {
@@ -212,4 +212,4 @@ Expected<Tensor> transformAnyLength(TensorBuilder &emitter, const Tensor &signal
   return emitter.reshape(bins, join({batch, {count, 2}}));
 }
 
-} // namespace tencast::onnx
+} // namespace tencast::importer
