@@ -91,7 +91,7 @@ class Graph:
         """A variable tensor, such as the state that an LSTM updates in place."""
         return Tensor(dtype, list(shape), quant, name, is_variable=True)
 
-    def op(self, name, operands, results=None, **options):
+    def op(self, name, operands, results=None, /, **options):
         """Adds an operator, and returns `results`: a `Tensor`, a list of them, or a NumPy type.
 
         A name that is not a builtin's is a custom operator's, whose options become a FlexBuffer.
@@ -197,7 +197,8 @@ def _make_code(name):
     if not hasattr(schema.BuiltinOperator, name):
         return schema.OperatorCodeT(32, name, builtinCode=schema.BuiltinOperator.CUSTOM)
     code = getattr(schema.BuiltinOperator, name)
-    return schema.OperatorCodeT(min(code, 127), builtinCode=code)
+    version = 2 if name == "BROADCAST_TO" else 1  # The oldest that LiteRT takes.
+    return schema.OperatorCodeT(min(code, 127), version=version, builtinCode=code)
 
 
 def _add_shapes(model):
