@@ -11,9 +11,9 @@ build=build-fuzz
 [[ -f $build/build.ninja ]] || cmake -G Ninja -B $build --log-level=WARNING \
   -DPython_EXECUTABLE="$python" -DTENCAST_BUILD_TESTS=OFF -DTENCAST_FUZZ=ON
 cmake --build $build --target tencast-fuzz
-[[ -d $build/seeds ]] || "$python" tests/fuzz/seeds.py $build/seeds
+[[ -d $build/seeds ]] || PYTHONPATH=tests/python "$python" tests/fuzz/seeds.py $build/seeds
 mkdir -p $build/corpus $build/findings
 
 # A slow refusal or a huge allocation is a finding too.
-exec $build/bin/tencast-fuzz -max_total_time="$1" -timeout=20 -rss_limit_mb=4096 -max_len=8192 \
+exec $build/bin/tencast-fuzz -max_total_time="$1" -timeout=20 -rss_limit_mb=4096 -max_len=16384 \
   -artifact_prefix=$build/findings/ -print_funcs=0 "${@:2}" $build/corpus $build/seeds

@@ -13,6 +13,7 @@
 #include "driver/Symbols.h"
 #include "driver/Weights.h"
 #include "expr/SizeEstimator.h"
+#include "expr/Variables.h"
 #include "graph/Contraction.h"
 #include "graph/Control.h"
 #include "graph/Sources.h"
@@ -117,6 +118,7 @@ private:
     announce("importing");
     for (const EntryPoint &point : points)
       TENCAST_CHECK(explain(point, import(point)));
+    separateVariables();
     TENCAST_TRY(states, bundle::assignSlots(signatures, aliases));
     for (auto [point, module, signature] : llvm::zip(points, modules, signatures))
       if (point.source.isDump())
@@ -126,6 +128,17 @@ private:
       return Error::success();
     return chooseRings(llvm::map_to_vector(modules, [](Module &module) { return *module; }))
         .moveInto(symbols.windows);
+  }
+
+  /// The entry points of one file share its variables, but another file's may have the same names.
+  void separateVariables() {
+    for (auto [point, signature] : llvm::zip_equal(points, signatures)) {
+      const EntryPoint *first = llvm::find_if(
+          points, [&](const EntryPoint &other) { return other.source.path == point.source.path; });
+      for (Placeholder &port : llvm::concat<Placeholder>(signature.inputs, signature.outputs))
+        if (first != points.begin() && isVariable(port))
+          port.name += "::" + first->name;
+    }
   }
 
   /// With no `code`, it only plans, and records the layout of the weights.

@@ -6,7 +6,8 @@ add_dependencies(tencast_fuzz_target tencast_dialects)
 if(TENCAST_FUZZ)
   add_executable(tencast-fuzz)
   target_link_libraries(tencast-fuzz PRIVATE tencast_fuzz_target tencast_import tencast_import_onnx
-    tencast_interpreter tencast_graph tencast_options tencast_expr tencast_support tencast_runtime)
+    tencast_import_tflite tencast_interpreter tencast_graph tencast_options tencast_expr
+    tencast_support tencast_runtime)
   target_link_options(tencast-fuzz PRIVATE -fsanitize=fuzzer)
   set_target_properties(tencast-fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endif()

@@ -2,8 +2,8 @@
 #include "Mutator.h"
 #include "graph/Graph.h"
 #include "import/onnx/Importer.h"
-#include "import/onnx/Metadata.h"
 #include "import/onnx/TensorFile.h"
+#include "import/tflite/Importer.h"
 #include "support/Literal.h"
 #include "support/Npy.h"
 
@@ -14,8 +14,10 @@ using namespace tencast;
 namespace {
 
 /// tests/fuzz/seeds.py has the same numbers.
-enum Reader : uint8_t { OnnxModel, OnnxTensor, NumpyArrays, Literal };
-constexpr int readerCount = 4;
+enum Reader : uint8_t { OnnxModel, OnnxTensor, NumpyArrays, Literal, TfliteModel };
+constexpr int readerCount = 5;
+/// Of most fields of a flatbuffer.
+constexpr size_t wordSize = 4;
 
 /// Touches both ends of the data, so that the sanitizer sees if it is shorter than its shape.
 void touch(const HostTensor &tensor) {
@@ -25,11 +27,11 @@ void touch(const HostTensor &tensor) {
   }
 }
 
-Error readModel(const importer::Source &source) {
-  TENCAST_CHECK(onnx::readMetadata(source).takeError());
-  llvm::consumeError(onnx::summarize(source, {}).takeError());
+Error readModel(const importer::Frontend &frontend, const importer::Source &source) {
+  TENCAST_CHECK(frontend.readMetadata(source).takeError());
+  llvm::consumeError(frontend.summarize(source, {}).takeError());
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
-  TENCAST_TRY(auto module, onnx::importModel(context, source, {}));
+  TENCAST_TRY(auto module, frontend.importModel(context, source, {}));
   if (mlir::failed(mlir::verify(*module)))
     llvm::reportFatalInternalError("the importer accepted a model, and gave invalid IR");
   return Error::success();
@@ -40,7 +42,10 @@ Error read(uint8_t choice, llvm::StringRef bytes) {
       llvm::MemoryBuffer::getMemBuffer(bytes, "", /*RequiresNullTerminator=*/false)};
   switch (choice % readerCount) {
   case OnnxModel:
-    return readModel(source);
+    return readModel(onnx::getFrontend(), source);
+  case TfliteModel:
+    // A copy is aligned, as a file is.
+    return readModel(tflite::getFrontend(), {llvm::MemoryBuffer::getMemBufferCopy(bytes)});
   case OnnxTensor: {
     TENCAST_TRY(NamedTensor named, onnx::readTensor(source));
     touch(named.tensor);
@@ -74,12 +79,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t capacity);
 
-/// Few changes to a model's bytes leave it parsing, so most are made to its messages instead.
+/// Few changes to a model's bytes leave it parsing, so most are made to its messages instead. A
+/// TFLite file is full of offsets, which hold as long as a change moves no byte.
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
   if (size > 0 && data[0] % readerCount == OnnxModel && seed % 8 != 0) {
     std::string model(data + 1, data + size);
     if (fuzz::mutateModel(model, seed) && model.size() < capacity)
       return llvm::copy(model, data + 1) - data;
+  }
+  if (size > wordSize && data[0] % readerCount == TfliteModel && seed % 8 != 0) {
+    LLVMFuzzerMutate(data + 1 + seed / 8 % ((size - 1) / wordSize) * wordSize, wordSize, wordSize);
+    return size;
   }
   return LLVMFuzzerMutate(data, size, capacity);
 }

@@ -1,4 +1,4 @@
-"""Writes the fuzzer's first inputs into a folder: ONNX's node tests, and tensors in each format."""
+"""Writes the fuzzer's first inputs into a folder: small models, and tensors in each format."""
 
 import hashlib
 import io
@@ -10,9 +10,11 @@ import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
 
+from helpers.tflite_stateful_cases import CASES
+
 # The first byte of an input, as in Fuzzer.cpp.
-ONNX_MODEL, ONNX_TENSOR, NUMPY_ARRAYS, LITERAL = range(4)
-MAX_BYTES = 8192
+ONNX_MODEL, ONNX_TENSOR, NUMPY_ARRAYS, LITERAL, TFLITE_MODEL = READERS = range(5)
+MAX_BYTES = 16384
 
 
 def to_tensor(value, name):
@@ -44,6 +46,9 @@ def make_seeds():
         for model in vary(case):
             yield ONNX_MODEL, model.SerializeToString()
 
+    for case in CASES.values():
+        yield TFLITE_MODEL, case.make()[0]
+
     for element in onnx.helper.get_all_tensor_dtypes() - {onnx.TensorProto.STRING}:
         array = np.arange(6).reshape(2, 3).astype(onnx.helper.tensor_dtype_to_np_dtype(element))
         yield ONNX_TENSOR, to_tensor(array, "x").SerializeToString()
@@ -55,7 +60,7 @@ def make_seeds():
 
     for element in range(25):
         for text in (b"1", b"0.5,-inf,nan", b"[[1, 0], [-1, 1]]"):
-            yield LITERAL + 4 * element, text
+            yield LITERAL + len(READERS) * element, text
 
 
 if __name__ == "__main__":

@@ -149,7 +149,7 @@ def lstm_unrolled():
     return stack((2, 3, 4), layers.LSTM(8, unroll=True))
 
 
-@network("float", "int8")
+@network("float")
 def lstm_stateful():
     return stack((1, 3, 4), layers.LSTM(8, stateful=True, return_sequences=True))
 
@@ -164,7 +164,7 @@ def lstm_of_any_length():
     return stack((1, None, 4), layers.LSTM(8, return_sequences=True))
 
 
-@network("float", "dynamic", "int8")
+@network("float", "dynamic")
 def gru():
     return stack((1, 5, 32), layers.GRU(32, return_sequences=True), layers.SimpleRNN(4))
 

@@ -11,6 +11,9 @@ Expected<std::vector<Placeholder>> declare(const Subgraph &subgraph, ArrayRef<En
     const TensorInfo &tensor = subgraph.tensors[index];
     if (isUsed(name))
       TENCAST_CHECK(tensor.check());
+    if (isUsed(name) && (tensor.isComplex() || tensor.isHandle()))
+      return makeError("'{0}' is {1}, which no input or output may be", name,
+                       tensor.isComplex() ? "complex" : "a resource");
     placeholders.push_back({name, tensor.type, tensor.getShape(name)});
   }
   return placeholders;
@@ -45,6 +48,8 @@ Expected<Declarations> Declarations::read(const Model &model, const ImportOption
                             [&](StringRef dim) { return isNamedAfterNode(model, dim); }));
   for (size_t index : declared.ports.keptOutputs)
     declared.outputs.push_back(offered[index].tensor);
+  TENCAST_TRY(declared.variables, Variables::find(model, subgraph));
+  declared.variables.declare(declared.ports.signature);
   return declared;
 }
 

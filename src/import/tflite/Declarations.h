@@ -2,7 +2,7 @@
 #pragma once
 
 #include "import/Ports.h"
-#include "import/tflite/Model.h"
+#include "import/tflite/Variables.h"
 
 namespace tencast::tflite {
 
@@ -17,7 +17,8 @@ struct Declarations {
 
   const Entry *entry = nullptr;
   const Subgraph *subgraph = nullptr;
-  Ports ports;
+  Ports ports; ///< Its signature ends with the variables.
+  Variables variables;
   TensorIndices outputs; ///< Those that are kept.
 };
 

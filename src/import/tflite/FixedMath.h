@@ -26,6 +26,11 @@ int64_t applyFixedPoint(int64_t x, graph::FixedPoint fixed);
 inline Scalar shiftRounding(const Scalar &x, const Scalar &shift) {
   return rescale(x, INT32_MAX, shift);
 }
+/// The same for a constant shift above 0, and an integer of any width that has room for the half.
+inline Scalar shiftAwayFromZero(const Scalar &x, int shift) {
+  Scalar raised = x + std::ldexp(0.5, shift);
+  return (raised + (x >> double(getInfo(x.getType()).bits - 1))) >> shift;
+}
 /// `x * 2^shift`, within the range of int32.
 Scalar shiftSaturating(const Scalar &x, int shift);
 

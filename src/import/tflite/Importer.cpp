@@ -59,15 +59,19 @@ public:
     for (const Placeholder &input : declared.ports.inputs)
       arguments.push_back(function.inputs.at(input.name));
 
-    Scope scope(model, function.context);
-    Expected<Tensors> results = scope.run(*declared.subgraph, arguments, declared.outputs);
+    Scope scope(model, declared.variables, function.context);
+    Expected<Tensors> results = [&]() -> Expected<Tensors> {
+      TENCAST_CHECK(declared.variables.load(scope, function));
+      return scope.run(*declared.subgraph, arguments, declared.outputs);
+    }();
     if (!results) {
       Blockers blockers;
       blockers.add("the model", results.takeError());
       return blockers.getError();
     }
-    for (auto [output, result] : llvm::zip_equal(declared.ports.signature.outputs, *results))
+    for (auto [output, result] : llvm::zip(declared.ports.signature.outputs, *results))
       function.addOutput(output.name, result);
+    declared.variables.store(scope, function);
     return function.finish();
   }
 

@@ -20,6 +20,9 @@ struct TensorInfo {
   /// The shape for the IR, with NAME:AXIS for a free extent.
   Exprs getShape(StringRef name) const;
   bool isConstant() const { return !data.empty() || raw->sparsity(); }
+  /// The IR holds a complex64 as a uint64, and the handle of a variable as an int32.
+  bool isComplex() const { return raw->type() == schema::TensorType::COMPLEX64; }
+  bool isHandle() const { return raw->type() == schema::TensorType::RESOURCE; }
 
   const schema::Tensor *raw = nullptr;
   std::string name;

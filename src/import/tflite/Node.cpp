@@ -17,6 +17,61 @@ Expected<QuantizedType> getQuantizedType(const TensorInfo &tensor) {
                        tensor.quantization.zeroPoints[0]};
 }
 
+Expected<ElementType> Node::getIndexType(size_t i) const {
+  ElementType type = getOutputInfo(i).type;
+  if (!isSigned(type) || getInfo(type).bytes < 2)
+    return makeError("output {0} has the type {1}, but must be int16, int32 or int64", i,
+                     getInfo(type).name);
+  return type;
+}
+
+Expected<Tensor> Node::getScalar(size_t i, StringRef what) {
+  TENCAST_CHECK(requireEqual(getInput(i).getElementCount(), 1, what + " must have one element"));
+  return map({}, [&](Point &at) { return at.readOnly(getInput(i)); });
+}
+
+Expected<int64_t> Node::getAxis(size_t i, int64_t rank) {
+  TENCAST_TRY(Ints axes, getInts(getInput(i), "axis"));
+  if (axes.size() != 1)
+    return makeError("'axis' must have one element, but has {0}", axes.size());
+  return normalizeAxis(axes.front(), rank);
+}
+
+Expected<Tensor> Node::getMargins(size_t i, int64_t axes) {
+  TENCAST_TRY(Tensor pairs, conform(getInput(i), {axes, 2}, "input " + llvm::Twine(i)));
+  return reshape(transpose(pairs, {1, 0}), Expr(2 * axes));
+}
+
+Tensor Node::getZero() {
+  ArrayRef<int64_t> zeroPoints = getOutputInfo().quantization.zeroPoints;
+  return fill({}, getInput(0).type, zeroPoints.empty() ? 0 : double(zeroPoints.front()));
+}
+
+Expected<Tensor> Node::readState(size_t i, ArrayRef<Expr> shape) {
+  Tensor state = getInput(i);
+  if (!state || !scope.variables.getIndex(getInputInfo(i)))
+    return makeError("input {0} must be a variable tensor", i);
+  TENCAST_CHECK(checkShape(shape));
+  TENCAST_CHECK(requireEqual(state.getElementCount(), product(shape),
+                             "its state has the shape " + describe(state.getShape()) +
+                                 ", but needs " + describe(shape)));
+  return reshape(state, shape);
+}
+
+Error Node::writeState(size_t i, const Tensor &value) {
+  return scope.assign(*this, *scope.variables.getIndex(getInputInfo(i)),
+                      reshape(value, getInput(i).getShape()));
+}
+
+Expected<Tensor> Node::setOutputs(ArrayRef<Tensor> results) {
+  if (results.size() != getOutputs().size())
+    return makeError("it has {0} outputs, but its subgraph has {1}", getOutputs().size(),
+                     results.size());
+  for (auto [i, result] : llvm::enumerate(results))
+    setOutput(i, result);
+  return Tensor();
+}
+
 const void *Node::getEmptyTable() {
   // A vtable of four bytes that lists no field, and a table that points back at it.
   static constexpr std::array<uint32_t, 2> words = {0x00040004, 4};

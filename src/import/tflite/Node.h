@@ -48,6 +48,24 @@ public:
   Expected<QuantizedType> getOutputType(size_t i = 0) const {
     return getQuantizedType(getOutputInfo(i));
   }
+  /// The type of an output that holds indices or extents.
+  Expected<ElementType> getIndexType(size_t i = 0) const;
+
+  /// An input of one element, with no axes. `what` names it in messages.
+  Expected<Tensor> getScalar(size_t i, StringRef what);
+  /// An input that names one axis, made non-negative.
+  Expected<int64_t> getAxis(size_t i, int64_t rank);
+  /// An input of `[axes, 2]`, as a list: the numbers before each axis, and then those after.
+  Expected<Tensor> getMargins(size_t i, int64_t axes);
+  /// The element of the first input's type that stands for 0 in the output.
+  Tensor getZero();
+
+  /// The value of the variable tensor at input `i`, in a shape with as many elements.
+  Expected<Tensor> readState(size_t i, ArrayRef<Expr> shape);
+  /// Its new value, once it has been read.
+  Error writeState(size_t i, const Tensor &value);
+  /// For an `Operator::lower` whose results are those of a subgraph.
+  Expected<Tensor> setOutputs(ArrayRef<Tensor> results);
 
   /// A list of `int32_t`, `int64_t` or `float`, as a constant called NODE:WHAT.
   template <typename Number>
@@ -83,10 +101,20 @@ using Operators = std::vector<Operator>;
 
 Operators getActivationOperators();
 Operators getArithmeticOperators();
+Operators getControlOperators();
 Operators getConvolutionOperators();
+Operators getDetectionOperators();
+Operators getElementwiseOperators();
+Operators getImageOperators();
+Operators getIndexingOperators();
 Operators getMatrixOperators();
 Operators getNormalizationOperators();
 Operators getPoolingOperators();
+Operators getRecurrentOperators();
+Operators getReductionOperators();
+Operators getShapeOperators();
+Operators getSignalOperators();
+Operators getSliceOperators();
 Operators getStorageOperators();
 
 /// Null if it is not supported.

@@ -11,7 +11,17 @@ static constexpr auto families = std::to_array<std::pair<StringRef, Operators (*
     {"Activations", getActivationOperators},
     {"Normalisations", getNormalizationOperators},
     {"Arithmetic", getArithmeticOperators},
+    {"Elementwise", getElementwiseOperators},
     {"Storage", getStorageOperators},
+    {"Shapes", getShapeOperators},
+    {"Slices and pads", getSliceOperators},
+    {"Indexing", getIndexingOperators},
+    {"Reductions and selections", getReductionOperators},
+    {"Images", getImageOperators},
+    {"Detection", getDetectionOperators},
+    {"Spectra", getSignalOperators},
+    {"Recurrent layers", getRecurrentOperators},
+    {"Control flow and variables", getControlOperators},
 });
 
 const Operator *findOperator(const OperatorInfo &op) {

@@ -111,6 +111,24 @@ Tensor dequantize(Node &node, const Tensor &x, const Quantization &quantization)
                      spreadScales(node, quantization, x.getRank()), std::multiplies());
 }
 
+Expected<Tensor> dequantizeWeights(Node &node, size_t i) {
+  Tensor x = node.getInput(i);
+  const TensorInfo &declared = node.getInputInfo(i);
+  if (isFloat(x.type))
+    return node.cast(x, ElementType::Float32);
+  Quantization quantization = declared.quantization;
+  if (!quantization)
+    return makeError("tensor '{0}' has no scale above 0", declared.name);
+  TENCAST_TRY(x,
+              node.conform(x, Exprs(declared.shape.begin(), declared.shape.end()), declared.name));
+  // Old converters declare symmetric bytes as uint8.
+  if (x.type == ElementType::UInt8) {
+    x.type = ElementType::Int8;
+    std::ranges::fill(quantization.zeroPoints, 0);
+  }
+  return dequantize(node, x, quantization);
+}
+
 Expected<Tensor> makeTable(Node &node, int64_t first, int64_t count, ScalarFunction entry) {
   return node.precompute(
       node.map(Expr(count),

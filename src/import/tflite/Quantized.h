@@ -47,6 +47,8 @@ Tensor spreadZeroPoints(Node &node, const Quantization &quantization, int64_t ra
 /// These take any number of scales. A tensor with none is only cast.
 Tensor center(Node &node, const Tensor &x, const Quantization &quantization);
 Tensor dequantize(Node &node, const Tensor &x, const Quantization &quantization);
+/// The node's input `i` as float32, if it is a hybrid layer's weights or holds floats.
+Expected<Tensor> dequantizeWeights(Node &node, size_t i);
 
 using ScalarFunction = llvm::function_ref<Scalar(Scalar)>;
 

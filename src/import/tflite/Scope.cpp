@@ -5,11 +5,12 @@
 #include "import/tflite/Constants.h"
 #include "import/tflite/Node.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 namespace tencast::tflite {
 namespace {
 
-/// Calls are inlined, so a small file could otherwise fill the stack or the memory.
-constexpr size_t maxCallDepth = 32;
+/// Calls are inlined, so a small file could otherwise fill the memory.
 constexpr int64_t maxLoweredOperators = 1 << 18;
 
 Error makeUnsupportedError(const OperatorInfo &op) {
@@ -19,13 +20,6 @@ Error makeUnsupportedError(const OperatorInfo &op) {
     return makeError("this is one of TensorFlow's own operators, which are not supported; convert "
                      "the model without SELECT_TF_OPS");
   return makeError("this custom operator is not supported");
-}
-
-bool mayChangeState(const Subgraph &subgraph, const OperatorInfo &op) {
-  return op.outputs.empty() || op.type == "IF" || op.type == "WHILE" ||
-         llvm::any_of(op.inputs, [&](int32_t input) {
-           return input >= 0 && subgraph.tensors[input].raw->is_variable();
-         });
 }
 
 SmallVector<const OperatorInfo *> findNeeded(const Subgraph &subgraph, ArrayRef<int32_t> wanted) {
@@ -49,7 +43,27 @@ Error checkDeclaredType(const TensorInfo &declared, const Tensor &actual) {
                    getInfo(declared.type).name, getInfo(actual.type).name);
 }
 
+/// Arithmetic would take the bits of a complex number for an integer.
+Error checkComplexTensors(const Subgraph &subgraph, const OperatorInfo &op) {
+  auto isComplex = [&](int32_t index) { return index >= 0 && subgraph.tensors[index].isComplex(); };
+  constexpr StringRef takers =
+      "BROADCAST_TO COMPLEX_ABS CONCATENATION EXPAND_DIMS GATHER IF IMAG PACK PAD REAL RESHAPE "
+      "REVERSE_V2 RFFT2D SHAPE SLICE SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TRANSPOSE UNPACK "
+      "WHILE";
+  if ((llvm::any_of(op.inputs, isComplex) || llvm::any_of(op.outputs, isComplex)) &&
+      !llvm::is_contained(llvm::split(takers, ' '), op.type))
+    return makeError("it is not supported on complex numbers");
+  return Error::success();
+}
+
 } // namespace
+
+bool mayChangeState(const Subgraph &subgraph, const OperatorInfo &op) {
+  return op.outputs.empty() || op.type == "IF" || op.type == "WHILE" ||
+         op.type == "STABLEHLO_COMPOSITE" || llvm::any_of(op.inputs, [&](int32_t input) {
+           return input >= 0 && subgraph.tensors[input].raw->is_variable();
+         });
+}
 
 /// The tensors of one call of a subgraph.
 class Scope::Frame {
@@ -69,6 +83,9 @@ public:
       return index < 0 ? Tensor() : values[index];
     const TensorInfo &tensor = subgraph.tensors[index];
     TENCAST_CHECK(tensor.check());
+    if (std::optional<size_t> variable = scope.variables.getIndex(tensor);
+        variable && scope.values[*variable])
+      return scope.values[*variable];
     // An empty constant has no buffer.
     if (!tensor.isConstant() && !llvm::is_contained(tensor.shape, 0))
       return makeError("tensor '{0}' has no data, and no earlier operator gives it", tensor.name);
@@ -83,6 +100,7 @@ public:
   Error lower(const OperatorInfo &op, const Operator &row) {
     if (++scope.loweredCount > maxLoweredOperators)
       return makeError("the model is past the limit of {0} operators", maxLoweredOperators);
+    TENCAST_CHECK(checkComplexTensors(subgraph, op));
     Tensors inputs;
     for (int32_t index : op.inputs) {
       TENCAST_TRY(inputs.emplace_back(), get(index));
@@ -155,9 +173,44 @@ Expected<Tensors> Scope::run(const Subgraph &subgraph, ArrayRef<Tensor> argument
 }
 
 Expected<Tensors> Scope::call(int64_t subgraph, ArrayRef<Tensor> arguments) {
-  if (subgraph < 0 || subgraph >= std::ssize(model.subgraphs))
-    return makeError("it names subgraph {0}, which does not exist", subgraph);
-  return run(model.subgraphs[subgraph], arguments, model.subgraphs[subgraph].outputs);
+  TENCAST_TRY(const Subgraph *callee, findSubgraph(subgraph));
+  return run(*callee, arguments, callee->outputs);
+}
+
+Expected<const Subgraph *> Scope::findSubgraph(int64_t index) const {
+  if (index < 0 || index >= std::ssize(model.subgraphs))
+    return makeError("it names subgraph {0}, which does not exist", index);
+  return &model.subgraphs[index];
+}
+
+Error Scope::assign(TensorBuilder &emitter, size_t variable, const Tensor &value) {
+  std::string subject = "variable '" + variables.list[variable].name + "'";
+  if (isInitializing ? callers.size() > 1 : !variables.list[variable].isAssigned)
+    return makeError("{0} is assigned in a way that is not supported", subject);
+  Tensor &current = values[variable];
+  if (isInitializing) {
+    current = value;
+    return Error::success();
+  }
+  if (value.type != current.type)
+    return makeError("{0} is {1}, and cannot become {2}", subject, getInfo(current.type).name,
+                     getInfo(value.type).name);
+  return emitter.conform(value, current.getShape(), "the new value of " + subject)
+      .moveInto(current);
+}
+
+Tensors Scope::getLiveValues() const {
+  Tensors live;
+  for (auto [variable, value] : llvm::zip_equal(variables.list, values))
+    if (variable.isAssigned && !isInitializing)
+      live.push_back(value);
+  return live;
+}
+
+void Scope::setLiveValues(ArrayRef<Tensor> live) {
+  for (auto [variable, value] : llvm::zip_equal(variables.list, values))
+    if (variable.isAssigned && !isInitializing)
+      value = live.consume_front();
 }
 
 } // namespace tencast::tflite

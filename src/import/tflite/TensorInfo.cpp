@@ -50,6 +50,8 @@ std::optional<ElementType> findElementType(schema::TensorType type) {
   using enum schema::TensorType;
   if (getPackedBits(type) != 0)
     return type == UINT4 ? ElementType::UInt8 : ElementType::Int8;
+  if (type == COMPLEX64 || type == RESOURCE)
+    return type == COMPLEX64 ? ElementType::UInt64 : ElementType::Int32;
   // NumPy has the same names.
   return parseElementType(StringRef(EnumNameTensorType(type)).lower());
 }

@@ -21,7 +21,6 @@ CASES = {}
 class Case:
     fill: object
     optimized: bool = False  # LiteRT's reference kernel is missing, or is not what users run.
-    is_integer: bool = False  # It needs no floats when it runs.
     tolerance: int = 0  # For integers.
     free: tuple = (3,)  # The values to try for free sizes.
 
@@ -43,9 +42,7 @@ def case(*variants, **options):
     def register(fill):
         for variant in variants or [None]:
             name = "_".join(filter(None, [fill.__name__, getattr(variant, "__name__", variant)]))
-            is_integer = variant in (I8, U8, I16) or "integer" in name
-            own = partial(fill, variant=variant) if variant else fill
-            CASES[name] = Case(own, **{"is_integer": is_integer} | options)
+            CASES[name] = Case(partial(fill, variant=variant) if variant else fill, **options)
 
     return register
 
@@ -144,7 +141,7 @@ def rearranging(g, variant):
         g.output(square, g.op("MATRIX_SET_DIAG", [x, g.input("diagonal", [2, 4, 4])]))
 
 
-@case(is_integer=True)
+@case()
 def concatenation_of_other_scales(g):
     x, y = g.input("x", [3, 90], U8, (0.07, 100)), g.input("y", [3, 200], U8, (0.013, 7))
     g.output(g.op("CONCATENATION", [x, y], like(x, quant=(0.031, 90)), axis=1))

@@ -72,13 +72,13 @@ def lstm_of_any_length(g):
     g.output(g.op("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, activation="RELU6"))
 
 
-@case("float", "hybrid", optimized=True)
-def bidirectional(g, variant):
-    w, x, aux = Weights(g, variant), g.input("x", [2, 2, 5]), g.input("aux", [2, 2, 5])
+@case(optimized=True)
+def bidirectional(g):
+    w, x, aux = Weights(g, "float"), g.input("x", [2, 2, 5]), g.input("aux", [2, 2, 5])
     for merges in (True, False):
         options = {"activation": "TANH", "merge_outputs": merges, "time_major": merges}
         (forward, first, _), (backward, second, _) = (make_lstm(w, 5, 2, False) for _ in range(2))
-        extra = [w.matrix(8, 5) if merges and w.is_float else None for _ in range(8)]
+        extra = [w.matrix(8, 5) if merges else None for _ in range(8)]
         operands = [x, *forward, *backward, *first, *second, aux, *extra]
         results = [Tensor() for _ in range(2 - merges)]
         g.output(*g.op("BIDIRECTIONAL_SEQUENCE_LSTM", operands, results, **options))

@@ -1,0 +1,10 @@
+// The operator WHILE.
+#pragma once
+
+#include "import/tflite/Node.h"
+
+namespace tencast::tflite {
+
+Expected<Tensor> lowerWhile(Node &node);
+
+} // namespace tencast::tflite
