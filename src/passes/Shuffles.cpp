@@ -13,7 +13,7 @@ using namespace graph;
 
 namespace {
 
-constexpr int64_t maxRuns = 8;
+constexpr int64_t maxChannelRuns = 8;
 /// A shorter run would spend its time on starting its loop.
 constexpr int64_t minRunChannels = 16;
 
@@ -34,7 +34,7 @@ Exprs separate(ArrayRef<Expr> shape, size_t axis, int64_t runs) {
 std::optional<int64_t> countRuns(ReadOp view, ArrayRef<Expr> shape) {
   size_t axis = shape.size() - 1;
   int64_t channels = shape.back().getConstantTerm();
-  for (int64_t runs = 2; runs <= std::min(maxRuns, channels / minRunChannels); ++runs) {
+  for (int64_t runs = 2; runs <= std::min(maxChannelRuns, channels / minRunChannels); ++runs) {
     if (channels % runs != 0)
       continue;
     Expr offset = getDenseOffset(view).compose(
