@@ -10,8 +10,9 @@ add_custom_command(OUTPUT ${tflite_directory}/Schema_generated.h
   DEPENDS ${tflite_schema})
 add_custom_target(tencast_tflite_generated DEPENDS ${tflite_directory}/Schema_generated.h)
 
-# Reading needs only the library's headers.
+# Reading needs only the library's headers, as long as it uses no locale of the library's.
 add_library(tencast_tflite_schema INTERFACE)
 target_include_directories(tencast_tflite_schema SYSTEM INTERFACE
   $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(tencast_tflite_schema INTERFACE FLATBUFFERS_LOCALE_INDEPENDENT=0)
 add_dependencies(tencast_tflite_schema tencast_tflite_generated)

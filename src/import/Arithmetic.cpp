@@ -1,7 +1,9 @@
-// Quotients, powers and local response normalisation.
+// Quotients, powers, angles and local response normalisation.
 #include "import/Arithmetic.h"
 
 #include "tencast.h"
+
+#include <numbers>
 
 namespace tencast::importer {
 
@@ -57,6 +59,16 @@ Expected<Tensor> lowerPow(NodeBuilder &node) {
     Scalar isOdd = (x[1] & 1) != 0;
     return select(isOdd, magnitude.apply<math::CopySignOp>(real), magnitude);
   });
+}
+
+Scalar atan2(const Scalar &y, const Scalar &x) {
+  Scalar across = abs(x);
+  Scalar up = abs(y);
+  // Equal sides would give NaN if they are zero or infinite.
+  Scalar ratio = select(up == across, select(up == 0, x.constant(0), 1), up / across);
+  Scalar angle = ratio.apply<math::AtanOp>();
+  Scalar isLeft = x.constant(1).apply<math::CopySignOp>(x) < 0;
+  return select(isLeft, std::numbers::pi - angle, angle).apply<math::CopySignOp>(y);
 }
 
 Tensor normalizeLocally(TensorBuilder &node, const Tensor &x, int64_t axis, int64_t size,

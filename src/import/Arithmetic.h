@@ -17,6 +17,7 @@ inline Scalar divideDown(const Scalar &dividend, const Scalar &divisor) {
 }
 /// The remainder that has the divisor's sign.
 Scalar floorMod(Scalar a, Scalar b);
+Scalar atan2(const Scalar &y, const Scalar &x);
 inline Scalar sign(Scalar x) { return select(x > 0, 1, select(x < 0, -1, x)); }
 
 /// `x / (bias + factor * s)^beta`, where `s` sums the squares of `size` neighbours along `axis`.

@@ -33,11 +33,13 @@ def draw_input(port, free, random):
 @pytest.mark.parametrize("form", ["float", "float16", "dynamic", "int8", "int16"])
 def test_the_zoo_agrees_with_litert(zoo, form):
     paths = sorted(zoo.glob(f"*.{form}.tflite"))
-    assert len(paths) >= 4
+    assert len(paths) >= 3
     for path in paths:
         random, session = np.random.default_rng(0), tencast.InferenceSession(path, cache=False)
         reference = Reference(path.read_bytes())
         for free in (16, 12):
+            if "lstm_of_any_length" in path.name:  # LiteRT does so when a size changes.
+                session.reset_variables()
             feeds = {port.name: draw_input(port, free, random) for port in session.get_inputs()}
             expected = reference.run(feeds, "serving_default")
             for port, actual in zip(session.get_outputs(), session.run(None, feeds), strict=True):

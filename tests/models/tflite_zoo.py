@@ -124,12 +124,14 @@ def make_transformer(batch, length):
     tokens = keras.Input((length,), batch, dtype="int32")
     x = layers.Embedding(64, 32)(tokens) * 20
     x += tf.gather(weights(16, 32), tf.range(tf.shape(tokens)[1]))
-    x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 16)(x, x, use_causal_mask=True))
+    x = layers.LayerNormalization()(
+        x + layers.MultiHeadAttention(2, 16)(x, x, use_causal_mask=True)
+    )
     x = layers.LayerNormalization()(x + layers.Dense(32)(layers.Dense(64, "gelu")(x)))
     return keras.Model(tokens, layers.Dense(5)(x[:, -1]))
 
 
-@network()
+@network("float", "float16", "dynamic", "int8")  # LiteRT aborts on int16.
 def transformer():
     return make_transformer(1, 6)
 
@@ -139,9 +141,11 @@ def transformer_of_any_length():
     return make_transformer(None, None)
 
 
-@network()
+@network("float", "float16", "dynamic")
 def lstm():
-    return stack((1, 6, 16), layers.LSTM(64, return_sequences=True), layers.LSTM(8), layers.Dense(3))
+    return stack(
+        (1, 6, 16), layers.LSTM(64, return_sequences=True), layers.LSTM(8), layers.Dense(3)
+    )
 
 
 @network("float", "int8")

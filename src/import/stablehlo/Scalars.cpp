@@ -1,6 +1,7 @@
 // The table of elementwise operations. Where the specification leaves a result open, it is XLA's.
 #include "import/stablehlo/Scalars.h"
 
+#include "import/Arithmetic.h"
 #include "import/Bits.h"
 #include "import/NarrowTypes.h"
 #include "import/stablehlo/Chains.h"

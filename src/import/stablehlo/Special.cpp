@@ -59,15 +59,6 @@ Scalar estimateInverseErf(const Scalar &x, const Scalar &w) {
 
 } // namespace
 
-Scalar atan2(const Scalar &y, const Scalar &x) {
-  Scalar across = abs(x);
-  Scalar up = abs(y);
-  // Equal sides would give NaN if they are zero or infinite.
-  Scalar ratio = select(up == across, select(up == 0, x.constant(0), 1), up / across);
-  Scalar angle = ratio.apply<math::AtanOp>();
-  return withSign(select(withSign(x.constant(1), x) < 0, pi - angle, angle), y);
-}
-
 Scalar cubeRoot(const Scalar &x) {
   Scalar root = withSign(raise(abs(x), 1.0 / 3), x);
   // A third is not exact, so this takes one step of Newton's.

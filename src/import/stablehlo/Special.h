@@ -7,7 +7,6 @@ namespace tencast::stablehlo {
 
 using importer::Scalar;
 
-Scalar atan2(const Scalar &y, const Scalar &x);
 Scalar cubeRoot(const Scalar &x);
 Scalar inverseErf(const Scalar &x);
 

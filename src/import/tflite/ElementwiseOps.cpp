@@ -88,7 +88,7 @@ Expected<Tensor> lowerDiv(Node &node) {
   TENCAST_TRY(QuantizedType lhs, node.getInputType(0));
   TENCAST_TRY(QuantizedType rhs, node.getInputType(1));
   TENCAST_TRY(QuantizedType output, node.getOutputType());
-  float factor = lhs.scale / (rhs.scale * output.scale);
+  double factor = lhs.scale / (double(rhs.scale) * output.scale);
   return node.elementwise(node.getInputs(), output.storage, [&](ArrayRef<Scalar> x) {
     Scalar dividend = center(x[0], lhs);
     return toStorage(divideInFixedPoint(dividend, center(x[1], rhs), factor), output, bounds);
@@ -242,7 +242,7 @@ Operators getElementwiseOperators() {
        }},
 
       {"ADD_N", "n|=*", onStored([](S a, S b) { return a + b; })},
-      {"ATAN2", "f=", onStored([](S y, S x) { return y.apply<math::Atan2Op>(x); })},
+      {"ATAN2", "f=", onStored([](S y, S x) { return atan2(y, x); })},
       {"DIV", "n=", lowerDiv},
       {"FLOOR_DIV", "n=", flooring(floorDiv, floorQuotient)},
       {"FLOOR_MOD", "n=", flooring(mod, floorMod)},

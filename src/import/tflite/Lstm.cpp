@@ -204,9 +204,9 @@ private:
     TENCAST_TRY(hiddenType, getIntermediate(intermediateCount - 1));
     hiddenType.storage = ElementType::Int8;
     cellBits = -int(std::lround(std::log2(cellType.scale)));
-    if (cellBits < 9 || cellBits > 15 ||
+    if (cellBits < 1 || cellBits > 24 ||
         std::abs(std::log2(cellType.scale) + float(cellBits)) > 1e-3F)
-      return makeError("the cell's scale must be a power of 2 between 2^-15 and 2^-9");
+      return makeError("the cell's scale must be a power of 2 between 2^-24 and 2^-1");
     if (projects) {
       TENCAST_TRY(QuantizedType weights, getType(operands.weights + Projection, ElementType::Int8));
       projectionFactor = weights.scale * hiddenType.scale / outputType.scale;
@@ -291,6 +291,17 @@ private:
     });
   }
 
+  /// The converter also writes scales that `tanh16` cannot take, and that LiteRT gets wrong.
+  Scalar squashCell(const Scalar &state) const {
+    constexpr int maxIntegerBits = 6;
+    int integerBits = gateBits - cellBits;
+    if (integerBits < 0)
+      return tanh16(shiftAwayFromZero(state, -integerBits), 0);
+    if (integerBits > maxIntegerBits)
+      return tanh16(saturate16(state << (integerBits - maxIntegerBits)), maxIntegerBits);
+    return tanh16(state, integerBits);
+  }
+
   /// A limit that rounds to 0 is none.
   static Scalar clip(const Scalar &x, float limit, const QuantizedType &type) {
     double steps = std::trunc(std::min(limit / type.scale, float(getLimits(type.storage).max)));
@@ -323,7 +334,7 @@ private:
     auto hiddenFactor = float(std::ldexp(1.0, -2 * gateBits) / hiddenType.scale);
     Tensor hidden =
         node.binary(makeGate(Output, node.widen(cell)), cell, [&](Scalar gate, Scalar state) {
-          return rescale(gate * tanh16(state, gateBits - cellBits), hiddenFactor);
+          return rescale(gate * squashCell(state), hiddenFactor);
         });
     hidden = node.map(cell.getShape(),
                       [&](Point &at) { return toStorage(at.read(hidden), hiddenType); });

@@ -110,6 +110,15 @@ public:
     if (row.outputs != Operator::anyCount && row.outputs != std::ssize(op.outputs))
       return makeError("it has {0} outputs, but must have {1}", op.outputs.size(), row.outputs);
 
+    // With float16 weights, the converter dequantises an LSTM's first state, which LiteRT does
+    // once.
+    if (op.type == "DEQUANTIZE" && scope.variables.getIndex(subgraph.tensors[op.outputs[0]]) &&
+        inputs.size() == 1 && inputs[0] && subgraph.tensors[op.inputs[0]].isConstant()) {
+      if (!isFloat(inputs[0].type) || !subgraph.tensors[op.inputs[0]].data.ltrim('\0').empty())
+        return makeError("a variable tensor must start as zeros");
+      return Error::success();
+    }
+
     context.builder.setLoc(mlir::NameLoc::get(context.builder.getStringAttr(op.name)));
     Node node(scope, subgraph, op, inputs);
     TENCAST_CHECK(node.checkInputs(row.inputs));

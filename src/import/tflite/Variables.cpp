@@ -35,6 +35,22 @@ int64_t getInitialCode(const TensorInfo &tensor) {
   return hasZeroPoint ? tensor.quantization.zeroPoints.front() : 0;
 }
 
+std::optional<int64_t> findMask(const TensorInfo &initial) {
+  if (initial.data.empty() || initial.raw->sparsity() || !llvm::all_equal(initial.data))
+    return std::nullopt;
+  if (initial.raw->type() == schema::TensorType::INT8)
+    return int8_t(initial.data[0]);
+  if (initial.raw->type() == schema::TensorType::UINT8 || initial.data[0] == 0)
+    return uint8_t(initial.data[0]);
+  return std::nullopt;
+}
+
+/// Converts between a variable's value and what is stored, either way.
+Tensor applyMask(TensorBuilder &emitter, const Variable &variable, const Tensor &x) {
+  auto mask = double(variable.mask.value_or(0));
+  return mask == 0 ? x : emitter.unary(x, [&](Scalar byte) { return byte ^ mask; });
+}
+
 } // namespace
 
 class Variables::Finder {
@@ -121,8 +137,7 @@ private:
     if (!variable.tensor || (phase == Initializer && assigns))
       variable.tensor = &tensor;
     if (phase == Initializer && assigns)
-      variable.startsAsZeros = !tensor.data.empty() && !tensor.raw->sparsity() &&
-                               tensor.data.find_first_not_of('\0') == StringRef::npos;
+      variable.mask = findMask(tensor);
     variable.isEverAssigned |= assigns && phase != Initializer;
     variable.isUsed |= phase == OwnSignature;
     variable.isAssigned |= assigns && phase == OwnSignature;
@@ -131,7 +146,7 @@ private:
   void useTensor(const TensorInfo &tensor, Phase phase) {
     size_t index = add(variables.tensors, &tensor, tensor.name);
     use(index, tensor, phase, /*assigns=*/true);
-    variables.list[index].startsAsZeros = getInitialCode(tensor) == 0;
+    variables.list[index].mask = getInitialCode(tensor);
   }
 
   const Model &model;
@@ -167,7 +182,7 @@ std::optional<size_t> Variables::getIndex(const TensorInfo &tensor) const {
 void Variables::declare(Signature &signature) const {
   for (const Variable &variable : llvm::make_filter_range(list, isState)) {
     std::vector ports{getValuePort(variable)};
-    if (!variable.startsAsZeros)
+    if (!variable.mask)
       ports.push_back(getFlagPort(variable));
     llvm::append_range(signature.inputs, ports);
     if (variable.isAssigned)
@@ -197,8 +212,8 @@ Error Variables::load(Scope &scope, const Function &function) const {
       return makeError("variable '{0}' is initialised with two types", variable.name);
     TENCAST_TRY(Tensor initial,
                 emitter.conform(value, port.shape, "variable '" + variable.name + "'"));
-    value = function.inputs.at(port.name);
-    if (!variable.startsAsZeros)
+    value = applyMask(emitter, variable, function.inputs.at(port.name));
+    if (!variable.mask)
       value = emitter.map(port.shape, [&](Point &at) {
         Scalar isSet = at.read(function.inputs.at(getFlagPort(variable).name));
         Scalar stored = at.read(function.inputs.at(port.name));
@@ -212,11 +227,10 @@ void Variables::store(Scope &scope, Function &function) const {
   for (auto [variable, value] : llvm::zip_equal(list, scope.values)) {
     if (!variable.isAssigned)
       continue;
-    function.addOutput(getValuePort(variable).name, value);
-    if (!variable.startsAsZeros)
-      function.addOutput(
-          getFlagPort(variable).name,
-          TensorBuilder(scope.context, "variable", variable.name).fill({}, ElementType::Bool, 1));
+    TensorBuilder emitter(scope.context, "variable", variable.name);
+    function.addOutput(getValuePort(variable).name, applyMask(emitter, variable, value));
+    if (!variable.mask)
+      function.addOutput(getFlagPort(variable).name, emitter.fill({}, ElementType::Bool, 1));
   }
 }
 

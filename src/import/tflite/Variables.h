@@ -1,8 +1,9 @@
 // A model's variables: its resources, which VAR_HANDLE names, and its variable tensors.
 //
 // One that a call changes becomes an input and an output, as expr/Variables.h describes. That
-// starts as zeros. So a variable with another initial value gets a flag beside it, which says that
-// it has been assigned, and zeroing all state still resets the model.
+// starts as zeros, and zeroing it must reset the model. So bytes that all start alike are stored
+// XOR that value, which lets a window of them stay a ring. Any other variable that does not start
+// as zeros gets a flag beside it, which says that it has been assigned.
 #pragma once
 
 #include "import/Function.h"
@@ -15,9 +16,9 @@ class Scope;
 struct Variable {
   std::string name;
   const TensorInfo *tensor = nullptr; ///< Gives its type and shape. Null if nothing uses it.
-  bool startsAsZeros = true;
-  bool isEverAssigned = false; ///< By any signature, once it has been initialised.
-  bool isUsed = false;         ///< By the signature that is imported, as for the next.
+  std::optional<int64_t> mask = 0;    ///< What it is stored XOR. Absent if it has a flag.
+  bool isEverAssigned = false;        ///< By any signature, once it has been initialised.
+  bool isUsed = false;                ///< By the signature that is imported, as for the next.
   bool isAssigned = false;
 };
 

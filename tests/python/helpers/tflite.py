@@ -204,6 +204,7 @@ def _make_code(name):
 def _add_shapes(model):
     """Fills in what LiteRT knows before a run. With free sizes, it would know only one case."""
     interpreter = Reference(pack(model)).interpreter
+    interpreter.allocate_tensors()
     for index, subgraph in enumerate(model.subgraphs):
         for details in interpreter.get_tensor_details(index):
             if details["index"] < len(subgraph.tensors) and details["shape"].size:
@@ -258,11 +259,12 @@ class Reference:
         self.interpreter = Interpreter(
             model_content=data, num_threads=1, experimental_op_resolver_type=OpResolverType[kernels]
         )
-        self.interpreter.allocate_tensors()
         self._runners = {
             key: self.interpreter.get_signature_runner(key)
             for key in self.interpreter.get_signature_list()
         }
+        if not self._runners:  # A runner waits for the true sizes.
+            self.interpreter.allocate_tensors()
 
     def run(self, feeds, signature=None):
         """The outputs by name: a signature's names if the file has any, or else the tensors'."""

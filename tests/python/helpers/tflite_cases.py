@@ -113,7 +113,12 @@ def quantized_functions(g, variant):
 def quantized_division(g, variant):
     x, y = typed(g, "x", [20, 30], variant), typed(g, "y", [30], variant)
     g.output(g.op("DIV", [x, y], like(x, quant=(0.03, 9))), g.op("DIV", [x, y], activation="RELU"))
-    return lambda feeds, _: {"y": feeds["y"] + (feeds["y"] == y.quant[1])}
+
+    # LiteRT's shift overflows for the smallest quotients.
+    def avoid_zero(codes, distance):
+        return np.where(abs(codes.astype(int) - x.quant[1]) < distance, variant(60), codes)
+
+    return lambda feeds, _: {"x": avoid_zero(feeds["x"], 8), "y": avoid_zero(feeds["y"], 1)}
 
 
 @case()
@@ -125,7 +130,9 @@ def integer_root(g):
 @case(F32, I8, U8)
 def rearranging(g, variant):
     x, y = typed(g, "x", [2, 4, 6, 4], variant), typed(g, "y", [2, 1, 6, 4], variant)
-    g.output(g.op("CONCATENATION", [x, y, x], axis=-3), g.op("PACK", [x, x], values_count=2, axis=-2))
+    g.output(
+        g.op("CONCATENATION", [x, y, x], axis=-3), g.op("PACK", [x, x], values_count=2, axis=-2)
+    )
     g.output(*g.op("UNPACK", [x], [like(x) for _ in range(4)], num=4, axis=-1))
     g.output(g.op("TRANSPOSE", [x, [3, 0, -2, 1]]), g.op("REVERSE_V2", [x, [1, 2]]))
     g.output(g.op("SQUEEZE", [y]), g.op("SQUEEZE", [y], squeeze_dims=[-3]))
@@ -175,7 +182,13 @@ def slicing(g, variant):
 def bounds_from_the_data(g):
     x, begin, size = g.input("x", [5, 6]), g.input("begin", [2], I32), g.input("size", [2], I32)
     g.output(g.op("SLICE", [x, begin, size]), g.op("SLICE", [x, begin, [2, -1]]))
-    g.output(g.op("STRIDED_SLICE", [x, g.op("MINIMUM", [size, [9, -1]]), begin, [1, -1]], shrink_axis_mask=1))
+    g.output(
+        g.op(
+            "STRIDED_SLICE",
+            [x, g.op("MINIMUM", [size, [9, -1]]), begin, [1, -1]],
+            shrink_axis_mask=1,
+        )
+    )
     g.output(g.op("STRIDED_SLICE", [x, begin, g.op("ADD", [size, 5]), [1, 1]], end_mask=1))
     g.output(g.op("PAD", [x, g.op("PACK", [begin, g.op("ABS", [size])], values_count=2)]))
     first, _ = g.op("UNPACK", [begin], [like(begin), like(begin)], num=2)
@@ -289,13 +302,19 @@ def detection(g, variant):
         operands = [g.input("boxes", [1, 50, 4], U8, (0.02, 128))]
         operands += [g.input("scores", [1, 50, 3], U8, (1 / 256, 0)), anchors]
     else:
-        operands = [g.input("boxes", [1, 50, 6]), g.input("scores", [1, 50, 4]), anchors.astype(F32)]
+        operands = [
+            g.input("boxes", [1, 50, 6]),
+            g.input("scores", [1, 50, 4]),
+            anchors.astype(F32),
+        ]
     options = {"num_classes": 3, "y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0}
     options |= {"nms_score_threshold": 0.5, "nms_iou_threshold": 0.3, "max_detections": 6}
     options["max_classes_per_detection"] = 2 if variant == "fast" else 1
     if variant == "regular":
         options |= {"use_regular_nms": True, "detections_per_class": 3, "max_detections": 11}
-    g.output(*g.op("TFLite_Detection_PostProcess", operands, [Tensor() for _ in range(4)], **options))
+    g.output(
+        *g.op("TFLite_Detection_PostProcess", operands, [Tensor() for _ in range(4)], **options)
+    )
 
 
 @case()

@@ -27,7 +27,9 @@ def _change_option(operator, random):
         setattr(options, key, not old if isinstance(old, bool) else new)
     elif operator.customOptions is not None:
         operator.customOptions = np.array(operator.customOptions)
-        operator.customOptions[random.randrange(len(operator.customOptions))] = random.randrange(256)
+        operator.customOptions[random.randrange(len(operator.customOptions))] = random.randrange(
+            256
+        )
 
 
 def _change_data(model, tensor, random):

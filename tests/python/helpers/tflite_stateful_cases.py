@@ -65,7 +65,7 @@ def lstm(g, variant):
         g.output(g.op(name, [x, *weights, *states, *norms], like(states[0]), **options, **more))
 
 
-@case(optimized=True, free=(1, 4))
+@case(optimized=True, free=(4,))  # LiteRT resets the state when a size changes.
 def lstm_of_any_length(g):
     weights, states, _ = make_lstm(Weights(g, "float"), 3, 1, is_full=False)
     operands = [g.input("x", [1, -1, 3]), *weights, *states]
@@ -73,10 +73,19 @@ def lstm_of_any_length(g):
 
 
 @case(optimized=True)
+def lstm_of_float16(g):
+    weights, states, _ = make_lstm(Weights(g, "float"), 3, 1, is_full=False)
+    for state in states:
+        g.op("DEQUANTIZE", [np.zeros(state.shape, np.float16)], state)
+    operands = [g.input("x", [1, 2, 3]), *weights, *states]
+    g.output(g.op("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, activation="TANH"))
+
+
+@case(optimized=True)
 def bidirectional(g):
     w, x, aux = Weights(g, "float"), g.input("x", [2, 2, 5]), g.input("aux", [2, 2, 5])
     for merges in (True, False):
-        options = {"activation": "TANH", "merge_outputs": merges, "time_major": merges}
+        options = {"activation": "TANH", "merge_outputs": merges, "time_major": not merges}
         (forward, first, _), (backward, second, _) = (make_lstm(w, 5, 2, False) for _ in range(2))
         extra = [w.matrix(8, 5) if merges else None for _ in range(8)]
         operands = [x, *forward, *backward, *first, *second, aux, *extra]
@@ -107,7 +116,9 @@ def svdf(g, variant):
     times = w.draw([6, 3], I16, scale=1e-3) if w.is_integer else w.matrix(6, 3)
     state = g.variable([2, 18], *((I16, (1e-3, 0)) if w.is_integer else ()))
     operands = [x, w.matrix(6, 7), times, w.bias(3, 1e-6), state]
-    g.output(g.op("SVDF", operands, like(x, quant=x.quant and (0.03, -4)), rank=2, activation="RELU"))
+    g.output(
+        g.op("SVDF", operands, like(x, quant=x.quant and (0.03, -4)), rank=2, activation="RELU")
+    )
 
 
 def subgraph(*likes):
@@ -202,7 +213,9 @@ def history(g, variant):
     first = np.full([4, 2], -128) if quant else np.arange(8).reshape(4, 2)
     initialize(g, past=g.constant(first, variant, quant), fixed=g.constant(first, variant, quant))
     x, past = g.input("x", [1, 2], variant, quant), handle(g, "past")
-    old, fixed = (g.op("READ_VARIABLE", [v], like(x, shape=[4, 2])) for v in (past, handle(g, "fixed")))
+    old, fixed = (
+        g.op("READ_VARIABLE", [v], like(x, shape=[4, 2])) for v in (past, handle(g, "fixed"))
+    )
     window = g.op("CONCATENATION", [old, x])
     g.op("ASSIGN_VARIABLE", [past, g.op("SLICE", [window, [1, 0], [4, 2]])], [])
     g.output(window, fixed, g.op("READ_VARIABLE", [past], like(x, shape=[4, 2])))

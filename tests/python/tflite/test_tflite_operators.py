@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import tencast
-from helpers.tflite import Reference
-from helpers.tflite_stateful_cases import CASES
+from helpers.tflite import Graph, Reference, Tensor, build, like
+from helpers.tflite_stateful_cases import CASES, Weights, make_lstm
 from tencast._internal import interpret
 
 
@@ -35,9 +35,33 @@ def test_a_case_agrees_with_litert(name):
         assert_agree(names, session.run(None, feeds), expected, case.tolerance)
 
 
+@pytest.mark.parametrize("bits", [7, 16])
+def test_an_lstms_cell_may_have_a_scale_that_litert_gets_wrong(bits):
+    def make(bits):
+        g = Graph()
+        weights, states, _ = make_lstm(Weights(g, "integer"), 6, 2, is_full=False)
+        states[1].quant = (2.0**-bits, 0)
+        scales = [Tensor(np.int16, [], states[0].quant) for _ in range(5)]
+        operands = [g.input("x", [2, 2, 6], np.int8, (0.002, 0)), *weights, *states]
+        result = like(states[0])
+        g.output(g.op("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, result, intermediates=scales))
+        return build(g), g.random_feeds()
+
+    (data, feeds), (usual, _) = make(bits), make(12)
+    expected = Reference(usual, optimized=True).run(feeds)
+    assert np.ptp(expected["y0"]) > 10
+    assert_agree(["y0"], interpret(data, feeds), expected, tolerance=1)
+
+
 @pytest.mark.parametrize(
     "name",
-    ["quantized_division_int8", "resize_uint8", "lstm_integer_full", "svdf_integer", "history_int8"],
+    [
+        "quantized_division_int8",
+        "resize_uint8",
+        "lstm_integer_full",
+        "svdf_integer",
+        "history_int8",
+    ],
 )
 def test_a_quantized_case_needs_no_floats(name, tencast_tool, tmp_path):
     (tmp_path / "net.tflite").write_bytes(CASES[name].make()[0])

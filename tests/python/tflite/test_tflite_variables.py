@@ -97,11 +97,12 @@ int main() {
 }"""
 
 
-def test_the_class_starts_at_the_zero_point(cli):
+def test_the_class_keeps_a_ring_that_starts_at_the_zero_point(cli):
     data = CASES["history_int8"].make()[0]
     (cli.folder / "net.tflite").write_bytes(data)
     (cli.folder / "main.cpp").write_text(CALLER)
     cli("compile", "net.tflite", "-o", ".", "--embed-weights")
+    assert "#define NET_WINDOW_COUNT 1" in (cli.folder / "net.h").read_text()
     subprocess.check_call(["c++", "-std=c++17", "main.cpp", "net.o", "-o", "main"], cwd=cli.folder)
     printed = list(map(int, subprocess.check_output([cli.folder / "main"]).split()))
     reference = Reference(data, optimized=True)
@@ -113,7 +114,9 @@ def test_a_variable_cannot_change_its_shape():
     g = Graph()
     initialize(g, total=[1.0])
     g.op("ASSIGN_VARIABLE", [handle(g, "total"), g.input("x", [2])], [])
-    with pytest.raises(tencast.Error, match=r"variable 'total' has the shape \[2\], but needs \[1\]"):
+    with pytest.raises(
+        tencast.Error, match=r"variable 'total' has the shape \[2\], but needs \[1\]"
+    ):
         tencast.InferenceSession(build(g.output(g.op("NEG", g.inputs))))
 
 
