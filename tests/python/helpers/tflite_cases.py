@@ -158,15 +158,16 @@ def concatenation_of_other_scales(g):
 def slicing(g, variant):
     x = typed(g, "x", [4, 5, 6], variant)
     g.output(g.op("SLICE", [x, [1, 0, 2], [2, -1, -1]]))
+    mixed = {"new_axis_mask": 1, "ellipsis_mask": 2, "shrink_axis_mask": 4}
     for begin, end, strides, options in [
         ([1, -4, 0], [3, 99, -1], [1, 2, 3], {}),
         ([-1, 3, 9], [0, 0, -99], [-1, -2, -1], {"end_mask": 2}),
         ([-9, 0, 0], [-99, 1, 1], [-1, 1, 1], {}),
         ([2, 2, 2], [0, 0, 0], [1, -1, 1], {"begin_mask": 2, "end_mask": 4, "shrink_axis_mask": 1}),
-        ([0, 0, -2], [0, 0, -1], [1, 1, 1], {"new_axis_mask": 1, "ellipsis_mask": 2, "shrink_axis_mask": 4}),
+        ([0, 0, -2], [0, 0, -1], [1, 1, 1], mixed),
         ([1, 0], [3, 0], [1, 1], {"new_axis_mask": 2}),
         ([1, 2, 3], [2, 2, 1], [1, 1, 1], {"offset": True}),
-    ]:  # fmt: skip
+    ]:
         g.output(g.op("STRIDED_SLICE", [x, begin, end, strides], **options))
     g.output(*g.op("SPLIT", [-1, x], [like(x) for _ in range(3)], num_splits=3))
     g.output(*g.op("SPLIT_V", [x, [1, -1, 2], 1], [like(x) for _ in range(3)], num_splits=3))

@@ -83,9 +83,10 @@ def lstm_of_float16(g):
 
 @case(optimized=True)
 def bidirectional(g):
-    w, x, aux = Weights(g, "float"), g.input("x", [2, 2, 5]), g.input("aux", [2, 2, 5])
-    for merges in (True, False):
-        options = {"activation": "TANH", "merge_outputs": merges, "time_major": not merges}
+    w, x, second_input = Weights(g, "float"), g.input("x", [2, 2, 5]), g.input("aux", [2, 2, 5])
+    # With the batch first, LiteRT misreads merged outputs and auxiliary inputs.
+    for merges, aux in [(True, second_input), (False, second_input), (False, None)]:
+        options = {"activation": "TANH", "merge_outputs": merges, "time_major": bool(aux)}
         (forward, first, _), (backward, second, _) = (make_lstm(w, 5, 2, False) for _ in range(2))
         extra = [w.matrix(8, 5) if merges else None for _ in range(8)]
         operands = [x, *forward, *backward, *first, *second, aux, *extra]
