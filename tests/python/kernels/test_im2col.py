@@ -95,3 +95,20 @@ def test_wide_numbers_times_narrow_weights(tmp_path):
 def test_rewrites_are_optional(skipped, tmp_path):
     model, feeds = make_layers(["first", "one_row"])
     check(load_firmware("m55", model, tmp_path, f"--skip-rewrites={skipped}"), model, feeds)
+
+
+def test_a_depthwise_layer_reads_16_unsigned_bits_in_place(tmp_path):
+    random = np.random.default_rng(4)
+    feeds = {"x": draw(random, [1, 5, 6, 4], np.uint16)}
+    nodes = """planar = Transpose<perm=[0, 3, 1, 2]>(x)
+        real = DequantizeLinear(planar, step, zero) weights = DequantizeLinear(w, scale)
+        sums = Conv<group=4, pads=[1, 1, 1, 1]>(real, weights)
+        codes = QuantizeLinear(sums, step, zero) y = Transpose<perm=[0, 2, 3, 1]>(codes)"""
+    constants = {"step": np.float32(1e-3), "zero": np.uint16(30_000), "scale": np.float32(1e-3)}
+    model = make_model(nodes, feeds, constants | {"w": draw(random, [4, 1, 3, 3], s8)})
+    expected = run_interpreted(model, feeds)
+    firmware = load_firmware("m4", model, tmp_path)
+    np.testing.assert_allclose(
+        firmware(feeds, expected).outputs[0].astype(int), expected[0], atol=1
+    )
+    assert firmware.table["memory"]["activations"] < 2 * feeds["x"].nbytes

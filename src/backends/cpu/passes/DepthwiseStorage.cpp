@@ -78,8 +78,15 @@ const MatrixInstruction *storeDepthwiseInput(Operation *conv, const Machine &mac
     narrowConvertedInput(conv, likely);
     return nullptr;
   }
-  if (!fitsSigned(getValueRange(input), 16) || !rewrite(conv, "narrow-input"))
+  Interval range = getValueRange(input);
+  if (range.max - range.min > UINT16_MAX || !rewrite(conv, "narrow-input"))
     return nullptr;
+  if (!fitsSigned(range, 16)) {
+    Value offset = Builder(conv).map(
+        {}, [&](Body &body) { return body.intConstant(body.getI32Type(), -range.min); });
+    storeShifted(conv, offset, 16, /*isUnsigned=*/true);
+    return nullptr;
+  }
   auto findInstruction = [&](ElementType type) {
     Value weights = conv->getOperand(1);
     return constants.isFixed(weights) && fitsSigned(getValueRange(weights), 8 * getInfo(type).bytes)
