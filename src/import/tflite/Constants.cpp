@@ -26,7 +26,7 @@ Expected<Tensor> loadElements(TensorBuilder &emitter, const Model &model,
     return makeError("it has {0} bytes of data, but {1}{2} needs {3}", tensor.data.size(),
                      StringRef(EnumNameTensorType(tensor.raw->type())).lower(), describe(shape),
                      size);
-  Value constant = builder.constant(stored, {{model.source.buffer, tensor.data.data()}, size},
+  Value constant = builder.constant(stored, {{model.source.buffer, tensor.data.begin()}, size},
                                     tensor.name, model.absolutePath,
                                     tensor.data.data() - model.source.buffer->getBufferStart());
   if (!bits)

@@ -145,3 +145,13 @@ def test_signatures_become_entry_points(cli, tmp_path):
     entries = json.loads(cli("inspect", "net.tflite", "--json"))["entries"]
     assert [entry["entry"] for entry in entries] == ["encode", "decode"]
     cli("check", "net.tflite", "--entry", "decode")
+
+
+def test_float16_weights_stay_narrow(cli, tmp_path):
+    g = Graph()
+    halves = np.float16(np.random.default_rng(0).standard_normal([192, 128]))
+    weights = g.op("DEQUANTIZE", [halves], np.float32)
+    g.output(y=g.op("FULLY_CONNECTED", [g.input("x", [1, 128]), weights, None]))
+    (tmp_path / "net.tflite").write_bytes(build(g))
+    memory = json.loads(cli("inspect", "net.tflite", "--json"))["memory"]
+    assert halves.nbytes <= memory["constants"] < 1.5 * halves.nbytes
