@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tencast
+from helpers import tflite
 from helpers.bundle_calls import BAD_CALL, BAD_DIMENSION, BAD_INDEX, OK, Call, compile_bundle
 from helpers.onnx_models import assert_same, parse, run_onnxruntime
 from helpers.streams import (
@@ -19,6 +20,7 @@ from helpers.streams import (
     draw,
     get_start,
 )
+from helpers.tflite_stateful_cases import handle, initialize
 
 FREE = (1, 70, 3, 16, 5, 40, 2, 33)
 
@@ -392,6 +394,19 @@ def test_sessions_take_and_return_plain_order(cli):
 def test_check_also_runs_the_rings(cli):
     compile_stream(cli, STREAMS["a block that wraps"])
     assert "as rings, the outputs have the same bits" in cli("check", "net.onnx", "--alias=t=s")
+
+
+@pytest.mark.parametrize(("dtype", "quant"), [(np.float32, None), (np.int8, (0.1, -128))])
+def test_a_tflite_variable_that_starts_as_silence_is_a_ring(cli, dtype, quant):
+    g = tflite.Graph()
+    initialize(g, past=g.constant(np.full([40, 2], quant[1] if quant else 0), dtype, quant))
+    x, past = g.input("x", [1, 2], dtype, quant), handle(g, "past")
+    old = g.op("READ_VARIABLE", [past], tflite.like(x, shape=[40, 2]))
+    window = g.op("CONCATENATION", [old, x])
+    g.op("ASSIGN_VARIABLE", [past, g.op("SLICE", [window, [1, 0], [40, 2]])], [])
+    g.output(g.op("SLICE", [window, [0, 0], [1, 2]]))
+    (cli.folder / "net.tflite").write_bytes(tflite.build(g))
+    assert "as rings, the outputs have the same bits" in cli("check", "net.tflite")
 
 
 DELAY = """g (float[b,1] x, float[b,4] s) => (float[b,1] y, float[b,4] t) {
