@@ -15,5 +15,5 @@ cmake --build $build --target tencast-fuzz
 mkdir -p $build/corpus $build/findings
 
 # A slow refusal or a huge allocation is a finding too.
-exec $build/bin/tencast-fuzz -max_total_time="$1" -timeout=20 -rss_limit_mb=4096 -max_len=16384 \
+exec $build/bin/tencast-fuzz -max_total_time="$1" -timeout=20 -rss_limit_mb=4096 -max_len=32768 \
   -artifact_prefix=$build/findings/ -print_funcs=0 "${@:2}" $build/corpus $build/seeds

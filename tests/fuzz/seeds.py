@@ -14,7 +14,7 @@ from helpers.tflite_stateful_cases import CASES
 
 # The first byte of an input, as in Fuzzer.cpp.
 ONNX_MODEL, ONNX_TENSOR, NUMPY_ARRAYS, LITERAL, TFLITE_MODEL = READERS = range(5)
-MAX_BYTES = 16384
+MAX_BYTES = 32768
 
 
 def to_tensor(value, name):

@@ -125,3 +125,8 @@ def test_a_tensor_array_is_written_in_place(cli):
     g.output(add_scan(g, g.input("x", [1000, 3]), g.constant(1000), lambda body, i, n: i)[2])
     (cli.folder / "net.tflite").write_bytes(build(g, infer_shapes=False))
     assert json.loads(cli("inspect", "net.tflite", "--json"))["memory"]["activations"] < 1000
+
+
+def test_a_session_on_a_gpu_keeps_them(simulator):
+    session = tencast.InferenceSession(make_totals(), entry="add", device="cuda")
+    assert [run(session), run(session)] == [[11, 22], [12, 24]]
