@@ -17,7 +17,7 @@ constexpr int64_t maxUnrolledDepth = 4;
 constexpr int64_t minFmasPerIteration = 16;
 /// Narrowing results costs least if they fill a store of this many bytes.
 constexpr int64_t narrowedLanes = 16;
-/// A sum in float16 takes this many terms. Its rounding errors are then three times those of its
+/// A sum in float16 takes this many terms. Its rounding errors are then four times those of its
 /// factors, and a Cortex-A76 adds it to the total in a sixth of the time of its FMAs.
 constexpr int64_t maxHalfTerms = 64;
 
