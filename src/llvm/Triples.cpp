@@ -13,9 +13,10 @@ using llvm::Triple;
 using llvm::VersionTuple;
 
 /// Those with ELF and their architecture's usual calling convention. LLVM counts an RTOS that it
-/// has never heard of as no system.
+/// has never heard of as no system, and so too a misspelt macOS or Windows.
 bool isElfSystem(const Triple &triple) {
   return triple.isOSBinFormatELF() && triple.getVendor() != Triple::Apple &&
+         triple.getEnvironment() != Triple::MSVC &&
          llvm::is_contained({Triple::Linux, Triple::UnknownOS, Triple::FreeBSD, Triple::NetBSD,
                              Triple::OpenBSD, Triple::DragonFly, Triple::Fuchsia, Triple::Haiku,
                              Triple::Hurd, Triple::LiteOS, Triple::RTEMS, Triple::Solaris},
@@ -97,15 +98,18 @@ Expected<Triple> spellForApple(const Triple &triple) {
   if (version.getMajor() > UINT16_MAX || version.getMinor().value_or(0) > UINT8_MAX ||
       version.getSubminor().value_or(0) > UINT8_MAX)
     return makeError("the version in '{0}' is too large", triple.str());
-  version = std::max(version, triple.getMinimumSupportedOSVersion());
-  std::string system = llvm::formatv("{0}{1}.{2}", isMac ? "macos" : "ios", version.getMajor(),
-                                     version.getMinor().value_or(0));
-  if (version.getSubminor().value_or(0) != 0)
-    system += "." + std::to_string(*version.getSubminor());
   // No iPhone has an x86.
-  if (!isMac && (triple.isSimulatorEnvironment() || triple.isX86()))
-    system += "-simulator";
-  return Triple((triple.isX86() ? "x86_64-apple-" : "arm64-apple-") + system);
+  bool isSimulator = !isMac && (triple.isSimulatorEnvironment() || triple.isX86());
+  auto spell = [&](const std::string &number) {
+    std::string system = (isMac ? "macos" : "ios") + number + (isSimulator ? "-simulator" : "");
+    return Triple((triple.isX86() ? "x86_64-apple-" : "arm64-apple-") + system);
+  };
+  // LLVM knows the first release for arm64 only under this spelling, and not for "darwin".
+  version = std::max(version, spell("").getMinimumSupportedOSVersion());
+  std::string number = llvm::formatv("{0}.{1}", version.getMajor(), version.getMinor().value_or(0));
+  if (version.getSubminor().value_or(0) != 0)
+    number += "." + std::to_string(*version.getSubminor());
+  return spell(number);
 }
 
 } // namespace

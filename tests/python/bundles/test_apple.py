@@ -38,6 +38,8 @@ def run(*command):
     [
         ("arm64-apple-macos", "macos", "11.0"),
         ("aarch64-apple-darwin23.1.0", "macos", "14.0"),
+        ("aarch64-apple-darwin", "macos", "11.0"),
+        ("aarch64-macos", "macos", "11.0"),
         ("x86_64-apple-darwin", "macos", "10.9"),
         ("x86_64-apple-macosx10.15.4", "macos", "10.15.4"),
         ("arm64-apple-ios", "ios", "9.0"),

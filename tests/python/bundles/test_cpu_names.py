@@ -114,7 +114,8 @@ def test_impossible_cpus_are_refused(cli, flags, message):
 UNSERVED = """xtensa-esp32-elf avr msp430 bpfel nvptx64-nvidia-cuda amdgcn-amd-amdhsa spirv64 wasm64
     aarch64_be-linux-gnu s390x-linux-gnu powerpc64le-linux-gnu mipsel-linux-gnu x86_64-linux-gnux32
     aarch64-linux-gnu_ilp32 arm64_32-apple-watchos arm64e-apple-ios arm64-apple-macso
-    x86_64-pc-windows-elf x86_64-pc-cygwin i686-pc-windows-msvc x86_64-linux-macho nonsense"""
+    x86_64-pc-windows-elf x86_64-pc-cygwin i686-pc-windows-msvc x86_64-linux-macho nonsense
+    x86_64-pc-msvc x86_64-pc-windwos-msvc"""
 
 
 @pytest.mark.parametrize("triple", UNSERVED.split())
