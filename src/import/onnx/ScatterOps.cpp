@@ -4,6 +4,7 @@
 #include "import/Indexing.h"
 #include "import/Ordering.h"
 #include "import/onnx/Node.h"
+#include "import/onnx/SliceAssignment.h"
 #include "import/onnx/Window.h"
 
 #include "tencast.h"
@@ -33,11 +34,14 @@ Tensor scatterMean(Node &node, const Tensor &base, const Tensor &rows, const Ten
                      std::plus());
 }
 
+Expected<StringRef> getScatterReduction(Node &node) {
+  return node.getChoice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+}
+
 /// Scatters by the attribute "reduction", in some type at least as wide as that of `base`.
 Expected<Tensor> reduceRows(Node &node, const Tensor &base, const Tensor &rows,
                             const Tensor &updates) {
-  TENCAST_TRY(StringRef reduction,
-              node.getChoice("reduction", {"none", "add", "mul", "max", "min", "mean"}));
+  TENCAST_TRY(StringRef reduction, getScatterReduction(node));
   bool isBool = base.type == ElementType::Bool;
   if (reduction == "none")
     return scatter(node, base, rows, updates);
@@ -81,6 +85,9 @@ Expected<Tensor> lowerScatterND(Node &node) {
   TENCAST_TRY(Tensor updates,
               node.conform(node.getInput(2), join({tuples, data.getShape().drop_front(depth)}),
                            "'updates'"));
+  TENCAST_TRY(StringRef reduction, getScatterReduction(node));
+  if (auto slice = reduction == "none" ? findAssignedEnd(node, data, indices) : std::nullopt)
+    return assignSlice(node, data, *slice, updates);
   Tensor offsets =
       getTupleOffsets(node, indices, data.getShape().take_front(depth), Negatives::Wrap);
   return scatterAt(node, data, depth, offsets, updates);

@@ -39,6 +39,11 @@ def shifted_by(nodes, **constants):
     return Stream(nodes, (1, 8, 40), 2, (3,), weights(8, 8, 3) | constants)
 
 
+def list_places(first, end):
+    """As PyTorch's exporter gives `[:, :, first:end]` of such a state to ScatterND."""
+    return np.stack(np.mgrid[:1, :8, first:end], -1)
+
+
 QUANTIZATION = {"scale": np.float32(0.013), "point": np.int8(-5)}
 
 STREAMS = {
@@ -120,6 +125,16 @@ STREAMS = {
     "split": shifted_by("gone, t = Split<axis=2>(c, parts)", parts=np.array([3, 40])),
     "gathered": shifted_by("t = Gather<axis=2>(c, kept)", kept=np.arange(-40, 0)),
     "cropped by a pad": shifted_by("t = Pad(c, pads)", pads=np.array([0, 0, -3, 0, 0, 0])),
+    "rolled and assigned": shifted_by(
+        "a = Slice(s, block, end, axis) b = Slice(s, zero, block, axis) r = Concat<axis=2>(a, b) "
+        "t = ScatterND(r, newest, x)",
+        newest=list_places(37, 40),
+    ),
+    "assigned twice": shifted_by(
+        "a = Slice(s, block, end, axis) r = ScatterND(s, oldest, a) t = ScatterND(r, newest, x)",
+        oldest=list_places(0, 37),
+        newest=list_places(37, 40),
+    ),
     "stacked": Stream(
         "s0, s1 = Split<num_outputs=2>(s) x0, x1 = Split<num_outputs=2>(x) "
         "c0 = Concat<axis=2>(s0, x0) h = Conv<dilations=[20]>(c0, w) g = Add(h, x1) "

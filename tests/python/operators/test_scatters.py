@@ -48,6 +48,34 @@ def test_scatter_nd(backend, shape, tuples, depth, dtype, free):
     check_reductions(backend, "ScatterND", "", feeds, places, free=free)
 
 
+GRID = np.stack(np.mgrid[:3, :5], -1)
+CONSTANT_PLACES = {
+    "the first rows": GRID[:2],
+    "the last columns": GRID[:, 1:],
+    "counted from the end": GRID[:, 2:] - (3, 5),
+    "everything": GRID,
+    "the middle": GRID[:, 1:4],
+    "a corner": GRID[1:, 1:],
+    "reversed": GRID[:, :0:-1],
+    "transposed": GRID[:, 1:].transpose(1, 0, 2),
+    "all but one": GRID.reshape(-1, 2)[:-1],
+}
+
+
+@pytest.mark.parametrize("name", CONSTANT_PLACES)
+def test_scatter_nd_at_constant_places(backend, name):
+    indices = CONSTANT_PLACES[name]
+    feeds = {"x": random(3, 5, 2), "u": random(*indices.shape[:-1], 2)}
+    places = tuple(np.moveaxis(indices, -1, 0))
+    backend.check_nodes(
+        'y = ScatterND(x, i, u) z = ScatterND<reduction = "add">(x, i, u)',
+        feeds,
+        [scatter(feeds["x"], places, feeds["u"], reduction) for reduction in ("none", "add")],
+        constants={"i": indices},
+        outputs="y z",
+    )
+
+
 def test_scatter_nd_with_empty_tuples_updates_everything(backend):
     feeds = {"x": random(3, 2), "i": np.zeros((4, 0), np.int64), "u": random(4, 3, 2)}
     backend.check_nodes(
