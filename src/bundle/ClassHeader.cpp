@@ -46,8 +46,9 @@ constexpr StringRef ringFields = R"(  mutable int64_t window_starts_[@COUNT@] = 
     ::@NAME@_unwrap(&rings);
   }
   void leave_rings() const {
-    if (uses_rings_)
-      unwrap();
+    if (!uses_rings_)
+      return;
+    unwrap();
     uses_rings_ = false;
   }
 )";
