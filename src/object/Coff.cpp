@@ -1,6 +1,7 @@
 // Windows' file names, symbols and DLLs, with nothing from an SDK or from one toolchain's library.
 #include "object/Coff.h"
 
+#include "object/Aliases.h"
 #include "object/Linker.h"
 #include "support/Descriptor.h"
 
@@ -127,11 +128,7 @@ public:
   /// The header cannot know whether a variable will come from the DLL, and reads it through the
   /// pointer that an import library offers. So the object has that pointer too.
   void bindExports(llvm::Module &module, StringRef tag) const override {
-    std::vector<llvm::GlobalValue *> exported;
-    for (llvm::GlobalValue &value : module.global_values())
-      if (value.hasExternalLinkage() && !value.isDeclaration())
-        exported.push_back(&value);
-    for (llvm::GlobalValue *value : exported) {
+    for (llvm::GlobalValue *value : findExports(module)) {
       llvm::GlobalValue *alias = llvm::GlobalAlias::create(llvm::GlobalValue::ExternalLinkage,
                                                            getTaggedName(value->getName(), tag),
                                                            value->getAliaseeObject());
