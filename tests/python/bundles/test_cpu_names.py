@@ -10,6 +10,8 @@ from helpers.onnx_models import make_model, random
 from helpers.small_models import save
 
 ARMHF, BARE = "--target armv7-linux-gnueabihf", "--target arm-none-eabihf"
+# With no FPU, floats beside an integer layer get a warning.
+ONLY_FLOATS = "--output y"
 
 
 @pytest.fixture(autouse=True)
@@ -39,14 +41,14 @@ def _model(cli):
         (f"{BARE} --cpu armv7e-m+fp.dp", "vmul.f64", "__aeabi_dmul"),
         (f"{BARE} --cpu cortex-m55+nomve", r"\.f32", r"\bq[0-7]\b|attribute\t48,"),
         (f"{BARE} --cpu armv8.1-m.main+mve", "attribute\t48, 1", r"\.f64"),
-        ("--target arm-none-eabi --cpu cortex-m4", "__aeabi_fmul", r"\.f32"),
+        (f"--target arm-none-eabi --cpu cortex-m4 {ONLY_FLOATS}", "__aeabi_fmul", r"\.f32"),
         ("--target arm-none-eabi --cpu cortex-m4+fp", r"\.f32", "attribute\t28, 1"),
         (f"{ARMHF} --cpu armv7-a", r"\.f32\ts", r"\bq\d|\sd1[6-9]"),
         (ARMHF, r"\.f32\tq", "vfma"),
         (f"{ARMHF} --cpu cortex-a53", r"vfma.f32\tq", "__aeabi_f"),
         # The CPU decides, and not the triple's architecture.
         ("--target armv8-linux-gnueabihf --cpu cortex-a9", r"vmla.f32\tq", "vfma"),
-        ("--target riscv32-none-elf --cpu rv32imac", r"__mulsf3", "__mulsi3|fmul"),
+        (f"--target riscv32-none-elf --cpu rv32imac {ONLY_FLOATS}", "__mulsf3", "__mulsi3|fmul"),
         ("--target riscv32-none-elf --cpu rv32imafc", "fmadd.s", "__mulsf3"),
     ],
 )
