@@ -1,4 +1,4 @@
-"""A quantised TFLite network on Cortex-M boards: LiteRT's results, with no floats, in little RAM."""
+"""A quantised TFLite network on Cortex-M boards: LiteRT's results, no floats, and little RAM."""
 
 import subprocess
 
