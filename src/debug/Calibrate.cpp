@@ -11,44 +11,41 @@ namespace {
 
 using llvm::ArrayRef;
 
-/// An input's array, cut into samples.
-struct Samples {
-  NamedTensor all;
-  llvm::SmallVector<int64_t, 6> shape; ///< Of one.
+/// Those of one input, in the order of the arrays that hold them.
+using Samples = std::vector<NamedTensor>;
+
+Error addSamples(Samples &samples, const Placeholder &input, const NamedTensor &array) {
+  llvm::SmallVector<int64_t, 6> shape = array.tensor.shape; // Of one.
   int64_t count = 0;
-
-  NamedTensor get(int64_t index) const {
-    int64_t offset = all.tensor.getByteSize() / count * index;
-    return {all.name, {all.tensor.type, shape, {all.tensor.data, all.tensor.data.get() + offset}}};
-  }
-};
-
-Expected<Samples> cutSamples(const Placeholder &input, ArrayRef<NamedTensor> arrays) {
-  const NamedTensor *array = std::ranges::find(arrays, input.name, &NamedTensor::name);
-  if (array == arrays.end())
-    return makeError("there are no samples of the input '{0}'", input.name);
-  Samples samples{*array, array->tensor.shape};
-  if (samples.shape.size() == input.shape.size() + 1) {
-    samples.count = samples.shape.front();
-    samples.shape.erase(samples.shape.begin());
-  } else if (!samples.shape.empty() && samples.shape.size() == input.shape.size()) {
+  if (shape.size() == input.shape.size() + 1) {
+    count = shape.front();
+    shape.erase(shape.begin());
+  } else if (!shape.empty() && shape.size() == input.shape.size()) {
     int64_t batch = std::max<int64_t>(input.shape.front().getRange().min, 1);
-    samples.count = samples.shape.front() % batch == 0 ? samples.shape.front() / batch : 0;
-    samples.shape.front() = batch;
+    count = shape.front() % batch == 0 ? shape.front() / batch : 0;
+    shape.front() = batch;
   } else if (input.shape.empty()) {
-    samples.count = 1;
+    count = 1;
   }
-  if (samples.count == 0)
+  if (count == 0)
     return makeError("the array for '{0}' has the shape [{1}], which is not one or more samples of "
                      "that input along the first axis",
-                     input.name, llvm::iterator_range(array->tensor.shape));
-  return samples;
+                     input.name, llvm::iterator_range(array.tensor.shape));
+  int64_t bytes = array.tensor.getByteSize() / count;
+  for (int64_t index = 0; index < count; ++index)
+    samples.push_back(
+        {array.name,
+         {array.tensor.type, shape, {array.tensor.data, array.tensor.data.get() + index * bytes}}});
+  return Error::success();
 }
 
 Expected<std::vector<Samples>> cutAllSamples(const Signature &signature,
                                              std::vector<NamedTensor> arrays) {
-  if (arrays.size() == 1 && signature.inputs.size() == 1)
-    arrays.front().name.clear();
+  // Whatever the files call their one array, it is that of the only input.
+  auto getName = [](const NamedTensor &array) { return StringRef(array.name); };
+  if (signature.inputs.size() == 1 && llvm::all_equal(llvm::map_range(arrays, getName)))
+    for (NamedTensor &array : arrays)
+      array.name.clear();
   TENCAST_CHECK(session::completeInputs(signature, arrays));
   for (const NamedTensor &array : arrays)
     if (!std::ranges::count(signature.inputs, array.name, &Placeholder::name))
@@ -56,11 +53,16 @@ Expected<std::vector<Samples>> cutAllSamples(const Signature &signature,
                        listNames(signature.inputs));
   std::vector<Samples> inputs;
   for (const Placeholder &input : signature.inputs) {
-    TENCAST_TRY(inputs.emplace_back(), cutSamples(input, arrays));
-    if (inputs.back().count != inputs.front().count)
+    Samples &samples = inputs.emplace_back();
+    for (const NamedTensor &array : arrays)
+      if (array.name == input.name)
+        TENCAST_CHECK(addSamples(samples, input, array));
+    if (samples.empty())
+      return makeError("there are no samples of the input '{0}'", input.name);
+    if (samples.size() != inputs.front().size())
       return makeError("the inputs '{0}' and '{1}' have {2} and {3} samples",
-                       inputs.front().all.name, input.name, inputs.front().count,
-                       inputs.back().count);
+                       signature.inputs.front().name, input.name, inputs.front().size(),
+                       samples.size());
   }
   return inputs;
 }
@@ -90,7 +92,7 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
   TENCAST_TRY(importer::Summary summary,
               model.source.frontend->summarize(model.source, model.importOptions));
   TENCAST_TRY(std::vector<Samples> inputs, cutAllSamples(summary.signature, std::move(arrays)));
-  Calibration found{.samples = inputs.empty() ? 1 : inputs.front().count};
+  Calibration found{.samples = inputs.empty() ? 1 : std::ssize(inputs.front())};
   ImportOptions importOptions = model.importOptions;
   importOptions.precision.probe = Precision::Ranges;
   ThreadPool pool{int32_t(options.threads)};
@@ -100,9 +102,13 @@ Expected<Calibration> calibrate(const driver::EntryPoint &model,
     std::vector<NamedTensor> sample;
     sample.reserve(inputs.size());
     for (const Samples &input : inputs)
-      sample.push_back(input.get(index));
+      sample.push_back(input[index]);
     // An input whose value decides a shape is compiled in, and so needs code for each sample.
-    if (!workload || workload->inputs.size() != sample.size()) {
+    auto changesShape = [&](const Samples &input) {
+      return input[index].tensor.shape != input[index - 1].tensor.shape;
+    };
+    if (!workload || workload->inputs.size() != sample.size() ||
+        llvm::any_of(inputs, changesShape)) {
       TENCAST_TRY(workload, Workload::create(model.source, importOptions, options, sample));
       if (workload->signature.outputs.empty())
         return makeError("there is nothing to quantise: no product with float weights lies outside "

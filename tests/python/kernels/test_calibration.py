@@ -10,6 +10,7 @@ import tencast
 from helpers.onnx_models import (
     assert_same,
     make_model,
+    name_axes,
     parse,
     random,
     run_compiled,
@@ -40,6 +41,16 @@ def calibrate(shell, *flags, **options):
     return shell(
         "calibrate", "model.onnx", "--inputs=samples.npz", "-o", "profile.json", *flags, **options
     )
+
+
+def test_the_samples_of_every_file_count(shell):
+    network = Network(shell)
+    shell.save(name_axes(network.model, x={2: "height"}))
+    np.save(shell.folder / "low.npy", random(2, 16, 3, 6) - 50)
+    np.savez(shell.folder / "high.npz", x=np.full((1, 16, 9, 6), 70, np.float32))
+    assert "over 13 samples" in calibrate(shell, "--inputs=x=low.npy", "--inputs=high.npz").stdout
+    first, _ = json.loads(network.profile.read_text())["layers"]
+    assert (first["min"], first["max"]) == (np.load(shell.folder / "low.npy").min(), 70)
 
 
 def test_calibration(shell):
