@@ -88,6 +88,8 @@ Value Emitter::divideLanes(const Atom &atom) {
   if (rest == 0 || differsBetweenLanes(atom.rhs) || range.min < -maxLaneStep ||
       range.max > maxLaneStep || (fixed && (llvm::isPowerOf2_64(*fixed) || *fixed > maxLaneStep)))
     return nullptr;
+  if (!fixed && !dividesAsFloats)
+    return nullptr;
   Value steps = materialize(rest - range.min);
   auto type = cast<mlir::VectorType>(steps.getType());
   if (type.getNumElements() == 1)

@@ -80,6 +80,9 @@ public:
   void bindDims(const DimValues &slots, Value array, bool fixed);
   /// For a 32-bit CPU: counts, divides and compares in i32 wherever the ranges allow it.
   void preferNarrowIndices() { prefersNarrow = true; }
+  /// For a CPU with no vectors of floats, which may have no FPU: integers are divided lane by lane.
+  void avoidFloatDivision() { dividesAsFloats = false; }
+  bool mayDivideAsFloats() const { return dividesAsFloats; }
   /// A new index for an i64 that lies in [0, extent).
   Expr define(Value value, const Expr &extent);
   /// Hides an expression behind a new index, which knows only its extent.
@@ -213,6 +216,7 @@ private:
   Value dimArray;
   bool areDimsFixed = true;
   bool prefersNarrow = false;
+  bool dividesAsFloats = true;
   llvm::StringMap<Value> fixedDims;
   std::vector<Value> indices; ///< By id.
   llvm::DenseSet<int64_t> laneIds;

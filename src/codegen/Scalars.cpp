@@ -64,7 +64,8 @@ private:
     bool isConstant = op->getOperand(1).getDefiningOp<arith::ConstantOp>();
     rhs = e.select(avoid, integer(1), rhs);
     bool isNarrow = op->getResult(0).getType().getIntOrFloatBitWidth() <= 32;
-    Value result = isNarrow && !isConstant && hasLanes() ? divideAsFloats() : copy({lhs, rhs});
+    bool takesFloats = isNarrow && !isConstant && hasLanes() && e.mayDivideAsFloats();
+    Value result = takesFloats ? divideAsFloats() : copy({lhs, rhs});
     return e.select(byZero, integer(0), result);
   }
 

@@ -86,6 +86,8 @@ private:
       Emitter e(function, zeros);
       if (llvm::Triple(machine.triple).isArch32Bit())
         e.preferNarrowIndices();
+      if (machine.isSmall())
+        e.avoidFloatDivision();
       Kernel kernel(op);
       kernel.isInlined = small.inlined.contains(op.getSymName());
       loadArguments(e, slots, kernel);
