@@ -14,8 +14,7 @@ auto clampTo(Bounds bounds) {
     TENCAST_TRY(QuantizedType input, node.getInputType());
     TENCAST_TRY(QuantizedType output, node.getOutputType());
     return node.map(x.getShape(), [&](Point &at) {
-      return toStorage(rescale(center(at.read(x), input), input.scale / output.scale), output,
-                       bounds);
+      return toStorage(rescale(center(at.read(x), input), input.getFactor(output)), output, bounds);
     });
   };
 }
@@ -32,8 +31,8 @@ Expected<Tensor> lowerLeakyRelu(Node &node) {
   TENCAST_TRY(QuantizedType output, node.getOutputType());
   return node.map(x.getShape(), [&](Point &at) {
     Scalar element = center(at.read(x), input);
-    Scalar kept = rescale(element, input.scale / output.scale);
-    Scalar leaked = rescale(element, input.scale * alpha / output.scale);
+    Scalar kept = rescale(element, input.getFactor(output));
+    Scalar leaked = rescale(element, double(input.scale) * alpha / output.scale);
     return toStorage(select(element >= 0, kept, leaked), output);
   });
 }
@@ -49,9 +48,9 @@ Expected<Tensor> lowerPrelu(Node &node) {
   TENCAST_TRY(QuantizedType output, node.getOutputType());
   return node.elementwise(node.getInputs(), output.storage, [&](ArrayRef<Scalar> x) {
     Scalar element = center(x[0], input);
-    Scalar kept = rescale(element, input.scale / output.scale);
+    Scalar kept = rescale(element, input.getFactor(output));
     Scalar leaked =
-        rescale(element * center(x[1], alpha), input.scale * alpha.scale / output.scale);
+        rescale(element * center(x[1], alpha), double(input.scale) * alpha.scale / output.scale);
     return toStorage(select(element >= 0, kept, leaked), output);
   });
 }

@@ -143,7 +143,7 @@ Expected<Tensor> lowerMul(Node &node) {
   if (!node.isQuantized())
     return combinePlain(node, bounds, std::multiplies());
   TENCAST_TRY(BinaryTypes types, BinaryTypes::read(node));
-  float factor = types.lhs.scale * types.rhs.scale / types.output.scale;
+  double factor = double(types.lhs.scale) * types.rhs.scale / types.output.scale;
   return node.elementwise(node.getInputs(), types.output.storage, [&](ArrayRef<Scalar> x) {
     Scalar lhs = center(x[0], types.lhs);
     return toStorage(rescale(lhs * center(x[1], types.rhs), factor), types.output, bounds);

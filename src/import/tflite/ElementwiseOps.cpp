@@ -36,7 +36,7 @@ Expected<Tensor> lowerAbs(Node &node) {
   TENCAST_TRY(QuantizedType output, node.getOutputType());
   return node.map(node.getInput(0).getShape(), [&](Point &at) {
     Scalar size = abs(center(at.read(node.getInput(0)), input));
-    return toStorage(rescale(size, input.scale / output.scale), output);
+    return toStorage(rescale(size, input.getFactor(output)), output);
   });
 }
 

@@ -46,7 +46,7 @@ Scalar rescaleEitherWay(const Scalar &x, const Scalar &multiplier, const Scalar 
 
 Scalar rescale(const Scalar &x, double factor) {
   if (factor < 0)
-    return -rescale(x, -factor);
+    return rescale(-x, -factor);
   if (factor == 1)
     return x;
   graph::FixedPoint fixed = getFixedPoint(factor);

@@ -114,9 +114,7 @@ Expected<Tensor> applyIntegers(Node &node, const Layer &layer, Bounds bounds, Co
   TENCAST_TRY(QuantizedType output, node.getOutputType());
   SmallVector<double> factors;
   for (float scale : layer.weightQuantization.scales)
-    factors.push_back(
-        (layer.multipliesScalesInFloat ? input.scale * scale : double(input.scale) * scale) /
-        output.scale);
+    factors.push_back(double(input.scale) * scale / output.scale);
   Requantization how{factors, output, bounds, layer.bias};
   if (layer.rounding == Layer::Reduced)
     return requantizeReduced(node, sums, how);
@@ -139,8 +137,7 @@ Layer Layer::read(const Node &node, size_t input, size_t weights, const Tensor &
           .bias = bias,
           .channelAxis = channelAxis,
           .activation = activation,
-          .rounding = type == ElementType::Int16 && !hasNarrowBias ? Reduced : Twice,
-          .multipliesScalesInFloat = type == ElementType::UInt8};
+          .rounding = type == ElementType::Int16 && !hasNarrowBias ? Reduced : Twice};
 }
 
 Expected<Tensor> applyLayer(Node &node, const Layer &given, Contract contract) {

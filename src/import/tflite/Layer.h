@@ -26,7 +26,6 @@ struct Layer {
   int64_t channelAxis = 0; ///< Of the weights.
   Activation activation = Activation::NONE;
   Rounding rounding = Twice;
-  bool multipliesScalesInFloat = false;
   /// A hybrid layer has quantised weights, and quantises its float input as it runs, with a scale
   /// for each position on the input's first `itemAxes`. The sums have those axes too.
   int64_t itemAxes = 1;

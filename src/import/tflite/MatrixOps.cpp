@@ -29,7 +29,6 @@ Expected<Tensor> lowerFullyConnected(Node &node) {
   layer.isAsymmetric = options.asymmetric_quantize_inputs();
   if (layer.weights.type != ElementType::Int16)
     layer.rounding = Layer::Once;
-  layer.multipliesScalesInFloat = false;
   return applyLayer(node, layer, [&](const Tensor &input, const Tensor &weights) {
     return node.matmul(input, swapLastAxes(node, weights));
   });
@@ -45,7 +44,6 @@ Expected<Tensor> lowerBatchMatmul(Node &node) {
     layer.input = swapLastAxes(node, layer.input);
   layer.itemAxes = layer.input.getRank() - 1;
   layer.isAsymmetric = options.asymmetric_quantize_inputs();
-  layer.multipliesScalesInFloat = true;
   return applyLayer(node, layer, [&](const Tensor &lhs, const Tensor &rhs) {
     return node.matmul(lhs, options.adj_y() ? swapLastAxes(node, rhs) : rhs);
   });

@@ -15,6 +15,8 @@ struct QuantizedType {
   int64_t zeroPoint = 0;
 
   bool operator==(const QuantizedType &) const = default;
+  /// From its steps to those of `other`. Rounding that to float would move some results by 1.
+  double getFactor(const QuantizedType &other) const { return double(scale) / other.scale; }
 };
 
 /// Fails unless the tensor has 8 or 16 bits, and one scale.

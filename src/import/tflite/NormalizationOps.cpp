@@ -82,7 +82,7 @@ Expected<Tensor> softmaxOfBytes(Node &node, double scale, const QuantizedType &o
 }
 
 /// Interpolates both the exponential, over [-10, 0], and the reciprocal.
-Expected<Tensor> softmaxOfInt16(Node &node, float scale, const QuantizedType &output) {
+Expected<Tensor> softmaxOfInt16(Node &node, double scale, const QuantizedType &output) {
   constexpr double span = UINT16_MAX;
   constexpr double exponentStep = 10 / span;
   TENCAST_TRY(Tensor exponentials, makeInterpolationTable(node, exponentStep, INT16_MAX, 2 / span,
@@ -126,9 +126,9 @@ Expected<Tensor> lowerSoftmax(Node &node) {
     return makeError("with quantised inputs, beta cannot be {0}", beta);
   TENCAST_TRY(QuantizedType input, node.getInputType());
   TENCAST_TRY(QuantizedType output, node.getOutputType());
-  return input.storage == ElementType::Int16
-             ? softmaxOfInt16(node, input.scale * beta, output)
-             : softmaxOfBytes(node, double(input.scale) * beta, output);
+  double scale = double(input.scale) * beta;
+  return input.storage == ElementType::Int16 ? softmaxOfInt16(node, scale, output)
+                                             : softmaxOfBytes(node, scale, output);
 }
 
 Expected<Tensor> lowerLogSoftmax(Node &node) {

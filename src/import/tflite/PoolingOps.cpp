@@ -72,7 +72,7 @@ Expected<Tensor> sumQuantized(Node &node, ArrayRef<int64_t> axes, bool averages)
   Tensor sums =
       node.reduce(center(node, x, node.getInputInfo(0).quantization), axes, Reduction::Sum);
   TENCAST_TRY(Tensor factor,
-              divideFactor(node, double(input.scale) / output.scale,
+              divideFactor(node, input.getFactor(output),
                            averages ? product(graph::permute(x.getShape(), axes)) : 1));
   return node.map(sums.getShape(), [&](Point &at) {
     Scalar sum = at.read(sums);

@@ -67,7 +67,7 @@ Scalar toStorage(const Scalar &centered, const QuantizedType &type, Bounds bound
 Scalar requantize(const Scalar &element, const QuantizedType &from, const QuantizedType &to) {
   if (from == to)
     return element;
-  return toStorage(rescale(center(element, from), double(from.scale) / to.scale), to);
+  return toStorage(rescale(center(element, from), from.getFactor(to)), to);
 }
 
 Scalar roundToInt(const Scalar &x) {
