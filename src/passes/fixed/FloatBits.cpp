@@ -51,13 +51,16 @@ Unpacked<Scalar> divideBy(Arithmetic &arithmetic, const Unpacked<Scalar> &x, con
 
 } // namespace
 
-Scalar countSteps(Arithmetic &arithmetic, const Scalar &x, const Table &scale, bool divides) {
+Scalar countSteps(Arithmetic &arithmetic, const Scalar &x, const Table &scale, bool divides,
+                  Ties ties) {
   // Zero and the denormals come out as tiny numbers, and infinity as a huge one.
   Scalar bits = x.bitcast(ElementType::Int32);
   Unpacked<Scalar> size{(bits & (leadingOne - 1)) | leadingOne,
                         (shiftRight(bits, fractionBits) & 0xFF) - (exponentBias + fractionBits)};
   Unpacked<Scalar> steps = (divides ? divideBy : multiplyBy)(arithmetic, size, scale);
-  Scalar whole = shiftToEven(steps.mantissa, clamp(-steps.exponent, 1, 30));
+  Scalar dropped = clamp(-steps.exponent, 1, 30);
+  Scalar whole = ties == Ties::ToEven ? shiftToEven(steps.mantissa, dropped)
+                                      : shiftRight(shiftRight(steps.mantissa, dropped - 1) + 1, 1);
   return select(bits < 0, -whole, whole);
 }
 

@@ -11,9 +11,13 @@ inline bool isOrdinaryScale(const Table &scale) {
   return scale.isFinite() && scale.getLeast() >= 0x1p-90 && scale.getMost() <= 0x1p90;
 }
 
-/// `roundeven(x / scale)`, or with `divides` false `roundeven(x * scale)`. A result beyond 2^22 is
-/// only known to be that large, and that of NaN is arbitrary.
-Scalar countSteps(Arithmetic &arithmetic, const Scalar &x, const Table &scale, bool divides);
+/// ONNX rounds ties to even, and TFLite away from zero.
+enum class Ties : uint8_t { ToEven, Away };
+
+/// `round(x / scale)`, or with `divides` false `round(x * scale)`. A result beyond 2^22 is only
+/// known to be that large, and that of NaN is arbitrary.
+Scalar countSteps(Arithmetic &arithmetic, const Scalar &x, const Table &scale, bool divides,
+                  Ties ties);
 
 /// `float(x) * scale`, for an `x` that is not the least integer.
 Scalar scaleToFloat(Arithmetic &arithmetic, const Scalar &x, const Table &scale);

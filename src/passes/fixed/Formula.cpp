@@ -46,6 +46,30 @@ double sumMagnitudes(Operation *contraction, Value weights) {
   return most;
 }
 
+/// The float that a conversion rounds with ties away from zero, by first adding nearly a half of
+/// its sign. Null unless it does that, and is then clamped to the range of a quantised type.
+Value findRoundedAway(Operation *toInteger) {
+  auto getOnlyUser = [](Operation *op) { return op->hasOneUse() ? *op->user_begin() : nullptr; };
+  auto raised = dyn_cast_or_null<arith::MaxSIOp>(getOnlyUser(toInteger));
+  auto clamped = raised ? dyn_cast_or_null<arith::MinSIOp>(getOnlyUser(raised)) : nullptr;
+  auto sum = toInteger->getOperand(0).getDefiningOp<arith::AddFOp>();
+  auto half = sum ? sum.getRhs().getDefiningOp<arith::SelectOp>() : nullptr;
+  auto test = half ? half.getCondition().getDefiningOp<arith::CmpFOp>() : nullptr;
+  auto isHalf = [](Value scalar, float sign) {
+    llvm::APFloat literal(0.0);
+    return mlir::matchPattern(scalar, mlir::m_ConstantFloat(&literal)) &&
+           literal.isExactlyValue(sign * std::nextafter(0.5F, 0.0F));
+  };
+  bool matches =
+      clamped && test && isa<arith::FPToSIOp>(toInteger) && sum.getType().isF32() &&
+      clamped.getType().isInteger(32) && fitsSigned(getScalarRange(raised.getRhs()), 17) &&
+      fitsSigned(getScalarRange(clamped.getRhs()), 17) &&
+      test.getPredicate() == arith::CmpFPredicate::OLT && test.getLhs() == sum.getLhs() &&
+      mlir::matchPattern(test.getRhs(), mlir::m_AnyZeroFloat()) &&
+      isHalf(half.getTrueValue(), -1) && isHalf(half.getFalseValue(), 1);
+  return matches ? sum.getLhs() : nullptr;
+}
+
 } // namespace
 
 double Facts::getLargestSum(Operation *contraction, Value lhs, Value rhs) {
@@ -393,15 +417,19 @@ Value Formula::translateToBits(Value real) {
 Value Formula::quantizeBits(Value integer) {
   Operation *op = integer.getDefiningOp();
   std::optional<Quantization> found = matchQuantization(op);
-  if (!found)
+  Value real = found ? found->steps : findRoundedAway(op);
+  if (!real)
     return nullptr;
-  Operation *scaling = found->steps.getDefiningOp();
+  Operation *scaling = real.getDefiningOp();
   std::optional<Table> scale =
       isa<arith::MulFOp, arith::DivFOp>(scaling) ? findTable(scaling->getOperand(1)) : std::nullopt;
   if (scale && !isOrdinaryScale(*scale))
     return nullptr;
-  Scalar x(body, scale ? scaling->getOperand(0) : found->steps, ElementType::Float32);
-  Scalar steps = countSteps(arithmetic, x, scale.value_or(1), isa<arith::DivFOp>(scaling));
+  Scalar x(body, scale ? scaling->getOperand(0) : real, ElementType::Float32);
+  Scalar steps = countSteps(arithmetic, x, scale.value_or(1), isa<arith::DivFOp>(scaling),
+                            found ? Ties::ToEven : Ties::Away);
+  if (!found)
+    return select(hasNaNBits(x), 0, steps).getValue();
   Scalar code = clamp(steps + arithmetic.read(found->zero), double(found->limits.min),
                       double(found->limits.max));
   return body.op<arith::TruncIOp>(integer.getType(), select(hasNaNBits(x), 0, code).getValue());
