@@ -4,25 +4,28 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from bench.cortex_m.board import BOARDS, Array, Firmware, compile_runner
+from bench.cortex_m.board import BOARDS, Array, Firmware, compile_runner, is_variable
 from bench.table import Table
 
 SAMPLES = 3
 
 
 def make_feeds(firmware: Firmware, random: np.random.Generator) -> dict[str, Array]:
-    """Normal floats, and integers of their type's whole range."""
+    """Normal floats, quantised numbers of their type's whole range, and indices of 0 or 1."""
     feeds = {}
-    for port in firmware.table["inputs"]:
+    for port in filterfalse(is_variable, firmware.table["inputs"]):
         dtype = np.dtype(port["type"])
         if dtype.kind == "f":
             feeds[port["name"]] = random.standard_normal(port["shape"]).astype(dtype)
+        elif dtype.itemsize > 2 or dtype.kind == "b":
+            feeds[port["name"]] = random.integers(0, 2, port["shape"]).astype(dtype)
         else:
             limits = np.iinfo(dtype)
             feeds[port["name"]] = random.integers(
@@ -51,9 +54,10 @@ def report(table: Table, name: str, model: Path, firmware: Firmware) -> bool:
     """Returns whether every integer output is within 1 of the reference's."""
     random = np.random.default_rng(0)
     runs, error, is_right = [], 0.0, True
+    outputs = [port["name"] for port in filterfalse(is_variable, firmware.table["outputs"])]
     for _ in range(SAMPLES):
         feeds = make_feeds(firmware, random)
-        expected = run_reference(model, feeds, [port["name"] for port in firmware.table["outputs"]])
+        expected = run_reference(model, feeds, outputs)
         runs.append(firmware.run(feeds, expected))
         for ours, theirs in zip(runs[-1].outputs, expected, strict=True):
             difference = float(np.abs(ours.astype(float) - theirs).max())
@@ -74,7 +78,7 @@ def report(table: Table, name: str, model: Path, firmware: Firmware) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.cortex_m", description=__doc__)
     add = parser.add_argument
-    add("models", nargs="+", type=Path, help="a .tflite or ONNX file, with no state")
+    add("models", nargs="+", type=Path, help="a .tflite or ONNX file")
     add("--board", action="append", choices=BOARDS, help="default: m3, m4 and m55")
     add("--keep", type=Path, metavar="FOLDER", help="leave the bundles and programs there")
     arguments = parser.parse_args()

@@ -16,6 +16,11 @@ from bench import REPOSITORY, TENCAST
 Array = NDArray[Any]
 
 
+def is_variable(port: Mapping[str, Any]) -> bool:
+    """Whether an input or output in the bundle's table is state that LiteRT keeps to itself."""
+    return bool(port["name"].startswith("variable::"))
+
+
 @dataclass(frozen=True)
 class Board:
     cpu: str
@@ -82,8 +87,11 @@ class Firmware:
         like: Sequence[Array],
         dims: Mapping[str, int] | None = None,
     ) -> Run:
-        """`like` has the outputs' types and shapes."""
-        inputs = [feeds[port["name"]] for port in self.table["inputs"]]
+        """`like` has the outputs' types and shapes. A TFLite variable starts as it is declared."""
+        inputs = [
+            np.zeros(port["size"], np.uint8) if is_variable(port) else feeds[port["name"]]
+            for port in self.table["inputs"]
+        ]
         arrays = inputs + [np.zeros_like(array) for array in like]
         sizes = [(dims or {})[dim["name"]] for dim in self.table["dims"]]
         content = np.array(sizes, np.int64).tobytes()
