@@ -1,11 +1,9 @@
 """A quantised TFLite network on Cortex-M boards: LiteRT's results, no floats, and little RAM."""
 
-import subprocess
-
 import numpy as np
 import pytest
 
-from helpers.firmware import load_firmware
+from helpers.firmware import find_float_helpers, load_firmware
 from helpers.tflite import Graph, Reference, build, like, random_array
 
 SIDE, CHANNELS = 12, 10
@@ -56,5 +54,4 @@ def test_it_matches_litert_in_integers(board, dtype, tmp_path):
     # The first layer's result waits for the addition, beside the depthwise layer's.
     tensor_bytes = SIDE * SIDE * CHANNELS * np.dtype(dtype).itemsize
     assert firmware.table["memory"]["activations"] <= 2 * (tensor_bytes + 64)
-    needs = subprocess.check_output(["arm-none-eabi-nm", "-u", tmp_path / "model.o"], text=True)
-    assert not [name for name in needs.split() if "aeabi_f" in name or "aeabi_d" in name]
+    assert find_float_helpers(tmp_path / "model.o") == []

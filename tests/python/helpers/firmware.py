@@ -1,10 +1,19 @@
 """Runs models on the benchmark's emulated Cortex-M boards."""
 
 import functools
+import re
+import subprocess
 import tempfile
 from pathlib import Path
 
 from bench.cortex_m.board import BOARDS, Firmware, compile_runner
+
+FLOAT_HELPER = re.compile(r"__aeabi_([fd]|.*2[fd]$)|__.*[sd]f")
+
+
+def find_float_helpers(path):
+    names = subprocess.check_output(["llvm-nm-22", "-uj", path], text=True).split()
+    return [name for name in names if FLOAT_HELPER.match(name)]
 
 
 @functools.cache

@@ -9,11 +9,10 @@ import onnx
 import pytest
 
 from helpers import tiny_networks
-from helpers.firmware import load_firmware
+from helpers.firmware import find_float_helpers, load_firmware
 from helpers.onnx_models import ints, make_model, name_axes, run_interpreted, run_onnxruntime
 
 M3 = ("--target", "thumbv7m-none-eabi", "--cpu", "cortex-m3")
-FLOAT_HELPER = re.compile(r"__aeabi_([fd]|.*2[fd]$)|__.*[sd]f")
 SHAPE = (1, 8, 12, 20)
 RANDOM = np.random.default_rng(0)
 
@@ -116,11 +115,6 @@ def make_quantized(names, dtype, scales=(0.0313, 0.0277)):
         nodes += "\n" + re.sub(r"\b([cfprst])\b", rf"\g<1>{index}", formula)
         nodes += f" y{index} = QuantizeLinear(r{index}, sr{index}, zr)"
     return make_model(nodes, feeds, constants, [f"y{i}" for i in range(len(names))]), feeds
-
-
-def find_float_helpers(path):
-    names = subprocess.check_output(["llvm-nm-22", "-uj", path], text=True).split()
-    return [name for name in names if FLOAT_HELPER.match(name)]
 
 
 def run_without_floats(model, feeds, expected, folder, board="m3", flags=(), dims=None):
