@@ -123,8 +123,11 @@ Affine Arithmetic::scale(const Affine &x, const Table &factor) {
     auto times = [](double bound, double by) { return by == 0 ? 0 : bound * by; };
     Table first = y.least.zip(factor, times);
     Table second = y.most.zip(factor, times);
-    y.least = y.isConstant() ? -HUGE_VAL : smaller(first, second);
-    y.most = y.isConstant() ? HUGE_VAL : larger(first, second);
+    y.least = smaller(first, second);
+    y.most = larger(first, second);
+    // Terms may have cancelled, as in `x - x`. A constant has no bounds of its own.
+    if (y.isConstant())
+      return {.offset = smaller(larger(y.offset, y.least), y.most), .error = y.error};
   }
   return y;
 }

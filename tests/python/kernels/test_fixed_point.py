@@ -155,6 +155,15 @@ def test_ties_go_to_even(tmp_path):
     assert list(map(measure_misses, actual, expected)) == [0] * len(formulas)
 
 
+def test_terms_that_cancel_are_still_clamped(tmp_path):
+    formulas = [("c = Sub(a, a) s = Max(c, high) r = Mul(s, slopes)", 4)]
+    formulas.append(("c = Sub(a, a) r = Clip(c, high, low)", 4))
+    model, feeds = make_quantized(formulas, np.int16)
+    expected = run_interpreted(model, feeds)
+    actual = run_without_floats(model, feeds, expected, tmp_path)
+    assert list(map(measure_misses, actual, expected)) == [0, 0]
+
+
 def test_sums_beyond_32_bits(tmp_path):
     feeds = {"q": np.full((3, 1000), 65535, np.uint16)}
     feeds["q"][1:] = codes(np.uint16, 2, 1000)
