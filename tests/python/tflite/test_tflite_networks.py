@@ -40,7 +40,7 @@ def test_boards_follow_litert_with_no_floats(board, dtype, tmp_path):
 
 def test_factors_are_not_rounded_to_float32():
     g, codes = Graph(), np.arange(-(2**15), 2**15, dtype=np.int16)
-    for gain in 1.13, 1.37, 1.71:
+    for gain in np.sqrt([1.3, 2, 3]):  # With simple ratios, no product lies near a tie.
         x = g.input(f"x{gain}", codes.shape, np.int16, (1e-4 * gain, 0))
         slope = g.constant([77], np.int8, (0.0093, 0))
         for name, operands, options in [
