@@ -1,8 +1,8 @@
 // Plain and transposed convolutions whose results have their channels on axis 1.
 #pragma once
 
-#include "import/SlidingWindow.h"
 #include "import/TensorBuilder.h"
+#include "import/WindowAxis.h"
 
 namespace tencast::importer {
 

@@ -1,8 +1,8 @@
 // Pools, as reductions over a map that lists each window along extra axes at the end.
 #pragma once
 
-#include "import/SlidingWindow.h"
 #include "import/TensorBuilder.h"
+#include "import/WindowAxis.h"
 
 namespace tencast::importer {
 

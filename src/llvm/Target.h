@@ -12,8 +12,8 @@ struct Probe;
 
 struct Target {
   std::string triple;
-  std::string cpu;      ///< LLVM's name; never "native".
-  std::string features; ///< LLVM's "+a,-b" list, applied on top of `cpu`.
+  std::string cpu;      ///< As `--cpu` takes it, features included; never "native".
+  std::string features; ///< LLVM's "+a,-b" list, applied on top of `getProcessor`'s.
 
   int64_t vectorBytes = 0;     ///< 4 where there is no vector unit.
   int64_t vectorRegisters = 0; ///< Or the floating-point registers, where there is no vector unit.

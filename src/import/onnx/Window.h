@@ -1,7 +1,7 @@
 // A sliding window, as the attributes of a convolution or a pool give it.
 #pragma once
 
-#include "import/SlidingWindow.h"
+#include "import/WindowAxis.h"
 #include "import/onnx/Node.h"
 
 namespace tencast::onnx {

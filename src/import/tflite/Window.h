@@ -1,7 +1,7 @@
 // A sliding window, as the options of a convolution or a pool give it.
 #pragma once
 
-#include "import/SlidingWindow.h"
+#include "import/WindowAxis.h"
 #include "import/tflite/Node.h"
 
 namespace tencast::tflite {

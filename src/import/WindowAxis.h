@@ -1,4 +1,4 @@
-// The sliding window that convolutions and pools share.
+// The window of a convolution or a pool, along one axis.
 #pragma once
 
 #include "import/Tensor.h"
