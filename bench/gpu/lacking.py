@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-UNPACKED_MODULES = ("jax", "hypothesis")
+UNPACKED_MODULES = ("ai_edge_litert", "flatbuffers", "hypothesis", "jax")
 
 
 class _LastFinder:
