@@ -1,6 +1,8 @@
 // Reads and writes each architecture's control register.
 #include "bundle/FloatMode.h"
 
+#include "llvm/Triples.h"
+
 #include "llvm/IR/IntrinsicsAArch64.h"
 #include "llvm/IR/IntrinsicsARM.h"
 #include "llvm/IR/IntrinsicsX86.h"
@@ -18,7 +20,7 @@ constexpr uint32_t armFlushBit = 1 << 24;
 
 Expected<llvm::Function *> addFlushingCaller(llvm::Function *run, const Target &target) {
   llvm::Triple triple(target.triple);
-  bool hasArmFpu = (triple.isARM() || triple.isThumb()) && target.has("+fpregs");
+  bool hasArmFpu = isArm32(triple) && target.has("+fpregs");
   if (!triple.isX86() && !triple.isAArch64() && !hasArmFpu)
     return makeError("code for {0} has no mode that flushes denormals; leave out --flush-denormals",
                      target.triple);

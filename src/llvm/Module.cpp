@@ -144,7 +144,7 @@ llvm::FunctionPassManager getTidyingPasses(const llvm::Triple &triple) {
   loopPasses.addPass(llvm::LoopRotatePass());
   loopPasses.addPass(llvm::LICMPass(hoisting));
   // A loop then ends on an equality, which a pointer can serve for. That frees a scarce register.
-  if (triple.isARM() || triple.isThumb())
+  if (isArm32(triple))
     loopPasses.addPass(llvm::IndVarSimplifyPass(/*WidenIndVars=*/false));
   llvm::FunctionPassManager passes;
   passes.addPass(llvm::EarlyCSEPass());

@@ -1,6 +1,8 @@
 // The tables of what CPUs have.
 #include "backends/cpu/schedule/Machine.h"
 
+#include "llvm/Triples.h"
+
 #include "llvm/CpuNames.h"
 
 #include <array>
@@ -85,7 +87,7 @@ unsigned getFloatBits(const Target &target) {
     return 64;
   if (triple.isRISCV())
     return target.has("+d") ? 64 : target.has("+f") ? 32 : 0;
-  if ((triple.isARM() || triple.isThumb()) && target.has("+vfp2sp"))
+  if (isArm32(triple) && target.has("+vfp2sp"))
     return target.has("+fp64") ? 64 : 32;
   return 0;
 }
@@ -93,7 +95,7 @@ unsigned getFloatBits(const Target &target) {
 codegen::Rescaling getRescaling(const Target &target) {
   using enum codegen::Rescaling;
   Triple triple(target.triple);
-  if (triple.isARM() || triple.isThumb())
+  if (isArm32(triple))
     return target.has("+mve") ? Helium : target.has("+neon") ? Neon : Plain;
   if (triple.isX86())
     return target.has("+avx2") ? Avx2 : Plain;
