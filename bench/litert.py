@@ -1,11 +1,13 @@
 """Races sessions against LiteRT with XNNPACK, on .tflite files and one thread."""
 
 import argparse
+import multiprocessing
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -36,14 +38,37 @@ def make_input(dtype: type, shape: Array, random: np.random.Generator) -> Array:
     return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
-def take_turn(run: Callable[[], object], seconds: float) -> float:
-    """The median time of a call."""
+@cache
+def open_engine(model: Path, is_ours: bool) -> tuple[Callable[[], object], float]:
+    """The call to time, and its largest difference from the reference kernels."""
+    reference = open_litert(model, OpResolverType.BUILTIN_REF)
+    random = np.random.default_rng(0)
+    inputs = [make_input(p["dtype"], p["shape"], random) for p in reference.get_input_details()]
+    run: Callable[[], object]
+    if is_ours:
+        sys.path.insert(0, str(BUILD / "python"))
+        import tencast
+
+        session = tencast.InferenceSession(model, threads=1, cache=False)
+        feeds = {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)}
+        run, outputs = partial(session.run, None, feeds), session.run(None, feeds)
+    else:
+        # LiteRT keeps its inputs and outputs, so its time leaves out the copies.
+        peer = open_litert(model, OpResolverType.AUTO)
+        run, outputs = peer.invoke, run_litert(peer, inputs)
+    pairs = zip(outputs, run_litert(reference, inputs), strict=True)
+    return run, max(np.abs(np.asarray(a, float) - b).max() for a, b in pairs)
+
+
+def take_turn(model: Path, is_ours: bool, seconds: float) -> tuple[float, float]:
+    """In an engine's own process: the median time of a call, and the difference."""
+    run, difference = open_engine(model, is_ours)
     times: list[float] = []
     end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or not times:
         run()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(times), difference
 
 
 def main() -> None:
@@ -52,36 +77,26 @@ def main() -> None:
     parser.add_argument("--rounds", type=positive, default=7, metavar="N", help="default: 7")
     parser.add_argument("--turn", type=float, default=0.2, metavar="SECONDS", help="default: 0.2")
     arguments = parser.parse_args()
-    sys.path.insert(0, str(BUILD / "python"))
-    import tencast
-
     table = Table(
         "Milliseconds on one thread, and the largest difference from LiteRT's reference kernels",
         [model.stem for model in arguments.models],
         *("Tencast", "XNNPACK", "ratio", "Tencast's difference", "XNNPACK's difference"),
     )
     ratios = []
-    for model in arguments.models:
-        session = tencast.InferenceSession(model, threads=1, cache=False)
-        peer = open_litert(model, OpResolverType.AUTO)
-        random = np.random.default_rng(0)
-        inputs = [make_input(p["dtype"], p["shape"], random) for p in peer.get_input_details()]
-        feeds = {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)}
-        ours = partial(session.run, None, feeds)
-        expected = run_litert(open_litert(model, OpResolverType.BUILTIN_REF), inputs)
-        differences = [
-            max(np.abs(np.asarray(a, float) - b).max() for a, b in zip(y, expected, strict=True))
-            for y in (ours(), run_litert(peer, inputs))
-        ]
-        # LiteRT keeps its inputs and outputs, so its time leaves out the copies.
-        turns = [
-            [take_turn(run, arguments.turn) for run in (ours, peer.invoke)]
-            for _ in range(arguments.rounds)
-        ]
-        own, theirs = np.min(turns, axis=0)
-        ratios.append((model.stem, theirs / own))
-        times = f"{own * 1e3:.4f}", f"{theirs * 1e3:.4f}", f"{theirs / own:.2f}"
-        table.add(model.stem, *times, *(f"{difference:.3g}" for difference in differences))
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as peer:
+        for model in arguments.models:
+            turns = [
+                [
+                    p.submit(take_turn, model, p is ours, arguments.turn).result()
+                    for p in (ours, peer)
+                ]
+                for _ in range(arguments.rounds)
+            ]
+            (own, theirs), differences = np.min(turns, axis=0).T
+            ratios.append((model.stem, theirs / own))
+            times = f"{own * 1e3:.4f}", f"{theirs * 1e3:.4f}", f"{theirs / own:.2f}"
+            table.add(model.stem, *times, *(f"{difference:.3g}" for difference in differences))
     print_ratios("LiteRT", ratios)
 
 
