@@ -4,6 +4,7 @@
 
 #include "options/Table.h"
 #include "session/Feed.h"
+#include "support/PortForms.h"
 #include "support/Quantization.h"
 
 #include <atomic>
@@ -180,6 +181,8 @@ public:
   std::vector<Port> getOutputs() const;
   /// The inputs that have an initializer, and need no feed.
   std::vector<Port> getOverridable() const;
+  /// What the tensors above stand for. Null if all are plain.
+  const PortForms *getForms() const;
   Metadata getMetadata() const;
   /// Absent for the CPU.
   std::optional<Gpu> getGpu() const;

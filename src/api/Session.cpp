@@ -118,6 +118,7 @@ std::vector<Port> Session::getOutputs() const {
 std::vector<Port> Session::getOverridable() const {
   return toPorts(session->getSummary().overridable);
 }
+const PortForms *Session::getForms() const { return session->getSummary().forms.get(); }
 std::optional<Gpu> Session::getGpu() const {
   Device &device = session->getDevice();
   return device.sharesHostMemory() ? std::nullopt : std::optional(Gpu(device));

@@ -7,6 +7,10 @@
 
 #include <map>
 
+namespace tencast {
+struct PortForms;
+} // namespace tencast
+
 namespace tencast::bundle {
 
 enum class Category : uint8_t { Constant, Placeholder, Activation, View };
@@ -63,6 +67,7 @@ struct Entry {
   std::vector<Dimension> computedDims;
   std::map<std::string, int64_t> operators; ///< How often the source uses each operator.
   PortQuantization quantization;
+  std::shared_ptr<const PortForms> forms; ///< Null if all inputs and outputs are plain tensors.
 
   /// The size of its own plan, made for the dimensions' upper bounds. Absent if a dimension is
   /// unbounded: then `tencast_call::plan` must give each activation's offset, and then the room for

@@ -194,7 +194,8 @@ private:
                             .target = target,
                             .signature = signature,
                             .operators = summary.operators,
-                            .quantization = summary.quantization};
+                            .quantization = summary.quantization,
+                            .forms = summary.forms};
         entry.prefix = symbols.getPrefix(entry);
         if (options.targets.size() > 1)
           entry.prefix += "_" + bundle::getNamePiece(target.cpu);

@@ -16,6 +16,10 @@ template <typename OpTy>
 class OwningOpRef;
 } // namespace mlir
 
+namespace tencast {
+struct PortForms;
+} // namespace tencast
+
 namespace tencast::importer {
 
 /// What a model says of itself, before any operator is looked at.
@@ -31,6 +35,8 @@ struct Summary {
   /// The sizes that the file gives some free dimensions. A bundle has these unless told otherwise.
   std::map<std::string, int64_t> defaultDims;
   PortQuantization quantization;
+  /// Null if all inputs and outputs are plain tensors.
+  std::shared_ptr<const PortForms> forms;
 };
 
 struct InputType {

@@ -80,6 +80,7 @@ Error Session::openBundle(llvm::StringRef path) {
   TENCAST_TRY(bundle::Loaded loaded,
               bundle::load(path, options.entry, *SharedThreads::Lease(*threads)));
   summary.quantization = loaded.getEntry().quantization;
+  summary.forms = loaded.getEntry().forms;
   TENCAST_TRY(declared.code, Executable::create(device, std::move(loaded)));
   Signature &signature = declared.signature = declared.code->getSignature();
 
