@@ -1,5 +1,25 @@
 """Tencast compiles ONNX models and JAX functions to native code."""
 
+from tencast import errors
+from tencast._binding import IOBinding, OrtValue
+from tencast._environment import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtExecutionProviderDevicePolicy,
+    OrtMemoryInfo,
+    OrtMemType,
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
+    get_build_info,
+    get_ep_devices,
+    get_version_string,
+    has_collective_ops,
+    preload_dlls,
+    print_debug_info,
+    register_execution_provider_library,
+    set_global_thread_pool_sizes,
+    unregister_execution_provider_library,
+)
 from tencast._export import export
 from tencast._jit import jit
 from tencast._native import DeviceArray, Error
@@ -16,7 +36,8 @@ from tencast._options import (
     set_default_logger_verbosity,
     set_seed,
 )
-from tencast._providers import get_available_providers, get_device
+from tencast._providers import get_all_providers, get_available_providers, get_device
+from tencast._replace import replace_onnxruntime
 from tencast._session import (
     InferenceSession,
     ModelMetadata,
@@ -32,19 +53,43 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtExecutionProviderDevicePolicy",
+    "OrtMemType",
+    "OrtMemoryInfo",
+    "OrtValue",
     "Quantization",
     "RunOptions",
     "SessionOptions",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
     "disable_telemetry_events",
     "enable_telemetry_events",
+    "errors",
     "export",
+    "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
+    "get_ep_devices",
+    "get_version_string",
+    "has_collective_ops",
     "jit",
+    "preload_dlls",
+    "print_debug_info",
+    "register_execution_provider_library",
+    "replace_onnxruntime",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
     "set_seed",
+    "unregister_execution_provider_library",
 ]
+
+# It takes all the names above.
+from tencast import capi as capi

@@ -33,6 +33,11 @@ def get_available_providers() -> list[str]:
     return [CPU_PROVIDER] if _native.find_device_fault("cuda") else [CUDA_PROVIDER, CPU_PROVIDER]
 
 
+def get_all_providers() -> list[str]:
+    """Those that Tencast has on some machine."""
+    return [CUDA_PROVIDER, CPU_PROVIDER]
+
+
 def get_device() -> str:
     return "GPU" if CUDA_PROVIDER in get_available_providers() else "CPU"
 

@@ -19,19 +19,10 @@ from tencast._providers import (
     read_requests,
     warn_of_requests,
 )
+from tencast._types import format_tensor_type
 from tencast._unheeded import warn, warn_ignored
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
-
-# The rest are NumPy's names without their underscores.
-_ONNX_TYPE_NAMES = {
-    "float32": "float",
-    "float64": "double",
-    "float8_e8m0fnu": "float8e8m0",
-    "float6_e2m3fn": "float6e2m3",
-    "float6_e3m2fn": "float6e3m2",
-    "float4_e2m1fn": "float4e2m1",
-}
 
 
 @dataclass(frozen=True)
@@ -123,6 +114,7 @@ class InferenceSession:
         if threads is None:
             threads = self._options.intra_op_num_threads
         model, is_path = locate(path_or_bytes)
+        self._model_path = os.fsdecode(model) if is_path else None  # optimum reads it.
         native = to_native({**options, "threads": threads})
         if cache is None:
             values = (options.get("constants") or {}).values()
@@ -260,7 +252,7 @@ class InferenceSession:
         marks = [e for t, _, s, _ in ports for axis, e in enumerate(s) if e == f"{t}:{axis}"]
         return NodeArg(
             name,
-            f"tensor({_ONNX_TYPE_NAMES.get(dtype, dtype.replace('_', ''))})",
+            format_tensor_type(dtype),
             [None if isinstance(e, str) and any(str(m) in e for m in marks) else e for e in shape],
             quantization,
         )
