@@ -7,6 +7,7 @@
 #include <nanobind/nanobind.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_23_API_VERSION // The oldest that pyproject.toml admits.
 #define PY_ARRAY_UNIQUE_SYMBOL tencastNumpyTable
 #ifndef TENCAST_HOLDS_NUMPY_TABLE
 #define NO_IMPORT_ARRAY

@@ -4,27 +4,32 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind REQUIRED CONFIG)
 
-set(CMAKE_UNITY_BUILD OFF) # nanobind's own sources are not ours to keep apart.
+# In nanobind's split mode, the module uses only the stable ABI of Python 3.10. What depends on
+# Python's version is in the package nanobind-backend.
+set(CMAKE_UNITY_BUILD OFF) # One file alone may define NumPy's table.
 set(package ${PROJECT_BINARY_DIR}/python/tencast)
-nanobind_add_module(tencast_python NB_DOMAIN tencast NB_SUPPRESS_WARNINGS NOMINSIZE
-  Arrays.cpp DeviceArray.cpp DLPack.cpp Feeds.cpp LeafRunner.cpp Module.cpp Shortcut.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(tencast_python ${sources}
+  BACKEND_MODULE nanobind_backend NB_DOMAIN tencast NB_SUPPRESS_WARNINGS NOMINSIZE)
 target_link_libraries(tencast_python PRIVATE tencast_library Python::NumPy)
 set_target_properties(tencast_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 
-file(GLOB sources CONFIGURE_DEPENDS tencast/*.py tencast/*.pyi tencast/py.typed)
-file(MAKE_DIRECTORY ${package})
-foreach(source IN LISTS sources)
-  cmake_path(GET source FILENAME name)
-  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+# A link to each module and subpackage. Python would import what an earlier build has left.
+file(GLOB names CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tencast tencast/*)
+list(REMOVE_ITEM names __pycache__)
+file(GLOB stale RELATIVE ${package} ${package}/*)
+list(REMOVE_ITEM stale ${names} __pycache__ _native.abi3.so)
+foreach(name IN LISTS stale)
+  file(REMOVE ${package}/${name})
 endforeach()
-foreach(folder IN ITEMS _stand_in capi mlgo)
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tencast/${folder} ${package}/${folder} SYMBOLIC)
-  install(DIRECTORY tencast/${folder} DESTINATION tencast PATTERN __pycache__ EXCLUDE)
+file(MAKE_DIRECTORY ${package})
+foreach(name IN LISTS names)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tencast/${name} ${package}/${name} SYMBOLIC)
 endforeach()
 # For `tencast mlgo`.
 file(WRITE ${PROJECT_BINARY_DIR}/python/interpreter.txt "${Python_EXECUTABLE}\n")
 
 install(TARGETS tencast_python DESTINATION tencast)
-install(FILES ${sources} DESTINATION tencast)
+install(DIRECTORY tencast DESTINATION . PATTERN __pycache__ EXCLUDE)
 install(FILES _tencast_commands.py DESTINATION .)

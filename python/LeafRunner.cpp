@@ -1,5 +1,6 @@
 // Runs a session on the leaves of a call to a `tencast.jit` function, as `_runner.py` has planned.
 #include "Arrays.h"
+#include "Buffer.h"
 #include "Jit.h"
 #include "Signals.h"
 
@@ -16,20 +17,12 @@ constexpr uintptr_t outputAlignment = 64;
 /// Keeps the memory of a leaf in place. While it does, XLA will not give that memory to a result.
 class HeldLeaf {
 public:
-  HeldLeaf() = default;
-  HeldLeaf(const HeldLeaf &) = delete;
-  HeldLeaf &operator=(const HeldLeaf &) = delete;
-  ~HeldLeaf() { PyBuffer_Release(&buffer); }
-
   /// False if the leaf has no dense row-major buffer.
   bool holdBuffer(nb::handle leaf, api::Feed &feed) {
-    if (PyObject_GetBuffer(leaf.ptr(), &buffer, PyBUF_ND) != 0) {
-      PyErr_Clear();
-      buffer = {};
+    if (!buffer.acquire(leaf.ptr()))
       return false;
-    }
-    feed.shape = {buffer.shape, static_cast<size_t>(buffer.ndim)};
-    feed.data = buffer.buf;
+    feed.shape = buffer.getShape();
+    feed.data = buffer.getData();
     return true;
   }
 
@@ -43,7 +36,7 @@ public:
   }
 
 private:
-  Py_buffer buffer{};
+  Buffer buffer;
   nb::object owner;
 };
 
