@@ -328,6 +328,36 @@ def Graph_LookupOp : Graph_Op<"lookup", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Graph_ForestOp : Graph_Op<"forest", [Pure, AttrSizedOperandSegments]> {
+  let summary = "Combines the leaves that each row reaches in some decision trees";
+  let description = [{
+    `keys` is `[N, K]` and `categories` is `[N, C]`, both of `i32` or both of `i64`. Their columns
+    are numbered together, the keys first. A branch names a column, and holds a number of that
+    type. A row goes to the second child if its key is above that number, without sign, or if its
+    category has no bit in common with it. So the maps that give the keys decide how floats compare.
+
+    `nodes` and `trees` are constants of `i32`, which Forest.h describes. Row `n` of the result is
+    the "sum", "min" or "max" of the leaves that the row reaches, taken in the order of the trees,
+    from 0 or an infinity. The result is `[N, targets]`, of floats as wide as a key. A leaf's number
+    names a row of `values`, `[L, targets]`. Without those it is the bits of one float, which counts
+    for its tree's target alone.
+
+    The mode "leaves" instead gives `i32[N, trees]`: which node each row reaches in each tree.
+
+    The last two operands only save work, and may be ignored. `leaves` is such a result for the
+    first rows. `crowns` restates the tops of the trees, in a form of the back end's own.
+  }];
+  let arguments = (ins StrAttr:$mode, Graph_Tensor:$keys, Optional<Graph_Tensor>:$categories,
+                       Graph_Tensor:$nodes, Graph_Tensor:$trees, Optional<Graph_Tensor>:$values,
+                       Optional<Graph_Tensor>:$leaves, Optional<Graph_Tensor>:$crowns);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = [{
+    $mode $keys (`and` $categories^)? `through` $nodes `from` $trees (`to` $values^)?
+    (`leaves` $leaves^)? (`crowns` $crowns^)? attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 //===--- What only a run can tell -------------------------------------------------------------===//
 
 def Graph_SeedOp : Graph_Op<"seed", [Pure]> {

@@ -243,6 +243,44 @@ LogicalResult LookupOp::verify() {
   return success();
 }
 
+LogicalResult ForestOp::verify() {
+  if (!llvm::is_contained<StringRef>({"sum", "min", "max", "leaves"}, getMode()))
+    return emitOpError("needs the mode sum, min, max or leaves");
+  auto isMatrix = [](Value tensor, Type element) {
+    ArrayRef<Expr> shape = getShape(tensor);
+    return getElementType(tensor) == element && shape.size() == 2 && shape[1].isConstant() &&
+           shape[1] != 0;
+  };
+  auto isTable = [&](Value tensor, Type element) {
+    return isMatrix(tensor, element) && getShape(tensor)[0].isConstant() &&
+           getShape(tensor)[0] != 0;
+  };
+  Type key = getElementType(getKeys());
+  if (!(key.isInteger(32) || key.isInteger(64)) || !isMatrix(getKeys(), key) ||
+      (getCategories() &&
+       (!isMatrix(getCategories(), key) || getShape(getCategories())[0] != getShape(getKeys())[0])))
+    return emitOpError("needs keys and categories of i32 or i64, with as many rows");
+  mlir::Builder types(getContext());
+  Type word = types.getI32Type();
+  if (!isTable(getNodes(), word) || !isTable(getTrees(), word) || getShape(getTrees())[1] != 2 ||
+      !(key == word ? getShape(getNodes())[1] == 2 || getShape(getNodes())[1] == 3
+                    : getShape(getNodes())[1] == 4))
+    return emitOpError("needs tables of nodes and trees that fit its keys");
+  Type real = key == word ? Type(types.getF32Type()) : types.getF64Type();
+  auto listsTrees = [&](Value tensor) {
+    return isMatrix(tensor, word) && getShape(tensor)[1] == getShape(getTrees())[0];
+  };
+  if (!(getMode() == "leaves" ? listsTrees(getResult()) && !getValues()
+                              : isMatrix(getResult(), real)) ||
+      getShape(getResult())[0] != getShape(getKeys())[0] ||
+      (getValues() &&
+       (!isTable(getValues(), real) || getShape(getValues())[1] != getShape(getResult())[1])) ||
+      (getLeaves() && !listsTrees(getLeaves())) ||
+      (getCrowns() && getElementType(getCrowns()) != word))
+    return emitOpError("has types that do not fit");
+  return success();
+}
+
 LogicalResult DimOp::verify() {
   if (getDims().size() != 1 || !areDimensions(getDims()) || !isSingle(getValue(), 64))
     return emitOpError("needs one dimension and a single i64");
