@@ -92,6 +92,8 @@ private:
     const Item &second = sides[1].results[index];
     if (bool(first.tensor) != bool(second.tensor) || bool(first.sequence) != bool(second.sequence))
       return makeMismatch(index, "kinds");
+    if (first.holdsStrings != second.holdsStrings)
+      return makeMismatch(index, "types");
     std::optional<SequenceShape> shape;
     if (first.sequence && (first.sequence->front || second.sequence->front ||
                            first.sequence->back.size() != second.sequence->back.size()))

@@ -3,7 +3,7 @@
 #include "import/Bits.h"
 #include "import/NarrowTypes.h"
 #include "import/Unrounded.h"
-#include "import/onnx/Node.h"
+#include "import/onnx/Strings.h"
 
 #include <numbers>
 #include <numeric>
@@ -190,6 +190,8 @@ Expected<ElementType> getTarget(Node &node) {
 }
 
 Expected<Tensor> lowerCast(Node &node) {
+  if (castsStrings(node))
+    return lowerStringCast(node);
   Tensor x = node.getInput(0);
   TENCAST_TRY(ElementType type, node.getInput(1) ? node.getInput(1).type : getTarget(node));
   bool saturates = node.getFlag("saturate", true);

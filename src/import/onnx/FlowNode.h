@@ -6,12 +6,23 @@
 
 namespace tencast::onnx {
 
+/// The keys of a sequence of maps that all have the same ones, as ZipMap gives.
+struct MapKeys {
+  Ints values; ///< For strings, their indices in the model's table.
+  bool areStrings = false;
+};
+
 /// A tensor, a sequence, or neither: an operand that was left out, or an optional with no element.
 /// An optional with an element is that element.
 struct Item {
   Tensor tensor;
   std::optional<Sequence> sequence;
+  bool holdsStrings = false;   ///< Whether the tensor's elements are indices of strings.
+  std::optional<MapKeys> keys; ///< If the tensor's rows are maps: the key of each column.
+  Tensor mapKeys;              ///< If the tensor is the values of one map: its keys, ascending.
+  bool hasStringKeys = false;  ///< Whether those are indices of strings.
 
+  bool holdsMaps() const { return keys || mapKeys; }
   explicit operator bool() const { return tensor || sequence; }
 };
 
@@ -44,12 +55,14 @@ struct FlowNode {
 struct FlowOperator {
   StringRef name;
   Expected<Items> (*lower)(FlowNode &);
+  bool takesMaps = false;
 };
 
 using FlowOperators = std::vector<FlowOperator>;
 
 FlowOperators getBranchOperators();
 FlowOperators getLoopOperators();
+FlowOperators getMapOperators();
 FlowOperators getSequenceOperators();
 
 std::optional<FlowOperator> findFlowOperator(StringRef name);

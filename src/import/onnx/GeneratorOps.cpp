@@ -1,20 +1,12 @@
 // Operators that make a tensor from a few numbers.
+#include "import/Constants.h"
 #include "import/Indexing.h"
-#include "import/onnx/Node.h"
+#include "import/onnx/Strings.h"
 
 #include <numbers>
 
 namespace tencast::onnx {
 namespace {
-
-Tensor makeFloats(Node &node, ArrayRef<Expr> shape, ArrayRef<double> values) {
-  auto floats = std::make_shared<std::vector<float>>(values.begin(), values.end());
-  graph::Blob bytes{{floats, reinterpret_cast<const char *>(floats->data())},
-                    static_cast<int64_t>(floats->size() * sizeof(float))};
-  graph::Builder &builder = node.getBuilder();
-  return {builder.constant(graph::TensorType::get(shape, builder.getF32Type()), bytes, "floats"),
-          ElementType::Float32};
-}
 
 Tensor makeInts(Node &node, ArrayRef<Expr> shape, ArrayRef<int64_t> values) {
   return node.getKnownValues().materialize(node.getBuilder(), ElementType::Int64, shape,
@@ -25,18 +17,19 @@ Expected<Tensor> lowerConstant(Node &node) {
   if (node.has("value_int"))
     return makeInts(node, {}, node.getInt("value_int", 0));
   if (node.has("value_float"))
-    return makeFloats(node, {}, node.getFloat("value_float", 0));
+    return makeConstant<float>(node, std::array{node.getFloat("value_float", 0)}, {});
   if (node.has("value_ints")) {
     Ints values = node.getInts("value_ints");
     return makeInts(node, Expr(std::ssize(values)), values);
   }
-  if (node.has("value_floats")) {
-    SmallVector<double> values = node.getFloats("value_floats");
-    return makeFloats(node, Expr(std::ssize(values)), values);
-  }
+  if (node.has("value_floats"))
+    return makeConstant<float>(node, node.getFloats("value_floats"));
+  TENCAST_TRY(Tensor strings, lowerStringConstant(node));
+  if (strings)
+    return strings;
   TENCAST_TRY(Tensor value, node.getTensor(node.has("sparse_value") ? "sparse_value" : "value"));
   if (!value)
-    return makeError("it needs a numeric value; strings are not supported");
+    return makeError("it has no value");
   return value;
 }
 

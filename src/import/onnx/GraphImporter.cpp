@@ -5,6 +5,7 @@
 #include "import/onnx/NodeOrder.h"
 #include "import/onnx/Sharing.h"
 #include "import/onnx/SparseTensors.h"
+#include "import/onnx/Strings.h"
 
 namespace tencast::onnx {
 namespace {
@@ -25,7 +26,7 @@ using Opsets = google::protobuf::RepeatedPtrField<proto::OperatorSetIdProto>;
 
 /// Nothing, if a blocker stands in the way of computing it.
 using Binding = std::optional<Item>;
-using Bindings = SmallVector<Binding>;
+using Bindings = SmallVector<Binding, 1>;
 
 /// What the nodes of a graph or a function can refer to.
 struct Scope {
@@ -54,6 +55,21 @@ int64_t findOpset(const Opsets &opsets, StringRef domain) {
     if (normalizeDomain(opset.domain()) == normalizeDomain(domain))
       return opset.version();
   return 0;
+}
+
+int64_t getNewestOpset(StringRef domain) {
+  if (normalizeDomain(domain).empty())
+    return newestOpset;
+  return domain == "ai.onnx.ml" ? newestMlOpset : 1;
+}
+
+/// Fails for what a loop, a sequence or a graph's result would take for plain numbers.
+Error checkArePlain(ArrayRef<Item> items, bool allowsStrings) {
+  for (const Item &item : items)
+    if (item.holdsMaps() || (item.holdsStrings && !allowsStrings))
+      return makeError("this operator is not supported on {0}",
+                       item.holdsMaps() ? "maps" : "strings");
+  return Error::success();
 }
 
 std::string getFunctionKey(StringRef domain, StringRef name, StringRef overload) {
@@ -147,9 +163,13 @@ private:
       mlir::OpBuilder::InsertionGuard guard(builder);
       builder.setInsertionPointToEnd(&context.function);
       builder.setLoc(mlir::NameLoc::get(builder.getStringAttr(name)));
-      Expected<Tensor> loaded = model.load(builder, *initializer, name);
+      bool holdsStrings = initializer->data_type() == proto::TensorProto::STRING;
+      TensorBuilder constants(context, "initializer", name);
+      Expected<Tensor> loaded = holdsStrings
+                                    ? loadStrings(constants, model.getStrings(), *initializer)
+                                    : model.load(builder, *initializer, name);
       if (loaded)
-        return scope.values[name] = Item{*loaded};
+        return scope.values[name] = Item{.tensor = *loaded, .holdsStrings = holdsStrings};
       modelBlockers.add("initializer '" + name.str() + "'", loaded.takeError());
       return scope.values[name] = std::nullopt;
     }
@@ -189,11 +209,10 @@ private:
       return std::cmp_less(i, node.output_size()) && scope.used.contains(node.output(int(i)));
     };
     bool isStandard = normalizeDomain(node.domain()).empty();
-    const Operator *op = isStandard           ? findOperator(node.op_type())
-                         : findFunction(node) ? nullptr
-                                              : findOperator(getType(node));
+    bool isCall = !isStandard && findFunction(node);
+    const Operator *op = isCall ? nullptr : findOperator(getType(node));
     std::optional<FlowOperator> flow =
-        isStandard && !op ? findFlowOperator(node.op_type()) : std::nullopt;
+        isCall || op ? std::nullopt : findFlowOperator(getType(node));
     if (!op && !flow) {
       if (const auto *function = findFunction(node))
         return inlineCall(*function, node, inputs, isUsed,
@@ -205,7 +224,7 @@ private:
     }
 
     int64_t opset = getOpset(node, scope);
-    if (int64_t newest = isStandard ? newestOpset : 1; opset < 1 || opset > newest)
+    if (int64_t newest = getNewestOpset(node.domain()); opset < 1 || opset > newest)
       return makeError("only opsets up to {0} are supported", newest);
     if (llvm::any_of(inputs, [](const Binding &input) { return !input; })) {
       findBlockersInGraphs(attributes, scope);
@@ -215,7 +234,8 @@ private:
     Tensors operands;
     for (const Binding &input : inputs)
       operands.push_back(items.emplace_back(input.value_or(Item())).tensor);
-    if (node.op_type() == "Identity" && items.size() == 1 && !items[0].tensor)
+    if (node.op_type() == "Identity" && items.size() == 1 &&
+        (!items[0].tensor || items[0].holdsMaps()))
       return inputs;
     builder.setLoc(mlir::NameLoc::get(builder.getStringAttr(name)));
     Node lowered(TensorBuilder(context, node.op_type(), name), model, opset, operands, attributes,
@@ -253,31 +273,42 @@ private:
   Expected<Items> lowerPlain(const Operator &op, Node &node, ArrayRef<Item> inputs,
                              const Attributes &attributes, Scope &scope) {
     for (auto [i, input] : llvm::enumerate(inputs))
-      if (input.sequence)
-        return makeError("input {0} is a sequence, but must be a tensor", i);
-    auto compute = [&]() -> Expected<Tensors> {
+      if (input.sequence || input.holdsMaps())
+        return makeError("input {0} is a {1}, but must be a tensor", i,
+                         input.mapKeys ? "map" : "sequence");
+      else if (input.holdsStrings)
+        node.markStringInput(i);
+    if (llvm::any_of(inputs, std::mem_fn(&Item::holdsStrings)))
+      TENCAST_CHECK(admitStrings(op.name, node));
+    return scope.sharing.getResults(op.name, attributes, node, [&]() -> Expected<Items> {
       TENCAST_CHECK(lower(op, node));
-      Tensors results;
-      for (const Tensor &output : node.getOutputs()) {
-        TENCAST_TRY(results.emplace_back(), finish(node, output));
+      Items results;
+      for (auto [i, output] : llvm::enumerate(node.getOutputs())) {
+        TENCAST_TRY(Tensor finished, finish(node, output));
+        results.push_back({.tensor = finished, .holdsStrings = node.givesStrings(i)});
       }
       return results;
-    };
-    TENCAST_TRY(Tensors results, scope.sharing.getResults(op.name, attributes, node, compute));
-    return toItems(results);
+    });
   }
 
   Expected<Items> lowerFlow(const FlowOperator &op, Node &node, ArrayRef<Item> inputs,
                             IsWanted isUsed, Scope &scope) {
+    if (!op.takesMaps)
+      TENCAST_CHECK(checkArePlain(inputs, /*allowsStrings=*/false));
+    auto check = [&](Expected<Items> results) -> Expected<Items> {
+      if (results)
+        TENCAST_CHECK(checkArePlain(*results, /*allowsStrings=*/op.name == "If"));
+      return results;
+    };
     auto importNested = [&](const proto::GraphProto &graph, ArrayRef<Item> arguments,
                             IsWanted isWanted) {
       llvm::scope_exit restore([&, location = builder.getLoc()] { builder.setLoc(location); });
-      return importInner(graph, Bindings(arguments.begin(), arguments.end()),
-                         getOutputNames(graph, isWanted), scope);
+      return check(importInner(graph, Bindings(arguments.begin(), arguments.end()),
+                               getOutputNames(graph, isWanted), scope));
     };
     auto importValues = [&](const proto::GraphProto &graph, ArrayRef<StringRef> names) {
       llvm::scope_exit restore([&, location = builder.getLoc()] { builder.setLoc(location); });
-      return importInner(graph, {}, names, scope);
+      return check(importInner(graph, {}, names, scope));
     };
     FlowNode flow{node, inputs, isUsed, importNested, importValues};
     TENCAST_TRY(Items results, op.lower(flow));
@@ -422,7 +453,7 @@ Tensors importGraph(const Model &model, Context &context, const llvm::StringMap<
   if (llvm::any_of(results, [](const Binding &result) { return !result; }))
     blockers.add(found);
   for (auto [name, result] : llvm::zip_equal(outputs, results)) {
-    if (result && !result->tensor)
+    if (result && (!result->tensor || result->holdsStrings || result->keys))
       blockers.add("output '" + name.str() + "'",
                    makeError("only tensors are supported, not sequences or empty optionals"));
     tensors.push_back(result.value_or(Item()).tensor);

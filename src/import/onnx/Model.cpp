@@ -108,6 +108,7 @@ Expected<Model> Model::parse(const Source &source, bool keepsAnnotations) {
   if (!model.parsed->has_graph() || model.parsed->opset_import().empty())
     return makeError("the file is truncated, or is not an ONNX model: it has no {0}",
                      model.parsed->has_graph() ? "opset" : "graph");
+  model.strings = std::make_shared<StringTable>(*model.parsed);
 
   llvm::SmallString<256> absolute(source.path);
   if (!absolute.empty())

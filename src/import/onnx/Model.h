@@ -2,6 +2,7 @@
 #pragma once
 
 #include "import/onnx/DataTypes.h"
+#include "import/onnx/StringTable.h"
 
 #include <memory>
 
@@ -21,6 +22,7 @@ public:
 
   const proto::ModelProto &getProto() const { return *parsed; }
   proto::ModelProto &getMutableProto() { return *parsed; }
+  const StringTable &getStrings() const { return *strings; }
 
   struct Located {
     graph::Blob bytes; ///< With no data, if the tensor lists its values itself.
@@ -43,6 +45,7 @@ private:
   Source source;
   std::string absolutePath;
   std::shared_ptr<proto::ModelProto> parsed;
+  std::shared_ptr<const StringTable> strings;
   mutable llvm::StringMap<std::string> externalFiles; ///< By the location that the model gives.
 };
 

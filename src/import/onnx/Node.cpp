@@ -82,6 +82,12 @@ Expected<Tensor> Node::getTensor(StringRef name) {
   return model.load(getBuilder(), attribute->t(), key);
 }
 
+const proto::TensorProto *Node::findStringTensor(StringRef name) {
+  const Attribute *attribute = find(name, Attribute::TENSOR);
+  return attribute && attribute->t().data_type() == proto::TensorProto::STRING ? &attribute->t()
+                                                                               : nullptr;
+}
+
 Expected<const proto::GraphProto *> Node::getGraph(StringRef name) {
   const Attribute *attribute = find(name, Attribute::GRAPH);
   if (!attribute)

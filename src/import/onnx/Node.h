@@ -5,6 +5,7 @@
 #include "import/onnx/Model.h"
 
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SmallSet.h"
 #include "llvm/ADT/StringSet.h"
 
 #include <functional>
@@ -14,6 +15,8 @@ namespace tencast::onnx {
 
 /// The newest version of the default domain whose meanings are implemented.
 inline constexpr int64_t newestOpset = 29;
+/// The same for ai.onnx.ml.
+inline constexpr int64_t newestMlOpset = 5;
 
 using Attributes = llvm::SmallMapVector<StringRef, const proto::AttributeProto *, 8>;
 
@@ -37,6 +40,17 @@ public:
   Expected<Exprs> getSizeList(size_t i, StringRef name, const Expr &most = Expr::unboundedDim);
   /// Such a list of axes, each made non-negative.
   Expected<Ints> getAxes(size_t i, int64_t rank);
+
+  //===--- Strings ----------------------------------------------------------------------------===//
+  // A tensor of them holds indices into the table. Strings.cpp lists the operators that get one.
+
+  const StringTable &getStringTable() const { return model.getStrings(); }
+  bool holdsStrings(size_t input) const { return stringInputs.contains(input); }
+  bool givesStrings(size_t output) const { return stringOutputs.contains(output); }
+  void markStringInput(size_t input) { stringInputs.insert(input); }
+  void markStrings(size_t output) { stringOutputs.insert(output); }
+  /// Null unless the attribute is a tensor of strings.
+  const proto::TensorProto *findStringTensor(StringRef name);
 
   //===--- Attributes -------------------------------------------------------------------------===//
   // One of the wrong type reads as absent, and `checkAttributes` then fails.
@@ -84,6 +98,8 @@ private:
   int64_t opset;
   Attributes attributes;
   llvm::StringSet<> used;
+  llvm::SmallSet<size_t, 2> stringInputs;
+  llvm::SmallSet<size_t, 2> stringOutputs;
 };
 
 struct Operator {
@@ -100,6 +116,7 @@ Operators getConvolutionOperators();
 Operators getElementwiseOperators();
 Operators getGatherOperators();
 Operators getGeneratorOperators();
+Operators getLinearModelOperators();
 Operators getLossOperators();
 Operators getMatrixOperators();
 Operators getMicrosoftAttentionOperators();

@@ -31,6 +31,7 @@ constexpr auto families = std::to_array<std::pair<StringRef, Operators (*)()>>({
     {"Recurrent layers", getRecurrentOperators},
     {"Quantisation", getQuantizationOperators},
     {"Losses", getLossOperators},
+    {"Linear models", getLinearModelOperators},
     {"ONNX Runtime's fused layers", getMicrosoftFusedOperators},
     {"ONNX Runtime's attention", getMicrosoftAttentionOperators},
     {"ONNX Runtime's quantisation", getMicrosoftQuantizedOperators},
@@ -40,6 +41,7 @@ constexpr auto flowFamilies = std::to_array<std::pair<StringRef, FlowOperators (
     {"Branches", getBranchOperators},
     {"Loops", getLoopOperators},
     {"Sequences and optionals", getSequenceOperators},
+    {"Maps", getMapOperators},
 });
 
 } // namespace

@@ -16,14 +16,14 @@ Value Sharing::findEqualConstant(KnownValues &known, const Tensor &tensor) {
   return constants.try_emplace({tensor.value.getType(), content}, tensor.value).first->second;
 }
 
-Expected<Tensors> Sharing::getResults(StringRef type, const Attributes &attributes, Node &node,
-                                      llvm::function_ref<Expected<Tensors>()> compute) {
+Expected<Items> Sharing::getResults(StringRef type, const Attributes &attributes, Node &node,
+                                    llvm::function_ref<Expected<Items>()> compute) {
   std::string key = llvm::formatv("{0} {1}", type, node.getOutputs().size());
-  for (const Tensor &input : node.getInputs())
+  for (auto [i, input] : llvm::enumerate(node.getInputs()))
     key += llvm::formatv(
         " {0} {1}",
         input ? findEqualConstant(node.getKnownValues(), input).getAsOpaquePointer() : nullptr,
-        getInfo(input.type).name);
+        node.holdsStrings(i) ? "string" : getInfo(input.type).name);
   for (auto [name, attribute] : attributes)
     key += llvm::formatv(" {0} {1} {2}", name, attribute->ByteSizeLong(),
                          attribute->SerializeAsString());
@@ -31,7 +31,7 @@ Expected<Tensors> Sharing::getResults(StringRef type, const Attributes &attribut
     return found->second;
 
   int64_t drawCount = node.getContext().drawCount;
-  TENCAST_TRY(Tensors outputs, compute());
+  TENCAST_TRY(Items outputs, compute());
   if (drawCount == node.getContext().drawCount && !node.getInputs().empty())
     results[key] = outputs;
   return outputs;

@@ -2,7 +2,7 @@
 // for each use; computing it once makes its size one dimension, and not several that must be equal.
 #pragma once
 
-#include "import/onnx/Node.h"
+#include "import/onnx/FlowNode.h"
 
 namespace tencast::onnx {
 
@@ -10,13 +10,13 @@ namespace tencast::onnx {
 class Sharing {
 public:
   /// The node's results: those of an equal one, or else what `compute` gives.
-  Expected<Tensors> getResults(StringRef type, const Attributes &attributes, Node &node,
-                               llvm::function_ref<Expected<Tensors>()> compute);
+  Expected<Items> getResults(StringRef type, const Attributes &attributes, Node &node,
+                             llvm::function_ref<Expected<Items>()> compute);
 
 private:
   Value findEqualConstant(KnownValues &known, const Tensor &tensor);
 
-  llvm::StringMap<Tensors> results;
+  llvm::StringMap<Items> results;
   /// By their type and their elements.
   llvm::DenseMap<std::pair<Type, mlir::Attribute>, Value> constants;
 };
