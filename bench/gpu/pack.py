@@ -10,30 +10,25 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-import numpy as np
-
 from bench import BUILD, REPOSITORY
 from bench.gpu import SIMULATOR, unpack
 
 PYTHON_VERSION = "3.12"
 # A machine that takes 64 MiB must get a checkout as well.
 MAX_BYTES = 55 << 20
-# What the tests and PyTorch's exporter import, in the versions that `make test` uses here.
+# What Tencast, the tests and PyTorch's exporter import, in the versions that `make test` uses here.
 PACKAGES = (
-    *("onnx", "protobuf", "ml_dtypes", "typing_extensions", "onnxruntime"),
+    *("nanobind-backend", "onnx", "protobuf", "ml_dtypes", "typing_extensions", "onnxruntime"),
     *("pytest", "iniconfig", "packaging", "pluggy", "pygments", "pytest-xdist", "execnet"),
 )
 SOURCES = ("bench", "examples", "pyproject.toml", "scripts", "tests", ":!tests/simulator")
 # ONNX Runtime's module holds a copy of this library, and the rest serves other commands.
 UNUSED = (
     f"{unpack.PACKAGES}/onnxruntime/capi/libonnxruntime.so*",
-    "build/python/tencast/_native.*.so",
     "build/python/tencast/lib/tencast-*.so",
 )
 # What a wheel expects of the system, but for the C library.
 SPARE_LIBRARIES = r"=> (\S+/lib(?:stdc\+\+|z|crypto)\.so\S*)"
-# What is kept from one pack to the next.
-WORK = BUILD / "gpu-pack"
 
 
 def _run(*command: str | Path) -> str:
@@ -41,16 +36,6 @@ def _run(*command: str | Path) -> str:
     if done.returncode:
         sys.exit(f"{done.stdout}error: `{' '.join(map(str, command))}` failed")
     return done.stdout.strip()
-
-
-def _install_python() -> Path:
-    folder = WORK / "python"
-    if not folder.exists():
-        if not shutil.which("micromamba"):
-            sys.exit(f"error: name a Python {PYTHON_VERSION} with --python, or install micromamba")
-        wanted = f"python={PYTHON_VERSION}", "pip"
-        _run("micromamba", "create", "--yes", "--prefix", folder, "-c", "conda-forge", *wanted)
-    return folder / "bin" / "python"
 
 
 def _add_sources(root: Path) -> None:
@@ -61,10 +46,11 @@ def _add_sources(root: Path) -> None:
             shutil.copy(REPOSITORY / name, root / name)
 
 
-def _add_packages(root: Path, python: Path) -> None:
+def _add_packages(root: Path, version: str) -> None:
     wanted = [f"{name}=={importlib.metadata.version(name)}" for name in PACKAGES]
     flags = ["--quiet", "--no-deps", "--no-compile", "--only-binary=:all:"]
-    pip = python, "-m", "pip", "install", "--root-user-action=ignore"
+    flags += ["--python-version", version]
+    pip = sys.executable, "-m", "pip", "install", "--root-user-action=ignore"
     _run(*pip, *flags, "--target", root / unpack.PACKAGES, *wanted)
 
 
@@ -81,30 +67,14 @@ def _add_build(root: Path) -> None:
         shutil.copy(library, root / unpack.SPARE_LIBRARIES)
 
 
-def _add_extension(root: Path, python: Path, version: str) -> None:
-    folder = WORK / f"extension-{version}"
-    settings = {
-        "Python_EXECUTABLE": python,
-        "nanobind_ROOT": _run(sys.executable, "-m", "nanobind", "--cmake_dir"),
-        "NUMPY_INCLUDE_DIR": np.get_include(),
-        "TENCAST_LIBRARY": BUILD / "lib" / "libtencast.so",
-    }
-    flags = [f"-D{name}={value}" for name, value in settings.items()]
-    _run("cmake", "-G", "Ninja", "-S", Path(__file__).parent, "-B", folder, *flags)
-    _run("cmake", "--build", folder)
-    _run("cmake", "--install", folder, "--prefix", root / "build" / "python")
-
-
-def pack(path: Path, python: Path, level: int) -> None:
-    version = _run(python, "-c", "import sysconfig; print(sysconfig.get_python_version())")
+def pack(path: Path, version: str, level: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         root, payload = Path(folder, "root"), Path(folder, unpack.PAYLOAD)
         _add_sources(root)
-        _add_packages(root, python)
+        _add_packages(root, version)
         _add_build(root)
         for unused in [file for pattern in UNUSED for file in root.glob(pattern)]:
             unused.unlink()
-        _add_extension(root, python, version)
         compressor = f"xz --threads=0 --x86 --lzma2=preset={level}"
         _run("tar", "-I", compressor, "-cf", payload, "-C", root, ".")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -129,15 +99,10 @@ def main() -> None:
         metavar="FILE",
         help="default: dist/tencast-gpu.pyz",
     )
-    add(
-        "--python",
-        type=Path,
-        help="one of that machine's version, with pip and headers "
-        f"(default: {PYTHON_VERSION} from conda-forge, through micromamba)",
-    )
+    add("--python-version", default=PYTHON_VERSION, help="that machine's (default: %(default)s)")
     add("--level", type=int, choices=range(10), default=6, help="xz's (default: %(default)s)")
     arguments = parser.parse_args()
-    pack(arguments.path, arguments.python or _install_python(), arguments.level)
+    pack(arguments.path, arguments.python_version, arguments.level)
 
 
 if __name__ == "__main__":
