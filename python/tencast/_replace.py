@@ -1,7 +1,8 @@
 """Makes `import onnxruntime` give Tencast.
 
 The folder `_stand_in` holds a package of that name, and its metadata. Putting it on the search path
-is all that it takes, and child processes inherit that path.
+is all that it takes, and child processes inherit that path. The metadata is an `.egg-info`, since
+scikit-build-core leaves every `.dist-info` out of a wheel.
 """
 
 import importlib
