@@ -2,11 +2,13 @@
 define HELP
 make demo            build the compiler, compile a small trained model and run it from C
 make build           build the tools, the Python package and the unit tests into build/
+make wheel           write a wheel for every supported Python to dist/
 make debug           build the tools with debug information into build-debug/
 make test            run test-unit, test-lit and test-python; ARGS go to pytest
 make test-cuda       run every test of the back ends on CUDA, where `make test` takes a sample
 make test-models     check published text and speech models against ONNX Runtime
 make test-platforms  run bundles for other platforms, under Wine and in a browser
+make test-wheel      check the wheel on three Pythons in a bare root, and pip with a git URL
 make bench           check and race real models against ONNX Runtime; try ARGS=--help
 make bench-arm       count real int8 models' instructions on Arm, and time them in llvm-mca
 make bench-litert    race LiteRT with XNNPACK; ARGS are .tflite files
@@ -23,8 +25,8 @@ export TENCAST_BUILD_DIR := $(CURDIR)/build
 CONFIGURE = cmake -G Ninja -B build --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
 CLANG = $(shell command -v clang-22 || echo clang)
 
-.PHONY: help demo demo-bundle compiler build debug test test-tools test-unit test-lit test-python \
-	test-cuda test-platforms test-models bench bench-arm bench-litert bench-cortex-m \
+.PHONY: help demo demo-bundle compiler build wheel debug test test-tools test-unit test-lit test-python \
+	test-cuda test-platforms test-models test-wheel bench bench-arm bench-litert bench-cortex-m \
 	gpu-counts gpu-pack fuzz docs lint format
 # The targets share apt and build/. Ninja uses every core by itself.
 .NOTPARALLEL:
@@ -48,6 +50,9 @@ build:
 	@scripts/setup.sh .venv build unit
 	@$(CONFIGURE) -DTENCAST_BUILD_TESTS=ON
 	cmake --build build
+
+wheel: compiler
+	scripts/make-wheel.sh build dist
 
 debug:
 	@scripts/setup.sh .venv build debug
@@ -76,6 +81,10 @@ test-cuda:
 test-platforms: build
 	@scripts/setup.sh .venv test platforms
 	.venv/bin/pytest -q tests/platforms $(ARGS)
+
+test-wheel: compiler
+	@scripts/setup.sh .venv debug
+	scripts/check-wheel.sh --bare --git
 
 # PyTorch gets an environment of its own, so that no test can come to depend on it.
 bench: build

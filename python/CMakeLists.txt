@@ -33,3 +33,5 @@ file(WRITE ${PROJECT_BINARY_DIR}/python/interpreter.txt "${Python_EXECUTABLE}\n"
 install(TARGETS tencast_python DESTINATION tencast)
 install(DIRECTORY tencast DESTINATION . PATTERN __pycache__ EXCLUDE)
 install(FILES _tencast_commands.py DESTINATION .)
+file(GLOB license ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
+install(FILES ${license} DESTINATION tencast/licenses RENAME nanobind)

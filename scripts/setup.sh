@@ -22,6 +22,7 @@ declare -A debian_packages=(
                g++-mingw-w64-x86-64-win32 libstdc++-12-dev-armhf-cross
                chromium nodejs node-typescript wasi-libc libclang-rt-22-dev-wasm32
                libc++-22-dev-wasm32 libc++abi-22-dev-wasm32"
+  [wheel]="bubblewrap git"
   [lint]="git clang-format-22 clang-tidy-22 libclang-22-dev"
   [bench]=""
   [models]="pocketsphinx-testdata"
