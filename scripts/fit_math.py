@@ -73,6 +73,20 @@ def odd_ratio(name: str, function: Function, limit: float, terms: int, poles: in
     emit(f"{name}Denominator32", q, 9)
 
 
+def erf_odds(end: float, limit: float, terms: int, poles: int) -> None:
+    """Past `end`, erf is so near 1 that the ratio need only go on growing."""
+
+    def root(x: Real) -> Real:
+        return mp.sqrt(mp.erf(x) / mp.erfc(x) / x)
+
+    p, q, error = fit(root, lambda x: 2 * mp.erfc(x) / root(x), 0, end, terms, poles)
+    print("\n/// erf(x) / erfc(x) = x (P(x) / Q(x))^2 from 0 to the limit, where erf rounds to 1.")
+    print(f"// Relative error of erf {float(error):.1e}.")
+    print(f"inline constexpr double erfLimit32 = {limit};")
+    emit("erfNumerator32", p, 9)
+    emit("erfDenominator32", q, 9)
+
+
 def odd_tail(function: Function) -> Function:
     """P such that function(x) = x + x^3 P(x^2)."""
     return lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z
@@ -169,7 +183,7 @@ def main() -> None:
         (64, -1, 25 / 31, 23),
     )
     odd_ratio("tanh", mp.tanh, 9.0, 5, 4)
-    odd_ratio("erf", mp.erf, 3.875, 6, 5)
+    erf_odds(3.5, 4.0, 6, 5)
     print("\n/// Positive pieces whose sum is pi / 2. All but the last have 33 bits.")
     emit("halfPi32", half_pi(2))
     emit("halfPi64", half_pi(4))

@@ -163,7 +163,7 @@ const Function functions[] = {
     {"math.log1p", log1pl, 2, 2},
     {"math.powf", nullptr, 1, 50, powl},
     {"math.rsqrt", [](Wide x) { return 1 / sqrtl(x); }, 2, 2},
-    {"math.erf", erfl, 8, 3},
+    {"math.erf", erfl, 6, 3},
     {"math.erfc", erfcl, 8, 8},
     {"math.sinh", sinhl, 3, 3},
     {"math.cosh", coshl, 3, 3},

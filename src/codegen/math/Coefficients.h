@@ -101,13 +101,13 @@ inline constexpr double tanhNumerator32[] = {0.999999979, 0.133810173, 0.0034955
 inline constexpr double tanhDenominator32[] = {1, 0.467143328, 0.0258769446, 0.000328561925,
                                                7.7764757e-07};
 
-/// erf(x) = x P(x^2) / Q(x^2) up to the limit, past which it is 1 to an ULP.
-// Relative error 1.6e-08.
-inline constexpr double erfLimit32 = 3.875;
-inline constexpr double erfNumerator32[] = {1.12837915,    0.188769918,    0.0525717996,
-                                            0.00370555182, 0.000285341489, 2.08721581e-06};
-inline constexpr double erfDenominator32[] = {
-    1, 0.500625813, 0.113468451, 0.0148483339, 0.00115127714, 3.84981004e-05};
+/// erf(x) / erfc(x) = x (P(x) / Q(x))^2 from 0 to the limit, where erf rounds to 1.
+// Relative error of erf 2.7e-08.
+inline constexpr double erfLimit32 = 4.0;
+inline constexpr double erfNumerator32[] = {1.06225192,   0.312249054,   -0.154988265,
+                                            0.0948085935, 0.00812529742, 8.01525828e-05};
+inline constexpr double erfDenominator32[] = {1,           -0.2702408,    -0.304217002,
+                                              0.177904946, -0.0343638592, 0.00230455584};
 
 /// Positive pieces whose sum is pi / 2. All but the last have 33 bits.
 inline constexpr double halfPi32[] = {1.5707963267341256, 6.0771005065061922e-11};

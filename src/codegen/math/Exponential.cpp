@@ -114,11 +114,14 @@ Number powInDouble(Number x, Number y) {
       .getValue();
 }
 
-/// An odd function that saturates at 1, as x P(x^2) / Q(x^2). Only x^2 is held at the limit, so
-/// the value grows on from there, and the last clamp makes it exactly 1.
-Number saturatingRatio(Number x, double limit, Table numerator, Table denominator) {
-  Number z = atMost(x * x, limit * limit);
-  return clamp(x * (polynomial(z, numerator) / polynomial(z, denominator)), -1, 1);
+/// erf(x) for x >= 0, as a / (a + b), where a : b are the odds of erf to erfc. Near 1 the errors of
+/// a and b cancel, which a GELU needs: its 1 + erf(-x) keeps only the last bits.
+Number erfFromOdds(Number positive) {
+  Number x = atMost(positive, erfLimit32);
+  Number p = polynomial(x, erfNumerator32);
+  Number q = polynomial(x, erfDenominator32);
+  Number a = p * p * x;
+  return a / mulAdd(q, q, a);
 }
 
 /// erfc(x) for x >= 0.
@@ -193,7 +196,7 @@ Number pow(Number x, Number y) {
 
 Number erf(Number x) {
   if (x.getWidth() == 32)
-    return saturatingRatio(x, erfLimit32, erfNumerator32, erfDenominator32);
+    return copySign(erfFromOdds(abs(x)), x);
   return select(abs(x) < 1, x * polynomial(x * x, erf64), copySign(1 - erfcOfPositive(abs(x)), x));
 }
 
@@ -216,8 +219,11 @@ Number cosh(Number x) {
 }
 
 Number tanh(Number x) {
-  if (x.getWidth() == 32)
-    return saturatingRatio(x, tanhLimit32, tanhNumerator32, tanhDenominator32);
+  if (x.getWidth() == 32) {
+    // Only x^2 is held at the limit, so the value grows on from there, and the clamp makes it 1.
+    Number z = atMost(x * x, tanhLimit32 * tanhLimit32);
+    return clamp(x * (polynomial(z, tanhNumerator32) / polynomial(z, tanhDenominator32)), -1, 1);
+  }
   Number e = expm1(atMost(2 * abs(x), negligibleExponent));
   return copySign(e / (e + 2), x);
 }

@@ -2,6 +2,7 @@
 allow, whatever its neighbours hold. docs/numerics.md states the bounds."""
 
 import itertools
+import math
 
 import jax
 import numpy as np
@@ -337,3 +338,10 @@ def test_attention(compiled_backend, graph_seed, get_kernels):
             magnitude = multiply_matrices(weights, np.abs(v)) * (1 + sizes.max(1, keepdims=True))
             exact = multiply_matrices(weights, v)
         assert_bounded(session.run(None, feeds)[0], exact, magnitude, DIRECT)
+
+
+def test_erf_keeps_the_last_bits_that_a_gelu_needs(compiled_backend):
+    feeds = {"x": np.linspace(-6, -2, 20001, dtype=np.float32)}
+    (y,) = compiled_backend.run(make_model("y = Erf(x)", feeds), feeds)
+    exact = np.array([math.erf(x) for x in feeds["x"].tolist()])
+    assert abs(y - exact).max() <= 2.5 * ROUNDING
