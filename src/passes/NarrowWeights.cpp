@@ -16,18 +16,37 @@ namespace {
 constexpr int64_t minScaleBlock = 8;
 constexpr int64_t maxScaleBlock = 1024;
 
-/// Scalars in the body of one map: its element is `(code - zero) * scale`.
+/// Scalars in the body of one map: its element is `(code - zero) * scale`, or `codebook[code] *
+/// scale`.
 struct Terms {
   Value code;
   Value zero; ///< Or null. An integer, or a float.
   Value scale;
+  Value codebook = nullptr; ///< A tensor, or null.
 };
+
+/// The i32 by which the scalar is read from a codebook, or null.
+Value findLookedUpCode(Value scalar) {
+  auto read = scalar.getDefiningOp<ReadOp>();
+  if (!read || !read.getTensor().getDefiningOp<ConstantOp>() || !read.getGuards().empty() ||
+      getShape(read.getTensor()) != ArrayRef(Expr(codebookSize)) ||
+      read.getPosition()[0] != Expr::operand(0, codebookSize))
+    return nullptr;
+  auto index = read.getDynamic()[0].getDefiningOp<arith::ExtSIOp>();
+  bool fits = index && index.getIn().getType().isInteger(32) &&
+              fitsUnsigned(getScalarRange(index.getIn()), 4);
+  return fits ? index.getIn() : Value();
+}
 
 std::optional<Terms> matchTerms(MapOp map) {
   auto scaled = map.getYielded().getDefiningOp<arith::MulFOp>();
   if (!scaled)
     return std::nullopt;
   Terms terms{scaled.getLhs(), nullptr, scaled.getRhs()};
+  if (auto widened = terms.scale.getDefiningOp<arith::ExtFOp>())
+    terms.scale = widened.getIn();
+  if (Value code = findLookedUpCode(terms.code))
+    return Terms{code, nullptr, terms.scale, terms.code.getDefiningOp<ReadOp>().getTensor()};
   if (auto centered = terms.code.getDefiningOp<arith::SubFOp>())
     std::tie(terms.code, terms.zero) = std::pair(centered.getLhs(), centered.getRhs());
   auto converted = terms.code.getDefiningOp<arith::SIToFPOp>();
@@ -36,8 +55,6 @@ std::optional<Terms> matchTerms(MapOp map) {
   terms.code = converted.getIn();
   if (auto centered = terms.code.getDefiningOp<arith::SubIOp>(); centered && !terms.zero)
     std::tie(terms.code, terms.zero) = std::pair(centered.getLhs(), centered.getRhs());
-  if (auto widened = terms.scale.getDefiningOp<arith::ExtFOp>())
-    terms.scale = widened.getIn();
   Interval range = getScalarRange(terms.code);
   return range.max - range.min <= UINT8_MAX ? std::optional(terms) : std::nullopt;
 }
@@ -129,6 +146,11 @@ Value QuantizedParts::getShift(Body &body) const {
   return body.op<arith::TruncIOp>(body.getI32Type(), place);
 }
 
+Value QuantizedParts::lookUp(Body &body, Value code) const {
+  return body.read(codebook, Expr::operand(0, codebookSize), {},
+                   body.op<arith::ExtUIOp>(body.getI64Type(), code));
+}
+
 std::optional<QuantizedParts> splitQuantized(Operation *contraction, const Constants &constants) {
   Value weights = contraction->getOperand(1);
   if (!getElementType(weights).isF32() || !constants.isFixed(weights) ||
@@ -150,7 +172,7 @@ std::optional<QuantizedParts> splitQuantized(Operation *contraction, const Const
 
   Interval range = getScalarRange(terms->code);
   int64_t bits = range.max - range.min < 16 ? 4 : 8;
-  int64_t base = range.min;
+  int64_t base = terms->codebook ? 0 : range.min;
   bool isWhole = !terms->zero || terms->zero.getType().isInteger();
   Interval zeros = terms->zero && isWhole ? getScalarRange(terms->zero) : Interval{0, 0};
   zeros = {zeros.min - base, zeros.max - base};
@@ -159,7 +181,8 @@ std::optional<QuantizedParts> splitQuantized(Operation *contraction, const Const
                        .scales = makePart(contraction, terms->scale, block,
                                           [](Body &, auto read) { return read(0); }),
                        .hasWholeZeros = isWhole,
-                       .hasByteZeros = isWhole && fitsUnsigned(zeros, 8)};
+                       .hasByteZeros = isWhole && !terms->codebook && fitsUnsigned(zeros, 8),
+                       .codebook = terms->codebook};
   if (isWhole && zeros.min == zeros.max)
     parts.commonZero = zeros.min;
   else

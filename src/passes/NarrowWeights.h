@@ -14,7 +14,10 @@ struct WeightPart {
   int64_t span = 1;
 };
 
-/// A weight is `(code - zero point) * scale`.
+/// A codebook has an entry for each code of 4 bits.
+constexpr int64_t codebookSize = 16;
+
+/// A weight is `(code - zero point) * scale`, or `codebook[code] * scale`.
 struct QuantizedParts {
   /// Codes are not negative. They lie in words along the depth, the first in the lowest bits.
   WeightPart codes;
@@ -25,14 +28,17 @@ struct QuantizedParts {
   int64_t commonZero = 0;
   bool hasWholeZeros;
   bool hasByteZeros;
+  Value codebook; ///< A constant list of float32, or null. With one, there are no zero points.
 
   SmallVector<WeightPart, 3> getAll() const;
   /// In a map that is shaped like the operand: how far up its word an element's code lies, an i32.
   Value getShift(graph::Body &body) const;
+  /// The codebook's entry for an i32.
+  Value lookUp(graph::Body &body, Value code) const;
 };
 
-/// Takes dequantised weights apart, however a model spells them. They must have a zero point and a
-/// scale for each block along the depth.
+/// Takes dequantised weights apart, however a model spells them. They must have a scale, and any
+/// zero point, for each block along the depth.
 std::optional<QuantizedParts> splitQuantized(Operation *contraction,
                                              const graph::Constants &constants);
 

@@ -3,10 +3,13 @@
 from functools import partial
 
 import numpy as np
+import onnx
+import pytest
 from bench import export
 from bench.models import RECIPES
 from bench.text import REPOSITORY as SMOLLM
 from huggingface_hub import hf_hub_download
+from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from real_models import compile_once, decode, fetch
 from transformers import AutoTokenizer
 
@@ -15,9 +18,20 @@ from helpers import text_example
 GPT = "distilbert/distilgpt2"
 
 
-def test_minilm():
+def quantize_to_nf4(source, path):
+    quantizer = MatMulBnb4Quantizer(onnx.load(source), MatMulBnb4Quantizer.NF4, block_size=64)
+    quantizer.process()
+    assert sum(node.op_type == "MatMulBnb4" for node in quantizer.model.nodes()) == 36
+    onnx.save(quantizer.model.model, path)
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_minilm(is_quantized):
     random = np.random.default_rng(0)
-    with compile_once(fetch("minilm", RECIPES["minilm"].write)) as model:
+    path = fetch("minilm", RECIPES["minilm"].write)
+    with compile_once(
+        fetch("minilm-nf4", quantize_to_nf4, path) if is_quantized else path
+    ) as model:
         for shape in [(1, 16), (1, 1), (3, 7), (2, 129), (1, 512)]:
             lengths = random.integers(1, shape[1] + 1, (shape[0], 1))
             feeds = {

@@ -1,4 +1,5 @@
 // The operators that ONNX Runtime's quantisers write, in terms of the standard ones.
+#include "import/onnx/MatMulBnb4.h"
 #include "import/onnx/Node.h"
 
 namespace tencast::onnx {
@@ -294,6 +295,7 @@ Operators getMicrosoftQuantizedOperators() {
       {"com.microsoft.DynamicQuantizeLSTM", "fiif?x?f?f?f?fifi", lowerDynamicQuantizeLstm},
       {"com.microsoft.DynamicQuantizeMatMul", "fif|if", lowerDynamicQuantizeMatMul},
       {"com.microsoft.GatherBlockQuantized", "Nxf|=", lowerGatherBlockQuantized},
+      {"com.microsoft.MatMulBnb4", "fi=", lowerMatMulBnb4},
       {"com.microsoft.MatMulIntegerToFloat", "iif<|=if",
        [](Node &node) { return multiplyToFloat(node, Tensors(node.getInputs())); }},
       {"com.microsoft.MatMulNBits", "fi=|nx=", lowerMatMulNBits},

@@ -1,5 +1,5 @@
 """Runs code for CPUs that neither this machine nor qemu is. The bundle's LLVM IR is compiled for
-the baseline, with each x86 product of narrow numbers written out as its manual defines it."""
+the baseline, with each x86 intrinsic written out as its manual defines it."""
 
 import re
 import subprocess
@@ -7,6 +7,28 @@ import subprocess
 from bench.bundle_runner import Toolchain, find_clang
 
 DECLARATION = re.compile(r"declare <(\d+) x (\w+)> @llvm\.x86\.([\w.]+)\((.*?)\).*")
+
+
+def define_permutation(match):
+    lanes, _, name, _ = match.groups()
+    floats, indices = f"<{lanes} x float>", f"<{lanes} x i32>"
+    lines = [
+        f"%low = and {indices} %indices, splat (i32 {int(lanes) - 1})",
+        f"%all0 = freeze {floats} poison",
+    ]
+    for i in range(int(lanes)):
+        lines += [
+            f"%index{i} = extractelement {indices} %low, i32 {i}",
+            f"%entry{i} = extractelement {floats} %table, i32 %index{i}",
+            f"%all{i + 1} = insertelement {floats} %all{i}, float %entry{i}, i32 {i}",
+        ]
+    body = "\n".join([*lines, f"ret {floats} %all{lanes}"])
+    head = f"{floats} @llvm.x86.{name}({floats} %table, {indices} %indices)"
+    return f"define internal {head} noinline {{\n{body}\n}}"
+
+
+def define_intrinsic(match):
+    return (define_permutation if ".perm" in match[3] else define_product)(match)
 
 
 def define_product(match):
@@ -49,7 +71,7 @@ class WideToolchain(Toolchain):
     """The machine's flags must include `--emit=llvm`."""
 
     def link(self, folder):
-        text = DECLARATION.sub(define_product, (folder / "model.ll").read_text())
+        text = DECLARATION.sub(define_intrinsic, (folder / "model.ll").read_text())
         text = re.sub(r'"(target-cpu|target-features|tune-cpu)"="[^"]*"', '"any"', text)
         # The bundle asks the CPU only if it has no earlier answer, so give it a yes.
         text = re.sub(r"(\.answer = internal .*global i32) 0", r"\1 2", text)

@@ -10,8 +10,15 @@ import onnx
 import pytest
 from bench.bundle_runner import Machine, Toolchain
 
-from helpers.onnx_models import assert_same, make_model, name_axes, random, run_interpreted
-from helpers.quantized_models import extremes, make_pairs
+from helpers.onnx_models import (
+    assert_same,
+    make_model,
+    name_axes,
+    random,
+    run_interpreted,
+    run_onnxruntime,
+)
+from helpers.quantized_models import extremes, make_bnb4, make_pairs
 from helpers.tflite import Graph, Reference, build, like, random_array
 from helpers.wide_cpus import WideToolchain
 
@@ -242,3 +249,15 @@ def test_float32_in_runs_of_steps(cpu, tmp_path):
     model = make_model(nodes, feeds, constants, ["x", "y", "z"])
     expected = run_interpreted(model, feeds)
     assert_same(cpu.run(model, feeds, expected, tmp_path, ".s[3]"), expected, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "instruction"),
+    [("sse2", "mulps"), ("avx2", "vperm"), ("avx512", "vperm"), ("neon", "tbl")],
+    indirect=["cpu"],
+)
+def test_a_codebook(cpu, instruction, tmp_path):
+    feeds = {"x": random(1, 256)}
+    model = make_bnb4(feeds, 333)
+    expected = run_onnxruntime(model, feeds)
+    assert_same(cpu.run(model, feeds, expected, tmp_path, instruction), expected, atol=1e-5)

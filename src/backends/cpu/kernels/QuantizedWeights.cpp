@@ -40,8 +40,11 @@ QuantizedProducts::QuantizedProducts(Emitter &e, const Kernel &kernel, Operation
   std::optional<Id> word = findMarked(unpacksMark, 0);
   std::optional<Id> scale = findMarked(scalesMark, 1);
   isQuantized = tiling.weightBits && word && scale;
-  if (isQuantized)
-    terms = {*word, *scale, findMarked(centersMark, 1)};
+  if (!isQuantized)
+    return;
+  terms = {*word, *scale, findMarked(centersMark, 1)};
+  if (std::optional<Id> entry = findMarked(scalesMark, 0); entry && formula[*entry].buffer)
+    codebook.emplace(e, *formula[*entry].buffer, tiling.codebookInstruction, tiling.lanes);
 }
 
 std::optional<Id> QuantizedProducts::findMarked(StringRef mark, size_t operand) const {
@@ -275,7 +278,9 @@ Value QuantizedProducts::loadCodes(Point point, int64_t index, Value zero, Value
   int64_t firstBit = tiling.weightBits * index % codeWordBits;
   if (firstBit == 0)
     word = e.broadcast(formula.evaluate(e, terms.word, point), tiling.lanes);
-  else if (firstBit == halfBits)
+  if (codebook)
+    return codebook->lookUp(e.op<arith::ShRUIOp>(word, splat(int32_t(firstBit))), point.lanes);
+  if (firstBit == halfBits)
     word = e.op<arith::ShRUIOp>(word, splat(halfBits));
 
   // One mask keeps the code's bits, and an exponent at which they count as whole numbers. That

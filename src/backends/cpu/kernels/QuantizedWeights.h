@@ -1,6 +1,7 @@
 // Products with quantised weights, which are stored as QuantizedMarks.h describes.
 #pragma once
 
+#include "backends/cpu/kernels/Codebook.h"
 #include "backends/cpu/kernels/Digits.h"
 #include "backends/cpu/kernels/Products.h"
 #include "backends/cpu/schedule/QuantizedMarks.h"
@@ -49,11 +50,12 @@ private:
   /// The same in floats, which it first puts side by side in `inputs`.
   Values addBlock(const Tile &tile, const Expr &start, const Expr &runs, const Buffer &inputs,
                   ValueRange totals);
-  /// The `index`th of a run less `zero`, which may be null, as floats. `word` is kept from one to
-  /// the next.
+  /// The `index`th of a run less `zero`, which may be null, as floats, or else their entries in
+  /// the codebook. `word` is kept from one to the next.
   Value loadCodes(Formula::Point point, int64_t index, Value zero, Value &word);
 
   Terms terms;
+  std::optional<Codebook> codebook;
   std::optional<Digits> digits;
 };
 

@@ -1,5 +1,6 @@
 // The pass `fuse`: what this back end's emitters can do in one kernel.
 #include "backends/cpu/passes/Passes.h"
+#include "backends/cpu/schedule/QuantizedMarks.h"
 #include "backends/cpu/schedule/Schedules.h"
 #include "graph/Contraction.h"
 #include "graph/Maps.h"
@@ -73,9 +74,11 @@ bool readsInPlace(MapOp view, mlir::OpOperand &operand) {
   // `schedule` leaves views of what it has laid out, which may widen or decode. On the right, it
   // leaves no bad one.
   SmallVector<ReadOp> reads = getReads(view);
-  bool isLaidOut = llvm::all_of(reads, [](ReadOp stored) {
+  bool isDecoded = view.getYielded().getDefiningOp()->hasAttr(scalesMark);
+  bool isLaidOut = llvm::all_of(reads, [&](ReadOp stored) {
     auto source = stored.getTensor().getDefiningOp<MapOp>();
-    return source && source.getPinned() && isUnconditional(stored);
+    bool isCodebook = isDecoded && !stored.getDynamic().empty();
+    return isCodebook || (source && source.getPinned() && isUnconditional(stored));
   });
   bool isRhs = operand.getOperandNumber() == 1;
   bool widens =

@@ -18,6 +18,7 @@ std::optional<Storage> storeQuantized(Operation *contraction, const Constants &c
                           .scaleBlock = found->scales.span,
                           .hasWholeZeroPoints = found->hasWholeZeros}};
   storage.rhs.hasByteZeroPoints = found->hasByteZeros;
+  storage.rhs.hasCodebook = bool(found->codebook);
   storage.decode = [parts = *found](Body &body, ValueRange elements) {
     auto mark = [&](Value result, StringRef role) {
       result.getDefiningOp()->setDiscardableAttr(role, body.getUnitAttr());
@@ -25,7 +26,7 @@ std::optional<Storage> storeQuantized(Operation *contraction, const Constants &c
     };
     Value code = mark(body.op<arith::ShRUIOp>(elements[0], parts.getShift(body)), unpacksMark);
     code = body.op<arith::AndIOp>(code, body.intConstant(code.getType(), (1 << parts.bits) - 1));
-    Value centered = partToFloat(body, code);
+    Value centered = parts.codebook ? parts.lookUp(body, code) : partToFloat(body, code);
     if (parts.zeros || parts.commonZero != 0) {
       Value zero = parts.zeros ? partToFloat(body, elements[2])
                                : body.floatConstant(centered.getType(), double(parts.commonZero));

@@ -10,7 +10,7 @@ namespace tencast::cpu {
 struct BandPlan {
   BandSchedule bands;
   /// For each stage that is a dot or a convolution, unless it is depthwise.
-  SmallVector<std::pair<Operation *, TileSchedule>> tilings;
+  SmallVector<std::pair<Operation *, TileSchedule>, 1> tilings;
   /// The time, in FMAs, that it saves against running the stages one after another.
   double gain = 0;
 };

@@ -66,6 +66,13 @@ const MatrixInstruction *findDigitsInstruction(const graph::Contraction &shape,
   return suits ? instruction : nullptr;
 }
 
+StringRef findCodebookInstruction(const Machine &machine, int64_t lanes) {
+  llvm::Triple triple(machine.triple);
+  if (triple.isX86() && lanes >= 8 && machine.has("+avx2"))
+    return "vpermps";
+  return triple.isAArch64() && lanes == 4 ? "tbl" : "";
+}
+
 } // namespace
 
 bool canSortSteps(Operation *contraction, const SizeEstimator &likely) {
@@ -211,6 +218,8 @@ void chooseDecoding(TileSchedule &tiling, const graph::Contraction &shape, const
   tiling.weightBits = rhs.elementBits;
   tiling.scaleBlock = rhs.scaleBlock;
   tiling.hasWholeZeroPoints = rhs.hasWholeZeroPoints;
+  if (rhs.hasCodebook)
+    tiling.codebookInstruction = findCodebookInstruction(machine, tiling.lanes);
   if (const MatrixInstruction *instruction = findDigitsInstruction(shape, rhs, machine)) {
     tiling.digitsInstruction = instruction->name.str();
     int64_t panels = likely(ceilDiv(shape.columns, tiling.getPanelWidth()));

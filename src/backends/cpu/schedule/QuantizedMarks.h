@@ -22,7 +22,8 @@ constexpr int64_t digitsBlockLength = 32;
 constexpr llvm::StringLiteral unpacksMark = "cpu.unpacks";
 /// On the op whose second operand is the zero point, as a float. Absent if that is 0.
 constexpr llvm::StringLiteral centersMark = "cpu.centers";
-/// On the op that gives the weight, whose second operand is the scale.
+/// On the op that gives the weight, whose second operand is the scale. Its first is the read of
+/// the codebook, if there is one.
 constexpr llvm::StringLiteral scalesMark = "cpu.scales";
 
 } // namespace tencast::cpu

@@ -22,6 +22,9 @@ StringRef TileSchedule::findFault() const {
     return "strip_tiles must be at least 2, and excludes block_length and weight_bits";
   if (weightBits && (!llvm::is_contained({4, 8}, weightBits) || scaleBlock % codesPerRun != 0))
     return "weight_bits must be 4 or 8, and scale_block a multiple of 8";
+  if (!codebookInstruction.empty() && !(codebookInstruction == "tbl" && lanes == 4) &&
+      !(codebookInstruction == "vpermps" && (lanes == 8 || lanes == 16)))
+    return "codebook_instruction must be tbl for 4 lanes, or vpermps for 8 or 16";
   const MatrixInstruction *forDigits = getInstruction(digitsInstruction);
   if (!digitsInstruction.empty() &&
       (!forDigits || forDigits->lhs != ElementType::UInt8 || forDigits->columns != lanes))

@@ -71,6 +71,8 @@ struct TileSchedule {
   /// How many of those along the depth share a scale and a zero point.
   int64_t scaleBlock = 1;
   bool hasWholeZeroPoints = false;
+  /// If not empty, a codebook stays in registers, where "vpermps" or "tbl" looks the codes up.
+  std::string codebookInstruction;
   /// Rows too few to fill a tile go through this many panels at once, `fewRowsGroups` times a task.
   int64_t fewRowsPanels = 1;
   int64_t fewRowsGroups = 1;
@@ -114,6 +116,7 @@ struct TileSchedule {
     visit("weight_bits", self.weightBits);
     visit("scale_block", self.scaleBlock);
     visit("has_whole_zero_points", self.hasWholeZeroPoints);
+    visit("codebook_instruction", self.codebookInstruction);
     visit("few_rows_panels", self.fewRowsPanels);
     visit("few_rows_groups", self.fewRowsGroups);
     visit("digits_instruction", self.digitsInstruction);

@@ -17,6 +17,7 @@ struct RhsFormat {
   int64_t scaleBlock = 0;
   bool hasWholeZeroPoints = false;
   bool hasByteZeroPoints = false; ///< They are also between 0 and 255.
+  bool hasCodebook = false;       ///< The codes index a table of 16 floats.
   /// Whether the model has so many weights that these will have left L2 when they are next needed.
   bool isCold = false;
 

@@ -7,6 +7,18 @@ namespace tencast::cuda {
 
 using Node = Formula::Node;
 
+namespace {
+
+/// A table of this many elements stays in L1.
+constexpr int64_t maxTableSize = 256;
+
+/// Such a read has little latency to hide, and doing it early would wait for its index.
+bool readsSmallTable(const Node &load) {
+  return !load.operands.empty() && provablyLess(load.exprs[0], maxTableSize);
+}
+
+} // namespace
+
 Expr Points::clamp(Value index, const Expr &extent) {
   for (const auto &[known, bound, result] : clamped)
     if (known == index && bound == extent)
@@ -40,7 +52,7 @@ void Points::load(Formula::Id id) {
   needed.insert(id);
   for (size_t next = 0; next < needed.size(); ++next) {
     Formula::Id node = needed[next];
-    if (formula[node].kind == Node::Load)
+    if (formula[node].kind == Node::Load && !readsSmallTable(formula[node]))
       evaluate(node);
     else if (!values.contains(node))
       needed.insert_range(formula[node].operands);

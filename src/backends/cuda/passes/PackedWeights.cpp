@@ -34,7 +34,12 @@ Value decodeWeight(Body &body, const QuantizedParts &parts, bool scalesSums, Val
         body.getF32Type(), body.op<arith::OrIOp>(code, integer(std::bit_cast<int32_t>(bias))));
   };
   Value code = body.op<arith::ShRUIOp>(word, parts.getShift(body));
-  Value centered = addBias(body.op<arith::AndIOp>(code, integer((1 << parts.bits) - 1)));
+  code = body.op<arith::AndIOp>(code, integer((1 << parts.bits) - 1));
+  if (parts.codebook) {
+    Value entry = parts.lookUp(body, code);
+    return body.op<arith::MulFOp>(entry, partToFloat(body, scale));
+  }
+  Value centered = addBias(code);
   if (parts.hasByteZeros) {
     zero = zero ? addBias(body.op<arith::ExtUIOp>(body.getI32Type(), zero))
                 : number(bias + unit * double(parts.commonZero));
