@@ -22,6 +22,31 @@ Tensor mergeHeads(Node &node, const Tensor &x) {
                       {x.getExtent(0), x.getExtent(2), x.getExtent(1) * x.getExtent(3)});
 }
 
+Expected<Tensor> shareHeads(Node &node, Tensor x, const Tensor &query) {
+  TENCAST_TRY(x, node.conform(x, replace(x.getShape(), 0, query.getExtent(0)), "a key or value"));
+  TENCAST_TRY(Expr sharing, node.divide(query.getExtent(1), x.getExtent(1),
+                                        "the query's heads do not fill whole groups"));
+  if (sharing == 1)
+    return x;
+  return node.map(replace(x.getShape(), 1, query.getExtent(1)), [&](Point &at) {
+    return at.read(x, {at[0], floorDiv(at[1], maximum(sharing, 1)), at[2], at[3]});
+  });
+}
+
+Expected<Tensor> computeScores(Node &node, const Tensor &query, const Tensor &key) {
+  auto scale = [&](const Tensor &x) {
+    return node.map(x.getShape(), [&](Point &at) {
+      return at.read(x) * (node.has("scale") ? Scalar(node.getFloat("scale", 1))
+                                             : 1 / sqrt(at.index(query.getExtent(3), x.type)));
+    });
+  };
+  // A scale that shrinks comes first and one that grows last, so that nothing overflows early.
+  bool shrinks = std::abs(node.getFloat("scale", 1)) <= 1;
+  Tensor rows = shrinks ? scale(node.widen(query)) : query;
+  TENCAST_TRY(Tensor scores, node.matmul(rows, node.transpose(key, {0, 1, 3, 2})));
+  return shrinks ? scores : scale(scores);
+}
+
 namespace {
 
 class Attention {
@@ -37,12 +62,8 @@ public:
     TENCAST_TRY(Tensor value, prepareCache(query, 2, 5));
     if (node.getInput(4))
       pastLength = node.getInput(4).getExtent(2);
-    // A scale that shrinks comes first and one that grows last, so that nothing overflows early.
-    bool shrinks = std::abs(node.getFloat("scale", 1)) <= 1;
-    const Expr &headSize = query.getExtent(3);
-    TENCAST_TRY(Tensor scores, node.matmul(shrinks ? scale(node.widen(query), headSize) : query,
-                                           node.transpose(key, {0, 1, 3, 2})));
-    TENCAST_TRY(Tensor weights, weigh(shrinks ? scores : scale(scores, headSize)));
+    TENCAST_TRY(Tensor scores, computeScores(node, query, key));
+    TENCAST_TRY(Tensor weights, weigh(scores));
     TENCAST_TRY(Tensor y, node.matmul(weights, node.cast(value, weights.type)));
     return mergeHeads(node, node.cast(clearBlindQueries(y), query.type));
   }
@@ -59,21 +80,7 @@ private:
       TENCAST_TRY(x, node.concat({past, x}, 2));
     }
     node.setOutput(input, x);
-    TENCAST_TRY(x, node.conform(x, replace(x.getShape(), 0, query.getExtent(0)), "a key or value"));
-    TENCAST_TRY(Expr sharing, node.divide(query.getExtent(1), x.getExtent(1),
-                                          "the query's heads do not fill whole groups"));
-    if (sharing == 1)
-      return x;
-    return node.map(replace(x.getShape(), 1, query.getExtent(1)), [&](Point &at) {
-      return at.read(x, {at[0], floorDiv(at[1], maximum(sharing, 1)), at[2], at[3]});
-    });
-  }
-
-  Tensor scale(const Tensor &x, const Expr &headSize) {
-    return node.map(x.getShape(), [&](Point &point) {
-      return point.read(x) * (node.has("scale") ? Scalar(node.getFloat("scale", 1))
-                                                : 1 / sqrt(point.index(headSize, x.type)));
-    });
+    return shareHeads(node, x, query);
   }
 
   /// Turns scores into weights, and sets the output that shows one of the steps.

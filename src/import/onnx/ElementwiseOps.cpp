@@ -51,6 +51,34 @@ Lowering comparison(BinaryFunction compare) {
   };
 }
 
+constexpr std::array<llvm::StringLiteral, 11> operatorsWithAxis = {
+    "Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor"};
+
+/// Before opset 7, `broadcast` repeats B to the shape of A, and `axis` says where in A its axes
+/// lie.
+Lowering withAxis(StringRef type, const Lowering &lowering) {
+  return [=](Node &node) -> Expected<Tensor> {
+    if (node.getOpset() >= 7)
+      return lowering(node);
+    Tensor a = node.getInput(0);
+    Tensor b = node.getInput(1);
+    // Caffe2, where these operators come from, writes -1 for the last axes.
+    int64_t axis = node.getInt("axis", -1);
+    if (!node.getFlag("broadcast"))
+      return lowering(node);
+    if (b.getElementCount() == 1) {
+      b = node.reshape(b, {});
+    } else if (axis != -1) {
+      if (axis < 0 || axis > a.getRank() - b.getRank())
+        return makeError("B, of the shape {0}, does not fit in {1} from axis {2} on",
+                         describe(b.getShape()), describe(a.getShape()), axis);
+      b = node.alignTo(b, axis, a.getRank());
+    }
+    TENCAST_CHECK(node.requireBroadcastable(b, a.getShape(), "B"));
+    return node.call(type, {a, b});
+  };
+}
+
 //===--- Arithmetic ---------------------------------------------------------------------------===//
 
 Expected<Tensor> lowerDiv(Node &node) {
@@ -155,9 +183,14 @@ Lowering gated(const Lowering &activation) {
 }
 
 Expected<Tensor> lowerPRelu(Node &node) {
-  if (node.getOpset() < 7)
-    return makeError("before opset 7, the slope broadcasts in a way that is not supported");
-  return combineInputs(node, [](Scalar x, Scalar slope) { return select(x < 0, x * slope, x); });
+  Tensor x = node.getInput(0);
+  Tensor slope = node.getInput(1);
+  // Before opset 7, a list of slopes has one for each channel.
+  if (node.getOpset() < 7 && slope.getRank() == 1 && x.getRank() > 2)
+    slope = node.alignTo(slope, 1, x.getRank());
+  return node.elementwise({x, slope}, x.type, [](ArrayRef<Scalar> in) {
+    return select(in[0] < 0, in[0] * in[1], in[0]);
+  });
 }
 
 Expected<Tensor> lowerSelu(Node &node) {
@@ -222,7 +255,7 @@ Expected<Tensor> lowerBitCast(Node &node) {
 } // namespace
 
 Operators getElementwiseOperators() {
-  return {
+  Operators operators{
       {"Abs", "n", unary([](Scalar x) { return abs(x); })},
       {"Acos", "f", unary<math::AcosOp>()},
       {"Acosh", "f", unary<math::AcoshOp>()},
@@ -306,6 +339,10 @@ Operators getElementwiseOperators() {
       {"CastLike", "aa", lowerCast},
       {"Identity", "a", [](Node &node) { return node.getInput(0); }},
   };
+  for (Operator &op : operators)
+    if (llvm::is_contained(operatorsWithAxis, op.name))
+      op.lower = withAxis(op.name, op.lower);
+  return operators;
 }
 
 } // namespace tencast::onnx

@@ -61,6 +61,7 @@ struct FlowOperator {
 using FlowOperators = std::vector<FlowOperator>;
 
 FlowOperators getBranchOperators();
+FlowOperators getFlexAttentionOperators();
 FlowOperators getLoopOperators();
 FlowOperators getMapOperators();
 FlowOperators getSequenceOperators();

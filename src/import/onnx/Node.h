@@ -123,6 +123,7 @@ Operators getMicrosoftAttentionOperators();
 Operators getMicrosoftFusedOperators();
 Operators getMicrosoftQuantizedOperators();
 Operators getNormalizationOperators();
+Operators getOptimizerOperators();
 Operators getPoolingOperators();
 Operators getQuantizationOperators();
 Operators getRandomOperators();

@@ -32,6 +32,7 @@ constexpr auto families = std::to_array<std::pair<StringRef, Operators (*)()>>({
     {"Quantisation", getQuantizationOperators},
     {"Losses", getLossOperators},
     {"Linear models", getLinearModelOperators},
+    {"Optimisers", getOptimizerOperators},
     {"ONNX Runtime's fused layers", getMicrosoftFusedOperators},
     {"ONNX Runtime's attention", getMicrosoftAttentionOperators},
     {"ONNX Runtime's quantisation", getMicrosoftQuantizedOperators},
@@ -42,6 +43,7 @@ constexpr auto flowFamilies = std::to_array<std::pair<StringRef, FlowOperators (
     {"Loops", getLoopOperators},
     {"Sequences and optionals", getSequenceOperators},
     {"Maps", getMapOperators},
+    {"Attention with subgraphs", getFlexAttentionOperators},
 });
 
 } // namespace
