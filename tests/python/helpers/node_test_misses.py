@@ -1,6 +1,9 @@
 """The node tests of the onnx package that do not pass, without their prefix `test_`."""
 
+from collections.abc import Callable
 from typing import NamedTuple
+
+from helpers import node_test_evidence as evidence
 
 
 class Refusal(NamedTuple):
@@ -15,6 +18,7 @@ class Dispute(NamedTuple):
     """The model runs, but what the test expects does not follow from the specification."""
 
     reason: str
+    show: Callable
     tests: str
 
 
@@ -65,23 +69,6 @@ REFUSED = [
         """,
     ),
     Refusal(
-        "Training's operators are not read.",
-        "this operator is not supported",
-        """
-        adagrad adagrad_multiple adam adam_multiple momentum momentum_multiple nesterov_momentum
-        """,
-    ),
-    Refusal(
-        "The domain ai.onnx.preview is not read. These tests' expanded forms pass.",
-        "this operator is not supported",
-        """
-        flexattention flexattention_causal_mask flexattention_diff_head_sizes flexattention_double
-        flexattention_fp16 flexattention_gqa flexattention_prob_mod
-        flexattention_relative_positional flexattention_scaled flexattention_score_mod
-        flexattention_soft_cap
-        """,
-    ),
-    Refusal(
         "A model's own inputs and outputs must be tensors, not sequences or optionals.",
         "only tensors are supported|output 0 different kinds",
         """
@@ -104,6 +91,7 @@ REFUSED = [
 DISPUTED = [
     Dispute(
         "They expect NumPy's random stream, which the specification does not fix.",
+        evidence.both_are_draws_of_one_distribution,
         """
         bernoulli bernoulli_double bernoulli_double_expanded bernoulli_expanded bernoulli_seed
         bernoulli_seed_expanded training_dropout training_dropout_default
@@ -113,6 +101,7 @@ DISPUTED = [
     Dispute(
         "It counts what ceil_mode lets a window hang past the padding as padding, unlike ONNX "
         "Runtime and PyTorch.",
+        evidence.onnxruntime_fails_alike,
         """
         averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True
         """,
@@ -120,6 +109,7 @@ DISPUTED = [
     Dispute(
         "They expect the digits of log(1 + tiny), which the spelled-out graph rounds away in its "
         "sum.",
+        evidence.both_references_fail_alike,
         """
         logsoftmax_small_log_probability_float32_axis_-1_expanded
         logsoftmax_small_log_probability_float32_axis_-1_expanded_ver18
@@ -136,21 +126,16 @@ DISPUTED = [
         """,
     ),
     Dispute(
-        "The spelled-out 1 + erf(x) cancels in float32, so they need erf to its last bit, which "
-        "the specification does not ask for. The compiled erf is two units off there.",
-        """
-        geglu_approximate_none_expanded geglu_expanded
-        """,
-    ),
-    Dispute(
-        "It expects NumPy's float16 rounding at each step: the tolerance is below two units in "
-        "the last place.",
+        "It expects NumPy's float16 rounding at each step, whose own error uses up most of the "
+        "tolerance.",
+        evidence.ours_is_nearer_to_exact_attention,
         """
         attention_4d_causal_fp16_expanded
         """,
     ),
     Dispute(
         "They expect NumPy's rounding noise, to within 1e-7, where the exact result is 0.",
+        evidence.the_exact_transform_fails_alike,
         """
         dft_inverse dft_inverse_opset19
         """,

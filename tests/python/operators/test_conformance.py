@@ -1,6 +1,7 @@
 """Runs ONNX's own node tests as they are. Each passes, or is listed in node_test_misses.py."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from scripts import document_operators
 import tencast
 import tencast.backend
 from helpers.backends import Interpreter
+from helpers.node_test_evidence import Trial
 from helpers.node_test_misses import DISPUTED, REFUSED
 from helpers.onnx_models import make_model, run_compiled
 from tencast._internal import list_operators
@@ -21,7 +23,7 @@ with warnings.catch_warnings():
     CASES = {case.name.removeprefix("test_"): case for case in load_model_tests(kind="node")}
 
 REFUSALS = {name: miss.message for miss in REFUSED for name in miss.tests.split()}
-DISPUTES = [name for miss in DISPUTED for name in miss.tests.split()]
+DISPUTES = {name: miss.show for miss in DISPUTED for name in miss.tests.split()}
 PASSING = sorted(CASES.keys() - {*REFUSALS, *DISPUTES})
 
 
@@ -65,6 +67,17 @@ def test_disputed(compiled_backend, name):
     with pytest.raises(AssertionError):
         for _ in range(5):  # Ten random bits may match once by chance.
             run_case(compiled_backend, name)
+
+
+@pytest.mark.parametrize("name", DISPUTES)
+def test_the_disputed_test_is_at_fault(compiled_backend, name):
+    case = CASES[name]
+    ((inputs, expected),) = (map(unpack, data_set) for data_set in case.data_sets)
+    feeds = {
+        port.name: np.asarray(x) for port, x in zip(case.model.graph.input, inputs, strict=True)
+    }
+    run = partial(prepare(compiled_backend, case.model), inputs)
+    DISPUTES[name](Trial(case.model, feeds, expected, case.rtol, case.atol, run))
 
 
 def test_the_share_that_passes():
