@@ -8,7 +8,9 @@ namespace {
 
 using namespace nb::literals;
 
+constexpr int dlpackPinned = 3;
 constexpr int dlpackManaged = 13;
+constexpr uint64_t isReadOnlyFlag = 1;
 constexpr uint64_t isCopiedFlag = 2;
 
 struct DlType {
@@ -93,30 +95,36 @@ nb::object requestCapsule(nb::handle object, uintptr_t stream) {
 }
 
 template <typename Managed>
-GpuArray consume(nb::handle capsule) {
+ImportedArray consume(nb::handle capsule) {
   auto *managed = static_cast<Managed *>(PyCapsule_GetPointer(capsule.ptr(), Managed::name));
   PyCapsule_SetName(capsule.ptr(), Managed::usedName);
   std::shared_ptr<Managed> owner(managed, [](Managed *self) {
     if (self->deleter)
       self->deleter(self);
   });
-  if constexpr (std::is_same_v<Managed, Versioned>)
+  bool isReadOnly = false;
+  if constexpr (std::is_same_v<Managed, Versioned>) {
     if (managed->major != Versioned().major)
       throw api::Error("it has version " + std::to_string(managed->major) + " of DLPack, not 1");
+    isReadOnly = managed->flags & isReadOnlyFlag;
+  }
   const DlTensor &given = managed->tensor;
-  if (!isGpuKind(given.deviceKind))
-    throw api::Error("its library has handed over memory that is not a GPU's");
+  bool isOnGpu = isGpuKind(given.deviceKind);
+  if (!isOnGpu && given.deviceKind != dlpackCpu && given.deviceKind != dlpackPinned)
+    throw api::Error("its memory is neither the host's nor an NVIDIA GPU's");
   const auto *named = std::ranges::find(namedTypes, given.type, &NamedType::type);
   if (named == std::end(namedTypes))
     throw api::Error("its type (code " + std::to_string(given.type.code) + " of DLPack, with " +
-                     std::to_string(given.type.bits) + " bits) cannot be taken on a GPU");
+                     std::to_string(given.type.bits) + " bits) cannot be taken" +
+                     (isOnGpu ? " on a GPU" : ""));
 
   GpuArray array{{.type = named->name,
                   .shape = {given.shape, given.shape + given.rank},
                   .data = {owner, given.data + given.byteOffset}}};
   for (int32_t axis = 0; given.strides && axis < given.rank; ++axis)
     array.strides.push_back(given.strides[axis] * (given.type.bits / 8));
-  return array;
+  return {std::move(array), isOnGpu ? std::optional(given.deviceIndex) : std::nullopt,
+          given.type.bits / 8, isReadOnly};
 }
 
 template <typename Managed>
@@ -189,6 +197,13 @@ GpuArray importArray(nb::handle object, uintptr_t stream) {
       throw;
     throw api::Error(nb::str(error.value()).c_str());
   }
+  ImportedArray imported = importCapsule(capsule);
+  if (!imported.gpuIndex)
+    throw api::Error("its library has handed over memory that is not a GPU's");
+  return std::move(imported.array);
+}
+
+ImportedArray importCapsule(nb::handle capsule) {
   if (PyCapsule_IsValid(capsule.ptr(), Versioned::name))
     return consume<Versioned>(capsule);
   if (PyCapsule_IsValid(capsule.ptr(), Unversioned::name))

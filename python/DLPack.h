@@ -20,6 +20,16 @@ struct GpuArray {
 std::optional<int> findGpuIndex(nb::handle object);
 /// Has the object's library make it ready on `stream`. The result must be dropped under the GIL.
 GpuArray importArray(nb::handle object, uintptr_t stream);
+
+/// What a capsule held, on a GPU or in the host's memory.
+struct ImportedArray {
+  GpuArray array;
+  std::optional<int> gpuIndex;
+  int64_t elementBytes = 0;
+  bool isReadOnly = false;
+};
+ImportedArray importCapsule(nb::handle capsule);
+
 /// A capsule, which holds the pointer of a dense array until its consumer is done.
 nb::object exportArray(GpuArray array, int gpuIndex, bool isVersioned, bool isCopy);
 

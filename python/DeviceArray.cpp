@@ -8,8 +8,8 @@ namespace tencast::python {
 
 using namespace nb::literals;
 
-GpuArray DeviceArray::read() const {
-  if (isLent) {
+GpuArray DeviceArray::read(bool *hasWaited) const {
+  if (isLent && !(hasWaited && std::exchange(*hasWaited, true))) {
     nb::gil_scoped_release release;
     gpu.waitForAll();
   }
@@ -43,7 +43,10 @@ nb::object DeviceArray::toCapsule(nb::handle stream, nb::handle maxVersion, nb::
   }
   GpuArray lent = mustCopy == true ? copy(/*toHost=*/false) : array;
   isLent |= mustCopy != true;
-  lent.tensor.data = gpu.lend(std::move(lent.tensor.data));
+  if (isForeign && mustCopy != true)
+    read(); // Its writer may be on another stream than the consumer.
+  else
+    lent.tensor.data = gpu.lend(std::move(lent.tensor.data));
   return exportArray(std::move(lent), getGpuIndex(), isVersioned, mustCopy == true);
 }
 

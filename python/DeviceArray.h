@@ -8,13 +8,18 @@ namespace tencast::python {
 /// Its values are ready on every stream, since a call waits for its kernels.
 class DeviceArray {
 public:
-  DeviceArray(api::Gpu gpu, GpuArray array) : gpu(gpu), array(std::move(array)) {}
+  /// A foreign array's memory is another library's, which may be using it at any time.
+  DeviceArray(api::Gpu gpu, GpuArray array, bool isForeign = false)
+      : gpu(gpu), array(std::move(array)), isForeign(isForeign), isLent(isForeign) {}
 
   static void bind(nb::module_ &module);
 
   int getGpuIndex() const { return gpu.getIndex(); }
-  /// First waits for any other library that may be writing it.
-  GpuArray read() const;
+  api::Gpu getGpu() const { return gpu; }
+  void *getAddress() const { return array.tensor.data.get(); }
+  /// First waits for any other library that may be writing it. `hasWaited` lets the arrays of one
+  /// call share that wait.
+  GpuArray read(bool *hasWaited = nullptr) const;
 
 private:
   GpuArray copy(bool toHost) const;
@@ -25,7 +30,8 @@ private:
   api::Gpu gpu;
   /// It has strides if it is a window on a cache, whose memory other outputs show too.
   GpuArray array;
-  bool isLent = false;
+  bool isForeign;
+  bool isLent;
 };
 
 } // namespace tencast::python

@@ -21,7 +21,8 @@ std::string_view viewText(nb::handle name) {
 bool Feeds::borrow(nb::handle object) {
   if (!PyDict_Check(object.ptr()))
     return false;
-  feeds.reserve(PyDict_Size(object.ptr()));
+  size_t first = owners.size();
+  feeds.reserve(feeds.size() + PyDict_Size(object.ptr()));
   owners.reserve(2 * feeds.capacity());
   // Converting may run Python code, which may change the dictionary, so list its items first.
   PyObject *key = nullptr;
@@ -33,23 +34,29 @@ bool Feeds::borrow(nb::handle object) {
     owners.push_back(nb::borrow(value));
   }
   std::vector<int> gpuIndices;
-  for (size_t i = 1; i < owners.size(); i += 2) {
+  for (size_t i = first + 1; i < owners.size(); i += 2) {
     if (PyArray_Check(owners[i].ptr()))
       continue;
     std::optional<int> index =
         session && session->getGpu() ? findGpuIndex(owners[i]) : std::nullopt;
-    if (!index)
+    // Python unwraps an `OrtValue`, which asks for outputs on the host.
+    if (!index || nb::hasattr(owners[i], "ortvalue_from_numpy"))
       return false;
     gpuIndices.push_back(*index);
   }
   auto index = gpuIndices.begin();
-  for (size_t i = 0; i < owners.size(); i += 2) {
+  for (size_t i = first; i < owners.size(); i += 2) {
     if (PyArray_Check(owners[i + 1].ptr()))
       addOnHost(viewText(owners[i]), owners[i + 1]);
     else
       addOnGpu(viewText(owners[i]), owners[i + 1], *index++);
   }
   return true;
+}
+
+void Feeds::takeStream() {
+  if (std::optional<api::Gpu> gpu = session->getGpu(); gpu && !stream.queue)
+    stream = gpu->takeStream();
 }
 
 void Feeds::addOnHost(std::string_view name, nb::object &value) {
@@ -81,15 +88,15 @@ void Feeds::addOnHost(std::string_view name, nb::object &value) {
 void Feeds::addOnGpu(std::string_view name, nb::handle value, int index) {
   auto refuse = [&](const std::string &reason) {
     throw api::Error("input '" + std::string(name) + "' is on cuda:" + std::to_string(index) +
-                     ", but " + reason);
+                         ", but " + reason,
+                     ErrorKind::BadArgument);
   };
   std::optional<api::Gpu> gpu = session->getGpu();
   if (gpu->getIndex() != index)
     refuse("the session runs on cuda:" + std::to_string(gpu->getIndex()) + "; move it there");
-  if (!stream.queue)
-    stream = gpu->takeStream();
+  takeStream();
   if (nb::isinstance<DeviceArray>(value)) {
-    gpuArrays.push_front(nb::cast<const DeviceArray &>(value).read());
+    gpuArrays.push_front(nb::cast<const DeviceArray &>(value).read(&hasWaited));
   } else {
     try {
       gpuArrays.push_front(importArray(value, stream.handle));

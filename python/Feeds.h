@@ -13,8 +13,10 @@ public:
   /// Only a `session` takes feeds that are not dense, and only one on a GPU those that are there.
   explicit Feeds(const api::Session *session = nullptr) : session(session) {}
 
-  /// False, unless `object` is a dict from strings to arrays.
+  /// False, unless `object` is a dict from strings to arrays. They follow any borrowed before.
   bool borrow(nb::handle object);
+  /// Has the outputs stay on the session's GPU, even if no feed is there.
+  void takeStream();
 
   std::span<const api::Feed> get() const { return feeds; }
   /// That on which the feeds on a GPU are ready. Null if there are none.
@@ -27,6 +29,7 @@ private:
 
   const api::Session *session;
   api::Stream stream;
+  bool hasWaited = false;
   std::vector<api::Feed> feeds;
   std::vector<nb::object> owners;
   std::forward_list<GpuArray> gpuArrays;

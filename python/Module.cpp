@@ -3,6 +3,7 @@
 #include "Feeds.h"
 #include "Jit.h"
 #include "Signals.h"
+#include "Values.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
@@ -18,7 +19,14 @@ using namespace tencast::python;
 
 namespace {
 
-// These two give None if the feeds must first be turned into arrays.
+nb::object toOutput(const api::Session &session, const Feeds &feeds, api::Tensor output,
+                    std::vector<int64_t> strides = {}) {
+  if (feeds.getStream())
+    return nb::cast(DeviceArray(*session.getGpu(), {std::move(output), std::move(strides)}));
+  return toArray(std::move(output), strides);
+}
+
+// These three give None if the feeds must first be turned into arrays.
 
 nb::object runSession(api::Session &session, nb::handle given, const Flag *terminate) {
   Feeds feeds(&session);
@@ -32,12 +40,34 @@ nb::object runSession(api::Session &session, nb::handle given, const Flag *termi
   nb::list arrays;
   for (size_t i = 0; i < outputs.size(); ++i) {
     std::vector<int64_t> own = i < strides.size() ? std::move(strides[i]) : std::vector<int64_t>();
-    if (feeds.getStream())
-      arrays.append(DeviceArray(*session.getGpu(), {std::move(outputs[i]), std::move(own)}));
-    else
-      arrays.append(toArray(std::move(outputs[i]), own));
+    arrays.append(toOutput(session, feeds, std::move(outputs[i]), std::move(own)));
   }
   return arrays;
+}
+
+/// `destinations` are dense, aligned for their types and in the order of the outputs. All outputs
+/// are dense, and one that was written to its destination is None.
+nb::object runInto(api::Session &session, nb::handle given, nb::handle destinations,
+                   bool staysOnGpu, const Flag *terminate) {
+  Feeds arrays(&session);
+  if (!arrays.borrow(given))
+    return nb::none();
+  size_t feedCount = arrays.get().size();
+  if (!arrays.borrow(destinations))
+    throw nb::type_error("the destinations must be arrays");
+  if (staysOnGpu)
+    arrays.takeStream();
+  std::vector<api::Tensor> outputs;
+  callInterruptibly(terminate, [&](api::Interrupter interrupter) {
+    outputs = session.run(arrays.get().first(feedCount), interrupter, nullptr, arrays.getStream(),
+                          arrays.get().subspan(feedCount));
+  });
+  nb::list results;
+  for (api::Tensor &output : outputs) {
+    bool isInPlace = output.data && output.data.use_count() == 0;
+    results.append(isInPlace ? nb::none() : toOutput(session, arrays, std::move(output)));
+  }
+  return results;
 }
 
 nb::object interpretModel(api::Location model, nb::handle given) {
@@ -146,8 +176,9 @@ nb::list describeOptions() {
 
 void openSession(api::Session *self, const nb::bytes &model, bool isPath, const nb::dict &keywords,
                  std::map<std::string, int64_t> dimsIfPresent, const Flag *cancel,
-                 nb::handle warnings) {
-  api::CommandOptions options{.dimsIfPresent = std::move(dimsIfPresent)};
+                 nb::handle warnings, bool recordsTrace) {
+  api::CommandOptions options{.dimsIfPresent = std::move(dimsIfPresent),
+                              .recordsTrace = recordsTrace};
   for (const tencast::OptionRow &row : api::listOptions())
     if (const char *keyword = row.keyword.c_str(); keywords.contains(keyword))
       std::visit([&](auto field) { castInto(options.*field, nb::object(keywords[keyword])); },
@@ -164,11 +195,15 @@ void openSession(api::Session *self, const nb::bytes &model, bool isPath, const 
   });
 }
 
-void translateError(const std::exception_ptr &exception, void *type) {
+void translateError(const std::exception_ptr &exception, void *) {
+  // The classes in errors.py, in the order of `ErrorKind`.
+  constexpr std::array names = {"Fail",         "NoSuchFile",      "InvalidProtobuf",
+                                "InvalidGraph", "InvalidArgument", "MissingInput"};
   try {
     std::rethrow_exception(exception);
   } catch (const api::Error &error) {
-    PyErr_SetObject(static_cast<PyObject *>(type), toStr(error.what()).ptr());
+    nb::object type = nb::module_::import_("tencast.errors").attr(names.at(size_t(error.kind)));
+    PyErr_SetObject(type.ptr(), toStr(error.what()).ptr());
   }
 }
 
@@ -183,7 +218,7 @@ NB_MODULE(_native, module) {
   module.attr("Error") = stealChecked(PyErr_NewExceptionWithDoc(
       "tencast.Error", "A model, a bundle, an option or an input that cannot be used.",
       PyExc_RuntimeError, nullptr));
-  nb::register_exception_translator(translateError, module.attr("Error").inc_ref().ptr());
+  nb::register_exception_translator(translateError);
 
   findMainThread();
 
@@ -198,7 +233,8 @@ NB_MODULE(_native, module) {
 
   nb::class_<api::Session>(module, "Session")
       .def("__init__", openSession, "model"_a, "is_path"_a, "options"_a,
-           "dims_if_present"_a = nb::dict(), "cancel"_a = nb::none(), "warnings"_a = nb::none())
+           "dims_if_present"_a = nb::dict(), "cancel"_a = nb::none(), "warnings"_a = nb::none(),
+           "records_trace"_a = false)
       .def("inputs", [](const api::Session &self) { return toTuples(self.getInputs()); })
       .def("outputs", [](const api::Session &self) { return toTuples(self.getOutputs()); })
       .def("overridable", [](const api::Session &self) { return toTuples(self.getOverridable()); })
@@ -213,9 +249,12 @@ NB_MODULE(_native, module) {
            })
       .def("reset_variables", &api::Session::resetVariables)
       .def("share_variables", &api::Session::shareVariables)
+      .def("finish_trace", &api::Session::finishTrace, nb::call_guard<nb::gil_scoped_release>())
+      .def("run_into", runInto, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("run", runSession, nb::arg().none(), nb::arg().none() = nb::none());
 
   DeviceArray::bind(module);
+  bindValues(module);
   bindShortcut(module);
   bindLeafRunner(module);
 

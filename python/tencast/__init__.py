@@ -1,7 +1,7 @@
 """Tencast compiles ONNX models and JAX functions to native code."""
 
 from tencast import errors
-from tencast._binding import IOBinding, OrtValue
+from tencast._binding import IOBinding
 from tencast._environment import (
     OrtAllocatorType,
     OrtArenaCfg,
@@ -44,6 +44,7 @@ from tencast._session import (
     NodeArg,
     Quantization,
 )
+from tencast._values import OrtDevice, OrtValue, copy_tensors
 
 __version__: str = _version
 
@@ -59,6 +60,7 @@ __all__ = [
     "NodeArg",
     "OrtAllocatorType",
     "OrtArenaCfg",
+    "OrtDevice",
     "OrtExecutionProviderDevicePolicy",
     "OrtMemType",
     "OrtMemoryInfo",
@@ -66,6 +68,7 @@ __all__ = [
     "Quantization",
     "RunOptions",
     "SessionOptions",
+    "copy_tensors",
     "create_and_register_allocator",
     "create_and_register_allocator_v2",
     "disable_telemetry_events",

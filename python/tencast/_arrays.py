@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tencast._native import Error, find_gpu_index
+from tencast.errors import InvalidArgument
 
 Array: TypeAlias = NDArray[Any]
 
 
 def get_dtype(name: str) -> np.dtype[Any]:
     try:
-        if name != "bool" and not hasattr(np, name):
+        if name not in ("bool", "object") and not hasattr(np, name):
             importlib.import_module("ml_dtypes")  # Teaches NumPy the name.
         return np.dtype(name)
     except (ImportError, TypeError):
@@ -26,7 +27,7 @@ def to_arrays(
 ) -> dict[str, Any]:
     """Python's own lists and numbers take the input's type in `types`; all else keeps its own."""
     if not isinstance(feeds, Mapping) or not all(isinstance(name, str) for name in feeds):
-        raise Error("the inputs must be a dictionary from names to arrays")
+        raise InvalidArgument("the inputs must be a dictionary from names to arrays")
     return {
         name: value
         if keeps_on_gpu and find_gpu_index(value) is not None
@@ -37,7 +38,7 @@ def to_arrays(
 
 def _to_array(name: str, value: object, expected: str | None) -> Array:
     if not hasattr(value, "__array__") and (index := find_gpu_index(value)) is not None:
-        raise Error(
+        raise InvalidArgument(
             f"input '{name}' is on cuda:{index}, but the session runs on the CPU; copy it to the "
             "host, or open the session with device='cuda'"
         )
@@ -51,5 +52,7 @@ def _to_array(name: str, value: object, expected: str | None) -> Array:
         if "float" not in expected and not np.array_equal(converted, array):
             raise ValueError("its values would change")
     except (TypeError, ValueError, OverflowError) as error:
-        raise Error(f"input '{name}' cannot be made an array of {expected}: {error}") from None
+        raise InvalidArgument(
+            f"input '{name}' cannot be made an array of {expected}: {error}"
+        ) from None
     return converted

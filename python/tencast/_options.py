@@ -84,7 +84,7 @@ class SessionOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     optimized_model_filepath: str = ""
-    profile_file_prefix: str = ""
+    profile_file_prefix: str = "onnxruntime_profile_"
     execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     use_per_session_threads: bool = True
     _dims: dict[str, int] = field(default_factory=dict, init=False, repr=False)
@@ -147,8 +147,6 @@ class SessionOptions:
         self._ignored["the choice of devices"] = "give `device` or `providers`"
 
     def _warn_of_ignored(self) -> None:
-        if self.enable_profiling:
-            warn_ignored("enable_profiling", "use the command `tencast profile`")
         if self.optimized_model_filepath:
             warn_ignored("optimized_model_filepath", "the command `tencast compile` saves code")
         _warn_of_logging(self.log_severity_level)

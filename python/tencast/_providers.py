@@ -91,15 +91,19 @@ def choose_device(
     return preferred, ""
 
 
+def is_served(requests: Requests, gpu: int | None) -> bool:
+    """Whether a session on this GPU, or on the CPU, runs where the requests prefer."""
+    served = ["cpu"] if gpu is None else ["cuda", f"cuda:{gpu}"]
+    return _find_preferred(requests) in (None, *served)
+
+
 def warn_of_requests(requests: Requests, gpu: int | None, reason: str = "") -> None:
     """Gives one warning for all that a session on this GPU, or on the CPU, does not heed."""
-    preferred = _find_preferred(requests)
-    served = ["cpu"] if gpu is None else ["cuda", f"cuda:{gpu}"]
     ignored = [name for name in requests if name not in (CPU_PROVIDER, CUDA_PROVIDER)]
-    if preferred not in (None, *served):
-        ignored.append(CPU_PROVIDER if preferred == "cpu" else CUDA_PROVIDER)
+    if not is_served(requests, gpu):
+        ignored.append(CPU_PROVIDER if _find_preferred(requests) == "cpu" else CUDA_PROVIDER)
     if ignored:
-        runs = f"the session runs on {'the CPU' if gpu is None else served[-1]}"
+        runs = f"the session runs on {'the CPU' if gpu is None else f'cuda:{gpu}'}"
         warn_ignored(f"the request for {', '.join(ignored)}", reason or runs)
     if gpu is not None:
         for key, value in requests.get(CUDA_PROVIDER, {}).items():

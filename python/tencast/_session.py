@@ -1,26 +1,33 @@
 """`InferenceSession`, as ONNX Runtime has it."""
 
+import copy
+import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from tencast import _native
+from tencast import _background, _native
 from tencast._arrays import to_arrays
+from tencast._binding import IOBinding, unwrap_values
 from tencast._keywords import check_keywords, encode_path, takes_options, to_native, to_range
-from tencast._native import Error
+from tencast._native import DeviceArray, Error
 from tencast._options import RunOptions, SessionOptions
+from tencast._profiling import Profile
 from tencast._providers import (
     CPU_PROVIDER,
     CUDA_PROVIDER,
     ProviderOptions,
     Providers,
     choose_device,
+    is_served,
     read_requests,
     warn_of_requests,
 )
 from tencast._types import format_tensor_type
 from tencast._unheeded import warn, warn_ignored
+from tencast._values import OrtValue
+from tencast.errors import InvalidArgument, MissingInput, ModelLoadCanceled
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -67,6 +74,21 @@ def locate(model: Model) -> tuple[bytes, bool]:
     if not isinstance(model, str | os.PathLike):
         raise Error(f"a model is a path or bytes, not {type(model).__name__}")
     return encode_path(model), True
+
+
+def _open(*arguments: Any, **options: Any) -> _native.Session:
+    try:
+        return _native.Session(*arguments, **options)
+    except Error as error:
+        if options["cancel"].is_set:
+            raise ModelLoadCanceled(*error.args) from None
+        raise
+
+
+def _get_terminate_flag(run_options: object) -> _native.Flag | None:
+    if not isinstance(run_options, RunOptions | None):
+        raise Error(f"run_options must be a tencast.RunOptions, not {run_options!r}")
+    return run_options._terminate if run_options else None
 
 
 class InferenceSession:
@@ -129,7 +151,9 @@ class InferenceSession:
         if device == "cpu" and is_path and _native.bundle_device(model) not in ("", "cpu"):
             raise Error("a bundle's device was set when it was compiled, and this one's is a GPU")
         unheeded: list[str] = []
-        self._native = _native.Session(
+        is_profiled = bool(self._options.enable_profiling)
+        profile = Profile(self._options.profile_file_prefix) if is_profiled else None
+        self._native = _open(
             model,
             is_path,
             {**native, "cache": cache, "device": device or "cpu"},
@@ -138,6 +162,17 @@ class InferenceSession:
             },
             cancel=self._options._cancel,
             warnings=unheeded,
+            records_trace=is_profiled,
+        )
+        self._profile = profile
+        if profile:
+            profile.attach(self._native)
+        # Bytes and constants are not kept: they may be large, private, or changed by then.
+        is_movable = is_path and options.get("device") is None and not options.get("constants")
+        self._reopening = (
+            (os.path.abspath(os.fsdecode(model)), {"threads": threads, "cache": cache, **options})
+            if is_movable and not _native.bundle_device(model)
+            else None
         )
         warn_of_requests(requests, self._native.gpu(), reason)
         for message in unheeded:
@@ -153,29 +188,76 @@ class InferenceSession:
     ) -> list[Any]:
         """Returns new arrays for the named outputs, or for all if none is named.
 
-        They are NumPy's, unless an input is on the GPU: then each is a `DeviceArray`.
+        They are NumPy's, unless an array on the GPU is fed: then each is a `DeviceArray`.
         A key-value cache that is fed back grows in place, and is then not C-contiguous.
         """
         if run_options is None:
             outputs = self._native.run(input_feed, None)
-        elif isinstance(run_options, RunOptions):
-            outputs = self._native.run(input_feed, run_options._terminate)
         else:
-            raise Error(f"run_options must be a tencast.RunOptions, not {run_options!r}")
+            outputs = self._native.run(input_feed, _get_terminate_flag(run_options))
         if outputs is None:
-            arrays = to_arrays(
-                input_feed, self._input_types, keeps_on_gpu=self._native.gpu() is not None
-            )
-            return self.run(output_names, arrays, run_options)
+            return self._run_converted(output_names, input_feed, run_options)
         if not output_names:
             return outputs
         if isinstance(output_names, str):
-            raise Error(f"output_names must be a list, as in [{output_names!r}]")
+            raise self._refuse_output(output_names)
         try:
             return [outputs[self._output_indices[name]] for name in output_names]
         except KeyError as error:
-            known = ", ".join(map(repr, self._output_indices))
-            raise Error(f"the model has no output {error}; its outputs are {known}") from None
+            raise self._refuse_output(error) from None
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Returns at once. Another thread runs, and calls `callback(results, user_data, error)`.
+
+        `error` is a message, which is empty unless the call failed. The arrays that are fed must
+        not change until then.
+        """
+        if not callable(callback):
+            raise InvalidArgument(f"callback must be a function, not {callback!r}")
+        if not isinstance(input_feed, Mapping):
+            raise InvalidArgument("the inputs must be a dictionary from names to arrays")
+        _get_terminate_flag(run_options)
+        if missing := [name for name in self._required_inputs if name not in input_feed]:
+            raise MissingInput(f"input {missing[0]!r} is missing")
+        names, feeds = copy.copy(output_names), dict(input_feed)
+
+        def call() -> None:
+            try:
+                results, message = self.run(names, feeds, run_options), ""
+            except Exception as error:
+                results, message = [], str(error) or type(error).__name__
+            callback(results, user_data, message)
+
+        _background.submit(call)
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        """Reads the bound inputs and writes the bound outputs, where they lie."""
+        if not isinstance(iobinding, IOBinding) or iobinding._session is not self:
+            raise ValueError("the binding must come from this session's io_binding()")
+        iobinding._run(run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """As `run`. The outputs are on the GPU if an input is."""
+        indices = self._find_outputs(output_names or list(self._output_indices))
+        results = self._run_into(unwrap_values(input_dict_ort_values), {}, False, run_options)
+        return [results[index] or OrtValue(None) for index in indices]
 
     def reset_variables(self) -> None:
         """Gives a TFLite model's variables their initial values. They otherwise last."""
@@ -213,28 +295,87 @@ class InferenceSession:
         return {provider: own.get(provider, {}) for provider in self.get_providers()}
 
     def disable_fallback(self) -> None:
-        """A session never changes its device."""
+        """A failed call never moves a session to another device."""
 
     def enable_fallback(self) -> None:
-        """A session never changes its device."""
+        """A failed call never moves a session to another device."""
 
     def end_profiling(self) -> str:
-        """The path of the profile, which is empty: `enable_profiling` is ignored."""
-        return ""
+        """Writes the profile, and returns its path. That is empty if none is being recorded."""
+        return self._profile.end() if self._profile else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        """What the profile's times count from, on the clock of `time.time_ns`."""
+        return self._profile.start_time_ns if self._profile else 0
 
     def set_providers(
         self,
         providers: Providers = None,
         provider_options: ProviderOptions = None,
     ) -> None:
-        """Warns of any that the session does not run on."""
+        """Opens the model again if they choose another device. It warns if it cannot."""
         requests = read_requests(providers, provider_options)
-        warn_of_requests(
-            requests, self._native.gpu(), "a session keeps the device that it opened on"
-        )
+        reason = "a session keeps the device it opened on, unless it has a path and no `device`"
+        if self._reopening and not is_served(requests, self._native.gpu()):
+            device, reason = choose_device(requests, None, str)
+            if device or self._native.gpu() is not None:
+                path, options = self._reopening
+                InferenceSession.__init__(
+                    self, path, self._options, providers, provider_options, **options
+                )
+                return
+        warn_of_requests(requests, self._native.gpu(), reason)
 
     def get_session_options(self) -> SessionOptions:
         return self._options
+
+    @functools.cached_property
+    def _input_names(self) -> set[str]:
+        return {port.name for port in self.get_inputs() + self.get_overridable_initializers()}
+
+    @functools.cached_property
+    def _required_inputs(self) -> list[str]:
+        return [port.name for port in self.get_inputs() if not port.type.startswith("optional")]
+
+    def _refuse_output(self, fault: str | KeyError) -> InvalidArgument:
+        if isinstance(fault, str):
+            return InvalidArgument(f"output_names must be a list, as in [{fault!r}]")
+        known = ", ".join(map(repr, self._output_indices))
+        return InvalidArgument(f"the model has no output {fault}; its outputs are {known}")
+
+    def _find_outputs(self, names: Sequence[str]) -> list[int]:
+        if isinstance(names, str):
+            raise self._refuse_output(names)
+        try:
+            return [self._output_indices[name] for name in names]
+        except KeyError as error:
+            raise self._refuse_output(error) from None
+
+    def _to_arrays(self, feeds: object) -> dict[str, Any]:
+        return to_arrays(feeds, self._input_types, keeps_on_gpu=self._native.gpu() is not None)
+
+    def _run_converted(
+        self, names: Sequence[str] | None, feeds: object, run_options: RunOptions | None
+    ) -> list[Any]:
+        """For feeds that are not all arrays. With an `OrtValue`, outputs come to the host."""
+        if not isinstance(feeds, Mapping) or OrtValue not in map(type, feeds.values()):
+            return self.run(names, self._to_arrays(feeds), run_options)
+        outputs = self.run(names, unwrap_values(feeds), run_options)
+        return [array.numpy() if type(array) is DeviceArray else array for array in outputs]
+
+    def _run_into(
+        self,
+        feeds: dict[str, Any],
+        destinations: dict[str, Any],
+        stays_on_gpu: bool,
+        run_options: RunOptions | None,
+    ) -> list[OrtValue | None]:
+        """Gives every output, or None for one that is in its destination. See `runInto`."""
+        flag = _get_terminate_flag(run_options)
+        outputs = self._native.run_into(feeds, destinations, stays_on_gpu, flag)
+        if outputs is None:
+            return self._run_into(self._to_arrays(feeds), destinations, stays_on_gpu, run_options)
+        return [None if output is None else OrtValue(output) for output in outputs]
 
     def _to_node_arg(
         self,

@@ -1,5 +1,9 @@
 """Element types by NumPy's names, by ONNX's names and by ONNX's numbers."""
 
+from typing import Any
+
+import numpy as np
+
 from tencast.errors import InvalidArgument
 
 # NumPy's names, in the order of `onnx.TensorProto.DataType`, which starts at 1.
@@ -33,3 +37,25 @@ def parse_tensor_type(text: str) -> str:
     if text not in _BY_TENSOR_TYPE:
         raise InvalidArgument(f"{text!r} is not the type of a tensor")
     return _BY_TENSOR_TYPE[text]
+
+
+def get_type_number(name: str) -> int:
+    return _TYPES.index(name) + 1
+
+
+# A dtype takes microseconds to tell its name, and a decoder binds a hundred arrays for each call.
+_names_by_type: dict[Any, str] = dict(enumerate(_TYPES, 1))
+
+
+def get_type_name(element_type: Any) -> str:
+    """NumPy's name for one of ONNX's numbers, or for anything that `np.dtype` takes."""
+    try:
+        if element_type not in _names_by_type:
+            dtype = np.dtype(element_type)
+            name = "object" if dtype.kind in "SU" else dtype.name
+            if element_type is None or name not in _TYPES or not dtype.isnative:
+                raise TypeError
+            _names_by_type[element_type] = name
+        return _names_by_type[element_type]
+    except (TypeError, ValueError):
+        raise InvalidArgument(f"{element_type!r} is not the type of a tensor's elements") from None

@@ -21,8 +21,12 @@ __all__ = [
 ]
 
 
-class Fail(Error):
-    """A failure of none of the other kinds."""
+class RuntimeException(Error):
+    """What earlier releases of ONNX Runtime raised for many a `Fail`."""
+
+
+class Fail(RuntimeException):
+    """A failure of none of the other kinds, such as sizes that an operator cannot take."""
 
 
 class InvalidArgument(Error):
@@ -41,12 +45,15 @@ class InvalidProtobuf(Error):
     """The bytes are not a model."""
 
 
-class InvalidGraph(Error):
-    """The model breaks the rules of its format."""
-
-
 class NotImplemented(Error):
-    """The model needs something that Tencast lacks."""
+    """Something that Tencast lacks."""
+
+
+class InvalidGraph(Fail, NotImplemented):
+    """The model breaks its format's rules, or has an operator that Tencast lacks.
+
+    ONNX Runtime raises any of the three, depending on which of its checks notices.
+    """
 
 
 class ModelLoadCanceled(Error):
@@ -54,9 +61,6 @@ class ModelLoadCanceled(Error):
 
 
 # Tencast raises none of the rest. Programs name them in `except` clauses.
-
-
-class RuntimeException(Error): ...
 
 
 class DeviceReset(Error): ...

@@ -4,6 +4,7 @@
 
 #include "options/Table.h"
 #include "session/Feed.h"
+#include "support/ErrorKind.h"
 #include "support/PortForms.h"
 #include "support/Quantization.h"
 
@@ -28,6 +29,7 @@ class Session;
 
 namespace tencast::debug {
 class ObserverSet;
+class Recorder;
 } // namespace tencast::debug
 
 #pragma GCC visibility push(default)
@@ -36,8 +38,11 @@ namespace tencast::api {
 
 class Error : public std::runtime_error {
 public:
-  using std::runtime_error::runtime_error;
+  explicit Error(const std::string &message, ErrorKind kind = ErrorKind::Other)
+      : std::runtime_error(message), kind(kind) {}
   ~Error() override;
+
+  ErrorKind kind;
 };
 
 using session::Feed;
@@ -52,6 +57,10 @@ struct Tensor {
 
   Feed asFeed() const { return {name, type, shape, data.get()}; }
 };
+
+/// A tensor that does not own its data, which may be on any device. Throws if the type or the shape
+/// cannot be a tensor's.
+Tensor viewMemory(std::string_view type, std::span<const int64_t> shape, void *data);
 
 /// An input or an output.
 struct Port {
@@ -127,6 +136,8 @@ struct CommandOptions : tencast::Options {
   /// With one, a dump of the compiler's IR is taken as a model too.
   const Debugger *debugger = nullptr;
   Paths paths;
+  /// Whether a session times its kernels, until `finishTrace`.
+  bool recordsTrace = false;
 };
 
 /// Throws if an output of the command or of its debugger would replace an input, a file that an
@@ -155,10 +166,15 @@ struct Stream {
 class Gpu {
 public:
   explicit Gpu(Device &device);
+  static Gpu open(int index);
 
   int getIndex() const;
   std::string getName() const;
   Stream takeStream() const;
+  /// Uninitialised.
+  Tensor allocate(std::string_view type, std::span<const int64_t> shape) const;
+  /// Between two lists of bytes of one length, of which one or both are on this GPU.
+  void copyBytes(const Feed &source, const Feed &target) const;
   /// A dense copy of an array that is on this GPU.
   Tensor copy(const Feed &array, bool toHost) const;
   /// An output's pointer for another library, whose kernels may still run when it drops that.
@@ -192,8 +208,14 @@ public:
 
   /// Thread-safe. With `strides`, outputs need not be dense, and state can be kept in place. With
   /// a `stream` of its GPU, feeds may be there, ready on that stream, and all outputs stay there.
+  ///
+  /// Without `strides`, the caller may offer dense `destinations`, in the order of the outputs. An
+  /// output is written to its own if that is safe and fits, and then does not own its data.
   std::vector<Tensor> run(std::span<const Feed> feeds, Interrupter interrupter = {},
-                          OutputStrides *strides = nullptr, const Stream *stream = nullptr);
+                          OutputStrides *strides = nullptr, const Stream *stream = nullptr,
+                          std::span<const Feed> destinations = {});
+  /// Ends the recording, and gives Chrome's trace events as ONNX Runtime lays them out.
+  std::string finishTrace();
   /// Gives a TFLite model's variables their initial values.
   void resetVariables();
   /// From now on, this session's variables are those of the same names in `other`.
@@ -205,6 +227,7 @@ public:
 
 private:
   std::shared_ptr<session::Session> session;
+  std::shared_ptr<debug::Recorder> recorder;
 };
 
 std::vector<Tensor> interpret(Location model, std::span<const Feed> feeds);

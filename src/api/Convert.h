@@ -3,6 +3,7 @@
 
 #include "api/Api.h"
 #include "options/ImportOptions.h"
+#include "support/ClassifiedError.h"
 #include "support/Npy.h"
 
 namespace tencast::driver {
@@ -15,8 +16,10 @@ struct EntryPoint;
 namespace tencast::api {
 
 inline void check(llvm::Error error) {
-  if (error)
-    throw Error(llvm::toString(std::move(error)));
+  if (!error)
+    return;
+  ErrorReport report = ErrorReport::take(std::move(error));
+  throw Error(report.message, report.kind);
 }
 
 template <typename T>

@@ -4,12 +4,17 @@
 #include "api/Convert.h"
 #include "bundle/Placeholders.h"
 #include "bundle/Quantized.h"
+#include "debug/profile/Recorder.h"
 #include "driver/Frontends.h"
 #include "expr/Variables.h"
 #include "import/stablehlo/GenericForm.h"
 #include "session/Interpret.h"
+#include "support/Clock.h"
 #include "support/Interruption.h"
 #include "support/Job.h"
+
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FileSystem.h"
 
 namespace tencast::api {
 namespace {
@@ -37,6 +42,29 @@ std::vector<Port> toPorts(llvm::ArrayRef<Placeholder> placeholders,
   return ports;
 }
 
+/// Programs know an output's free extents by the model's own names, and some evaluate those.
+void adoptDeclaredNames(Port &port, const Placeholder &declared) {
+  if (port.name != declared.name || port.shape.size() != declared.shape.size())
+    return;
+  for (auto [axis, extent, wanted] : llvm::enumerate(port.shape, declared.shape))
+    if (std::optional<llvm::StringRef> name = bundle::getDimName(wanted);
+        name && *name != port.name + ":" + std::to_string(axis) &&
+        std::holds_alternative<std::string>(extent))
+      extent = name->str();
+}
+
+/// Calls `open`, and tells a failure that comes of a missing file from others.
+void classifyMissingFile(Location model, llvm::function_ref<void()> open) {
+  try {
+    open();
+  } catch (Error &error) {
+    if (model.isPath && llvm::sys::fs::access(model.text, llvm::sys::fs::AccessMode::Exist) ==
+                            std::errc::no_such_file_or_directory)
+      error.kind = ErrorKind::NoSuchFile;
+    throw;
+  }
+}
+
 std::vector<Tensor> nameOutputs(const Signature &signature, std::vector<HostTensor> outputs) {
   std::vector<Tensor> tensors;
   tensors.reserve(outputs.size());
@@ -54,6 +82,31 @@ std::string placeBundle(llvm::StringRef path, tencast::Options options) {
                     placeCode(unwrap(bundle::readSymbols(path)).device, wanted).moveInto(device)));
   check(withContext(path, findDevice(device).takeError()));
   return device;
+}
+
+std::shared_ptr<session::Session> openSession(Location model, const CommandOptions &options,
+                                              std::shared_ptr<session::KernelWatcher> watcher) {
+  if (options.threads < 0)
+    check(makeError("the number of threads is {0}; give 1 or more, or 0 for all", options.threads));
+  std::string deviceName = model.isPath && bundle::isBundlePath(model.text)
+                               ? placeBundle(model.text, options)
+                               : unwrap(findDevice(options.device));
+  std::optional<driver::ModelFile> opened;
+  if (!model.isPath || !options.constants.empty())
+    opened.emplace(open(model, options));
+  session::SessionOptions settings{normalize(options),
+                                   getImportOptions(options, opened ? &*opened : nullptr),
+                                   options.dimsIfPresent,
+                                   getProgress(options),
+                                   getObservers(options),
+                                   /*acceptsDump=*/options.debugger != nullptr,
+                                   std::move(watcher)};
+  // GPUs of one architecture share their code.
+  settings.device = unwrap(resolveDeviceName(deviceName));
+  Expected<Device &> device = getDevice(deviceName);
+  check(device.takeError());
+  return unwrap(opened ? session::Session::open(std::move(*opened), std::move(settings), *device)
+                       : session::Session::open(model.text, std::move(settings), *device));
 }
 
 } // namespace
@@ -83,28 +136,17 @@ std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model, Interr
 
 Session::Session(Location model, const CommandOptions &options, Interrupter interrupter) {
   Interruption interruption(interrupter.flag, interrupter.ask);
-  if (options.threads < 0)
-    check(makeError("the number of threads is {0}; give 1 or more, or 0 for all", options.threads));
-  std::string deviceName = model.isPath && bundle::isBundlePath(model.text)
-                               ? placeBundle(model.text, options)
-                               : unwrap(findDevice(options.device));
-  std::optional<driver::ModelFile> opened;
-  if (!model.isPath || !options.constants.empty())
-    opened.emplace(open(model, options));
-  session::SessionOptions settings{normalize(options),
-                                   getImportOptions(options, opened ? &*opened : nullptr),
-                                   options.dimsIfPresent,
-                                   getProgress(options),
-                                   getObservers(options),
-                                   /*acceptsDump=*/options.debugger != nullptr};
-  // GPUs of one architecture share their code.
-  settings.device = unwrap(resolveDeviceName(deviceName));
-  Expected<Device &> device = getDevice(deviceName);
-  check(device.takeError());
-  session = unwrap(opened ? session::Session::open(std::move(*opened), std::move(settings), *device)
-                          : session::Session::open(model.text, std::move(settings), *device));
+  if (options.recordsTrace)
+    recorder = std::make_shared<debug::Recorder>();
+  double start = getSeconds();
+  classifyMissingFile(model, [&] { session = openSession(model, options, recorder); });
   warnOfIdleOptions(options);
   llvm::for_each(session->getWarnings(), options.warn);
+  if (!recorder)
+    return;
+  recorder->addStep("session_initialization", start);
+  if (model.isPath && bundle::isBundlePath(model.text))
+    options.warn("a bundle's profile has only whole calls; profile its model to see each kernel");
 }
 
 Session::~Session() = default;
@@ -113,7 +155,11 @@ std::vector<Port> Session::getInputs() const {
   return toPorts(session->getSignature().inputs, session->getSummary().quantization.inputs);
 }
 std::vector<Port> Session::getOutputs() const {
-  return toPorts(session->getSignature().outputs, session->getSummary().quantization.outputs);
+  const importer::Summary &summary = session->getSummary();
+  std::vector<Port> ports = toPorts(session->getSignature().outputs, summary.quantization.outputs);
+  for (auto [port, declared] : llvm::zip(ports, summary.signature.outputs))
+    adoptDeclaredNames(port, declared);
+  return ports;
 }
 std::vector<Port> Session::getOverridable() const {
   return toPorts(session->getSummary().overridable);
@@ -136,13 +182,25 @@ Metadata Session::getMetadata() const {
 }
 
 std::vector<Tensor> Session::run(std::span<const Feed> feeds, Interrupter interrupter,
-                                 OutputStrides *strides, const Stream *stream) {
+                                 OutputStrides *strides, const Stream *stream,
+                                 std::span<const Feed> destinations) {
   if (interrupter.flag && *interrupter.flag)
     throw Error("the call was interrupted before it began");
   Interruption interruption(interrupter.flag, interrupter.ask);
+  llvm::scope_exit record([&, start = recorder ? getSeconds() : 0] {
+    if (recorder)
+      recorder->addStep("model_run", start);
+  });
   return nameOutputs(session->getSignature(),
                      unwrap(session->run({feeds.data(), feeds.size()}, strides,
-                                         stream ? stream->queue.get() : nullptr)));
+                                         stream ? stream->queue.get() : nullptr,
+                                         {destinations.data(), destinations.size()})));
+}
+
+std::string Session::finishTrace() {
+  if (!recorder)
+    throw Error("the session records no trace");
+  return recorder->finish(getGpu() ? "CUDAExecutionProvider" : "CPUExecutionProvider");
 }
 
 void Session::resetVariables() { session->resetVariables(); }

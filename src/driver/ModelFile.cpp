@@ -2,6 +2,7 @@
 #include "driver/ModelFile.h"
 
 #include "driver/Frontends.h"
+#include "support/ClassifiedError.h"
 
 #include "llvm/Support/FileSystem.h"
 
@@ -114,11 +115,11 @@ void ModelFile::releasePages() const { files->releasePages(); }
 Error ModelFile::explain(Error error) const {
   if (!error || path.empty())
     return error;
-  std::string message = llvm::toString(std::move(error));
+  ErrorReport report = ErrorReport::take(std::move(error));
   TENCAST_CHECK(checkUnchanged());
-  if (llvm::StringRef(message).starts_with(path + ":"))
-    return llvm::createStringError(message);
-  return makeError("{0}: {1}", path, message);
+  if (!llvm::StringRef(report.message).starts_with(path + ":"))
+    report.message = path + ": " + report.message;
+  return report.toError();
 }
 
 } // namespace tencast::driver

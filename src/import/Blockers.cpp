@@ -2,6 +2,7 @@
 #include "import/Blockers.h"
 
 #include "import/TensorBuilder.h"
+#include "support/ClassifiedError.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -71,7 +72,7 @@ Error Blockers::getError() const {
         message, std::vector(neededInputs.begin(), neededInputs.end()));
   if (allNeedFixedDims)
     return llvm::make_error<NeedsFixedDims>(message, neededDims);
-  return llvm::createStringError(message);
+  return ErrorReport{message, ErrorKind::RefusedGraph}.toError();
 }
 
 } // namespace tencast::importer

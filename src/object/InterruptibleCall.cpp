@@ -64,6 +64,10 @@ struct CallGuard {
 
 } // namespace
 
+const void *getKernelData(tencast_task task, const void *data) {
+  return task == CallGuard::Tasks::run ? static_cast<const CallGuard::Tasks *>(data)->data : data;
+}
+
 Expected<int32_t> callInterruptibly(int32_t (*entry)(const tencast_call *), tencast_call &call,
                                     const ThreadPool &threads) {
   threads.attachTo(call);

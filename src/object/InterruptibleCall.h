@@ -11,4 +11,7 @@ namespace tencast::object {
 Expected<int32_t> callInterruptibly(int32_t (*entry)(const tencast_call *), tencast_call &call,
                                     const ThreadPool &threads);
 
+/// What the code passed for a kernel, given what the thread hook got, which may be a wrapper.
+const void *getKernelData(tencast_task task, const void *data);
+
 } // namespace tencast::object

@@ -3,6 +3,7 @@
 
 #include "bundle/Placeholders.h"
 #include "session/Strides.h"
+#include "support/ClassifiedError.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -58,16 +59,20 @@ Expected<Binding> bindInputs(const Signature &signature, llvm::ArrayRef<Feed> fe
     if (input == inputs.end() || input->name != feed.name)
       input = llvm::find_if(inputs, [&](const auto &input) { return input.name == feed.name; });
     if (input == inputs.end())
-      return makeError("the model has no input '{0}'; its inputs are {1}", StringRef(feed.name),
-                       listNames(inputs));
+      return withKind(feeds.size() > inputs.size() ? ErrorKind::BadArgument
+                                                   : ErrorKind::MissingInput,
+                      makeError("the model has no input '{0}'; its inputs are {1}",
+                                StringRef(feed.name), listNames(inputs)));
     if (std::exchange(binding.inputs[input - inputs.begin()], &feed))
       return makeError("input '{0}' is given twice", input->name);
   }
   for (auto [input, feed] : llvm::zip(inputs, binding.inputs)) {
     if (!feed)
-      return makeError("input '{0}' is missing: {1} {2} is expected", input.name,
-                       getInfo(input.type).name, bundle::formatShape(input.shape));
-    TENCAST_CHECK(bindInput(signature, input, *feed, binding.dims));
+      return withKind(ErrorKind::MissingInput,
+                      makeError("input '{0}' is missing: {1} {2} is expected", input.name,
+                                getInfo(input.type).name, bundle::formatShape(input.shape)));
+    if (Error error = bindInput(signature, input, *feed, binding.dims))
+      return withKind(ErrorKind::BadArgument, std::move(error));
   }
   return binding;
 }

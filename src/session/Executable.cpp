@@ -1,7 +1,9 @@
 // Fills in a `tencast_call`, runs it, and collects the outputs.
 #include "session/Executable.h"
 
+#include "session/Destinations.h"
 #include "session/StateBuffers.h"
+#include "support/ClassifiedError.h"
 
 #include <deque>
 
@@ -42,7 +44,8 @@ Expected<HostTensor> Executable::allocateOutput(ElementType type, llvm::ArrayRef
                                           : outputMemory->allocate(type, shape);
 }
 
-Error Executable::placeArrays(const Binding &binding, const MemoryPlan &plan, Staging *staging,
+Error Executable::placeArrays(const Binding &binding, const MemoryPlan &plan,
+                              const Request &request, Staging *staging,
                               llvm::MutableArrayRef<HostTensor> outputs,
                               llvm::MutableArrayRef<void *> placeholders) {
   for (auto [declared, input] : llvm::zip(signature.inputs, binding.inputs)) {
@@ -51,10 +54,17 @@ Error Executable::placeArrays(const Binding &binding, const MemoryPlan &plan, St
     else if (!isStateSlot(declared.slot))
       TENCAST_CHECK(staging->addInput(declared.type, *input, placeholders[declared.slot]));
   }
-  for (auto [declared, output, tensor] : llvm::zip(signature.outputs, plan.outputs, outputs)) {
-    if (output.offset || keptState.holdsSlot(declared.slot))
+  for (auto [index, declared, tensor] : llvm::enumerate(signature.outputs, outputs)) {
+    const auto &output = plan.outputs[index];
+    if (output.offset)
       continue;
-    TENCAST_TRY(tensor, allocateOutput(declared.type, output.shape, staging));
+    if (auto own = findDestination(request.destinations, index, declared.type, output.shape))
+      tensor = std::move(*own);
+    if (keptState.holdsSlot(declared.slot))
+      continue;
+    if (!tensor.data) {
+      TENCAST_TRY(tensor, allocateOutput(declared.type, output.shape, staging));
+    }
     if (!staging)
       placeholders[declared.slot] = tensor.data.get();
     else if (!isStateSlot(declared.slot))
@@ -65,11 +75,16 @@ Error Executable::placeArrays(const Binding &binding, const MemoryPlan &plan, St
 
 Expected<HostTensor> Executable::takeComputedOutput(Activations &activations, size_t index,
                                                     llvm::ArrayRef<int64_t> shape,
-                                                    Staging *staging) {
-  if (!staging)
-    return activations.takeOutput(index, shape);
+                                                    const Request &request, Staging *staging) {
   const Placeholder &output = signature.outputs[index];
-  TENCAST_TRY(HostTensor tensor, allocateOutput(output.type, shape, staging));
+  std::optional<HostTensor> own = findDestination(request.destinations, index, output.type, shape);
+  if (!staging && !own)
+    return activations.takeOutput(index, shape);
+  if (!staging) {
+    std::copy_n(activations.getOutputData(index), own->getByteSize(), own->data.get());
+    return *own;
+  }
+  TENCAST_TRY(HostTensor tensor, own ? *own : allocateOutput(output.type, shape, staging));
   if (Strides dense = getByteStrides(output.type, shape); !isStateSlot(output.slot))
     staging->copyOut(output.type, shape, activations.getOutputData(index), dense, tensor.data.get(),
                      dense);
@@ -113,7 +128,8 @@ Expected<Executable::CallResult> Executable::call(Activations &activations, Work
   llvm::SmallVector<void *, 16> placeholders(
       std::max(loaded.symbols.placeholders.size(), borrowedSlot + 1));
   placeholders[borrowedSlot] = borrowedWeights.data.get();
-  TENCAST_CHECK(placeArrays(binding, activations.getPlan(), staging, result.outputs, placeholders));
+  TENCAST_CHECK(
+      placeArrays(binding, activations.getPlan(), request, staging, result.outputs, placeholders));
   llvm::SmallVector<int64_t, 16> lengths(placeholders.size());
   for (auto [declared, input] : llvm::zip(signature.inputs, binding.inputs))
     lengths[declared.slot] = input->shape.empty() ? 0 : input->shape[0];
@@ -156,8 +172,9 @@ Expected<Executable::CallResult> Executable::call(Activations &activations, Work
     if (result.status != TENCAST_OK)
       break;
     if (activations.getPlan().outputs[index].offset) {
-      TENCAST_TRY(tensor, takeComputedOutput(activations, index,
-                                             extents.take_front(declared.shape.size()), staging));
+      TENCAST_TRY(tensor,
+                  takeComputedOutput(activations, index, extents.take_front(declared.shape.size()),
+                                     request, staging));
     }
     states.read(declared, tensor);
     extents = extents.drop_front(declared.shape.size());
@@ -192,6 +209,8 @@ Error Executable::describeFailure(const CallResult &result, const Dims &dims) co
   std::string message = result.failedCheck->message;
   if (result.status == TENCAST_TOO_LARGE)
     return makeError("{0}: this run needs at least {1}", message, result.neededSize);
+  if (result.status == TENCAST_BAD_INDEX)
+    return ErrorReport{message, ErrorKind::BadArgument}.toError();
   if (result.status != TENCAST_BAD_DIMENSION)
     return llvm::createStringError(message);
   if (!dims.empty())

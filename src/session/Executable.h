@@ -34,6 +34,8 @@ struct Request {
   bool mayReplay = false;
   /// If not null, the feeds and the outputs of the bundle's windows are rings with these starts.
   int64_t *windowStarts = nullptr;
+  /// Empty, or what `chooseDestinations` gave. There are then no `strides`.
+  llvm::ArrayRef<const Feed *> destinations;
 };
 
 /// Thread-safe.
@@ -47,6 +49,7 @@ public:
 
   Device &getDevice() const { return device; }
   const bundle::SymbolTable &getSymbols() const { return loaded.symbols; }
+  const bundle::Entry &getEntry() const { return loaded.getEntry(); }
   /// Without the dimensions that no caller gives.
   const Signature &getSignature() const { return signature; }
   const DeviceBuffer &getWeights() const { return weights; }
@@ -91,11 +94,12 @@ private:
   Expected<HostTensor> allocateOutput(ElementType type, llvm::ArrayRef<int64_t> shape,
                                       const Staging *staging);
   /// Gives the inputs and the outputs their addresses, but for state and computed shapes.
-  Error placeArrays(const Binding &binding, const MemoryPlan &plan, Staging *staging,
-                    llvm::MutableArrayRef<HostTensor> outputs,
+  Error placeArrays(const Binding &binding, const MemoryPlan &plan, const Request &request,
+                    Staging *staging, llvm::MutableArrayRef<HostTensor> outputs,
                     llvm::MutableArrayRef<void *> placeholders);
   Expected<HostTensor> takeComputedOutput(Activations &activations, size_t index,
-                                          llvm::ArrayRef<int64_t> shape, Staging *staging);
+                                          llvm::ArrayRef<int64_t> shape, const Request &request,
+                                          Staging *staging);
   CallIdentity identify(const tencast_call &call, const Dims &dims, const MemoryPlan &plan,
                         size_t slotCount) const;
   Expected<CallResult> call(Activations &activations, Workspace &workspace, const Binding &binding,

@@ -299,8 +299,10 @@ private:
     for (const Member &member : members) {
       HostTensor &output = call.outputs[member.output];
       llvm::ArrayRef<int64_t> shape = getShape(call, member);
-      TENCAST_TRY(output, staysOnDevice(call) ? call.staging->pool.allocate(member.type, shape)
-                                              : call.memory.allocate(member.type, shape));
+      if (!output.data) { // Otherwise it is an array of the caller's.
+        TENCAST_TRY(output, staysOnDevice(call) ? call.staging->pool.allocate(member.type, shape)
+                                                : call.memory.allocate(member.type, shape));
+      }
       char *data = output.data.get();
       call.placeholders[member.slot] = data;
       if (mayBeKept)

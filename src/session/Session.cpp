@@ -5,7 +5,9 @@
 #include "driver/MergedDecoder.h"
 #include "driver/Unheeded.h"
 #include "expr/Variables.h"
+#include "session/Destinations.h"
 #include "session/Materialize.h"
+#include "support/ClassifiedError.h"
 #include "support/Interruption.h"
 #include "support/Job.h"
 
@@ -100,12 +102,15 @@ Error Session::openBundle(llvm::StringRef path) {
 Error Session::openModel() {
   TENCAST_CHECK(model->selectEntry(options.entry));
   isObserved = !llvm::all_of(options.observers, std::mem_fn(&driver::Observer::allowsCache));
-  if (options.usesCache && !isObserved) {
+  if (options.usesCache && !isObserved && !options.watcher) {
     TENCAST_TRY(cache, Cache::fromEnvironment());
   } else {
     Cache::tidyOnce();
   }
-  TENCAST_TRY(summary, model->summarize(options.importOptions));
+  if (Error error = model->summarize(options.importOptions).moveInto(summary)) {
+    bool isParsed = !llvm::errorToBool(readMetadata(*model).takeError());
+    return isParsed ? std::move(error) : withKind(ErrorKind::NotAModel, std::move(error));
+  }
   if (!options.dimsIfPresent.empty()) {
     adoptDimsIfPresent(summary.signature);
     TENCAST_TRY(summary, model->summarize(options.importOptions));
@@ -245,7 +250,9 @@ Expected<bundle::Loaded> Session::compile(const driver::ModelFile &current,
     observer->startCompilation(key);
   settings.progress = options.progress;
   settings.observers = options.observers;
-  Expected<bundle::Parts> compilation = driver::compile(getEntryPoints(source, entries), settings);
+  std::vector<driver::EntryPoint> points = getEntryPoints(source, entries);
+  Expected<bundle::Parts> compilation = options.watcher ? options.watcher->compile(points, settings)
+                                                        : driver::compile(points, settings);
   Cache::Draft draft;
   Materialized made;
   Error failure = compilation.takeError();
@@ -277,10 +284,14 @@ Expected<bundle::Loaded> Session::compile(const driver::ModelFile &current,
 }
 
 Session::Outputs Session::run(llvm::ArrayRef<Feed> feeds, OutputStrides *strides,
-                              DeviceQueue *queue) {
+                              DeviceQueue *queue, llvm::ArrayRef<Feed> destinations) {
   Request request{nextSeed.fetch_add(1, std::memory_order_relaxed), strides, queue,
                   /*mayReplay=*/true};
   const Signature &signature = declared.signature;
+  Destinations chosen;
+  if (!destinations.empty())
+    chosen = chooseDestinations(signature.outputs, destinations, feeds, /*onDevice=*/queue);
+  request.destinations = chosen;
   if (signature.inputs.size() == visibleSignature.inputs.size())
     return runWithFeeds(feeds, request);
   return getVariables()->run(signature, feeds, [&](llvm::ArrayRef<Feed> all) -> Outputs {
@@ -324,7 +335,7 @@ Session::Outputs Session::runWithRanks(llvm::ArrayRef<Feed> feeds, Request reque
     if (feed != feeds.end())
       key.append({int64_t(index), importOptions.ranks[name] = std::ssize(feed->shape)});
     else if (index < summary.unranked.size())
-      return makeError("input '{0}' is missing", name);
+      return withKind(ErrorKind::MissingInput, makeError("input '{0}' is missing", name));
   }
   if (importOptions.ranks.empty())
     return run(declared, feeds, request);
@@ -365,7 +376,7 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, Requ
   // A range that the user gave is a limit; one that the compiler assumed is not.
   for (auto [dim, value] : llvm::zip(signature.dims, binding->dims))
     if (isOutside(dim, value) && (!model || options.importOptions.dims.contains(dim.name)))
-      return checkRange(dim, value);
+      return withKind(ErrorKind::BadArgument, checkRange(dim, value));
   if (Ranges outside = fixDims(signature, binding->dims, isOutside); !outside.empty())
     return runWithRanges(variant, outside, feeds, request);
   if (!variant.neededInputs.empty())
@@ -374,7 +385,10 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, Requ
     return runWithRanges(variant, narrowForImport(signature, binding->dims, variant.neededDims),
                          feeds, request);
 
-  Outputs outputs = variant.code->run(*binding, *SharedThreads::Lease(*threads), request);
+  Outputs outputs =
+      options.watcher
+          ? options.watcher->run(*variant.code, *binding, *SharedThreads::Lease(*threads), request)
+          : variant.code->run(*binding, *SharedThreads::Lease(*threads), request);
   if (!model || !outputs.errorIsA<BrokenSizeAssumption>())
     return outputs;
   if (signature.dims.empty()) {
@@ -452,9 +466,13 @@ Session::Outputs Session::runWithRanges(Variant &variant, const Ranges &ranges,
   Outputs outputs = runSpecialized(
       variant, key, [&] { return Recipe{withRanges(variant.importOptions, ranges)}; }, feeds,
       request);
-  if (!outputs && !fixed.empty())
-    return withContext(fixed, outputs.takeError());
-  return outputs;
+  if (outputs || fixed.empty())
+    return outputs;
+  ErrorReport report = ErrorReport::take(outputs.takeError());
+  // The graph was accepted for other sizes.
+  return ErrorReport{fixed + ": " + report.message,
+                     report.kind == ErrorKind::RefusedGraph ? ErrorKind::Other : report.kind}
+      .toError();
 }
 
 } // namespace tencast::session

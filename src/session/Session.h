@@ -7,6 +7,7 @@
 #include "options/Options.h"
 #include "session/Cache.h"
 #include "session/Executable.h"
+#include "session/KernelWatcher.h"
 #include "session/SharedThreads.h"
 #include "session/Specialization.h"
 #include "session/Variables.h"
@@ -25,6 +26,7 @@ struct SessionOptions : Options {
   std::function<void(llvm::StringRef stage)> progress;
   driver::Observers observers;
   bool acceptsDump = false;
+  std::shared_ptr<KernelWatcher> watcher;
 };
 
 /// A model is compiled once for all sizes. A specialised variant is compiled only for a call that
@@ -47,9 +49,12 @@ public:
 
   /// Gives every output, newly allocated unless it is in a donated feed. Thread-safe. A caller who
   /// takes `strides`, and says which feeds are earlier outputs, has state kept in place. `queue` is
-  /// as in `Request`.
-  Expected<std::vector<HostTensor>>
-  run(llvm::ArrayRef<Feed> feeds, OutputStrides *strides = nullptr, DeviceQueue *queue = nullptr);
+  /// as in `Request`. A caller who takes no `strides` may offer `destinations`, as for
+  /// `chooseDestinations`. An output that was written to one does not own its data.
+  Expected<std::vector<HostTensor>> run(llvm::ArrayRef<Feed> feeds,
+                                        OutputStrides *strides = nullptr,
+                                        DeviceQueue *queue = nullptr,
+                                        llvm::ArrayRef<Feed> destinations = {});
 
   Device &getDevice() const { return device; }
 

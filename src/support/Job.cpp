@@ -1,6 +1,7 @@
 // Keeps the list of the jobs in progress.
 #include "support/Job.h"
 
+#include "support/ClassifiedError.h"
 #include "support/Interruption.h"
 #include "support/SideTask.h"
 #include "support/StateMutex.h"
@@ -19,8 +20,8 @@ struct Job {
   pid_t process = getpid(); ///< The child of a fork inherits a job without its thread.
   int callers = 0;
   std::atomic<bool> isAbandoned = false;
-  std::promise<std::optional<std::string>> promise;
-  std::shared_future<std::optional<std::string>> failure = promise.get_future();
+  std::promise<std::optional<ErrorReport>> promise;
+  std::shared_future<std::optional<ErrorReport>> failure = promise.get_future();
 };
 
 /// Under the state's lock, as are their counts of callers. Threads may outlive static objects.
@@ -32,11 +33,11 @@ std::vector<std::shared_ptr<Job>> &getJobs() {
 void *performJob(void *address) {
   // The list owns the job until its end.
   auto &job = *static_cast<Job *>(address);
-  std::optional<std::string> failure;
+  std::optional<ErrorReport> failure;
   {
     Interruption interruption(&job.isAbandoned);
     if (Error error = std::exchange(job.work, nullptr)())
-      failure = llvm::toString(std::move(error));
+      failure = ErrorReport::take(std::move(error));
   }
   std::shared_ptr<Job> owner;
   {
@@ -101,8 +102,8 @@ Error runJob(llvm::StringRef key, llvm::unique_function<Error()> work) {
   }
   if (thread)
     pthread_join(*thread, nullptr);
-  const std::optional<std::string> &failure = job->failure.get();
-  return failure ? llvm::createStringError(*failure) : Error::success();
+  const std::optional<ErrorReport> &failure = job->failure.get();
+  return failure ? failure->toError() : Error::success();
 }
 
 } // namespace tencast

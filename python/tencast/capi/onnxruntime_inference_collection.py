@@ -2,7 +2,8 @@
 
 from tencast._binding import IOBinding
 from tencast._session import InferenceSession
+from tencast._values import OrtDevice, OrtValue, copy_tensors
 
 Session = InferenceSession
 
-__all__ = ["IOBinding", "InferenceSession", "Session"]
+__all__ = ["IOBinding", "InferenceSession", "OrtDevice", "OrtValue", "Session", "copy_tensors"]

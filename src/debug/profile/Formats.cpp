@@ -1,6 +1,8 @@
 // A profile as JSON, as a trace and as a page.
 #include "debug/profile/Profile.h"
 
+#include "debug/profile/Shared.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"
 
@@ -14,12 +16,6 @@ namespace {
 namespace json = llvm::json;
 
 constexpr llvm::StringLiteral pagePlaceholder = "PROFILE_JSON";
-
-/// A model may name its nodes with any bytes.
-json::Array toJson(llvm::ArrayRef<std::string> names) {
-  return json::Array(
-      llvm::map_range(names, [](const std::string &name) { return json::fixUTF8(name); }));
-}
 
 json::Value describe(const Profile &profile) {
   json::Array kernels;

@@ -4,6 +4,7 @@
 #include "debug/Text.h"
 #include "debug/Workload.h"
 #include "debug/profile/KernelCost.h"
+#include "debug/profile/Shared.h"
 #include "support/Clock.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -39,9 +40,8 @@ class Profiler {
 public:
   Profiler(const Workload &workload, session::Executable &code, const InstrumentedProgram &program,
            const ThreadPool &threads)
-      : workload(workload), code(code), program(program), costs(program.getCalls().size()),
-        times(costs.size()) {
-    threads.attachTo(pool);
+      : workload(workload), code(code), program(program), threads(threads),
+        costs(program.getCalls().size()), times(costs.size()) {
     profile.threads = threads.getSize();
     for (program::CallOp call : program.getCalls())
       profile.rows.push_back({call.getKernel().str(), getHeldNodes(call)});
@@ -129,20 +129,13 @@ private:
       profiler.traced = {task, data, profiler.traced.number + 1, profiler.taskSeconds.size()};
       profiler.taskCounts.push_back(count);
       profiler.taskSeconds.resize(profiler.taskSeconds.size() + count);
-      profiler.dispatch(trace, self, count);
+      dispatchTasks(profiler.threads, trace, self, count);
       return;
     }
-    double seconds = profiler.code.getDevice().time([&] { profiler.dispatch(task, data, count); });
+    double seconds =
+        profiler.code.getDevice().time([&] { dispatchTasks(profiler.threads, task, data, count); });
     if (profiler.mode == Mode::Time)
       profiler.times[InstrumentedProgram::getPosition(data)].back() += seconds;
-  }
-
-  /// As the code does where it announces nothing.
-  void dispatch(tencast_task task, void *data, int32_t count) const {
-    if (pool.parallel_for && count > 1)
-      return pool.parallel_for(pool.pool, task, data, count);
-    for (int32_t index = 0; index < count; ++index)
-      task(data, index, 0);
   }
 
   static void trace(void *self, int32_t index, int32_t worker) {
@@ -233,8 +226,8 @@ private:
   const Workload &workload;
   session::Executable &code;
   const InstrumentedProgram &program;
+  const ThreadPool &threads;
   const ThreadPool hook{watch, this};
-  tencast_call pool{}; ///< Holds the real hook.
   Profile profile;
   Mode mode = Mode::Time;
   double runStart = 0;

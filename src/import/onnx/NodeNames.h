@@ -7,5 +7,7 @@ namespace tencast::onnx {
 
 /// Those of the graph, of its subgraphs, and as CALLER/NODE of the functions that they call.
 Expected<NodeNames> readNodeNames(const Source &source);
+/// The operator of each of these nodes, as in "MatMul".
+Expected<std::map<std::string, std::string>> readOperatorTypes(const Source &source);
 
 } // namespace tencast::onnx

@@ -48,7 +48,6 @@ def test_every_attribute_exists_and_no_other(kind):
         (lambda options: options.add_provider("QNNExecutionProvider", {}), {}, "QNN"),
         (lambda options: options.register_custom_ops_library("ops.so"), {}, "ops.so"),
         (lambda options: options.add_free_dimension_override_by_denotation("B", 1), {}, "'B'"),
-        (setting("enable_profiling", True), {}, "enable_profiling"),
         (setting("optimized_model_filepath", "fast.onnx"), {}, "optimized_model"),
         (setting("log_severity_level", 0), {}, "logs nothing"),
         (entry("session.set_denormal_as_zero", "1"), {}, "denormal"),
