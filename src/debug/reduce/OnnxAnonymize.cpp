@@ -117,7 +117,9 @@ bool refillAttribute(proto::AttributeProto &attribute, const Refilling &refillin
 bool holdsData(const proto::NodeProto &node, const proto::AttributeProto &attribute) {
   if (node.op_type() == "Constant")
     return !attribute.has_t() && !attribute.has_sparse_tensor() && !attribute.has_ref_attr_name();
-  if (StringRef name = attribute.name(); name.ends_with("_strings") || name == "stopwords")
+  // Labels, categories and their defaults have their type in their names.
+  if (StringRef name = attribute.name(); name.contains("string") || name.contains("int64") ||
+                                         name == "classlabels_ints" || name == "stopwords")
     return true;
   // A shorter text is likely the name of a mode.
   constexpr size_t minDataText = 32;

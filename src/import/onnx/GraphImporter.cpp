@@ -220,7 +220,7 @@ private:
                            .prefix = name + "/",
                            .depth = scope.depth,
                            .blockers = scope.blockers});
-      return makeError("this operator is not supported");
+      return refuseOperator(getType(node));
     }
 
     int64_t opset = getOpset(node, scope);

@@ -114,6 +114,8 @@ using Operators = std::vector<Operator>;
 Operators getAttentionOperators();
 Operators getConvolutionOperators();
 Operators getElementwiseOperators();
+Operators getEncoderOperators();
+Operators getFeatureOperators();
 Operators getGatherOperators();
 Operators getGeneratorOperators();
 Operators getLinearModelOperators();
@@ -137,6 +139,7 @@ Operators getSelectionOperators();
 Operators getShapeOperators();
 Operators getSignalOperators();
 Operators getSliceOperators();
+Operators getSvmOperators();
 
 /// Null if it is not supported. Outside the default domain, the name is DOMAIN.TYPE.
 const Operator *findOperator(StringRef name);

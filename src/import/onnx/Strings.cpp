@@ -45,6 +45,15 @@ constexpr auto stringUses = std::to_array<StringUse>({
     {"ai.onnx.ml.OneHotEncoder", "?", false},
 });
 
+/// These read or make the characters of a string.
+constexpr auto textOperators = std::to_array<StringRef>({
+    "RegexFullMatch",
+    "StringConcat",
+    "StringNormalizer",
+    "StringSplit",
+    "com.microsoft.Tokenizer",
+});
+
 Exprs getDeclaredDims(const proto::TensorProto &tensor) {
   return {tensor.dims().begin(), tensor.dims().end()};
 }
@@ -94,6 +103,14 @@ Error admitStrings(StringRef type, Node &node) {
     for (size_t i : llvm::seq(node.getOutputs().size()))
       node.markStrings(i);
   return Error::success();
+}
+
+Error refuseOperator(StringRef type) {
+  if (!llvm::is_contained(textOperators, type))
+    return makeError("this operator is not supported");
+  return makeError("this operator is not supported, since compiled code cannot read or make text; "
+                   "do this step outside the model, and export the rest with its result, such as "
+                   "the tokens, as an input");
 }
 
 Expected<Tensor> lowerStringConstant(Node &node) {

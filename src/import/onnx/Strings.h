@@ -19,6 +19,9 @@ Expected<Tensor> loadStrings(TensorBuilder &e, const StringTable &table,
 /// or knows of strings itself. Marks the outputs of one that moves them.
 Error admitStrings(StringRef type, Node &node);
 
+/// The error for an operator that is in no table, with advice if it is one that works on text.
+Error refuseOperator(StringRef type);
+
 /// A Constant node's strings. Null if its value is numeric.
 Expected<Tensor> lowerStringConstant(Node &node);
 

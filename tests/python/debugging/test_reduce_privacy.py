@@ -126,7 +126,7 @@ def test_strings_become_numbers(shell):
     encoder = node("LabelEncoder", ["x"], ["y"], domain="ai.onnx.ml")
     encoder.attribute.append(helper.make_attribute("keys_strings", words))
     encoder.attribute.append(helper.make_attribute("values_floats", [SECRET] * 2))
-    encoder.attribute.append(helper.make_attribute("default_string", "SECRET" * 9))
+    encoder.attribute.append(helper.make_attribute("default_string", "SECRET"))
     model = build([encoder], [], [value("y", [2])], x=np.array(words, object))
     model.opset_import.add(domain="ai.onnx.ml", version=2)
     shell.save(model)
@@ -134,6 +134,16 @@ def test_strings_become_numbers(shell):
     assert b"SECRET" not in read_results(shell)
     assert SECRET.tobytes() not in read_results(shell)
     run_onnxruntime(onnx.load(shell.folder / "small.onnx"), {})
+
+
+def test_integer_categories_are_replaced(shell):
+    encoder = node("OneHotEncoder", ["x"], ["y"], domain="ai.onnx.ml", cats_int64s=[987654, 321])
+    model = build([encoder], [value("x", [1], np.int64)], [value("y", [1, 2])])
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    shell.save(model)
+    shell(*REDUCE, "--test", "true")
+    (left,) = onnx.load(shell.folder / "small.onnx").graph.node
+    assert not {987654, 321} & set(left.attribute[0].ints)
 
 
 def assert_anonymous(shell):

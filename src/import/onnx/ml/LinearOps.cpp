@@ -45,24 +45,18 @@ Expected<Tensor> lowerLinearClassifier(Node &node) {
   int64_t count = intercepts.empty() ? labels.size() : std::ssize(intercepts);
   if (count == 0)
     return makeError("it needs 'intercepts' or labels, to tell the number of classes");
+  // One score stands for two classes.
+  if (int64_t classes = std::max<int64_t>(count, 2); labels.size() != classes)
+    return makeError("it has {0} labels for {1} classes", labels.size(), classes);
   TENCAST_TRY(Tensor scores, scoreLinearly(node, count, "classes", intercepts));
   if (count > 1) {
-    if (labels.size() < count)
-      return makeError("it has {0} labels for {1} classes", labels.size(), count);
     node.setOutput(1, applyPostTransform(node, scores, transform));
     return labels.pick(node, findBestColumns(node, scores));
   }
 
   Tensor isPositive =
       node.map(scores.getExtent(0), [&](Point &at) { return at.read(scores, {at[0], 0}) > 0; });
-  scores = transformOneColumn(node, scores, transform);
-  if (labels.size() == 2)
-    scores = addFirstColumn(node, scores, [](Scalar score) { return 1 - score; });
-  else if (labels.areStrings)
-    return makeError("it has {0} labels for one score, but needs 2", labels.size());
-  else
-    labels.values = {0, 1};
-  node.setOutput(1, scores);
+  node.setOutput(1, splitBinaryScore(node, scores, transform));
   return labels.pick(node, isPositive);
 }
 
@@ -74,14 +68,22 @@ Expected<Tensor> lowerLinearRegressor(Node &node) {
   if (std::ssize(intercepts) != count)
     intercepts.clear();
   TENCAST_TRY(Tensor scores, scoreLinearly(node, count, "targets", intercepts));
-  return count > 1 ? applyPostTransform(node, scores, transform)
-                   : transformOneColumn(node, scores, transform);
+  return transformLinearScores(node, scores, transform);
 }
 
 } // namespace
 
-Tensor transformOneColumn(TensorBuilder &e, const Tensor &scores, PostTransform transform) {
-  return transform == PostTransform::Probit ? applyPostTransform(e, scores, transform) : scores;
+Tensor transformLinearScores(TensorBuilder &e, const Tensor &scores, PostTransform transform) {
+  bool applies = scores.getExtent(1) != 1 || transform == PostTransform::Probit;
+  return applies ? applyPostTransform(e, scores, transform) : scores;
+}
+
+Tensor splitBinaryScore(TensorBuilder &e, const Tensor &scores, PostTransform transform) {
+  if (transform == PostTransform::Logistic)
+    return applyPostTransform(e, addFirstColumn(e, scores, std::negate()), transform);
+  Tensor both = addFirstColumn(e, scores, [](Scalar score) { return 1 - score; });
+  // With PROBIT, ONNX Runtime leaves half of its output unwritten.
+  return transform == PostTransform::Probit ? applyPostTransform(e, both, transform) : both;
 }
 
 Operators getLinearModelOperators() {

@@ -14,7 +14,11 @@ Expected<Tensor> readFeatures(Node &node, const Tensor &matrix);
 /// The dot product of each row of `x` with each row of `matrix`.
 Expected<Tensor> multiplyRows(TensorBuilder &e, const Tensor &x, const Tensor &matrix);
 
-/// Of the transforms, ONNX Runtime applies only PROBIT to a single column of these operators.
-Tensor transformOneColumn(TensorBuilder &e, const Tensor &scores, PostTransform transform);
+/// `applyPostTransform`, except that ONNX Runtime applies only PROBIT to a single column.
+Tensor transformLinearScores(TensorBuilder &e, const Tensor &scores, PostTransform transform);
+
+/// The two columns of a binary classifier with one score. Without LOGISTIC, ONNX Runtime takes the
+/// score for a probability, and applies no softmax.
+Tensor splitBinaryScore(TensorBuilder &e, const Tensor &scores, PostTransform transform);
 
 } // namespace tencast::onnx
