@@ -36,16 +36,8 @@ REFUSED = [
         strnormalizer_export_monday_casesensintive_nochangecase
         strnormalizer_export_monday_casesensintive_upper strnormalizer_export_monday_empty_output
         strnormalizer_export_monday_insensintive_upper_twodim strnormalizer_nostopwords_nochangecase
-        """,
-    ),
-    Refusal(
-        "TfIdfVectorizer is a step in handling text, which is out of scope.",
-        "this operator is not supported",
-        """
-        tfidfvectorizer_tf_batch_onlybigrams_skip0 tfidfvectorizer_tf_batch_onlybigrams_skip5
-        tfidfvectorizer_tf_batch_uniandbigrams_skip5 tfidfvectorizer_tf_only_bigrams_skip0
-        tfidfvectorizer_tf_onlybigrams_levelempty tfidfvectorizer_tf_onlybigrams_skip5
-        tfidfvectorizer_tf_uniandbigrams_skip5
+        ai_onnx_ml_label_encoder_string_int ai_onnx_ml_label_encoder_string_int_no_default
+        ai_onnx_ml_label_encoder_tensor_mapping ai_onnx_ml_label_encoder_tensor_value_only_mapping
         """,
     ),
     Refusal(
@@ -62,10 +54,7 @@ REFUSED = [
         "The domain ai.onnx.ml is not read.",
         "this operator is not supported",
         """
-        ai_onnx_ml_array_feature_extractor ai_onnx_ml_binarizer ai_onnx_ml_label_encoder_string_int
-        ai_onnx_ml_label_encoder_string_int_no_default ai_onnx_ml_label_encoder_tensor_mapping
-        ai_onnx_ml_label_encoder_tensor_value_only_mapping ai_onnx_ml_tree_ensemble_set_membership
-        ai_onnx_ml_tree_ensemble_single_tree
+        ai_onnx_ml_tree_ensemble_set_membership ai_onnx_ml_tree_ensemble_single_tree
         """,
     ),
     Refusal(
