@@ -89,7 +89,8 @@ unset PYTHONPATH LD_LIBRARY_PATH
 export TENCAST_CACHE_DIR=$scratch/cache
 pythons=$build/pythons
 
-"$repository/scripts/make-wheel.sh" "$build" "$scratch" 2>"$scratch/log" || fail "$(<"$scratch/log")"
+"$repository/scripts/make-wheel.sh" "$build" "$scratch" 2>"$scratch/log" ||
+  fail "$(<"$scratch/log")"
 wheel=$(echo "$scratch"/tencast-*.whl)
 [[ $wheel == *-${tags}_* ]] ||
   fail "${wheel##*/} is not $tags; \`objdump -T\` shows which symbols have newer versions"
