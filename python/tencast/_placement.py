@@ -10,6 +10,7 @@ import numpy as np
 from jax._src import compiler, config, xla_bridge
 from jax._src.array import ArrayImpl
 from jax._src.interpreters import mlir, pxla
+from jax.sharding import make_single_device_sharding
 from jaxlib import _jax
 from jaxlib.mlir import ir
 
@@ -73,10 +74,10 @@ class Placement(NamedTuple):
             device = pxla.get_default_device()
         else:
             device = jax.local_devices(backend="cpu")[0]
-        return Placement(jax.sharding.SingleDeviceSharding(device), device, is_committed)
+        return Placement(make_single_device_sharding(device), device, is_committed)
 
     def move_to(self, device: Any) -> "Placement":
-        return Placement(jax.sharding.SingleDeviceSharding(device), device, self.is_committed)
+        return Placement(make_single_device_sharding(device), device, self.is_committed)
 
     def adopt(self, aval: Any, array: Any) -> Any:
         """Gives an array that is on the device already the weak type and the place of a result."""
@@ -105,7 +106,7 @@ class Placement(NamedTuple):
         """
         execute = _compile_reserver(self.device, tuple(avals), donated).execute_sharded
         handlers = [
-            _jax.array_result_handler(aval, self.sharding, self.is_committed, True)
+            pxla.global_aval_to_result_handler(aval, self.sharding, self.is_committed)
             for aval in avals
         ]
 
