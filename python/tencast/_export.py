@@ -1,5 +1,6 @@
 """`tencast.export`."""
 
+import ctypes
 import itertools
 import os
 import subprocess
@@ -80,9 +81,18 @@ def _bound_extents(program: bytes, lowered: Any, dims: Mapping[str, Any]) -> dic
     return bounded
 
 
+def _create_memory_file() -> int:
+    """As `os.memfd_create`, which conda's Python lacks, being built for an old glibc."""
+    close_on_exec = 1
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"function", close_on_exec)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 def _compile(program: bytes, flags: list[str]) -> list[Path]:
     """Runs `tencast compile`. The program holds the weights, so it stays in memory."""
-    with open(os.memfd_create("function"), "wb") as file:
+    with open(_create_memory_file(), "wb") as file:
         file.write(program)
         file.flush()
         path = f"/proc/self/fd/{file.fileno()}"
