@@ -22,6 +22,15 @@ GpuArray DeviceArray::copy(bool toHost) const {
   return {gpu.copy(source.asFeed(), toHost)};
 }
 
+DeviceArray DeviceArray::copyPart(int64_t offset, std::span<const int64_t> shape,
+                                  std::vector<int64_t> strides) const {
+  GpuArray part = read();
+  part.tensor.shape.assign(shape.begin(), shape.end());
+  part.tensor.data = {part.tensor.data, part.tensor.data.get() + offset};
+  part.strides = std::move(strides);
+  return {gpu, DeviceArray(gpu, std::move(part)).copy(/*toHost=*/false)};
+}
+
 nb::object DeviceArray::toCapsule(nb::handle stream, nb::handle maxVersion, nb::handle device,
                                   std::optional<bool> mustCopy) {
   if (!stream.is_none() && !PyLong_Check(stream.ptr()))

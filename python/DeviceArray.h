@@ -20,6 +20,9 @@ public:
   /// First waits for any other library that may be writing it. `hasWaited` lets the arrays of one
   /// call share that wait.
   GpuArray read(bool *hasWaited = nullptr) const;
+  /// A dense copy of some of its elements. The offset and the strides are in bytes.
+  DeviceArray copyPart(int64_t offset, std::span<const int64_t> shape,
+                       std::vector<int64_t> strides) const;
 
 private:
   GpuArray copy(bool toHost) const;

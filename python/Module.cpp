@@ -1,5 +1,6 @@
 // `tencast._native`: sessions, with arrays for tensors.
 #include "DeviceArray.h"
+#include "Edge.h"
 #include "Feeds.h"
 #include "Jit.h"
 #include "Signals.h"
@@ -238,6 +239,12 @@ NB_MODULE(_native, module) {
       .def("inputs", [](const api::Session &self) { return toTuples(self.getInputs()); })
       .def("outputs", [](const api::Session &self) { return toTuples(self.getOutputs()); })
       .def("overridable", [](const api::Session &self) { return toTuples(self.getOverridable()); })
+      .def("edge",
+           [](const api::Session &self) {
+             std::vector<api::Port> inputs = self.getInputs();
+             std::ranges::move(self.getOverridable(), std::back_inserter(inputs));
+             return makeEdge(self.getForms(), inputs, self.getOutputs());
+           })
       .def("metadata", [](const api::Session &self) { return toTuple(self.getMetadata()); })
       .def("threads", &api::Session::getThreadCount)
       .def("compilations", &api::Session::getCompilationCount)
@@ -254,6 +261,7 @@ NB_MODULE(_native, module) {
       .def("run", runSession, nb::arg().none(), nb::arg().none() = nb::none());
 
   DeviceArray::bind(module);
+  bindEdge(module);
   bindValues(module);
   bindShortcut(module);
   bindLeafRunner(module);
@@ -277,6 +285,10 @@ NB_MODULE(_native, module) {
     nb::bytes path(nb::module_::import_("os").attr("fsencode")(python));
     api::setPython({path.c_str(), path.size()});
   }
+  module.def("edge", [](const nb::bytes &model, bool isPath) {
+    auto [inputs, outputs] = api::listPorts(toLocation(model, isPath));
+    return makeEdge(api::readForms(toLocation(model, isPath)).get(), inputs, outputs);
+  });
   module.def("interpret", [](const nb::bytes &model, bool isPath, nb::handle feeds) {
     return interpretModel(toLocation(model, isPath), feeds);
   });

@@ -81,10 +81,10 @@ std::string run(const Arguments &arguments) {
   std::vector<api::Tensor> inputs = readTensors(arguments.inputs);
   api::Session session({arguments.model}, options);
   warnOfThreads(session, options);
-  session.completeInputs(inputs);
+  std::vector<std::string> strings = session.completeInputs(inputs);
 
   progress.setStage("running");
-  std::vector<api::Tensor> outputs = session.run(getFeeds(inputs));
+  std::vector<api::Tensor> outputs = session.presentOutputs(session.run(getFeeds(inputs)), strings);
   if (!arguments.destination.empty())
     api::writeTensors(arguments.destination, outputs);
   std::string text;

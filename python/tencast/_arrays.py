@@ -12,6 +12,8 @@ from tencast.errors import InvalidArgument
 
 Array: TypeAlias = NDArray[Any]
 
+_NOT_FEEDS = "the inputs must be a dictionary from names to arrays"
+
 
 def get_dtype(name: str) -> np.dtype[Any]:
     try:
@@ -22,18 +24,35 @@ def get_dtype(name: str) -> np.dtype[Any]:
         raise Error(f"{name} arrays need a package: pip install -U ml_dtypes") from None
 
 
+def to_dict(feeds: object) -> dict[Any, Any]:
+    if type(feeds) is dict:
+        return feeds
+    if not isinstance(feeds, Mapping):
+        raise InvalidArgument(_NOT_FEEDS)
+    return dict(feeds)
+
+
 def to_arrays(
     feeds: object, types: Mapping[str, str], keeps_on_gpu: bool = False
 ) -> dict[str, Any]:
     """Python's own lists and numbers take the input's type in `types`; all else keeps its own."""
-    if not isinstance(feeds, Mapping) or not all(isinstance(name, str) for name in feeds):
-        raise InvalidArgument("the inputs must be a dictionary from names to arrays")
+    feeds = to_dict(feeds)
+    if not all(isinstance(name, str) for name in feeds):
+        raise InvalidArgument(_NOT_FEEDS)
     return {
         name: value
         if keeps_on_gpu and find_gpu_index(value) is not None
         else _to_array(name, value, types.get(name))
         for name, value in feeds.items()
     }
+
+
+def to_text(strings: Array) -> Array:
+    """The UTF-8 of each string, along a further axis."""
+    if strings.dtype.kind != "S":
+        encoded = [str(string).encode(errors="surrogateescape") for string in strings.flat]
+        strings = np.array(encoded, "S").reshape(strings.shape)
+    return np.ascontiguousarray(strings[..., None]).view("S1")
 
 
 def _to_array(name: str, value: object, expected: str | None) -> Array:

@@ -1,10 +1,11 @@
 """For Tencast's own tests. Nothing here is stable."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tencast import _native
-from tencast._arrays import Array, to_arrays
+from tencast._arrays import to_arrays
 from tencast._session import InferenceSession, Model, locate
 
 
@@ -24,8 +25,14 @@ def list_operators(model_format: str = "ONNX") -> dict[str, list[str]]:
     return dict(_native.operators(model_format))
 
 
-def interpret(path_or_bytes: Model, feeds: Mapping[str, Any]) -> list[Array]:
+def interpret(path_or_bytes: Model, feeds: Mapping[str, Any]) -> list[Any]:
     """Runs a model on the reference interpreter, and returns every output."""
-    outputs = _native.interpret(*locate(path_or_bytes), to_arrays(feeds, {}))
+    model = locate(path_or_bytes)
+    edge = None
+    # Some models tell their outputs' types only once the feeds have given their ranks.
+    with contextlib.suppress(_native.Error):
+        edge = _native.edge(*model)
+    feeds, strings = (feeds, None) if edge is None else edge.lower(dict(feeds))
+    outputs = _native.interpret(*model, to_arrays(feeds, {}))
     assert outputs is not None
-    return outputs
+    return outputs if edge is None else edge.lift(outputs, None, strings)

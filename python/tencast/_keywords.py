@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tencast import _native
-from tencast._arrays import Array, to_arrays
+from tencast._arrays import Array, to_arrays, to_text
 from tencast._native import Error
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -70,7 +70,8 @@ def _to_constants(option: Option, constants: object) -> tuple[dict[str, str], di
         )
     plain = {name for name, v in constants.items() if type(v) in (list, tuple, bool, int, float)}
     arrays = to_arrays(constants, {})
-    return {name: str(arrays.pop(name).tolist()) for name in plain}, arrays
+    texts = {name: to_text(array) for name, array in arrays.items() if array.dtype.kind in "OUST"}
+    return {name: str(arrays.pop(name).tolist()) for name in plain - texts.keys()}, arrays | texts
 
 
 def _to_names(option: Option, names: object) -> tuple[str, ...]:

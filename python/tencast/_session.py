@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tencast import _background, _native
-from tencast._arrays import to_arrays
+from tencast._arrays import to_arrays, to_dict
 from tencast._binding import IOBinding, unwrap_values
+from tencast._forms import describe_inputs, describe_outputs, read_forms
 from tencast._keywords import check_keywords, encode_path, takes_options, to_native, to_range
 from tencast._native import DeviceArray, Error
 from tencast._options import RunOptions, SessionOptions
@@ -178,7 +179,10 @@ class InferenceSession:
         for message in unheeded:
             warn(message)
         self._input_types = {name: dtype for name, dtype, *_ in self._native.inputs()}
-        self._output_indices = {port[0]: i for i, port in enumerate(self._native.outputs())}
+        self._edge = self._native.edge()
+        self._input_forms, self._output_forms = read_forms(self._edge)
+        outputs = self._output_forms or self._native.outputs()
+        self._output_indices = {port[0]: i for i, port in enumerate(outputs)}
 
     def run(
         self,
@@ -191,20 +195,24 @@ class InferenceSession:
         They are NumPy's, unless an array on the GPU is fed: then each is a `DeviceArray`.
         A key-value cache that is fed back grows in place, and is then not C-contiguous.
         """
-        if run_options is None:
-            outputs = self._native.run(input_feed, None)
-        else:
-            outputs = self._native.run(input_feed, _get_terminate_flag(run_options))
+        flag = None if run_options is None else _get_terminate_flag(run_options)
+        strings = None
+        if self._input_forms:
+            input_feed, strings = self._edge.lower(to_dict(input_feed))
+        outputs = self._native.run(input_feed, flag)
         if outputs is None:
-            return self._run_converted(output_names, input_feed, run_options)
+            outputs = self._run_converted(input_feed, flag)
         if not output_names:
-            return outputs
+            return outputs if self._edge is None else self._edge.lift(outputs, None, strings)
         if isinstance(output_names, str):
             raise self._refuse_output(output_names)
         try:
-            return [outputs[self._output_indices[name]] for name in output_names]
+            if self._edge is None:
+                return [outputs[self._output_indices[name]] for name in output_names]
+            chosen = [self._output_indices[name] for name in output_names]
         except KeyError as error:
             raise self._refuse_output(error) from None
+        return self._edge.lift(outputs, chosen, strings)
 
     def run_async(
         self,
@@ -270,14 +278,17 @@ class InferenceSession:
         self._native.share_variables(other._native)
 
     def get_inputs(self) -> list[NodeArg]:
-        return [self._to_node_arg(*port) for port in self._native.inputs()]
+        args = [self._to_node_arg(*port) for port in self._native.inputs()]
+        return describe_inputs(args, self._input_forms)
 
     def get_outputs(self) -> list[NodeArg]:
-        return [self._to_node_arg(*port) for port in self._native.outputs()]
+        args = [self._to_node_arg(*port) for port in self._native.outputs()]
+        return describe_outputs(args, self._output_forms)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """Feeding one of these compiles the model again, once."""
-        return [self._to_node_arg(*port) for port in self._native.overridable()]
+        args = [self._to_node_arg(*port) for port in self._native.overridable()]
+        return describe_inputs(args, self._input_forms)
 
     def get_modelmeta(self) -> ModelMetadata:
         """Every field is empty for a bundle."""
@@ -354,13 +365,11 @@ class InferenceSession:
     def _to_arrays(self, feeds: object) -> dict[str, Any]:
         return to_arrays(feeds, self._input_types, keeps_on_gpu=self._native.gpu() is not None)
 
-    def _run_converted(
-        self, names: Sequence[str] | None, feeds: object, run_options: RunOptions | None
-    ) -> list[Any]:
+    def _run_converted(self, feeds: object, flag: _native.Flag | None) -> list[Any]:
         """For feeds that are not all arrays. With an `OrtValue`, outputs come to the host."""
         if not isinstance(feeds, Mapping) or OrtValue not in map(type, feeds.values()):
-            return self.run(names, self._to_arrays(feeds), run_options)
-        outputs = self.run(names, unwrap_values(feeds), run_options)
+            return self._native.run(self._to_arrays(feeds), flag)
+        outputs = self._native.run(self._to_arrays(unwrap_values(feeds)), flag)
         return [array.numpy() if type(array) is DeviceArray else array for array in outputs]
 
     def _run_into(

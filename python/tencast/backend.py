@@ -29,6 +29,13 @@ _SESSION_ATTRIBUTES = list(inspect.signature(SessionOptions).parameters)
 _RUN_ATTRIBUTES = list(inspect.signature(RunOptions).parameters)
 # ONNX's test runner passes its tolerances to `prepare`, and applies them itself.
 _TOLERANCES = ("rtol", "atol")
+_OTHER_SEQUENCE_OPERATORS = (
+    "Identity",
+    "Loop",
+    "Optional",
+    "OptionalGetElement",
+    "OptionalHasElement",
+)
 
 
 def _take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -72,9 +79,16 @@ def _name_inputs(names: Sequence[str], inputs: Any) -> dict[str, Any]:
     return dict(zip(names, values, strict=True))
 
 
-def _declare(name: str, dtype: Any, shape: Sequence[int]) -> onnx.ValueInfoProto:
-    element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return onnx.helper.make_tensor_value_info(name, element, shape)
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list) and {type(element) for element in value} == {np.ndarray}
+
+
+def _declare(name: str, value: Any) -> onnx.ValueInfoProto:
+    if _is_sequence(value):
+        element = onnx.helper.np_dtype_to_tensor_dtype(value[0].dtype)
+        return onnx.helper.make_tensor_sequence_value_info(name, element, None)
+    element = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+    return onnx.helper.make_tensor_value_info(name, element, value.shape)
 
 
 class TencastRep(BackendRep):
@@ -154,11 +168,16 @@ class TencastBackend(Backend):
         Inputs that the node leaves out take no value. `outputs_info` is not needed.
         """
         named = _name_inputs([name for name in node.input if name], inputs)
-        feeds = {name: np.asarray(value) for name, value in named.items()}
+        # A list of arrays is a sequence only for an operator that can take one.
+        takes_lists = "Sequence" in node.op_type or node.op_type in _OTHER_SEQUENCE_OPERATORS
+        feeds = {
+            name: value if takes_lists and _is_sequence(value) else np.asarray(value)
+            for name, value in named.items()
+        }
         graph = onnx.helper.make_graph(
             [node],
             node.op_type,
-            [_declare(name, array.dtype, array.shape) for name, array in feeds.items()],
+            [_declare(name, value) for name, value in feeds.items()],
             [onnx.ValueInfoProto(name=name) for name in node.output if name],
         )
         # The operator's last change, since the newest opset itself may be past Tencast's.

@@ -221,7 +221,12 @@ public:
   /// From now on, this session's variables are those of the same names in `other`.
   void shareVariables(const Session &other);
   /// Fills in what files leave out: the name of a model's only input, and the type of raw bytes.
-  void completeInputs(std::vector<Tensor> &tensors) const;
+  /// Text becomes indices into the table of strings that this returns.
+  std::vector<std::string> completeInputs(std::vector<Tensor> &tensors) const;
+  /// The outputs as files hold them: strings as text, each tensor of a sequence by itself, the keys
+  /// of dictionaries beside their values, and nothing for an optional with no element.
+  std::vector<Tensor> presentOutputs(const std::vector<Tensor> &outputs,
+                                     const std::vector<std::string> &strings) const;
   /// Adds made-up values for the inputs that `tensors` lacks.
   void addSampleInputs(std::vector<Tensor> &tensors) const;
 
@@ -230,7 +235,10 @@ private:
   std::shared_ptr<debug::Recorder> recorder;
 };
 
+/// The outputs have the names that `listPorts` gives.
 std::vector<Tensor> interpret(Location model, std::span<const Feed> feeds);
+/// What the tensors of `listPorts` stand for. Null if all are plain.
+std::shared_ptr<const PortForms> readForms(Location model);
 
 struct EntryPoint {
   /// If it is empty and there are several, it is the file's stem. In a file with several signatures

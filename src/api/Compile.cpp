@@ -11,6 +11,7 @@
 #include "driver/ModelFile.h"
 #include "driver/Unheeded.h"
 #include "object/ObjectFormat.h"
+#include "session/Sequences.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -182,7 +183,13 @@ std::string inspect(const std::string &path, const CommandOptions &options, bool
   Expected<bundle::Parts> compiled = compileAndWarn(
       points, getBundleOptions(bundle::getBundleName(llvm::sys::path::stem(path)), options),
       options);
-  if (!compiled.errorIsA<importer::NeedsFixedDims>()) {
+  // A sequence's declaration seldom tells all that its code needs.
+  auto takesSequences = [&] {
+    std::optional<importer::Summary> summary =
+        llvm::expectedToOptional(model.summarize(points.front().importOptions));
+    return summary && !summary->unranked.empty() && session::takesSequences(summary->forms.get());
+  };
+  if (compiled || (!compiled.errorIsA<importer::NeedsFixedDims>() && !takesSequences())) {
     check(model.explain(compiled.takeError()));
     // Only the code can tell the size of the stack. That of NAME_check depends on the weights only
     // through its loop over them, so a few pages of zeros stand in.
@@ -198,7 +205,8 @@ std::string inspect(const std::string &path, const CommandOptions &options, bool
     entries.push_back({.name = name,
                        .signature = summary.signature,
                        .operators = summary.operators,
-                       .quantization = summary.quantization});
+                       .quantization = summary.quantization,
+                       .forms = summary.forms});
   }
   if (asJson)
     return formatJson(bundle::describeModel(entries));

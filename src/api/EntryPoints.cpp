@@ -7,6 +7,7 @@
 #include "driver/ModelFile.h"
 #include "driver/Profiles.h"
 #include "options/Values.h"
+#include "support/Shell.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Path.h"
@@ -120,6 +121,28 @@ llvm::Error checkDimsAreBounded(const Signature &signature) {
   return llvm::createStringError(llvm::join(problems, "\n  and "));
 }
 
+/// A bundle has one signature, where a session has one for each kind of call.
+llvm::Error checkFormsFitBundle(const importer::Summary &summary, const CommandOptions &options) {
+  for (const Placeholder &input : summary.signature.inputs) {
+    const PortForm *form = summary.forms ? findForm(summary.forms->inputs, input.name) : nullptr;
+    auto isUnbounded = [](const Expr &extent) {
+      return extent.getRange().max >= Expr::unboundedDim;
+    };
+    if (form && form->kind == PortForm::Kind::Sequence &&
+        (input.shape.empty() || isUnbounded(input.shape.front())))
+      return makeError(
+          "input '{0}' is a sequence, which a bundle takes only as a stack of tensors of "
+          "one shape; pass the length and that shape, as in --shape {1}{2}",
+          input.name, quoteForShell(input.name + "=4x2x3"),
+          input.shape.empty() ? ""
+                              : ", or bound the length with " +
+                                    bundle::formatDimFlag(input.name + ":0", "MIN..MAX"));
+    if (form && form->isOptional)
+      options.warn("input '" + input.name + "' is optional, but a bundle always needs its element");
+  }
+  return llvm::Error::success();
+}
+
 /// Entry points may share a profile. Each then leaves to the others the layers that only they have.
 void shareProfiles(llvm::ArrayRef<EntryPoint> points, std::vector<driver::EntryPoint> &opened) {
   std::map<std::string, std::vector<driver::EntryPoint *>> users;
@@ -169,7 +192,9 @@ std::vector<driver::EntryPoint> openEntryPoints(std::vector<EntryPoint> points,
     ImportOptions importOptions = getImportOptions(point.options, &model);
     if (freeDims == FreeDims::Bounded) {
       addDefaultDims(model, importOptions);
-      llvm::Error unbounded = checkDimsAreBounded(unwrap(model.summarize(importOptions)).signature);
+      importer::Summary summary = unwrap(model.summarize(importOptions));
+      check(model.explain(checkFormsFitBundle(summary, common)));
+      llvm::Error unbounded = checkDimsAreBounded(summary.signature);
       if (points.size() > 1)
         unbounded = withContext("entry point '" + point.name + "'", std::move(unbounded));
       check(model.explain(std::move(unbounded)));

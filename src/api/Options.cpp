@@ -11,6 +11,10 @@
 #include "options/TensorRanges.h"
 #include "options/Values.h"
 #include "support/Literal.h"
+#include "support/PortForms.h"
+#include "support/Text.h"
+
+#include "llvm/ADT/StringExtras.h"
 
 namespace tencast::api {
 namespace {
@@ -47,9 +51,30 @@ Expected<HostTensor> makeConstant(const FixedInput &constant, const importer::In
   llvm::StringRef expected = getInfo(declared.element).name;
   resolveType(tensor, expected);
   if (llvm::StringRef(tensor.type) != expected)
-    return makeError("the value has the type {0}, but {1} is expected", tensor.type, expected);
+    return makeError("the value has the type {0}, but {1} is expected",
+                     tensor.type == textType ? "string" : tensor.type, expected);
   // A session may compile again, long after the caller's array has changed.
   return toHostTensor(tensor).copy();
+}
+
+/// Text, of which the importer makes indices. A literal is a list with commas.
+Expected<HostTensor> makeStringConstant(const FixedInput &constant,
+                                        const importer::InputType &declared) {
+  if (constant.type == textType)
+    return toHostTensor({.type = "uint8", .shape = constant.shape, .data = constant.data}).copy();
+  if (!constant.isLiteral())
+    return makeError("the value has the type {0}, but strings are expected", constant.type);
+  auto strings = llvm::to_vector(llvm::split(constant.text, ','));
+  TENCAST_TRY(auto shape, fitShape(std::ssize(strings),
+                                   declared.shape.value_or(llvm::SmallVector<int64_t>{-1})));
+  return makeText(strings, shape);
+}
+
+bool takesStrings(const driver::ModelFile &model, const std::string &input) {
+  std::optional<importer::Summary> summary = llvm::expectedToOptional(model.summarize({}));
+  const PortForm *form =
+      summary && summary->forms ? findForm(summary->forms->inputs, input) : nullptr;
+  return form && form->holdsStrings;
 }
 
 Expected<std::map<std::string, HostTensor>> makeConstants(const tencast::Options &options,
@@ -60,7 +85,10 @@ Expected<std::map<std::string, HostTensor>> makeConstants(const tencast::Options
               source.frontend->readInputTypes(source, names));
   std::map<std::string, HostTensor> constants;
   for (auto [name, type] : llvm::zip_equal(names, types)) {
-    Expected<HostTensor> constant = makeConstant(options.constants.at(name), type);
+    const FixedInput &given = options.constants.at(name);
+    Expected<HostTensor> constant = type.element == ElementType::Int32 && takesStrings(model, name)
+                                        ? makeStringConstant(given, type)
+                                        : makeConstant(given, type);
     if (!constant)
       return withContext("input '" + name + "' cannot be fixed", constant.takeError());
     constants[name] = std::move(*constant);

@@ -206,6 +206,10 @@ std::string Session::finishTrace() {
 void Session::resetVariables() { session->resetVariables(); }
 void Session::shareVariables(const Session &other) { session->shareVariables(*other.session); }
 
+std::shared_ptr<const PortForms> readForms(Location model) {
+  return unwrap(open(model, {}).summarize({})).forms;
+}
+
 std::vector<Tensor> interpret(Location location, std::span<const Feed> feeds) {
   driver::ModelFile model = open(location, {});
   return nameOutputs(withoutVariables(unwrap(model.summarize({})).signature),

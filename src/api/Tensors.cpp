@@ -4,10 +4,12 @@
 #include "bundle/Placeholders.h"
 #include "import/onnx/TensorFile.h"
 #include "session/InputFiles.h"
+#include "session/Sequences.h"
 #include "session/Session.h"
 #include "support/Literal.h"
 #include "support/Npy.h"
 #include "support/Samples.h"
+#include "support/Text.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -26,8 +28,8 @@ std::vector<Tensor> fromNamed(std::vector<NamedTensor> arrays) {
   std::vector<Tensor> tensors;
   for (NamedTensor &array : arrays) {
     tensors.push_back(toTensor(std::move(array.name), std::move(array.tensor)));
-    if (array.isRaw)
-      tensors.back().type = rawByte;
+    if (array.isRaw || array.isText)
+      tensors.back().type = array.isText ? textType : rawByte;
   }
   return tensors;
 }
@@ -38,16 +40,26 @@ std::vector<NamedTensor> toNamed(std::vector<Tensor> tensors) {
   std::vector<NamedTensor> named;
   for (Tensor &tensor : tensors) {
     bool isRaw = tensor.type == rawByte;
-    tensor.type = isRaw ? "uint8" : tensor.type;
-    named.push_back({tensor.name, toHostTensor(tensor), isRaw});
+    bool isText = tensor.type == textType;
+    tensor.type = isRaw || isText ? "uint8" : tensor.type;
+    named.push_back({tensor.name, toHostTensor(tensor), isRaw, isText});
   }
   return named;
 }
 
-void Session::completeInputs(std::vector<Tensor> &tensors) const {
+std::vector<std::string> Session::completeInputs(std::vector<Tensor> &tensors) const {
   std::vector<NamedTensor> named = toNamed(tensors);
   check(session::completeInputs(session->getSignature(), named));
+  std::vector<std::string> strings = unwrap(session::indexStrings(getForms(), named));
   tensors = fromNamed(std::move(named));
+  return strings;
+}
+
+std::vector<Tensor> Session::presentOutputs(const std::vector<Tensor> &outputs,
+                                            const std::vector<std::string> &strings) const {
+  if (!getForms())
+    return outputs;
+  return fromNamed(unwrap(session::presentOutputs(*getForms(), toNamed(outputs), strings)));
 }
 
 void Session::addSampleInputs(std::vector<Tensor> &tensors) const {
@@ -60,8 +72,12 @@ void Session::addSampleInputs(std::vector<Tensor> &tensors) const {
   std::vector<Placeholder> missing;
   for (const Placeholder &input : signature.inputs) {
     auto given = llvm::find_if(tensors, [&](const Tensor &t) { return t.name == input.name; });
+    const PortForm *form = getForms() ? findForm(getForms()->inputs, input.name) : nullptr;
     if (given == tensors.end()) {
-      missing.push_back(input);
+      if (!form || llvm::none_of(tensors, [&](const Tensor &tensor) {
+            return session::isFeedOf(*form, tensor.name);
+          }))
+        missing.push_back(input);
       continue;
     }
     for (auto [expected, extent] : llvm::zip(input.shape, given->shape))
@@ -109,20 +125,26 @@ void resolveType(Tensor &tensor, std::string_view expected) {
 void writeTensors(const std::string &path, const std::vector<Tensor> &tensors) {
   std::vector<NamedTensor> arrays;
   llvm::StringSet<> names; // A model may list one output twice.
-  for (const Tensor &tensor : tensors)
-    if (names.insert(tensor.name).second)
-      arrays.push_back({tensor.name, toHostTensor(tensor)});
+  for (NamedTensor &array : toNamed(tensors))
+    if (names.insert(array.name).second)
+      arrays.push_back(std::move(array));
   check(writeArrays(path, arrays));
 }
 
 std::string formatTensor(const Tensor &tensor) {
   constexpr int64_t shown = 10;
-  HostTensor host = toHostTensor(tensor);
-  std::string line = llvm::formatv("{0}: {1} [{2}]", tensor.name, getInfo(host.type).name,
-                                   llvm::iterator_range(tensor.shape));
-  for (int64_t i = 0; i < std::min(shown, host.getElementCount()); ++i)
-    line += " " + formatElement(host, i);
-  return host.getElementCount() > shown ? line + " ..." : line;
+  NamedTensor named = toNamed({tensor}).front();
+  const HostTensor &host = named.tensor;
+  std::vector<llvm::StringRef> strings;
+  if (named.isText)
+    strings = listStrings(host);
+  int64_t count = named.isText ? std::ssize(strings) : host.getElementCount();
+  std::string line = llvm::formatv(
+      "{0}: {1} [{2}]", tensor.name, named.isText ? "string" : getInfo(host.type).name,
+      llvm::iterator_range(llvm::ArrayRef(host.shape).drop_back(named.isText)));
+  for (int64_t i = 0; i < std::min(shown, count); ++i)
+    line += " " + (named.isText ? quoteString(strings[i]) : formatElement(host, i));
+  return count > shown ? line + " ..." : line;
 }
 
 } // namespace tencast::api

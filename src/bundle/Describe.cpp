@@ -1,6 +1,7 @@
 // Writes the symbol table's keys.
 #include "bundle/Describe.h"
 
+#include "bundle/Forms.h"
 #include "bundle/Json.h"
 #include "bundle/Placeholders.h"
 #include "bundle/Quantized.h"
@@ -10,9 +11,6 @@ namespace {
 
 namespace json = llvm::json;
 using llvm::StringRef;
-
-/// Names come from the model, and need not be UTF-8.
-std::string toText(StringRef name) { return json::isUTF8(name) ? name.str() : json::fixUTF8(name); }
 
 template <typename Range, typename Function>
 json::Array toArray(const Range &range, Function convert) {
@@ -44,11 +42,14 @@ public:
     json::Object counts;
     for (const auto &[name, count] : entry.operators)
       counts[toText(name)] = count;
-    return json::Object{
+    json::Object table{
         {"inputs", describePorts(entry.signature.inputs, entry.quantization.inputs)},
         {"outputs", describePorts(entry.signature.outputs, entry.quantization.outputs)},
         {"dims", toArray(entry.signature.dims, describeDim)},
         {"operators", std::move(counts)}};
+    if (entry.forms)
+      describeForms(*entry.forms, table);
+    return table;
   }
 
   json::Object describeEntry() const {

@@ -1,6 +1,7 @@
 // Writes the C header.
 #include "bundle/Header.h"
 
+#include "bundle/Forms.h"
 #include "bundle/Json.h"
 #include "bundle/Linkage.h"
 #include "bundle/Names.h"
@@ -108,6 +109,14 @@ private:
       define(stem, "MIN", dim.range.min);
       define(stem, "MAX", dim.range.max);
     }
+    if (entry.forms) {
+      text += "\n/* A string is its index in this table of UTF-8. Give any other string an index "
+              "past the\n"
+              " * end, and equal strings the same. */\n";
+      define(prefix, "STRING_COUNT", entry.forms->strings.size());
+      if (!entry.forms->strings.empty())
+        define(prefix, "STRINGS", formatStringsInitializer(*entry.forms));
+    }
     for (const Placeholder &input : signature.inputs)
       writePort(entry, "input", input);
     size_t extentCount = 0;
@@ -126,6 +135,11 @@ private:
     int64_t size = array.isState ? array.size.getConstantTerm() : getLargestSize(port).value_or(0);
     std::string stem = addStem(entry, role, port.name);
     text += formatv("\n/* {0} */\n", describePort(role, port));
+    if (const PortForm *form = findForm(entry, role == "input", port.name)) {
+      text += formatv("/* It holds {0}. */\n", escapeComment(formatForm(*form, role == "input")));
+      if (form->kind == PortForm::Kind::Maps)
+        define(stem, "KEYS", formatKeysInitializer(*form, *entry.forms));
+    }
     define(stem, "INDEX", port.slot);
     define(stem, "OFFSET", getOffset(array));
     define(stem, "SIZE", size);

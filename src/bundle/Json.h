@@ -3,6 +3,8 @@
 
 #include "bundle/SymbolTable.h"
 
+#include "llvm/Support/JSON.h"
+
 #include <array>
 
 namespace tencast::bundle {
@@ -15,6 +17,11 @@ constexpr int64_t gpuFormatVersion = 2;
 constexpr std::array<llvm::StringLiteral, 4> categoryNames = {"constant", "placeholder",
                                                               "activation", "view"};
 constexpr std::array<llvm::StringLiteral, 3> lengthNames = {"whole", "partial", "padded"};
+
+/// Names come from the model, and need not be UTF-8.
+inline std::string toText(llvm::StringRef name) {
+  return llvm::json::isUTF8(name) ? name.str() : llvm::json::fixUTF8(name);
+}
 
 /// What the JSON adds to a symbol's offset: those of a contiguous bundle count from its block.
 inline int64_t getRegionStart(const SymbolTable &symbols, const Symbol &symbol) {

@@ -2,6 +2,7 @@
 #include "bundle/Manifest.h"
 
 #include "bundle/Describe.h"
+#include "bundle/Forms.h"
 #include "bundle/Json.h"
 #include "bundle/Quantized.h"
 #include "support/Digest.h"
@@ -54,8 +55,10 @@ public:
     symbols.isContiguous = !get(memory, "block").getAsNull();
     symbols.embedsWeights = getFlag(table, "embedded_weights");
     for (const json::Value &entry :
-         get(table, "entries").getAsNull() ? llvm::ArrayRef(table) : getArray(table, "entries"))
+         get(table, "entries").getAsNull() ? llvm::ArrayRef(table) : getArray(table, "entries")) {
       symbols.entries.push_back(readEntry(entry));
+      TENCAST_TRY(symbols.entries.back().forms, parseForms(entry));
+    }
     if (symbols.entries.empty())
       return makeError("the symbol table has no valid 'entries'");
     for (const json::Value &symbol : getArray(table, "symbols"))

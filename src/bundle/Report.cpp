@@ -1,6 +1,7 @@
 // Lays the report out as headed sections of aligned columns.
 #include "bundle/Report.h"
 
+#include "bundle/Forms.h"
 #include "bundle/Placeholders.h"
 #include "bundle/Quantized.h"
 
@@ -37,15 +38,18 @@ std::string formatPlaceholder(const Placeholder &placeholder) {
   return text;
 }
 
-std::string formatPlaceholders(llvm::StringRef title, llvm::ArrayRef<Placeholder> placeholders,
-                               const std::map<std::string, Quantization> &quantized) {
+std::string formatPlaceholders(const Entry &entry, bool areInputs) {
+  const auto &quantized = areInputs ? entry.quantization.inputs : entry.quantization.outputs;
   Rows rows;
-  for (const Placeholder &placeholder : placeholders) {
+  for (const Placeholder &placeholder :
+       areInputs ? entry.signature.inputs : entry.signature.outputs) {
     rows.emplace_back(placeholder.name, formatPlaceholder(placeholder));
     if (Quantization quantization = findQuantization(quantized, placeholder.name))
       rows.back().second += ", " + formatQuantization(quantization);
+    if (const PortForm *form = findForm(entry, areInputs, placeholder.name))
+      rows.back().second += ", " + formatForm(*form, areInputs);
   }
-  return formatSection(title, rows);
+  return formatSection(areInputs ? "inputs" : "outputs", rows);
 }
 
 std::string formatDims(llvm::StringRef title, llvm::ArrayRef<Dimension> dims) {
@@ -103,8 +107,8 @@ std::string formatDeclared(const Entry &entry) {
   Rows counts;
   for (const auto &[name, count] : entry.operators)
     counts.emplace_back(name, std::to_string(count));
-  return formatPlaceholders("inputs", entry.signature.inputs, entry.quantization.inputs) +
-         formatPlaceholders("outputs", entry.signature.outputs, entry.quantization.outputs) +
+  return formatPlaceholders(entry, /*areInputs=*/true) +
+         formatPlaceholders(entry, /*areInputs=*/false) +
          formatDims("free dimensions", entry.signature.dims) + formatSection("operators", counts);
 }
 

@@ -145,7 +145,7 @@ Expected<Verdict> bisect(const Workload &workload, const Expectation &expectatio
     return makeError("bisection needs a model, or IR from before `bufferize`");
   TENCAST_CHECK(workload.options.targets.front().checkRunsOnHost());
   TENCAST_TRY(Comparator comparator, Comparator::create(workload, expectation.tolerance));
-  TENCAST_TRY(Tensors expected, expectation.getInOrder(workload.signature));
+  TENCAST_TRY(Tensors expected, expectation.getInOrder(workload));
   if (Comparison read = comparator.compare(comparator.getReference(), expected); !read.agrees())
     return Verdict{
         "before any pass, the interpreter's outputs already differ from those expected\n  " +

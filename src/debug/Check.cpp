@@ -1,6 +1,7 @@
 // Puts the findings on kernels and on outputs together.
 #include "debug/Check.h"
 
+#include "debug/ExpectedForms.h"
 #include "debug/KernelCheck.h"
 #include "debug/PrecisionLoss.h"
 #include "session/InputFiles.h"
@@ -52,9 +53,11 @@ void reportOutputs(const Comparison &comparison, StringRef with, StringRef advic
 
 } // namespace
 
-Expected<Tensors> Expectation::getInOrder(const Signature &signature) const {
+Expected<Tensors> Expectation::getInOrder(const Workload &workload) const {
+  const Signature &signature = workload.signature;
+  TENCAST_TRY(std::vector<NamedTensor> plain, lowerExpected(workload, outputs));
   Tensors ordered(signature.outputs.size());
-  for (const NamedTensor &given : outputs) {
+  for (const NamedTensor &given : plain) {
     bool isUsed = false;
     for (auto [port, tensor] : llvm::zip_equal(signature.outputs, ordered)) {
       if (port.name != given.name && (outputs.size() > 1 || ordered.size() > 1))
@@ -72,7 +75,7 @@ Expected<Tensors> Expectation::getInOrder(const Signature &signature) const {
 }
 
 Expected<Verdict> check(const Workload &workload, const Expectation &expectation) {
-  TENCAST_TRY(Tensors expected, expectation.getInOrder(workload.signature));
+  TENCAST_TRY(Tensors expected, expectation.getInOrder(workload));
   TENCAST_TRY(KernelReport kernels, checkKernels(workload, expectation.tolerance));
   Verdict verdict;
   reportKernels(kernels, verdict);

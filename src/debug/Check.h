@@ -15,8 +15,8 @@ struct Expectation {
   std::vector<NamedTensor> outputs;
   Tolerance tolerance;
 
-  /// One for each output of `signature`, with no data where nothing is expected.
-  Expected<Tensors> getInOrder(const Signature &signature) const;
+  /// One for each output of its signature, with no data where nothing is expected.
+  Expected<Tensors> getInOrder(const Workload &workload) const;
 };
 
 /// Compares each kernel with the interpreter, and then the outputs.

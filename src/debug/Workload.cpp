@@ -6,6 +6,7 @@
 #include "graph/Control.h"
 #include "session/InputFiles.h"
 #include "session/Materialize.h"
+#include "session/Sequences.h"
 #include "session/Specialization.h"
 #include "support/Samples.h"
 
@@ -78,18 +79,56 @@ int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range) {
   return std::clamp(isFirstAxis ? 1 : primes[position % primes.size()], range.min, range.max);
 }
 
-Expected<Workload> Workload::create(const importer::Source &source, ImportOptions importOptions,
+Expected<Workload> Workload::create(const importer::Source &source,
+                                    const ImportOptions &importOptions,
                                     const driver::CompileOptions &options,
                                     std::vector<NamedTensor> given) {
   TENCAST_TRY(importer::Summary summary, source.frontend->summarize(source, importOptions));
   TENCAST_CHECK(session::completeInputs(summary.signature, given));
+  TENCAST_TRY(std::vector<std::string> strings, session::indexStrings(summary.forms.get(), given));
+  if (!summary.forms)
+    return settle(source, importOptions, options, std::move(given));
+
+  // The sequences that are given take the form that they would in a session. The others are made
+  // up, as are optionals.
+  PortForms forms = *summary.forms;
+  forms.strings = std::move(strings);
+  std::erase_if(forms.inputs, [&](const PortForm &form) {
+    return llvm::none_of(
+        given, [&](const NamedTensor &input) { return session::isFeedOf(form, input.name); });
+  });
+  auto arrange = [&](session::Stacking stacking) -> Expected<Workload> {
+    TENCAST_TRY(
+        session::ArrangedFeeds arranged,
+        session::arrangeFeeds(forms, summary.signature, importOptions, getFeeds(given), stacking));
+    std::vector<NamedTensor> tensors;
+    for (const session::Feed &feed : arranged.feeds) {
+      TENCAST_TRY(HostTensor copy, session::copyFeed(feed));
+      tensors.push_back({std::string(feed.name), copy});
+    }
+    ImportOptions ranked = importOptions;
+    ranked.ranks.merge(arranged.ranks);
+    TENCAST_TRY(Workload workload, settle(source, ranked, options, tensors));
+    workload.forms = forms;
+    return workload;
+  };
+  if (std::optional<Workload> stacked =
+          llvm::expectedToOptional(arrange(session::Stacking::WhereItPays)))
+    return std::move(*stacked);
+  return arrange(session::Stacking::Never);
+}
+
+Expected<Workload> Workload::settle(const importer::Source &source, ImportOptions importOptions,
+                                    const driver::CompileOptions &options,
+                                    std::vector<NamedTensor> given) {
+  TENCAST_TRY(importer::Summary summary, source.frontend->summarize(source, importOptions));
   ImportOptions ranked = importOptions;
   for (const NamedTensor &input : given)
     if (llvm::is_contained(summary.unranked, input.name) ||
         std::ranges::count(summary.overridable, input.name, &Placeholder::name))
       ranked.ranks[input.name] = std::ssize(input.tensor.shape);
   if (ranked.ranks != importOptions.ranks)
-    return create(source, ranked, options, given);
+    return settle(source, ranked, options, given);
   if (!summary.unranked.empty())
     return makeError("input '{0}' has no declared shape; pass --shape or --input for it",
                      summary.unranked.front());
@@ -97,8 +136,8 @@ Expected<Workload> Workload::create(const importer::Source &source, ImportOption
   const Signature &signature = summary.signature;
   TENCAST_TRY(std::vector<std::string> madeUp, addSamples(signature, given));
   // Starts again with more of the model fixed. No input is missing by then.
-  auto specialize = [&](ImportOptions fixed) -> Expected<Workload> {
-    TENCAST_TRY(Workload workload, create(source, std::move(fixed), options, given));
+  auto specialize = [&](const ImportOptions &fixed) -> Expected<Workload> {
+    TENCAST_TRY(Workload workload, settle(source, fixed, options, given));
     workload.madeUpDims = madeUp;
     return workload;
   };

@@ -6,6 +6,7 @@
 #include "driver/Compiler.h"
 #include "session/Executable.h"
 #include "support/Npy.h"
+#include "support/PortForms.h"
 
 namespace tencast::debug {
 
@@ -18,7 +19,8 @@ int64_t makeUpSize(size_t position, bool isFirstAxis, Interval range);
 struct Workload {
   /// Makes up the inputs that `given` lacks, and fixes as little of the model as it takes to
   /// compile for them.
-  static Expected<Workload> create(const importer::Source &source, ImportOptions importOptions,
+  static Expected<Workload> create(const importer::Source &source,
+                                   const ImportOptions &importOptions,
                                    const driver::CompileOptions &options,
                                    std::vector<NamedTensor> given);
 
@@ -42,6 +44,13 @@ struct Workload {
   bool hasCode = false; ///< Whether it is a dump from after `emit-kernels`.
   /// Null for that of the options. Only `load` opens it, so a process can fork before that.
   Device *device = nullptr;
+  PortForms forms; ///< Its strings include those that were given.
+
+private:
+  /// `create`, for inputs that are all plain tensors.
+  static Expected<Workload> settle(const importer::Source &source, ImportOptions importOptions,
+                                   const driver::CompileOptions &options,
+                                   std::vector<NamedTensor> given);
 };
 
 } // namespace tencast::debug

@@ -2,6 +2,7 @@
 #include "session/Interpret.h"
 
 #include "driver/Compiler.h"
+#include "session/Sequences.h"
 #include "session/Specialization.h"
 #include "session/Variables.h"
 
@@ -39,7 +40,14 @@ Expected<std::vector<HostTensor>> interpret(const driver::ModelFile &model,
 
 Expected<std::vector<HostTensor>> interpret(const driver::ModelFile &model,
                                             llvm::ArrayRef<Feed> feeds) {
-  ImportOptions importOptions;
+  ArrangedFeeds arranged;
+  std::optional<importer::Summary> declared = llvm::expectedToOptional(model.summarize({}));
+  if (declared && needsArranging(declared->forms.get())) {
+    TENCAST_TRY(arranged,
+                arrangeFeeds(*declared->forms, declared->signature, {}, feeds, Stacking::Never));
+    feeds = arranged.feeds;
+  }
+  ImportOptions importOptions{.ranks = arranged.ranks};
   for (const Feed &feed : feeds)
     importOptions.ranks[std::string(feed.name)] = std::ssize(feed.shape);
   TENCAST_TRY(importer::Summary summary, model.summarize(importOptions));

@@ -7,6 +7,7 @@
 #include "expr/Variables.h"
 #include "session/Destinations.h"
 #include "session/Materialize.h"
+#include "session/Sequences.h"
 #include "support/ClassifiedError.h"
 #include "support/Interruption.h"
 #include "support/Job.h"
@@ -115,8 +116,8 @@ Error Session::openModel() {
     adoptDimsIfPresent(summary.signature);
     TENCAST_TRY(summary, model->summarize(options.importOptions));
   }
-  bool mayCompileAgain =
-      !summary.signature.dims.empty() || !summary.overridable.empty() || !summary.unranked.empty();
+  bool mayCompileAgain = !summary.signature.dims.empty() || !summary.overridable.empty() ||
+                         !summary.unranked.empty() || needsArranging(summary.forms.get());
   if (mayCompileAgain)
     TENCAST_CHECK(model->copyIfSmall(summary, *SharedThreads::Lease(*threads)));
   TENCAST_CHECK(model->explain(readMetadata(*model).moveInto(metadata)));
@@ -128,7 +129,7 @@ Error Session::openModel() {
 
   declared.importOptions = options.importOptions;
   declared.signature = summary.signature;
-  if (summary.unranked.empty()) {
+  if (summary.unranked.empty() && !takesSequences(summary.forms.get())) {
     TENCAST_CHECK(prepareBranches(*model));
     if (branches.empty())
       TENCAST_CHECK(prepare(*model, declared));
@@ -319,27 +320,59 @@ void Session::shareVariables(const Session &other) {
 }
 
 Session::Outputs Session::runWithFeeds(llvm::ArrayRef<Feed> feeds, Request request) {
+  if (summary.forms && needsArranging(summary.forms.get()))
+    return runArranged(feeds, request);
   if (summary.unranked.empty() && feeds.size() <= declared.signature.inputs.size())
     return run(declared, feeds, request);
   return runWithRanks(feeds, request);
 }
 
-Session::Outputs Session::runWithRanks(llvm::ArrayRef<Feed> feeds, Request request) {
+Session::Outputs Session::runArranged(llvm::ArrayRef<Feed> feeds, Request request) {
+  auto arrange = [&](Stacking stacking) {
+    return arrangeFeeds(*summary.forms, declared.signature, options.importOptions, feeds, stacking);
+  };
+  if (!model) {
+    TENCAST_TRY(ArrangedFeeds stacked, arrange(Stacking::Always));
+    return run(declared, stacked.feeds, request);
+  }
+  TENCAST_TRY(ArrangedFeeds arranged,
+              arrange(avoidsStacks ? Stacking::Never : Stacking::WhereItPays));
+  Outputs outputs = runWithRanks(arranged.feeds, request, arranged.ranks);
+  if (outputs || !arranged.hasNewStacks || isInterrupted())
+    return outputs;
+  // Some graphs need to know a sequence's length, or each tensor's own shape.
+  llvm::consumeError(outputs.takeError());
+  TENCAST_TRY(ArrangedFeeds listed, arrange(Stacking::Never));
+  TENCAST_TRY(std::vector<HostTensor> results, runWithRanks(listed.feeds, request, listed.ranks));
+  avoidsStacks = true;
+  return results;
+}
+
+Session::Outputs Session::runWithRanks(llvm::ArrayRef<Feed> feeds, Request request,
+                                       std::map<std::string, int64_t> ranks) {
   std::vector<std::string> names = summary.unranked;
   for (const Placeholder &input : summary.overridable)
     names.push_back(input.name);
-  ImportOptions importOptions = declared.importOptions;
-  Dims key{GiveRanks};
   for (auto [index, name] : llvm::enumerate(names)) {
     const Feed *feed = llvm::find_if(feeds, [&](Feed given) { return given.name == name; });
     if (feed != feeds.end())
-      key.append({int64_t(index), importOptions.ranks[name] = std::ssize(feed->shape)});
-    else if (index < summary.unranked.size())
+      ranks[name] = std::ssize(feed->shape);
+    else if (index < summary.unranked.size() && !ranks.contains(name))
       return withKind(ErrorKind::MissingInput, makeError("input '{0}' is missing", name));
   }
-  if (importOptions.ranks.empty())
+  if (ranks.empty())
     return run(declared, feeds, request);
-  return runSpecialized(declared, key, [&] { return Recipe{importOptions}; }, feeds, request);
+  Dims key{GiveRanks};
+  for (const auto &[name, rank] : ranks) {
+    key.append({rank, std::ssize(name)});
+    llvm::append_range(key, name);
+  }
+  auto makeRecipe = [&] {
+    Recipe recipe{declared.importOptions};
+    recipe.importOptions.ranks = ranks;
+    return recipe;
+  };
+  return runSpecialized(declared, key, makeRecipe, feeds, request);
 }
 
 Expected<HostTensor> Session::readFeed(const Feed &feed, const Request &request) const {

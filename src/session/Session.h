@@ -34,7 +34,8 @@ struct SessionOptions : Options {
 ///  - a size breaks an assumption;
 ///  - the model imports only with fixed dimensions;
 ///  - the value of an input decides a rank or an axis;
-///  - axes that the exporter gave one name have different sizes.
+///  - axes that the exporter gave one name have different sizes;
+///  - an optional has no element, or a sequence takes another form: see Sequences.h.
 ///
 /// Variants borrow the weights of the code that was compiled first.
 ///
@@ -132,8 +133,12 @@ private:
   /// A dense copy in the host's memory.
   Expected<HostTensor> readFeed(const Feed &feed, const Request &request) const;
   Outputs runBranch(llvm::ArrayRef<Feed> feeds, Request request);
-  /// For feeds that show the rank of an input, or override an initializer.
-  Outputs runWithRanks(llvm::ArrayRef<Feed> feeds, Request request);
+  /// For a model that takes sequences or optionals.
+  Outputs runArranged(llvm::ArrayRef<Feed> feeds, Request request);
+  /// For feeds that show the rank of an input, or override an initializer. `ranks` are those that
+  /// are known already.
+  Outputs runWithRanks(llvm::ArrayRef<Feed> feeds, Request request,
+                       std::map<std::string, int64_t> ranks = {});
   /// Runs the variant that `makeRecipe` describes. `key` tells it from its siblings.
   Outputs runSpecialized(Variant &variant, const Dims &key, MakeRecipe makeRecipe,
                          llvm::ArrayRef<Feed> feeds, Request request);
@@ -166,6 +171,8 @@ private:
 
   /// The upper half is random, and the lower counts the calls.
   std::atomic<uint64_t> nextSeed;
+  /// Whether a call has shown that the model needs the tensors of a sequence one by one.
+  std::atomic<bool> avoidsStacks = false;
   std::atomic<int64_t> compilations = 0;
   std::atomic<int64_t> cacheHits = 0;
 };

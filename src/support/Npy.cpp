@@ -1,9 +1,11 @@
 // The .npy format: a magic string, a Python dictionary that describes the array, then the data.
 #include "support/Npy.h"
 
+#include "support/Text.h"
 #include "support/Zip.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/Endian.h"
 
 #include <algorithm>
@@ -38,6 +40,8 @@ struct Header {
   bool isSwapped;
   bool isFortranOrder;
   llvm::SmallVector<int64_t> shape;
+  /// Of strings, in characters, which have the `type`. Zero for numbers.
+  uint32_t stringLength = 0;
 };
 
 /// The dictionary from the value of `key` onwards.
@@ -59,10 +63,17 @@ Expected<Header> parseHeader(StringRef dictionary) {
   StringRef code = type.ltrim("<>|=");
   bool isRaw = code == "V1" || code == "f1"; // The second is ml_dtypes' float8_e5m2.
   std::optional<ElementType> element = isRaw ? ElementType::UInt8 : parseTypeCode(code);
+  uint32_t length = 0;
+  if ((code.starts_with("U") || code.starts_with("S")) &&
+      !code.drop_front().getAsInteger(10, length) && length > 0)
+    element = code.starts_with("U") ? ElementType::UInt32 : ElementType::UInt8;
+  if (code == "O")
+    return makeError("the array holds Python's objects; save strings as array.astype(str)");
   if (!element)
     return makeError("the array has the type '{0}', which is not supported", type);
   Header header{
-      *element, isRaw, type.starts_with(isLittleEndian ? ">" : "<"), order.starts_with("T"), {}};
+      *element, isRaw, type.starts_with(isLittleEndian ? ">" : "<"), order.starts_with("T"),
+      {},       length};
   for (StringRef extent : llvm::split(shape.split(')').first, ',')) {
     extent = extent.trim().rtrim('L'); // Python 2 wrote long integers so.
     if (!extent.empty() &&
@@ -72,10 +83,11 @@ Expected<Header> parseHeader(StringRef dictionary) {
   return header;
 }
 
-void copyFromFortranOrder(const char *source, const HostTensor &tensor) {
-  int64_t width = getInfo(tensor.type).bytes;
-  llvm::SmallVector<int64_t> position(tensor.shape.size());
-  llvm::SmallVector<int64_t> strides(tensor.shape.size(), width);
+/// Only the first `rank` axes are reversed, and each of their elements has `width` bytes.
+void copyFromFortranOrder(const char *source, const HostTensor &tensor, size_t rank,
+                          int64_t width) {
+  llvm::SmallVector<int64_t> position(rank);
+  llvm::SmallVector<int64_t> strides(rank, width);
   for (size_t axis = strides.size(); axis > 1; --axis)
     strides[axis - 2] = strides[axis - 1] * tensor.shape[axis - 1];
 
@@ -91,11 +103,46 @@ void copyFromFortranOrder(const char *source, const HostTensor &tensor) {
   }
 }
 
-/// Everything before the data, which it aligns to 64 bytes.
-std::string formatHeader(const HostTensor &tensor) {
-  std::string text = llvm::formatv("{{'descr': '{0}{1}', 'fortran_order': False, 'shape': (",
-                                   isLittleEndian ? '<' : '>', getTypeCode(tensor.type));
-  for (int64_t extent : tensor.shape)
+/// Text from a tensor whose last axis holds the code points of each string.
+Expected<HostTensor> encodeText(const HostTensor &points) {
+  llvm::ArrayRef all(reinterpret_cast<const llvm::UTF32 *>(points.data.get()),
+                     points.getElementCount());
+  std::vector<std::string> strings;
+  for (; !all.empty(); all = all.drop_front(points.shape.back())) {
+    std::string &string = strings.emplace_back();
+    for (llvm::UTF32 point : all.take_front(points.shape.back())) {
+      std::array<char, UNI_MAX_UTF8_BYTES_PER_CODE_POINT> bytes{};
+      char *end = bytes.data();
+      if (!llvm::ConvertCodePointToUTF8(point, end))
+        return makeError("a string holds {0:x}, which is no character", point);
+      string.append(bytes.data(), end);
+    }
+  }
+  return makeText(std::vector<StringRef>(strings.begin(), strings.end()),
+                  llvm::ArrayRef(points.shape).drop_back());
+}
+
+/// The other way. What is not UTF-8 becomes the replacement character.
+Expected<HostTensor> decodeText(const HostTensor &text) {
+  TENCAST_TRY(HostTensor points, HostTensor::allocate(ElementType::UInt32, text.shape));
+  std::fill_n(points.data.get(), points.getByteSize(), 0);
+  int64_t length = text.shape.back();
+  for (auto [index, string] : llvm::enumerate(listStrings(text))) {
+    const llvm::UTF8 *source = string.bytes_begin();
+    llvm::UTF32 *target = reinterpret_cast<llvm::UTF32 *>(points.data.get()) + index * length;
+    llvm::ConvertUTF8toUTF32(&source, string.bytes_end(), &target, target + length,
+                             llvm::lenientConversion);
+  }
+  return points;
+}
+
+/// Everything before the data, which it aligns to 64 bytes. Text has been decoded.
+std::string formatHeader(const NamedTensor &array) {
+  const HostTensor &tensor = array.tensor;
+  std::string text = llvm::formatv(
+      "{{'descr': '{0}{1}', 'fortran_order': False, 'shape': (", isLittleEndian ? '<' : '>',
+      array.isText ? "U" + std::to_string(tensor.shape.back()) : getTypeCode(tensor.type));
+  for (int64_t extent : llvm::ArrayRef(tensor.shape).drop_back(array.isText))
     text += std::to_string(extent) + ", ";
   text += ")}";
   text.append(63 - (magic.size() + 4 + text.size()) % 64, ' ');
@@ -126,6 +173,10 @@ Expected<NamedTensor> parseNpy(StringRef bytes) {
   bytes = bytes.drop_front(headerSize);
 
   uint64_t width = getInfo(header.type).bytes;
+  size_t rank = header.shape.size();
+  bool isText = header.stringLength > 0;
+  if (isText)
+    header.shape.push_back(header.stringLength);
   uint64_t size = width;
   for (uint64_t extent : header.shape)
     size = llvm::SaturatingMultiply(size, extent);
@@ -136,13 +187,17 @@ Expected<NamedTensor> parseNpy(StringRef bytes) {
   TENCAST_TRY(HostTensor tensor, HostTensor::allocate(header.type, header.shape));
   char *data = tensor.data.get();
   if (header.isFortranOrder && size > 0)
-    copyFromFortranOrder(bytes.begin(), tensor);
+    copyFromFortranOrder(bytes.begin(), tensor, rank,
+                         int64_t(width * (isText ? header.stringLength : 1)));
   else
     std::copy_n(bytes.begin(), size, data);
   if (header.isSwapped)
     for (char *element = data; element != data + size; element += width)
       std::reverse(element, element + width);
-  return NamedTensor{"", std::move(tensor), header.isRaw};
+  if (isText && header.type == ElementType::UInt32) {
+    TENCAST_TRY(tensor, encodeText(tensor));
+  }
+  return NamedTensor{"", std::move(tensor), header.isRaw, isText};
 }
 
 } // namespace
@@ -173,18 +228,24 @@ Expected<std::vector<NamedTensor>> readArrays(StringRef path) {
   return arrays;
 }
 
-Error writeArrays(StringRef path, llvm::ArrayRef<NamedTensor> arrays) {
+Error writeArrays(StringRef path, llvm::ArrayRef<NamedTensor> given) {
+  std::vector<NamedTensor> arrays = given;
+  for (NamedTensor &array : arrays) {
+    if (array.isText) {
+      TENCAST_TRY(array.tensor, decodeText(array.tensor));
+    }
+  }
   TENCAST_TRY(StagedFile file, StagedFile::create(path));
   if (path.ends_with(".npy")) {
     if (arrays.size() != 1)
       return makeError("cannot write {0} arrays to '{1}'; name a .npz file", arrays.size(), path);
-    TENCAST_CHECK(file.append(formatHeader(arrays[0].tensor)));
+    TENCAST_CHECK(file.append(formatHeader(arrays[0])));
     TENCAST_CHECK(file.append(getData(arrays[0].tensor)));
     return file.commit();
   }
   std::vector<std::string> headers;
   for (const NamedTensor &array : arrays)
-    headers.push_back(formatHeader(array.tensor));
+    headers.push_back(formatHeader(array));
   std::vector<ZipMember> members;
   for (auto [array, header] : llvm::zip_equal(arrays, headers))
     members.push_back({array.name + ".npy", {header, getData(array.tensor)}});

@@ -13,6 +13,7 @@ struct NamedTensor {
   HostTensor tensor;
   /// Its elements are bytes of some narrow type, which the file does not record.
   bool isRaw = false;
+  bool isText = false; ///< The file holds strings: see Text.h.
 };
 
 /// Whether NumPy lacks the type, and so saves the arrays of ml_dtypes as plain bytes.
@@ -26,6 +27,6 @@ Expected<std::vector<NamedTensor>> parseArrays(llvm::StringRef bytes);
 Expected<std::vector<NamedTensor>> readArrays(llvm::StringRef path);
 
 /// Writes a .npz file, or one array's .npy file if the path ends so. A failure changes nothing.
-Error writeArrays(llvm::StringRef path, llvm::ArrayRef<NamedTensor> arrays);
+Error writeArrays(llvm::StringRef path, llvm::ArrayRef<NamedTensor> given);
 
 } // namespace tencast

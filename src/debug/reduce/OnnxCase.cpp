@@ -101,6 +101,8 @@ public:
     for (const std::string &name : sources)
       if (const Edge &edge = graph.edges.at(name); !edge.isConstant && edge.value)
         inputs.push_back({name, *edge.value});
+      else
+        llvm::append_range(inputs, edge.given);
     return inputs;
   }
 

@@ -7,6 +7,7 @@
 #include "import/onnx/NodeOrder.h"
 #include "import/onnx/TensorFile.h"
 #include "session/InputFiles.h"
+#include "session/Sequences.h"
 #include "support/Files.h"
 #include "support/Samples.h"
 
@@ -177,8 +178,12 @@ private:
 
 Error applyOptions(OnnxGraph &graph, ArrayRef<std::string> inputs,
                    const ImportOptions &importOptions) {
-  for (const auto &[name, value] : importOptions.constants)
+  for (const auto &[name, value] : importOptions.constants) {
+    const proto::TypeProto::Tensor &declared = graph.edges[name].type.tensor_type();
+    if (llvm::errorToBool(onnx::getElementType(declared.elem_type()).takeError()))
+      return makeError("input '{0}' is no tensor of numbers, so give it with --input", name);
     graph.edges[name] = {.value = value, .isConstant = true};
+  }
   for (const auto &[name, shape] : importOptions.inputShapes) {
     if (!llvm::is_contained(inputs, name))
       return makeError("the model has no input '{0}'", name);
@@ -238,6 +243,16 @@ Error bindInputs(OnnxGraph &graph, ArrayRef<std::string> inputs, const ImportOpt
                      .value_or(ElementType::Float32)});
   TENCAST_CHECK(session::completeInputs(ports, given));
   for (const NamedTensor &input : given) {
+    auto owner = llvm::find_if(inputs, [&](const std::string &name) {
+      const proto::TypeProto &type = graph.edges[name].type;
+      PortForm form{name, PortForm::Kind::Sequence};
+      return (!type.has_tensor_type() || input.isText) &&
+             (session::isFeedOf(form, input.name) || input.name == form.getKeysName());
+    });
+    if (owner != inputs.end()) {
+      graph.edges[*owner].given.push_back(input);
+      continue;
+    }
     auto port = std::ranges::find(ports.inputs, input.name, &Placeholder::name);
     if (port == ports.inputs.end())
       return makeError("the model has no input '{0}'; its inputs are {1}", input.name,

@@ -21,6 +21,8 @@ struct Edge {
   /// A graph with just this initializer, if `value` cannot hold it: strings, or sparse or packed
   /// data.
   std::shared_ptr<const proto::GraphProto> stored;
+  /// Of an input that is no tensor of numbers: the tensors that were given for it, if any were.
+  std::vector<NamedTensor> given;
   bool isConstant = false;    ///< Cutting it then gives an initializer, not an input.
   bool isOverridable = false; ///< An initializer that is listed as an input too.
   bool isMadeUp = false;      ///< Its node is one that we cannot run.

@@ -39,7 +39,7 @@ Expected<driver::Module> importNodes(driver::CompilerContext &context, const Onn
     *graph.add_node() = *node;
   for (const std::string &name : part.outputs)
     graph.add_output()->set_name(name);
-  return onnx::importModel(
+  return onnx::importPlainModel(
       context, {llvm::MemoryBuffer::getMemBufferCopy(model.SerializeAsString())}, importOptions);
 }
 

@@ -120,9 +120,51 @@ private:
     return shape;
   }
 
-  Expected<Items> join() {
-    SmallVector<std::optional<SequenceShape>> shapes;
+  /// What a side yields in the place of an optional's element. It has the shapes of the other
+  /// side's, as far as those mean anything here.
+  Item makeStandIn(Item other) {
+    auto replace = [&](Tensor &tensor) {
+      SequenceShape known(tensor.getShape().begin(), tensor.getShape().end());
+      forgetInnerExtents(known, context.computed, outerDims);
+      Exprs shape;
+      for (const std::optional<Expr> &extent : known)
+        shape.push_back(extent.value_or(0));
+      tensor = node.fill(shape, tensor.type, 0);
+    };
+    if (other.tensor) {
+      replace(other.tensor);
+    } else if (other.sequence) {
+      other.sequence->front.reset();
+      llvm::for_each(other.sequence->back, replace);
+    }
+    return other;
+  }
+
+  /// Gives both sides one more result for each optional that may have no element: whether it has.
+  /// Returns the indices of those optionals.
+  SmallVector<size_t> addPresenceFlags() {
+    SmallVector<size_t> optionals;
     for (size_t index = 0; index < node.getOutputs().size(); ++index) {
+      std::array<Item, 2> items = {sides[0].results[index], sides[1].results[index]};
+      if (bool(items[0]) == bool(items[1]) && !items[0].isPresent && !items[1].isPresent)
+        continue;
+      optionals.push_back(index);
+      for (size_t side : {0, 1}) {
+        context.emitInto(sides[side].region.front(), [&] {
+          const Item &item = items[side];
+          if (!item)
+            sides[side].results[index] = makeStandIn(items[1 - side]);
+          sides[side].results.push_back({getPresence(node, item)});
+        });
+      }
+    }
+    return optionals;
+  }
+
+  Expected<Items> join() {
+    SmallVector<size_t> optionals = addPresenceFlags();
+    SmallVector<std::optional<SequenceShape>> shapes;
+    for (size_t index = 0; index < sides[0].results.size(); ++index) {
       TENCAST_TRY(shapes.emplace_back(), flatten(index));
     }
     Tensors results = joinBranches(node, condition, outerDims, sides[0], sides[1]);
@@ -136,6 +178,8 @@ private:
       else if (item.tensor)
         item.tensor = rest.consume_front();
     }
+    for (size_t index : llvm::reverse(optionals))
+      items[index].isPresent = items.pop_back_val().tensor;
     return items;
   }
 

@@ -36,7 +36,9 @@ Exprs getShape(const Declaration &value, const Ranges &ranges) {
 
 Expected<ElementType> getDeclaredType(const Declaration &value) {
   if (!value.type().has_tensor_type())
-    return makeError("only tensors are supported, not sequences, maps or optionals");
+    return makeError(
+        "its type is not supported; an input may be a tensor, a sequence of tensors, a map from "
+        "strings or int64 to numbers or strings, or an optional of one of those");
   return getElementType(value.type().tensor_type().elem_type());
 }
 

@@ -21,12 +21,20 @@ struct Item {
   std::optional<MapKeys> keys; ///< If the tensor's rows are maps: the key of each column.
   Tensor mapKeys;              ///< If the tensor is the values of one map: its keys, ascending.
   bool hasStringKeys = false;  ///< Whether those are indices of strings.
+  /// Of an optional of which only a run can tell whether it has an element: one bool. If that is
+  /// false, the tensors mean nothing.
+  Tensor isPresent;
 
   bool holdsMaps() const { return keys || mapKeys; }
   explicit operator bool() const { return tensor || sequence; }
 };
 
 using Items = SmallVector<Item, 2>;
+
+/// One bool: whether an optional has an element.
+inline Tensor getPresence(TensorBuilder &e, const Item &optional) {
+  return optional.isPresent ? optional.isPresent : e.fill({}, ElementType::Bool, bool(optional));
+}
 
 inline Items toItems(ArrayRef<Tensor> tensors) {
   return llvm::map_to_vector<2>(tensors, [](const Tensor &tensor) { return Item{tensor}; });

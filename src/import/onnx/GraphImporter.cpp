@@ -235,7 +235,7 @@ private:
     for (const Binding &input : inputs)
       operands.push_back(items.emplace_back(input.value_or(Item())).tensor);
     if (node.op_type() == "Identity" && items.size() == 1 &&
-        (!items[0].tensor || items[0].holdsMaps()))
+        (!items[0].tensor || items[0].holdsMaps() || items[0].isPresent))
       return inputs;
     builder.setLoc(mlir::NameLoc::get(builder.getStringAttr(name)));
     Node lowered(TensorBuilder(context, node.op_type(), name), model, opset, operands, attributes,
@@ -291,13 +291,28 @@ private:
     });
   }
 
+  /// Only a branch carries whether an optional has an element.
+  Error checkPresenceIsKnown(ArrayRef<Item> items) const {
+    for (const Item &item : items)
+      if (item.isPresent)
+        return context.askToFix("whether an optional has an element must be known while compiling",
+                                item.isPresent.value);
+    return Error::success();
+  }
+
   Expected<Items> lowerFlow(const FlowOperator &op, Node &node, ArrayRef<Item> inputs,
                             IsWanted isUsed, Scope &scope) {
+    bool movesStrings = llvm::any_of(inputs, std::mem_fn(&Item::holdsStrings)) &&
+                        std::ranges::count(getSequenceOperators(), op.name, &FlowOperator::name);
     if (!op.takesMaps)
-      TENCAST_CHECK(checkArePlain(inputs, /*allowsStrings=*/false));
+      TENCAST_CHECK(checkArePlain(inputs, movesStrings));
+    if (!op.name.starts_with("Optional"))
+      TENCAST_CHECK(checkPresenceIsKnown(inputs));
     auto check = [&](Expected<Items> results) -> Expected<Items> {
       if (results)
         TENCAST_CHECK(checkArePlain(*results, /*allowsStrings=*/op.name == "If"));
+      if (results && op.name != "If")
+        TENCAST_CHECK(checkPresenceIsKnown(*results));
       return results;
     };
     auto importNested = [&](const proto::GraphProto &graph, ArrayRef<Item> arguments,
@@ -315,6 +330,9 @@ private:
     TENCAST_CHECK(node.checkAttributes());
     for (Item &result : results) {
       TENCAST_TRY(result.tensor, finish(node, result.tensor));
+      // A length, or whether there is an element, has another type.
+      result.holdsStrings |=
+          movesStrings && (result.sequence || result.tensor.type == stringIndexType);
     }
     return results;
   }
@@ -435,8 +453,9 @@ private:
 
 } // namespace
 
-Tensors importGraph(const Model &model, Context &context, const llvm::StringMap<Tensor> &inputs,
-                    ArrayRef<StringRef> outputs, Blockers &blockers) {
+SmallVector<std::optional<Item>, 1> importGraph(const Model &model, Context &context,
+                                                const llvm::StringMap<Item> &inputs,
+                                                ArrayRef<StringRef> outputs, Blockers &blockers) {
   const proto::GraphProto &graph = model.getProto().graph();
   Blockers found;
   Scope scope{.opsets = &model.getProto().opset_import(), .blockers = &found};
@@ -445,20 +464,13 @@ Tensors importGraph(const Model &model, Context &context, const llvm::StringMap<
   for (const proto::TensorProto &initializer : graph.initializer())
     scope.values.erase(initializer.name());
   for (const auto &input : inputs)
-    scope.values[input.first()] = Item{input.second};
+    scope.values[input.first()] = input.second;
 
-  Tensors tensors;
   Bindings results = GraphImporter(model, context, found).importGraph(graph, outputs, scope);
   // What only feeds a branch that is never taken, or an unused argument, stops nothing.
   if (llvm::any_of(results, [](const Binding &result) { return !result; }))
     blockers.add(found);
-  for (auto [name, result] : llvm::zip_equal(outputs, results)) {
-    if (result && (!result->tensor || result->holdsStrings || result->keys))
-      blockers.add("output '" + name.str() + "'",
-                   makeError("only tensors are supported, not sequences or empty optionals"));
-    tensors.push_back(result.value_or(Item()).tensor);
-  }
-  return tensors;
+  return results;
 }
 
 } // namespace tencast::onnx

@@ -6,6 +6,7 @@
 #include "import/onnx/Bags.h"
 #include "import/onnx/Declarations.h"
 #include "import/onnx/GraphImporter.h"
+#include "import/onnx/PortItems.h"
 #include "import/onnx/tencast_onnx.pb.h"
 
 namespace tencast::onnx {
@@ -13,22 +14,32 @@ namespace {
 
 using Module = mlir::OwningOpRef<mlir::ModuleOp>;
 
-/// Declared shapes are often stale, but a caller relies on the declared type.
-Error checkDeclaredType(const proto::ValueInfoProto &declared, const Tensor &output) {
-  int32_t dataType = declared.type().tensor_type().elem_type();
-  if (dataType == proto::TensorProto::UNDEFINED)
-    return Error::success();
-  TENCAST_TRY(ElementType type, getElementType(dataType));
-  if (type != output.type)
-    return makeError("it is declared with the type {0}, but the graph computes {1}",
-                     getInfo(type).name, getInfo(output.type).name);
-  return Error::success();
+/// What an import learns beside the graph.
+struct Findings {
+  std::vector<std::string> computedDims;
+  std::vector<PortForm> outputForms;
+};
+
+Error addDeclaredOutput(Function &function, const LoweredModel &lowered,
+                        const proto::ValueInfoProto &declared, const Item &item, Findings &found) {
+  std::optional<ElementType> type;
+  PortForm form{declared.name()};
+  if (const PortForm *known = findForm(lowered.forms.outputs, form.name))
+    form = *known;
+  if (int32_t dataType = declared.type().tensor_type().elem_type()) {
+    TENCAST_TRY(type, getElementType(dataType));
+  } else {
+    TENCAST_TRY(form, inferForm(form.name, item));
+  }
+  if (!form.isPlain())
+    found.outputForms.push_back(form);
+  return addOutput(function, form, item, type);
 }
 
-Expected<Module> buildModule(mlir::MLIRContext &context, const Model &model,
-                             const ImportOptions &options,
-                             std::vector<std::string> *computedDims = nullptr) {
-  const proto::GraphProto &graph = model.getProto().graph();
+Expected<Module> buildModule(mlir::MLIRContext &context, const LoweredModel &lowered,
+                             Findings &found) {
+  const ImportOptions &options = lowered.options;
+  const proto::GraphProto &graph = lowered.getGraph();
   TENCAST_TRY(auto declarations, getOutputs(graph, options));
   Blockers blockers;
   TENCAST_TRY(Signature signature, declareInputs(graph, options, blockers));
@@ -37,16 +48,13 @@ Expected<Module> buildModule(mlir::MLIRContext &context, const Model &model,
   function.context.defersRounding = true;
   auto names = llvm::map_to_vector(declarations,
                                    [](const auto *output) { return StringRef(output->name()); });
-  Tensors outputs = importGraph(model, function.context, function.inputs, names, blockers);
-  if (computedDims)
-    *computedDims = function.context.computed.getNames();
-  for (auto [declared, output] : llvm::zip_equal(llvm::make_pointee_range(declarations), outputs)) {
-    if (!output)
-      continue;
-    if (Error error = checkDeclaredType(declared, output))
-      blockers.add("output '" + declared.name() + "'", std::move(error));
-    function.addOutput(declared.name(), output);
-  }
+  auto outputs = importGraph(lowered.model, function.context, assembleInputs(function, lowered),
+                             names, blockers);
+  found.computedDims = function.context.computed.getNames();
+  for (auto [declared, output] : llvm::zip_equal(llvm::make_pointee_range(declarations), outputs))
+    if (output)
+      blockers.add("output '" + declared.name() + "'",
+                   addDeclaredOutput(function, lowered, declared, *output, found));
   TENCAST_CHECK(blockers.getError());
 
   if (!function.op.getOps<graph::LookupOp>().empty())
@@ -55,30 +63,35 @@ Expected<Module> buildModule(mlir::MLIRContext &context, const Model &model,
   return function.finish();
 }
 
-Expected<Signature> inferSignature(const Model &model, const ImportOptions &options) {
+/// Also completes the forms of the outputs.
+Expected<Signature> inferSignature(const LoweredModel &lowered, PortForms &forms) {
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
-  TENCAST_TRY(Module module, buildModule(context, model, options));
+  Findings found;
+  TENCAST_TRY(Module module, buildModule(context, lowered, found));
+  forms.outputs = std::move(found.outputForms);
   return graph::getSignature(*module->getOps<mlir::func::FuncOp>().begin());
 }
 
 /// The options may also bound a size that the model computes, which only an import can name.
-Error checkOptions(const Model &model, const ImportOptions &options) {
-  const proto::GraphProto &graph = model.getProto().graph();
+Error checkOptions(const LoweredModel &lowered) {
+  const ImportOptions &options = lowered.options;
+  const proto::GraphProto &graph = lowered.getGraph();
   TENCAST_CHECK(getOutputs(graph, options).takeError());
   if (!llvm::errorToBool(checkDimNames(graph, options, {})))
     return Error::success();
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
-  std::vector<std::string> computed;
-  llvm::consumeError(buildModule(context, model, options, &computed).takeError());
-  return checkDimNames(graph, options, computed);
+  Findings found;
+  llvm::consumeError(buildModule(context, lowered, found).takeError());
+  return checkDimNames(graph, options, found.computedDims);
 }
 
 /// The signature with made-up values for the inputs that decide shapes: zeros, or ones.
-Expected<Signature> inferWithValues(const Model &model, ImportOptions options, bool useOnes) {
+Expected<Signature> inferWithValues(LoweredModel lowered, bool useOnes, PortForms &forms) {
+  ImportOptions &options = lowered.options;
   Blockers unused;
-  TENCAST_TRY(Signature declared, declareInputs(model.getProto().graph(), options, unused));
+  TENCAST_TRY(Signature declared, declareInputs(lowered.getGraph(), options, unused));
   return llvm::handleExpected(
-      inferSignature(model, options), [&] { return inferWithValues(model, options, useOnes); },
+      inferSignature(lowered, forms), [&] { return inferWithValues(lowered, useOnes, forms); },
       [&](const NeedsInputValues &need) -> Error {
         for (const Placeholder &input : declared.inputs) {
           if (!llvm::is_contained(need.inputs, input.name))
@@ -99,14 +112,14 @@ Expected<Signature> inferWithValues(const Model &model, ImportOptions options, b
 
 /// Sets the outputs of a model that imports only when more is fixed. Types do not depend on sizes,
 /// so any that it takes show them. Returns false if it takes none of those tried.
-bool probeOutputs(const Model &model, ImportOptions options, Signature &signature) {
+bool probeOutputs(LoweredModel lowered, Signature &signature, PortForms &forms) {
   for (int64_t size : {1, 4, 256}) {
     for (const Dimension &dim : signature.dims) {
       int64_t value = std::clamp(size, dim.range.min, dim.range.max);
-      options.dims[dim.name] = {value, value};
+      lowered.options.dims[dim.name] = {value, value};
     }
     for (bool useOnes : {false, true}) {
-      std::optional<Signature> fixed = expectedToOptional(inferWithValues(model, options, useOnes));
+      std::optional<Signature> fixed = expectedToOptional(inferWithValues(lowered, useOnes, forms));
       if (!fixed)
         continue;
       signature.outputs = std::move(fixed->outputs);
@@ -163,10 +176,16 @@ private:
   Summary &summary;
 };
 
-Expected<Model> parse(const Source &source, const ImportOptions &options) {
-  TENCAST_TRY(Model model, Model::parse(source));
-  applyRanks(*model.getMutableProto().mutable_graph(), options);
-  return model;
+/// Those of the ports that the options leave. Null if there are none.
+std::shared_ptr<const PortForms> keepForms(PortForms forms, const ImportOptions &options) {
+  std::erase_if(forms.inputs,
+                [&](const PortForm &form) { return options.constants.contains(form.name); });
+  std::erase_if(forms.outputs, [&](const PortForm &form) {
+    return !options.outputs.empty() && !llvm::is_contained(options.outputs, form.name);
+  });
+  if (forms.inputs.empty() && forms.outputs.empty())
+    return nullptr;
+  return std::make_shared<PortForms>(std::move(forms));
 }
 
 /// The outputs' types may have to be inferred, which takes some rank that the model accepts.
@@ -191,11 +210,13 @@ Expected<Summary> summarizeUnranked(const Source &source, ImportOptions options,
 
 } // namespace
 
-Expected<Summary> summarize(const Source &source, const ImportOptions &options) {
-  TENCAST_TRY(Model model, parse(source, options));
-  const proto::GraphProto &graph = model.getProto().graph();
+Expected<Summary> summarize(const Source &source, const ImportOptions &given) {
+  TENCAST_TRY(LoweredModel lowered, LoweredModel::parse(source, given));
+  const Model &model = lowered.model;
+  const ImportOptions &options = lowered.options;
+  const proto::GraphProto &graph = lowered.getGraph();
   if (std::vector<std::string> unranked = findUnranked(graph, options); !unranked.empty())
-    return summarizeUnranked(source, options, unranked);
+    return summarizeUnranked(source, given, unranked);
 
   Summary summary;
   // Before version 4 of the format, every initializer had to be listed as an input.
@@ -211,25 +232,40 @@ Expected<Summary> summarize(const Source &source, const ImportOptions &options) 
 
   Blockers blockers;
   TENCAST_TRY(summary.signature, declareInputs(graph, options, blockers));
-  TENCAST_CHECK(checkOptions(model, options));
-  if (llvm::errorToBool(blockers.getError()) ||
-      !declareOutputs(graph, options, summary.signature)) {
+  TENCAST_CHECK(checkOptions(lowered));
+  PortForms forms = lowered.forms;
+  if (!llvm::errorToBool(blockers.getError()) &&
+      declareOutputs(graph, options, summary.signature)) {
+    declareParts(forms, summary.signature.outputs);
+  } else {
     // Only an import can infer an undeclared type, or list all that blocks the model.
-    Expected<Signature> inferred = inferSignature(model, options);
+    Expected<Signature> inferred = inferSignature(lowered, forms);
     if (inferred)
       summary.signature = std::move(*inferred);
-    else if (inferred.errorIsA<NeedsFixedDims>() && probeOutputs(model, options, summary.signature))
+    else if (inferred.errorIsA<NeedsFixedDims>() && probeOutputs(lowered, summary.signature, forms))
       llvm::consumeError(inferred.takeError());
     else
       return inferred.takeError();
   }
+  summary.forms = keepForms(std::move(forms), options);
   return summary;
 }
 
 Expected<Module> importModel(mlir::MLIRContext &context, const Source &source,
                              const ImportOptions &options) {
-  TENCAST_TRY(Model model, parse(source, options));
-  return buildModule(context, model, options);
+  TENCAST_TRY(LoweredModel lowered, LoweredModel::parse(source, options));
+  Findings unused;
+  return buildModule(context, lowered, unused);
+}
+
+Expected<Module> importPlainModel(mlir::MLIRContext &context, const Source &source,
+                                  const ImportOptions &options) {
+  TENCAST_TRY(LoweredModel lowered, LoweredModel::parse(source, options));
+  Findings found;
+  TENCAST_TRY(Module module, buildModule(context, lowered, found));
+  if (!lowered.forms.inputs.empty() || !found.outputForms.empty())
+    return makeError("an input or an output is no tensor of numbers");
+  return module;
 }
 
 } // namespace tencast::onnx

@@ -1,7 +1,7 @@
 // Looks inputs up in a model's declarations.
 #include "import/onnx/InputTypes.h"
 
-#include "import/onnx/Model.h"
+#include "import/onnx/PortDeclarations.h"
 #include "import/onnx/tencast_onnx.pb.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -28,10 +28,10 @@ static Expected<InputType> readInputType(const proto::GraphProto &graph, const s
 }
 
 Expected<std::vector<InputType>> readInputTypes(const Source &source, ArrayRef<std::string> names) {
-  TENCAST_TRY(Model model, Model::parse(source));
+  TENCAST_TRY(LoweredModel lowered, LoweredModel::parse(source, {}));
   std::vector<InputType> types;
   for (const std::string &name : names) {
-    TENCAST_TRY(InputType type, readInputType(model.getProto().graph(), name));
+    TENCAST_TRY(InputType type, readInputType(lowered.getGraph(), name));
     types.push_back(std::move(type));
   }
   return types;

@@ -271,13 +271,18 @@ Expected<Items> lowerOptional(FlowNode &flow) {
 }
 
 Expected<Items> lowerOptionalHasElement(FlowNode &flow) {
-  return single(flow.node.fill({}, ElementType::Bool, !flow.inputs.empty() && flow.inputs[0]));
+  return single(getPresence(flow.node, flow.inputs.empty() ? Item() : flow.inputs[0]));
 }
 
 Expected<Items> lowerOptionalGetElement(FlowNode &flow) {
   if (flow.inputs.empty() || !flow.inputs[0])
     return llvm::make_error<ShapeMismatch>("the optional has no element");
-  return Items{flow.inputs[0]};
+  Item element = flow.inputs[0];
+  if (Tensor isPresent = std::exchange(element.isPresent, {}))
+    flow.node.assertEach(
+        isPresent, [](Point &, Scalar holds) { return holds; }, TENCAST_BAD_INDEX,
+        "the optional has no element");
+  return Items{element};
 }
 
 } // namespace

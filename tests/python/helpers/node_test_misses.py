@@ -24,10 +24,10 @@ class Dispute(NamedTuple):
 
 REFUSED = [
     Refusal(
-        "Strings are not an element type.",
-        "element type string is not supported",
+        "Compiled code only compares and moves strings, and makes no new ones.",
+        "this operator is not supported",
         """
-        equal_string equal_string_broadcast regex_full_match_basic regex_full_match_email_domain
+        regex_full_match_basic regex_full_match_email_domain
         regex_full_match_empty string_concat string_concat_broadcasting string_concat_empty_string
         string_concat_utf8 string_concat_zero_dimensional string_split_basic
         string_split_consecutive_delimiters string_split_empty_string_delimiter
@@ -36,8 +36,6 @@ REFUSED = [
         strnormalizer_export_monday_casesensintive_nochangecase
         strnormalizer_export_monday_casesensintive_upper strnormalizer_export_monday_empty_output
         strnormalizer_export_monday_insensintive_upper_twodim strnormalizer_nostopwords_nochangecase
-        ai_onnx_ml_label_encoder_string_int ai_onnx_ml_label_encoder_string_int_no_default
-        ai_onnx_ml_label_encoder_tensor_mapping ai_onnx_ml_label_encoder_tensor_value_only_mapping
         """,
     ),
     Refusal(
@@ -57,24 +55,7 @@ REFUSED = [
         ai_onnx_ml_tree_ensemble_set_membership ai_onnx_ml_tree_ensemble_single_tree
         """,
     ),
-    Refusal(
-        "A model's own inputs and outputs must be tensors, not sequences or optionals.",
-        "only tensors are supported|output 0 different kinds",
-        """
-        identity_opt identity_sequence if_opt if_seq loop13_seq loop16_seq_none
-        optional_get_element_optional_sequence optional_get_element_optional_tensor
-        optional_get_element_sequence optional_has_element_empty_optional_input
-        optional_has_element_optional_input optional_has_element_tensor_input
-        sequence_insert_at_back sequence_insert_at_front sequence_map_add_1_sequence_1_tensor
-        sequence_map_add_1_sequence_1_tensor_expanded sequence_map_add_2_sequences
-        sequence_map_add_2_sequences_expanded sequence_map_extract_shapes
-        sequence_map_extract_shapes_expanded sequence_map_identity_1_sequence
-        sequence_map_identity_1_sequence_1_tensor sequence_map_identity_1_sequence_1_tensor_expanded
-        sequence_map_identity_1_sequence_expanded sequence_map_identity_2_sequences
-        sequence_map_identity_2_sequences_expanded split_to_sequence_1 split_to_sequence_2
-        split_to_sequence_nokeepdims
-        """,
-    ),
+    Refusal("A loop carries no tensors of mixed ranks.", "ranks 0 and 1", "loop16_seq_none"),
 ]
 
 DISPUTED = [

@@ -42,7 +42,7 @@ def prepare(backend, model):
     """Compiled code is reached through `tencast.backend`, as ONNX's runner reaches it."""
     if isinstance(backend, Interpreter):
         names = [port.name for port in model.graph.input]
-        return lambda xs: backend.run(model, dict(zip(names, map(np.asarray, xs), strict=True)))
+        return lambda xs: backend.run(model, dict(zip(names, xs, strict=True)))
     device = backend.options.get("device", "cpu").upper()
     return tencast.backend.prepare(model, device, threads=1).run
 
