@@ -7,10 +7,11 @@ import weakref
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import tencast
-from helpers.onnx_models import assert_same, floats, ints, random
+from helpers.onnx_models import assert_same, floats, ints, parse, random, serialize
 from helpers.runtimes import on_both, open_text
 from tencast import OrtValue
 from tencast.errors import InvalidArgument
@@ -102,6 +103,34 @@ def test_a_cache_grows_over_its_own_past():
         session.run_with_iobinding(binding)
         expected = np.concatenate([expected, x], 1)
         assert_same(binding.copy_outputs_to_cpu(), [expected])
+
+
+def test_attention_with_one_buffer_for_past_and_present():
+    model = parse("""g (float[1,n,32] q, float[1,n,16] k, float[1,2,past,8] past_k,
+      float[1,2,past,8] past_v, int32[1] last, int32 total)
+      => (float[1,n,32] y, float[1,2,all,8] keys, float[1,2,all,8] values) {
+      y, keys, values = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(
+        q, k, k, past_k, past_v, last, total) }""")
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+
+    def decode(ort):
+        session = ort.InferenceSession(serialize(model))
+        binding, caches = session.io_binding(), np.zeros((2, 1, 2, 9, 8), np.float32)
+        for past, present, cache in zip(
+            ("past_k", "past_v"), ("keys", "values"), caches, strict=True
+        ):
+            place(binding.bind_input, past, cache)
+            place(binding.bind_output, present, cache)
+        for total, count in (4, 4), (5, 1), (6, 1):
+            q, k = np.split(random(1, total, 48)[:, :count], [32], 2)
+            sizes = {"last": np.array([total - 1], np.int32), "total": np.array(total, np.int32)}
+            for name, array in {"q": q.copy(), "k": k.copy(), **sizes}.items():
+                binding.bind_cpu_input(name, array)
+            binding.bind_output("y")
+            session.run_with_iobinding(binding)
+            yield from (binding.copy_outputs_to_cpu()[2], caches.copy())
+
+    assert_same(decode(tencast), decode(onnxruntime), 1e-4, 1e-5)
 
 
 @on_both
