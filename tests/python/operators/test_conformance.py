@@ -81,7 +81,7 @@ def test_the_disputed_test_is_at_fault(compiled_backend, name):
 
 
 def test_the_share_that_passes():
-    assert len(PASSING) / len(CASES) >= 0.92
+    assert len(PASSING) / len(CASES) >= 0.965
 
 
 def test_the_page_of_operators_is_current():
