@@ -10,7 +10,8 @@ set(CMAKE_UNITY_BUILD OFF) # One file alone may define NumPy's table.
 set(package ${PROJECT_BINARY_DIR}/python/tencast)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(tencast_python ${sources}
-  BACKEND_MODULE nanobind_backend NB_DOMAIN tencast NB_SUPPRESS_WARNINGS NOMINSIZE)
+  BACKEND_MODULE nanobind_backend NB_DOMAIN tencast NB_SUPPRESS_WARNINGS NOMINSIZE
+  BACKEND_PYPI nanobind_backend) # It becomes a macro, in which clang-tidy takes a dash for a minus.
 target_link_libraries(tencast_python PRIVATE tencast_library Python::NumPy)
 set_target_properties(tencast_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)

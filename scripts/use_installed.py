@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,8 @@ def check_files() -> None:
 def check_results() -> None:
     (port,) = tencast.InferenceSession(MODEL).get_inputs()
     assert os.listdir(os.environ["TENCAST_CACHE_DIR"]), "nothing was cached"
-    feeds = {port.name: np.random.default_rng(0).random(port.shape, np.float32)}
+    shape: Any = port.shape
+    feeds: dict[str, Any] = {port.name: np.random.default_rng(0).random(shape, np.float32)}
     np.savez_compressed("in.npz", **feeds)
     run("tencast", "run", MODEL, "--input", "in.npz", "-o", "out.npz")
     results = list(np.load("out.npz").values())
