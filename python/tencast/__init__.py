@@ -36,14 +36,10 @@ from tencast._options import (
     set_default_logger_verbosity,
     set_seed,
 )
+from tencast._ports import ModelMetadata, NodeArg, Quantization
 from tencast._providers import get_all_providers, get_available_providers, get_device
 from tencast._replace import replace_onnxruntime
-from tencast._session import (
-    InferenceSession,
-    ModelMetadata,
-    NodeArg,
-    Quantization,
-)
+from tencast._session import InferenceSession
 from tencast._values import OrtDevice, OrtValue, copy_tensors
 
 __version__: str = _version

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
+from tencast._native import DeviceArray
 from tencast._options import RunOptions
 from tencast._values import OrtValue, find_gpu
 from tencast.errors import InvalidArgument
@@ -31,6 +30,14 @@ def _can_take(value: OrtValue | None, result: OrtValue) -> bool:
         return False
     old, new = value._content, result._content
     return bool(old.shape == new.shape and old.dtype == new.dtype)
+
+
+def _copy_to_cpu(content: Any) -> Any:
+    if isinstance(content, list):
+        return [_copy_to_cpu(element) for element in content]
+    if isinstance(content, DeviceArray):
+        return content.numpy()
+    return content if content is None else content.copy()
 
 
 class IOBinding:
@@ -99,9 +106,7 @@ class IOBinding:
         return [output.value or OrtValue(None) for output in self._outputs.values()]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [
-            np.array(value) if value.is_tensor() else value._content for value in self.get_outputs()
-        ]
+        return [_copy_to_cpu(value._content) for value in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()

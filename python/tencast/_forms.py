@@ -1,10 +1,9 @@
 """How ONNX Runtime names the types of strings, dictionaries, sequences and optionals."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from tencast._session import NodeArg
+from tencast._ports import NodeArg
 
 
 class Form(NamedTuple):
@@ -17,7 +16,11 @@ class Form(NamedTuple):
     has_string_keys: bool
     keys_name: str
 
-    def describe(self, tensor: "NodeArg") -> "NodeArg":
+    @property
+    def is_plain(self) -> bool:
+        return self.kind == "tensor" and not self.is_optional and not self.holds_strings
+
+    def describe(self, tensor: NodeArg) -> NodeArg:
         text = "tensor(string)" if self.holds_strings else tensor.type
         if self.kind in ("map", "maps"):
             text = f"map({'string' if self.has_string_keys else 'int64'},{text})"
@@ -36,7 +39,7 @@ def read_forms(edge: Any) -> tuple[list[Form], list[Form]]:
     return [Form(*fields) for fields in inputs], [Form(*fields) for fields in outputs]
 
 
-def describe_inputs(tensors: "list[NodeArg]", forms: list[Form]) -> "list[NodeArg]":
+def describe_inputs(tensors: list[NodeArg], forms: list[Form]) -> list[NodeArg]:
     by_name = {form.name: form for form in forms}
     parts = {form.keys_name for form in forms if form.kind == "map"}
     return [
@@ -46,6 +49,6 @@ def describe_inputs(tensors: "list[NodeArg]", forms: list[Form]) -> "list[NodeAr
     ]
 
 
-def describe_outputs(tensors: "list[NodeArg]", forms: list[Form]) -> "list[NodeArg]":
+def describe_outputs(tensors: list[NodeArg], forms: list[Form]) -> list[NodeArg]:
     by_name = {tensor.name: tensor for tensor in tensors}
     return [form.describe(by_name[form.name]) for form in forms] or tensors

@@ -4,7 +4,6 @@ import copy
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tencast import _background, _native
@@ -14,6 +13,7 @@ from tencast._forms import describe_inputs, describe_outputs, read_forms
 from tencast._keywords import check_keywords, encode_path, takes_options, to_native, to_range
 from tencast._native import DeviceArray, Error
 from tencast._options import RunOptions, SessionOptions
+from tencast._ports import ModelMetadata, NodeArg, to_node_args
 from tencast._profiling import Profile
 from tencast._providers import (
     CPU_PROVIDER,
@@ -25,47 +25,11 @@ from tencast._providers import (
     read_requests,
     warn_of_requests,
 )
-from tencast._types import format_tensor_type
 from tencast._unheeded import warn, warn_ignored
 from tencast._values import OrtValue
 from tencast.errors import InvalidArgument, MissingInput, ModelLoadCanceled
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
-
-
-@dataclass(frozen=True)
-class ModelMetadata:
-    """What a model says about itself."""
-
-    producer_name: str
-    graph_name: str
-    domain: str
-    description: str
-    graph_description: str
-    version: int
-    custom_metadata_map: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Quantization:
-    """An integer `q` stands for `scale * (q - zero_point)`.
-
-    With an `axis`, both are lists with an element for each position along it.
-    """
-
-    scale: float | list[float]
-    zero_point: int | list[int]
-    axis: int | None = None
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or an output. An extent that is not fixed is a string, or None if it has no name."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
-    quantization: Quantization | None = None
 
 
 def locate(model: Model) -> tuple[bytes, bool]:
@@ -265,7 +229,7 @@ class InferenceSession:
         """As `run`. The outputs are on the GPU if an input is."""
         indices = self._find_outputs(output_names or list(self._output_indices))
         results = self._run_into(unwrap_values(input_dict_ort_values), {}, False, run_options)
-        return [results[index] or OrtValue(None) for index in indices]
+        return [result for index in indices if (result := results[index])]
 
     def reset_variables(self) -> None:
         """Gives a TFLite model's variables their initial values. They otherwise last."""
@@ -278,16 +242,16 @@ class InferenceSession:
         self._native.share_variables(other._native)
 
     def get_inputs(self) -> list[NodeArg]:
-        args = [self._to_node_arg(*port) for port in self._native.inputs()]
+        args = to_node_args(self._native.inputs(), self._native.inputs())
         return describe_inputs(args, self._input_forms)
 
     def get_outputs(self) -> list[NodeArg]:
-        args = [self._to_node_arg(*port) for port in self._native.outputs()]
+        args = to_node_args(self._native.outputs(), self._native.inputs())
         return describe_outputs(args, self._output_forms)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """Feeding one of these compiles the model again, once."""
-        args = [self._to_node_arg(*port) for port in self._native.overridable()]
+        args = to_node_args(self._native.overridable(), self._native.inputs())
         return describe_inputs(args, self._input_forms)
 
     def get_modelmeta(self) -> ModelMetadata:
@@ -380,29 +344,22 @@ class InferenceSession:
         run_options: RunOptions | None,
     ) -> list[OrtValue | None]:
         """Gives every output, or None for one that is in its destination. See `runInto`."""
-        flag = _get_terminate_flag(run_options)
+        flag, strings = _get_terminate_flag(run_options), None
+        if self._edge is not None:
+            feeds, strings = self._edge.lower(feeds)
+            others = {form.name for form in self._output_forms if not form.is_plain}
+            destinations = {name: destinations[name] for name in destinations if name not in others}
         outputs = self._native.run_into(feeds, destinations, stays_on_gpu, flag)
         if outputs is None:
-            return self._run_into(self._to_arrays(feeds), destinations, stays_on_gpu, run_options)
-        return [None if output is None else OrtValue(output) for output in outputs]
-
-    def _to_node_arg(
-        self,
-        name: str,
-        dtype: str,
-        shape: list[int | str],
-        quantized: tuple[list[float], list[int], int],
-    ) -> NodeArg:
-        scales, zero_points, axis = quantized
-        quantization = Quantization(scales, zero_points, axis) if scales else None
-        if len(scales) == 1:
-            quantization = Quantization(scales[0], zero_points[0])
-        # The compiler calls a dimension without a name TENSOR:AXIS.
-        ports = [(name, dtype, shape, quantized), *self._native.inputs()]
-        marks = [e for t, _, s, _ in ports for axis, e in enumerate(s) if e == f"{t}:{axis}"]
-        return NodeArg(
-            name,
-            format_tensor_type(dtype),
-            [None if isinstance(e, str) and any(str(m) in e for m in marks) else e for e in shape],
-            quantization,
-        )
+            outputs = self._native.run_into(
+                self._to_arrays(feeds), destinations, stays_on_gpu, flag
+            )
+        assert outputs is not None
+        if self._edge is None:
+            return [None if output is None else OrtValue(output) for output in outputs]
+        return [
+            None if output is None and form.name in destinations else OrtValue(output)
+            for form, output in zip(
+                self._output_forms, self._edge.lift(outputs, None, strings), strict=True
+            )
+        ]

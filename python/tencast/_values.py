@@ -166,6 +166,8 @@ class OrtValue:
 
     def data_type(self) -> str:
         """As in "tensor(float)"."""
+        if self.is_tensor_sequence() and self._content:
+            return f"seq({OrtValue(self._content[0]).data_type()})"
         return format_tensor_type(get_type_name(self._get_tensor().dtype))
 
     def element_type(self) -> int:

@@ -12,6 +12,14 @@ import pytest
 
 import tencast
 from helpers.onnx_models import assert_same, floats, ints, parse, random, serialize
+from helpers.port_forms import (
+    ADD_IF_GIVEN,
+    CLASSIFIER,
+    CLASSIFIER_FEEDS,
+    SCALE_EACH,
+    assert_same_values,
+    parse_with_ml,
+)
 from helpers.runtimes import on_both, open_text
 from tencast import OrtValue
 from tencast.errors import InvalidArgument
@@ -175,6 +183,31 @@ def test_a_buffer_that_does_not_fit_is_left_alone(ort, shape, dtype):
     with pytest.raises(RuntimeError):
         session.run_with_iobinding(binding)
     assert is_intact() and (y.view(np.uint8) == GUARD).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "feeds"),
+    [
+        (CLASSIFIER, CLASSIFIER_FEEDS),
+        (SCALE_EACH, {"xs": [random(2, 3), random(1, 2)], "scale": 2.0}),
+        (ADD_IF_GIVEN, {"x": floats(1, 2), "bias": floats(3, 4)}),
+        (ADD_IF_GIVEN, {"x": floats(1, 2)}),
+    ],
+    ids=["strings and maps", "sequences", "optional", "empty optional"],
+)
+def test_ports_that_are_not_plain_tensors(text, feeds):
+    session = tencast.InferenceSession(serialize(parse_with_ml(text)))
+    binding, expected = session.io_binding(), session.run(None, feeds)
+    for name, feed in feeds.items():
+        binding.bind_cpu_input(name, feed)
+    for port in session.get_outputs():
+        binding.bind_output(port.name)
+    for _ in range(2):  # The second call is offered the arrays of the first.
+        session.run_with_iobinding(binding)
+        assert_same_values(binding.copy_outputs_to_cpu(), expected)
+    values = session.run_with_ort_values(None, feeds)
+    assert [value.has_value() for value in values] == [output is not None for output in expected]
+    assert values[0].data_type() == session.get_outputs()[0].type
 
 
 def test_bad_bindings():
