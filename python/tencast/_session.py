@@ -145,8 +145,9 @@ class InferenceSession:
         self._input_types = {name: dtype for name, dtype, *_ in self._native.inputs()}
         self._edge = self._native.edge()
         self._input_forms, self._output_forms = read_forms(self._edge)
-        outputs = self._output_forms or self._native.outputs()
-        self._output_indices = {port[0]: i for i, port in enumerate(outputs)}
+        names = [form.name for form in self._output_forms]
+        names = names or [name for name, *_ in self._native.outputs()]
+        self._output_indices = {name: index for index, name in enumerate(names)}
 
     def run(
         self,
@@ -161,7 +162,7 @@ class InferenceSession:
         """
         flag = None if run_options is None else _get_terminate_flag(run_options)
         strings = None
-        if self._input_forms:
+        if self._edge is not None and self._input_forms:
             input_feed, strings = self._edge.lower(to_dict(input_feed))
         outputs = self._native.run(input_feed, flag)
         if outputs is None:
@@ -331,9 +332,11 @@ class InferenceSession:
 
     def _run_converted(self, feeds: object, flag: _native.Flag | None) -> list[Any]:
         """For feeds that are not all arrays. With an `OrtValue`, outputs come to the host."""
-        if not isinstance(feeds, Mapping) or OrtValue not in map(type, feeds.values()):
-            return self._native.run(self._to_arrays(feeds), flag)
-        outputs = self._native.run(self._to_arrays(unwrap_values(feeds)), flag)
+        given = to_dict(feeds)
+        outputs = self._native.run(self._to_arrays(unwrap_values(given)), flag)
+        assert outputs is not None
+        if OrtValue not in map(type, given.values()):
+            return outputs
         return [array.numpy() if type(array) is DeviceArray else array for array in outputs]
 
     def _run_into(

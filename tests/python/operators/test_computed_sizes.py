@@ -109,7 +109,7 @@ def test_a_predicted_length_drives_a_network(backend):
 
 
 def test_sizes_computed_through_floats_are_followed(backend):
-    model = """g (float[n,2] x) => (float[a] half, float[b] windows)
+    model = """g (float[n,2] x) => (float[?] half, float[?] windows)
       <float h = {0.5}, float seven = {7}> {
       s = Shape<end=1>(x)  f = Cast<to=1>(s)
       m = Mul(f, h)  l = Floor(m)  i = Cast<to=7>(l)  half = ConstantOfShape(i)
@@ -120,7 +120,7 @@ def test_sizes_computed_through_floats_are_followed(backend):
 
 
 def test_padding_to_a_multiple_is_followed(backend):
-    model = """g (float[n] x) => (float[m] y) <int64[1] seven = {7}, int64[1] zero = {0}> {
+    model = """g (float[n] x) => (float[?] y) <int64[1] seven = {7}, int64[1] zero = {0}> {
       n = Shape(x)  over = Mod(n, seven)  short = Sub(seven, over)  pad = Mod(short, seven)
       pads = Concat<axis=0>(zero, pad)  y = Pad(x, pads) }"""
     backend.check_session(model, *({"x": random(n)} for n in (1, 7, 8)))
