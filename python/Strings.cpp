@@ -3,6 +3,8 @@
 
 #include <nanobind/stl/string.h>
 
+#include <unordered_map>
+
 namespace tencast::python {
 namespace {
 
@@ -61,13 +63,27 @@ nb::object Strings::toIndices(nb::handle value, Others &others) const {
   auto *target = static_cast<int32_t *>(PyArray_DATA(asArray(result)));
   bool holdsBytes = PyArray_TYPE(array) == NPY_STRING;
   npy_intp width = PyArray_ITEMSIZE(array);
-  for (npy_intp i = 0, count = PyArray_SIZE(array); i < count; ++i) {
-    nb::object element = stealChecked(PyArray_GETITEM(array, PyArray_BYTES(array) + i * width));
+  auto lookUp = [&](const char *place) {
+    nb::object element = stealChecked(PyArray_GETITEM(array, place));
     if (holdsBytes) {
       auto bytes = nb::borrow<nb::bytes>(element);
       element = decode({bytes.c_str(), bytes.size()});
     }
-    target[i] = getIndex(element, others);
+    return getIndex(element, others);
+  };
+  // Categories repeat, and to make an object of each would cost more than to compare its bytes.
+  bool hasOneWidth = holdsBytes || PyArray_TYPE(array) == NPY_UNICODE;
+  std::unordered_map<std::string_view, int32_t> seen;
+  for (npy_intp i = 0, count = PyArray_SIZE(array); i < count; ++i) {
+    const char *place = PyArray_BYTES(array) + i * width;
+    if (!hasOneWidth) {
+      target[i] = lookUp(place);
+      continue;
+    }
+    auto [known, isNew] = seen.try_emplace({place, size_t(width)});
+    if (isNew)
+      known->second = lookUp(place);
+    target[i] = known->second;
   }
   return result;
 }

@@ -71,7 +71,7 @@ Expected<std::vector<std::string>> indexStrings(const PortForms *forms,
   std::vector<std::string> strings = forms ? forms->strings : std::vector<std::string>();
   for (NamedTensor &input : given) {
     if (input.isText != (forms && takesStrings(*forms, input.name)))
-      return input.isText ? makeError("the model has no input '{0}' that takes strings", input.name)
+      return input.isText ? makeError("input '{0}' has the type string, but the model has no such input of strings", input.name)
                           : makeError("input '{0}' has the type {1}, but strings are expected",
                                       input.name, getInfo(input.tensor.type).name);
     if (std::exchange(input.isText, false)) {

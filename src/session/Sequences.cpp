@@ -4,6 +4,7 @@
 #include "bundle/Placeholders.h"
 #include "session/Binding.h"
 #include "session/Strides.h"
+#include "support/ClassifiedError.h"
 
 namespace tencast::session {
 namespace {
@@ -209,16 +210,21 @@ Expected<ArrangedFeeds> arrangeFeeds(const PortForms &forms, const Signature &si
     std::vector<Feed> own;
     llvm::copy_if(feeds, std::back_inserter(own), isOwn);
     if (own.empty() && !form.isOptional)
-      return makeError("input '{0}' is missing: a sequence is expected", form.name);
+      return withKind(ErrorKind::MissingInput,
+                      makeError("input '{0}' is missing: a sequence is expected", form.name));
     if (own.empty() && stacking == Stacking::Always)
-      return makeError("input '{0}' is missing: a bundle takes an optional only with an element; a "
-                       "session on the model itself takes one without",
-                       form.name);
+      return withKind(
+          ErrorKind::MissingInput,
+          makeError("input '{0}' is missing: a bundle takes an optional only with an element; a "
+                    "session on the model itself takes one without",
+                    form.name));
     if (own.empty()) {
       result.ranks[form.name] = PortForm::absent;
     } else if (isSequence(form)) {
       std::erase_if(result.feeds, isOwn);
-      TENCAST_CHECK(SequenceArranger(form, *declared, options, result).arrange(own, stacking));
+      TENCAST_CHECK(
+          withKind(ErrorKind::BadArgument,
+                   SequenceArranger(form, *declared, options, result).arrange(own, stacking)));
     }
   }
   return result;

@@ -28,11 +28,16 @@ public:
   Expected<Items> build(const Expr &limit, const Tensor &condition, Body body) {
     for (auto [item, form] : llvm::zip_equal(initial, forms))
       if (item.sequence)
-        TENCAST_CHECK(includeShape(form.shape, *item.sequence));
+        TENCAST_CHECK(blameForms(includeShape(form.shape, *item.sequence)));
     Context &context = node.getContext();
     LoopNotes &notes = context.notes->enter(node.getName());
     if (notes.isWeary())
       recall(notes);
+    // Nested loops would double their work with each level.
+    bool mayMeasure =
+        context.counters.empty() && llvm::all_of(forms, std::mem_fn(&Form::isStacked)) &&
+        llvm::all_of(initial, [](const Item &item) { return item.sequence->getLength() == 0; });
+    int64_t earlierDraws = context.drawCount;
     for (;; notes.countRetry()) {
       outerDims = context.computed.size();
       Tensors start = flatten(initial);
@@ -49,10 +54,21 @@ public:
       if (!std::exchange(isStale, false))
         return results.takeError();
       llvm::consumeError(results.takeError());
+      // Random numbers would differ between the two loops.
+      if (mayMeasure && context.drawCount == earlierDraws)
+        return measureAndStack(limit, condition, body);
     }
   }
 
+  /// Whether `build` failed because no one form holds a carried value throughout.
+  bool lacksForm() const { return isFormless; }
+
 private:
+  Error blameForms(Error error) {
+    isFormless = bool(error);
+    return error;
+  }
+
   /// How a sequence is carried.
   struct Form {
     bool isStacked = false;             ///< Not at all: what is appended becomes a slice.
@@ -106,7 +122,7 @@ private:
   /// Widens the form to what `next` needs.
   Error review(Form &form, const Sequence &next) {
     std::optional<SequenceShape> shape = form.shape;
-    TENCAST_CHECK(includeShape(shape, next));
+    TENCAST_CHECK(blameForms(includeShape(shape, next)));
     if (!shape)
       return Error::success();
     forgetInnerExtents(*shape, node.getContext().computed, outerDims);
@@ -121,7 +137,8 @@ private:
     for (auto [index, before, after, form] : llvm::enumerate(initial, next.carried, forms)) {
       if (bool(before.tensor) != bool(after.tensor) || bool(before) != bool(after) ||
           (before.sequence && before.sequence->type != after.sequence->type))
-        return makeError("carried value {0} changes its kind, which is not supported", index);
+        return blameForms(
+            makeError("carried value {0} changes its kind, which is not supported", index));
       if (after.sequence)
         TENCAST_CHECK(review(form, *after.sequence));
       if (form.isStacked)
@@ -130,6 +147,63 @@ private:
     if (isStale)
       return makeError("a sequence needs another form");
     return Iteration{flatten(next.carried), next.slices, next.condition};
+  }
+
+  /// For a loop that only fills empty sequences, with tensors whose extents differ. To carry those
+  /// would copy them all in each iteration. So a first loop finds the largest extents, for which it
+  /// mostly computes nothing else, and a second one stacks the tensors in boxes of that size.
+  Expected<Items> measureAndStack(const Expr &limit, const Tensor &condition, Body body) {
+    auto listExtents = [&](const Tensor &tensor) {
+      return node.getKnownValues().materialize(node.getBuilder(), ElementType::Int64,
+                                               Expr(tensor.getRank()), tensor.getShape());
+    };
+    Items items;
+    for (const Item &item : initial)
+      items.push_back({.sequence = Sequence{item.sequence->type}});
+    SmallVector<Exprs> boxes(items.size());
+    auto measure = [&](const Expr &counter, ArrayRef<Tensor>) -> Expected<Iteration> {
+      TENCAST_TRY(ItemIteration next, body(counter, items));
+      Iteration measured{.condition = next.condition};
+      for (auto [item, form, box] : llvm::zip_equal(next.carried, forms, boxes)) {
+        box = Exprs(item.sequence->back.front().getShape());
+        if (!form.isStacked)
+          measured.slices.push_back(listExtents(item.sequence->back.front()));
+      }
+      return measured;
+    };
+    TENCAST_TRY(Tensors tables, node.loop(limit, condition, {}, measure));
+    const Tensor *table = tables.begin();
+    for (auto [form, box] : llvm::zip_equal(forms, boxes)) {
+      if (form.isStacked)
+        continue;
+      Tensor largest = node.reduce(*table++, 0, Reduction::Max);
+      for (auto [axis, extent, common] : llvm::enumerate(box, *form.shape)) {
+        auto read = [&](Point &at) { return max(at.read(largest, {0, int64_t(axis)}), 0); };
+        extent = common ? *common : node.defineSize(node.map({}, read), "extent", extent);
+      }
+    }
+
+    auto stack = [&](const Expr &counter, ArrayRef<Tensor>) -> Expected<Iteration> {
+      TENCAST_TRY(ItemIteration next, body(counter, items));
+      Iteration stacked{.condition = next.condition};
+      for (auto [item, form, box] : llvm::zip_equal(next.carried, forms, boxes)) {
+        const Tensor &tensor = item.sequence->back.front();
+        stacked.slices.push_back(form.isStacked ? tensor : node.map(box, [&](Point &at) {
+          return at.read(tensor, at.getPosition(),
+                         graph::getBoundsGuards(at.getPosition(), tensor.getShape()));
+        }));
+        if (!form.isStacked)
+          stacked.slices.push_back(listExtents(tensor));
+      }
+      llvm::append_range(stacked.slices, next.slices);
+      return stacked;
+    };
+    TENCAST_TRY(Tensors stacks, node.loop(limit, condition, {}, stack));
+    ArrayRef<Tensor> rest = stacks;
+    for (auto [item, form] : llvm::zip_equal(items, forms))
+      item.sequence = takeParts(rest, *form.shape);
+    llvm::append_range(items, toItems(rest));
+    return items;
   }
 
   Expected<Items> collect(ArrayRef<Tensor> results) {
@@ -153,6 +227,7 @@ private:
   SmallVector<Form> forms;
   size_t outerDims = 0;
   bool isStale = false;
+  bool isFormless = false;
 };
 
 Expected<Tensors> getTensors(ArrayRef<Item> items, StringRef what) {
@@ -242,6 +317,37 @@ Item asDeclared(Node &node, const proto::ValueInfoProto &declared, const Tensor 
   return {node.reshape(scalar, Exprs(isList, 1))};
 }
 
+/// Imports the body once for each iteration, for a loop that has this `problem` as a loop.
+Expected<Items> unrollLoop(Node &node, const std::string &problem, const Expr &limit,
+                           ItemIteration current, ItemLoop::Body body) {
+  // The code grows with each, and a session compiles again for each trip count.
+  constexpr int64_t maxIterations = 256;
+  Context &context = node.getContext();
+  SmallVector<Tensors> stacks;
+  for (int64_t counter = 0; limit != counter; ++counter) {
+    std::optional<Expr> goesOn = node.getKnownValues().find(current.condition, 0);
+    if (goesOn == Expr(0))
+      break;
+    if (goesOn != Expr(1) || !limit.isConstant())
+      return context.askToFix(problem +
+                                  "; to unroll the loop, its end must be known while compiling",
+                              current.condition.value, limit);
+    if (counter == maxIterations)
+      return makeError("{0}; and a loop is unrolled only up to {1} times", problem, maxIterations);
+    context.counters.push_back(counter);
+    Expected<ItemIteration> next = body(counter, current.carried);
+    context.counters.pop_back();
+    TENCAST_TRY(current, std::move(next));
+    stacks.resize(current.slices.size());
+    for (auto [stack, slice] : llvm::zip_equal(stacks, current.slices))
+      stack.push_back(node.reshape(slice, join({Expr(1), slice.getShape()})));
+  }
+  for (const Tensors &stack : stacks) {
+    TENCAST_TRY(current.carried.emplace_back().tensor, node.concat(stack, 0));
+  }
+  return current.carried;
+}
+
 Expected<Items> lowerLoop(FlowNode &flow) {
   Node &node = flow.node;
   TENCAST_TRY(const proto::GraphProto *body, node.getGraph("body"));
@@ -283,7 +389,13 @@ Expected<Items> lowerLoop(FlowNode &flow) {
   };
   // With a trip count alone the specification ignores the body's condition, but exporters write a
   // `break` so, and ONNX Runtime heeds it.
-  return loop.build(limit, condition ? condition : yes, iterate);
+  ItemIteration start{.carried = Items(initial), .condition = condition ? condition : yes};
+  Expected<Items> results = loop.build(limit, start.condition, iterate);
+  // A body that never runs need not make sense, as when it reads from an empty sequence.
+  bool isSkipped = limit == 0 && llvm::none_of(llvm::seq(initial.size(), outputs), flow.isUsed);
+  if (results || (!loop.lacksForm() && !isSkipped))
+    return results;
+  return unrollLoop(node, toString(results.takeError()), limit, start, iterate);
 }
 
 /// Scans along the first axis of each tensor.

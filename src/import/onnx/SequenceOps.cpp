@@ -1,4 +1,5 @@
 // Operators on sequences and optionals.
+#include "import/Ordering.h"
 #include "import/onnx/FlowNode.h"
 #include "tencast.h"
 
@@ -214,18 +215,16 @@ Tensor cropBoxes(Node &node, const Padded &sequence, std::optional<int64_t> kept
 Tensor concatRagged(Node &node, const Tensor &boxes, const Tensor &extents, int64_t axis) {
   const Expr &length = boxes.getExtent(0);
   Tensor sizes = node.reshape(node.sliceAxis(extents, 1, axis, 1), length);
-  Tensor ends{node.getBuilder().scan(sizes.value, 0,
-                                     [](graph::Body &body, ValueRange lhs, ValueRange rhs) {
-                                       return Values{body.op<arith::AddIOp>(lhs[0], rhs[0])};
-                                     })[0],
-              int64};
+  auto add = [](Scalar lhs, Scalar rhs) { return lhs + rhs; };
+  Tensor ends = scan(node, sizes, 0, add);
   Expr total = node.defineSize(node.reduce(sizes, 0, Reduction::Sum), "extent",
                                length * boxes.getExtent(axis + 1));
-  Tensor isPast = node.map({total, length},
-                           [&](Point &at) { return (at.read(ends) <= at.index(at[0])).to(int64); });
-  Tensor owners = node.reduce(isPast, 1, Reduction::Sum);
+  // A position's tensor comes after all those that end there or sooner.
+  Tensor endings =
+      scatter(node, node.fill(total, int64, 0), ends, node.fill(length, int64, 1), add);
+  Tensor owners = scan(node, endings, 0, add);
   return node.map(replace(boxes.getShape().drop_front(), axis, total), [&](Point &at) {
-    Scalar owner = at.read(owners, {at[axis], 0});
+    Scalar owner = at.read(owners, {at[axis]});
     Scalar start = at.gather(ends, Expr(0), 0, owner) - at.gather(sizes, Expr(0), 0, owner);
     return at.gather(boxes, join({Expr(0), at.getPosition()}), {0, axis + 1},
                      {owner, at.index(at[axis]) - start});

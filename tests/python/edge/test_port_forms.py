@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import tencast
+from helpers.backends import BACKENDS
 from helpers.onnx_models import floats, ints, open_onnxruntime, random, serialize
 from helpers.port_forms import (
     ADD_IF_GIVEN,
@@ -116,6 +117,25 @@ def test_the_declared_shape_does_not_bind_a_sequence(backend):
     check(backend, PASS_SEQUENCE, *({"xs": [np.array(x) for x in xs]} for xs in lists))
 
 
+def test_tensors_of_differing_shapes_are_mapped_and_joined(backend):
+    text = """g (seq(float[?,3]) xs) => (seq(float[?,3]) ys, seq(float) sums, float[?,3] all) {
+      ys, sums = SequenceMap<body = each (float[?,3] x) => (float[?,3] y, float sum) {
+        y = Concat<axis=0>(x, x)  sum = ReduceSum<keepdims=0>(x) }>(xs)
+      all = ConcatFromSequence<axis=0>(ys) }"""
+    longest = 3000 if backend is BACKENDS["cpu"] else 9
+    lists = ([random(i * i % 5, 3) for i in range(length)] for length in (3, longest))
+    check(backend, text, *({"xs": xs} for xs in lists), compilations=1)
+
+
+def test_a_loop_over_the_indices_of_a_sequence(backend):
+    text = """g (seq(float[?]) xs) => (seq(float[?]) ys) {
+      count = SequenceLength(xs)  none = SequenceEmpty()
+      ys = Loop(count, "", none) <body = step (int64 i, bool go, seq(float[?]) old)
+        => (bool on, seq(float[?]) new) {
+        on = Identity(go)  x = SequenceAt(xs, i)  y = Neg(x)  new = SequenceInsert(old, y) }> }"""
+    check(backend, text, {"xs": [random(3), random(1), random(4)]}, {"xs": []})
+
+
 def test_a_pyramid_is_not_padded():
     levels = [random(4 << level, 8192 >> level) for level in range(0, 10, 3)]
     ys = open_session(PASS_SEQUENCE).run(None, {"xs": levels})[0]
@@ -169,6 +189,20 @@ def test_the_data_decide_whether_an_optional_has_an_element(backend):
     backend.assert_compilations(session, 1)
 
 
+def test_a_loop_may_start_with_an_empty_optional(backend):
+    text = """g (int64 count, optional(float[2]) start, float[2] x) => (float[2] y, float[?,2] all) {
+      last, all = Loop(count, "", start) <body = step (int64 i, bool go, optional(float[2]) old)
+        => (bool on, optional(float[2]) new, float[2] sum) {
+        on = Identity(go)  has = OptionalHasElement(old)
+        sum = If(has) <
+          then_branch = add () => (float[2] a) { b = OptionalGetElement(old)  a = Add(b, x) },
+          else_branch = begin () => (float[2] c) { c = Identity(x) }>
+        new = Optional(sum) }>
+      y = OptionalGetElement(last) }"""
+    feeds = {"count": np.array(3), "x": random(2)}
+    check(backend, text, feeds, feeds | {"start": floats(5, 7)})
+
+
 def test_options_apply_to_sequences_and_optionals():
     session = open_session(SCALE_EACH, dims={"w": (1, 3)}, constants={"scale": 2})
     xs = [random(1, 2), random(2, 3), random(4)]
@@ -209,7 +243,7 @@ def test_the_cache_serves_each_form(tmp_path):
     ids=lambda value: value if isinstance(value, str) and "=>" not in value else "",
 )
 def test_bad_feeds(text, feeds, message):
-    with pytest.raises(tencast.Error, match=message):
+    with pytest.raises(tencast.errors.InvalidArgument, match=message):
         open_session(text).run(None, feeds)
 
 

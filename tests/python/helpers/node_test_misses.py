@@ -55,7 +55,6 @@ REFUSED = [
         ai_onnx_ml_tree_ensemble_set_membership ai_onnx_ml_tree_ensemble_single_tree
         """,
     ),
-    Refusal("A loop carries no tensors of mixed ranks.", "ranks 0 and 1", "loop16_seq_none"),
 ]
 
 DISPUTED = [

@@ -35,7 +35,11 @@ def assert_outputs(case, run):
     """Compares as ONNX's runner does. `run` takes a list of inputs."""
     for inputs, expected in case.data_sets:
         actual = run(unpack(inputs))
-        BackendTest.assert_similar_outputs(unpack(expected), actual, case.rtol, case.atol)
+        for wanted, got in zip(unpack(expected), actual, strict=True):
+            # The runner checks no sequence's length, and cannot compare a scalar in a sequence.
+            assert isinstance(got, list) == isinstance(wanted, list)
+            lists = (wanted, got) if isinstance(got, list) else ([wanted], [got])
+            BackendTest.assert_similar_outputs(*lists, case.rtol, case.atol)
 
 
 def prepare(backend, model):
