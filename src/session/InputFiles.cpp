@@ -41,7 +41,7 @@ Expected<NamedTensor> presentKeys(const PortForm &form, llvm::ArrayRef<std::stri
     llvm::copy(form.keys, reinterpret_cast<int64_t *>(keys.data.get()));
     return NamedTensor{form.getKeysName(), keys};
   }
-  std::vector<llvm::StringRef> labels;
+  llvm::SmallVector<llvm::StringRef> labels;
   for (int64_t key : form.keys)
     labels.emplace_back(strings[key]);
   TENCAST_TRY(HostTensor text, makeText(labels, std::ssize(labels)));
@@ -71,7 +71,9 @@ Expected<std::vector<std::string>> indexStrings(const PortForms *forms,
   std::vector<std::string> strings = forms ? forms->strings : std::vector<std::string>();
   for (NamedTensor &input : given) {
     if (input.isText != (forms && takesStrings(*forms, input.name)))
-      return input.isText ? makeError("input '{0}' has the type string, but the model has no such input of strings", input.name)
+      return input.isText ? makeError("input '{0}' has the type string, but the model has no such "
+                                      "input of strings",
+                                      input.name)
                           : makeError("input '{0}' has the type {1}, but strings are expected",
                                       input.name, getInfo(input.tensor.type).name);
     if (std::exchange(input.isText, false)) {

@@ -3,6 +3,7 @@
 
 #include "bundle/Placeholders.h"
 #include "session/Binding.h"
+#include "session/OutputMemory.h"
 #include "session/Strides.h"
 #include "support/ClassifiedError.h"
 
@@ -165,7 +166,7 @@ private:
   /// Feeds a new tensor, which the caller fills.
   Expected<HostTensor> addTensor(const std::string &name, ElementType type,
                                  llvm::ArrayRef<int64_t> shape) {
-    TENCAST_TRY(HostTensor tensor, HostTensor::allocate(type, shape));
+    TENCAST_TRY(HostTensor tensor, OutputMemory::get()->allocate(type, shape));
     const auto &[keptName, kept] = result.made.emplace_front(name, tensor);
     result.feeds.push_back({keptName, getInfo(type).name, kept.shape, kept.data.get()});
     result.ranks[name] = std::ssize(shape);

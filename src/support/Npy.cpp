@@ -244,6 +244,7 @@ Error writeArrays(StringRef path, llvm::ArrayRef<NamedTensor> given) {
     return file.commit();
   }
   std::vector<std::string> headers;
+  headers.reserve(arrays.size());
   for (const NamedTensor &array : arrays)
     headers.push_back(formatHeader(array));
   std::vector<ZipMember> members;

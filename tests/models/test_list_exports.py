@@ -1,4 +1,4 @@
-"""PyTorch modules that take or return lists and optionals, as TorchScript's exporter writes them."""
+"""PyTorch modules that take or return lists and optionals, from TorchScript's exporter."""
 
 import io
 from typing import Optional

@@ -190,7 +190,8 @@ def test_the_data_decide_whether_an_optional_has_an_element(backend):
 
 
 def test_a_loop_may_start_with_an_empty_optional(backend):
-    text = """g (int64 count, optional(float[2]) start, float[2] x) => (float[2] y, float[?,2] all) {
+    text = """g (int64 count, optional(float[2]) start, float[2] x)
+      => (float[2] y, float[?,2] all) {
       last, all = Loop(count, "", start) <body = step (int64 i, bool go, optional(float[2]) old)
         => (bool on, optional(float[2]) new, float[2] sum) {
         on = Identity(go)  has = OptionalHasElement(old)

@@ -76,14 +76,14 @@ def test_one_message_lists_every_blocker():
     model = parse(
         """g (float[3] x, complex64[1] text) => (float[3] y, int64[1,?] z) {
             [first] a = local.Mystery(x)  b = Relu(a)  [second] c = local.Mystery(b)
-            [sum] y = ImageDecoder(c)  z = StringSplit(text) }""",
+            [sum] y = ImageDecoder(c)  z = Unheard(text) }""",
         opset=17,
     )
     assert refuse(model).splitlines()[1:] == [
         "  input 'text': element type complex64 is not supported",
         "  local.Mystery (opset 1), nodes 'first', 'second': this operator is not supported",
         "  ImageDecoder (opset 17), node 'sum': this operator is not supported",
-        "  StringSplit (opset 17), node 'z': this operator is not supported",
+        "  Unheard (opset 17), node 'z': this operator is not supported",
     ]
 
 
