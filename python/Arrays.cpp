@@ -3,6 +3,7 @@
 #include "Arrays.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 namespace tencast::python {
 namespace {
@@ -31,6 +32,23 @@ PyArray_Descr *getDescriptor(std::string_view name) {
   return reinterpret_cast<PyArray_Descr *>(dtype.release().ptr());
 }
 
+/// A key-value cache has at least its rows, their width, and heads or a batch.
+constexpr size_t minCacheRank = 3;
+
+/// The outputs that may be caches, by address: an array that has been through PyTorch no longer
+/// leads back to its owner. The GIL guards the table, which outlives every array.
+std::unordered_map<const void *, const Owner *> &getLivingOutputs() {
+  static auto &outputs = *new std::unordered_map<const void *, const Owner *>;
+  return outputs;
+}
+
+void releaseOutput(void *pointer) noexcept {
+  std::unique_ptr<Owner> owner(static_cast<Owner *>(pointer));
+  auto &living = getLivingOutputs();
+  if (auto found = living.find(owner->get()); found != living.end() && found->second == pointer)
+    living.erase(found);
+}
+
 } // namespace
 
 void importNumpy() {
@@ -52,8 +70,10 @@ nb::object toArray(api::Tensor tensor, std::span<const int64_t> strides) {
       &PyArray_Type, getDescriptor(tensor.type), static_cast<int>(tensor.shape.size()),
       tensor.shape.data(), strides.empty() ? nullptr : strides.data(), tensor.data.get(),
       NPY_ARRAY_CARRAY, nullptr));
-  nb::capsule owner(new Owner(std::move(tensor.data)), ownerName,
-                    [](void *owner) noexcept { delete static_cast<Owner *>(owner); });
+  auto *pointer = new Owner(std::move(tensor.data));
+  nb::capsule owner(pointer, ownerName, releaseOutput);
+  if (tensor.shape.size() >= minCacheRank)
+    getLivingOutputs()[pointer->get()] = pointer;
   PyArray_SetBaseObject(reinterpret_cast<PyArrayObject *>(array.ptr()), owner.release().ptr());
   return array;
 }
@@ -62,9 +82,12 @@ const std::shared_ptr<char> *findOutput(PyArrayObject *array) {
   PyObject *base = PyArray_BASE(array);
   while (base && PyArray_Check(base))
     base = PyArray_BASE(reinterpret_cast<PyArrayObject *>(base));
-  return PyCapsule_IsValid(base, ownerName)
-             ? static_cast<const Owner *>(PyCapsule_GetPointer(base, ownerName))
-             : nullptr;
+  if (!base)
+    return nullptr;
+  if (PyCapsule_IsValid(base, ownerName))
+    return static_cast<const Owner *>(PyCapsule_GetPointer(base, ownerName));
+  auto found = getLivingOutputs().find(PyArray_DATA(array));
+  return found == getLivingOutputs().end() ? nullptr : found->second;
 }
 
 } // namespace tencast::python

@@ -39,8 +39,8 @@ nb::object getDtype(std::string_view name);
 
 /// The array takes over the tensor's memory. With no `strides`, it is dense.
 nb::object toArray(api::Tensor tensor, std::span<const int64_t> strides = {});
-/// The pointer that `toArray` took over, if `array` is its result or a view of that. Otherwise
-/// null.
+/// The pointer that `toArray` took over, if `array` is its result, a view of that, or a cache that
+/// another library has passed on without copying it. Otherwise null.
 const std::shared_ptr<char> *findOutput(PyArrayObject *array);
 
 } // namespace tencast::python

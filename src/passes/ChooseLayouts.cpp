@@ -52,6 +52,15 @@ Value transpose(Builder &builder, Value tensor, ArrayRef<int64_t> order) {
   return collapseViews(builder.transpose(tensor, order));
 }
 
+/// Whether a concatenation takes a tensor from the caller and gives it back longer, as for a
+/// key-value cache. In another order, all of it would be copied twice, and none kept in place.
+bool extendsState(Operation *concat) {
+  return llvm::any_of(concat->getOperands(), llvm::IsaPred<mlir::BlockArgument>) &&
+         llvm::any_of(concat->getUsers(), [](Operation *user) {
+           return user->hasTrait<mlir::OpTrait::IsTerminator>();
+         });
+}
+
 class LayoutChooser {
 public:
   explicit LayoutChooser(mlir::func::FuncOp function)
@@ -65,7 +74,7 @@ public:
       visitMap(map);
     else if (auto conv = dyn_cast<ConvOp>(op))
       visitConv(conv);
-    else if (isa<ReduceOp, ConcatOp>(op))
+    else if (isa<ReduceOp>(op) || (isa<ConcatOp>(op) && !extendsState(op)))
       reorderOperands(op);
   }
 

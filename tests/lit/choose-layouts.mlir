@@ -33,6 +33,18 @@ func.func @concatenate_channels(%x: !last) -> !graph.tensor<f32[1, 16, 5]> {
   return %y : !graph.tensor<f32[1, 16, 5]>
 }
 
+// A cache stays in the caller's order, however many rows are appended.
+// CHECK-LABEL: func @extend_cache
+// CHECK: graph.concat %arg0, %{{.*}} along 2
+func.func @extend_cache(%past: !first, %x: !last) -> !graph.tensor<f32[1, 8, 10]> {
+  %t = graph.map -> !first {
+    %a = graph.read %x[0, "i2{5}", "i1{8}"] : !last
+    graph.yield %a : f32
+  }
+  %y = graph.concat %past, %t along 2 : !first, !first -> !graph.tensor<f32[1, 8, 10]>
+  return %y : !graph.tensor<f32[1, 8, 10]>
+}
+
 // CHECK-LABEL: func @pinned
 // CHECK-NEXT: graph.map pinned -> !graph.tensor<f32[1, 8, 5]>
 func.func @pinned(%x: !last) -> !first {

@@ -44,6 +44,10 @@ def find_pages(array):
     raise AssertionError("the array is not mapped")
 
 
+def can_share_pages():
+    return tuple(map(int, os.uname().release.split(".")[:2])) >= (5, 13)
+
+
 class Step:
     """A call's outputs, beside what they must hold for as long as they live."""
 
@@ -79,7 +83,7 @@ def start(session, batch=1):
     state = [empty, empty, random(batch, 1001, WIDTH)]
     step = Step(session, state, state, count=PROMPT).next(seed=1)
     if not find_pages(step.state[0]):
-        assert tuple(map(int, os.uname().release.split(".")[:2])) < (5, 13)
+        assert not can_share_pages()
         pytest.skip("this kernel cannot duplicate a private mapping")
     return step
 
@@ -213,6 +217,26 @@ def test_other_libraries_read_a_kept_output(session):
     copies = [pickle.loads(pickle.dumps(keys, protocol)) for protocol in (4, 5)]
     copies += [copy.deepcopy(keys), np.from_dlpack(keys), -negate.run(None, {"x": keys})[0]]
     assert_same(copies, [expected] * len(copies), 0, 0)
+
+
+@pytest.mark.parametrize("pass_on", [np.asarray, np.from_dlpack])
+def test_a_cache_as_pytorch_exports_it_grows_in_place(pass_on):
+    """Its new rows are transposed, and a library such as Optimum makes each output a tensor."""
+    model = parse(f"""g (float[b,{HEADS},past,{WIDTH}] k, float[b,n,{HEADS},{WIDTH}] x) => (keys) {{
+      turned = Transpose<perm=[0,2,1,3]>(x)
+      keys = Concat<axis=2>(k, turned)
+    }}""")
+    session = tencast.InferenceSession(serialize(model))
+    keys = expected = np.zeros((2, HEADS, 0, WIDTH), np.float32)
+    pages = []
+    for count in (PROMPT, 1, 2, 1):
+        x = random(2, count, HEADS, WIDTH)
+        (keys,) = session.run(None, {"k": pass_on(keys), "x": x})
+        expected = np.concatenate([expected, x.swapaxes(1, 2)], 2)
+        np.testing.assert_array_equal(keys, expected)
+        pages.append(find_pages(keys))
+    assert pages == [0, *[pages[1]] * 3]
+    assert pages[1] or not can_share_pages()
 
 
 @pytest.mark.parametrize(("kind", "dtype"), [("uint8", np.uint8), ("float", np.float32)])
