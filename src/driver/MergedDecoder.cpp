@@ -22,9 +22,18 @@ bool givesLongerCache(graph::IfOp branch) {
   return false;
 }
 
+std::vector<size_t> findReadOnlyIn(mlir::func::FuncOp main, mlir::Region &side) {
+  std::vector<size_t> indices;
+  for (mlir::BlockArgument input : main.getArguments())
+    if (llvm::all_of(input.getUsers(),
+                     [&](Operation *user) { return side.isAncestor(user->getParentRegion()); }))
+      indices.push_back(input.getArgNumber());
+  return indices;
+}
+
 } // namespace
 
-std::optional<Placeholder> findCacheSwitch(const Source &source, const ImportOptions &importOptions,
+std::optional<CacheSwitch> findCacheSwitch(const Source &source, const ImportOptions &importOptions,
                                            const Signature &declared) {
   if (source.isDump() || declared.dims.empty() || llvm::none_of(declared.inputs, isFlag))
     return std::nullopt;
@@ -36,15 +45,22 @@ std::optional<Placeholder> findCacheSwitch(const Source &source, const ImportOpt
   auto main = (*module)->lookupSymbol<mlir::func::FuncOp>("main");
   for (auto branch : main.getOps<graph::IfOp>()) {
     Value condition = branch.getCondition();
+    bool isInputItself = true;
     while (auto map = condition.getDefiningOp<graph::MapOp>()) {
       auto sources = graph::getTensorOperands(map);
       if (sources.size() != 1)
         break;
       condition = sources.front();
+      isInputItself &= bool(graph::getViewRead(map));
     }
     auto argument = dyn_cast<mlir::BlockArgument>(condition);
-    if (argument && isFlag(declared.inputs[argument.getArgNumber()]) && givesLongerCache(branch))
-      return declared.inputs[argument.getArgNumber()];
+    if (!argument || !isFlag(declared.inputs[argument.getArgNumber()]) || !givesLongerCache(branch))
+      continue;
+    CacheSwitch found{declared.inputs[argument.getArgNumber()]};
+    if (isInputItself)
+      found.unread = {findReadOnlyIn(main, branch.getThenRegion()),
+                      findReadOnlyIn(main, branch.getElseRegion())};
+    return found;
   }
   return std::nullopt;
 }

@@ -3,10 +3,18 @@
 
 #include "driver/Import.h"
 
+#include <array>
+
 namespace tencast::driver {
 
-/// The input that chooses between the branches, or nothing if the model is no such decoder.
-std::optional<Placeholder> findCacheSwitch(const Source &source, const ImportOptions &importOptions,
+struct CacheSwitch {
+  Placeholder input; ///< That chooses between the branches.
+  /// When it is false, and when it is true: the indices of the inputs whose elements go unread.
+  std::array<std::vector<size_t>, 2> unread;
+};
+
+/// Nothing if the model is no such decoder.
+std::optional<CacheSwitch> findCacheSwitch(const Source &source, const ImportOptions &importOptions,
                                            const Signature &declared);
 
 } // namespace tencast::driver

@@ -20,6 +20,10 @@ Error makeShapeError(const Placeholder &input, const Feed &feed, const llvm::Twi
                    bundle::formatShape(input.shape), detail.str());
 }
 
+std::string nameAxis(const Placeholder &input, int64_t axis) {
+  return llvm::formatv("{0}:{1}", input.name, axis);
+}
+
 Error bindInput(const Signature &signature, const Placeholder &input, const Feed &feed,
                 Dims &dims) {
   if (StringRef(feed.type) != getInfo(input.type).name)
@@ -100,8 +104,18 @@ Dims findDivergentAxes(const Signature &signature, llvm::ArrayRef<Feed> feeds,
 ImportOptions separateAxes(ImportOptions importOptions, const Signature &signature,
                            const Dims &axes) {
   for (size_t i = 0; i < axes.size(); i += 2)
-    importOptions.dims[llvm::formatv("{0}:{1}", signature.inputs[axes[i]].name, axes[i + 1])] =
-        Dimension().range;
+    importOptions.dims[nameAxis(signature.inputs[axes[i]], axes[i + 1])] = Dimension().range;
+  return importOptions;
+}
+
+ImportOptions freeAxes(ImportOptions importOptions, const Signature &signature,
+                       llvm::ArrayRef<size_t> inputs) {
+  for (size_t index : inputs)
+    for (auto [axis, extent] : llvm::enumerate(signature.inputs[index].shape))
+      if (std::optional<StringRef> name = bundle::getDimName(extent);
+          name && !importOptions.dims.contains(name->str()))
+        importOptions.dims[nameAxis(signature.inputs[index], int64_t(axis))] = {0,
+                                                                                Expr::unboundedDim};
   return importOptions;
 }
 

@@ -26,6 +26,10 @@ Dims findDivergentAxes(const Signature &signature, llvm::ArrayRef<Feed> feeds,
 /// found.
 ImportOptions separateAxes(ImportOptions importOptions, const Signature &signature,
                            const Dims &axes);
+/// Returns `importOptions` with a dimension of its own, which may be 0, for each free axis of the
+/// inputs with these indices. Dimensions that `importOptions` gives a range are left out.
+ImportOptions freeAxes(ImportOptions importOptions, const Signature &signature,
+                       llvm::ArrayRef<size_t> inputs);
 
 /// A tensor that points at the data of a dense feed, which `bindInputs` must have accepted.
 HostTensor borrow(const Feed &feed);

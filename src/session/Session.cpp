@@ -145,15 +145,18 @@ Error Session::openModel() {
 
 Error Session::prepareBranches(const driver::ModelFile &current) {
   TENCAST_TRY(importer::Source source, current.getSource());
-  std::optional<Placeholder> input =
+  std::optional<driver::CacheSwitch> found =
       driver::findCacheSwitch(source, declared.importOptions, declared.signature);
-  if (!input || !options.aliases.empty())
+  if (!found || !options.aliases.empty())
     return Error::success();
+  const Placeholder &input = found->input;
   std::vector<ImportOptions> entries(2, declared.importOptions);
   for (auto [value, importOptions] : llvm::enumerate(entries)) {
-    TENCAST_TRY(HostTensor flag, HostTensor::allocate(input->type, Dims(input->shape.size(), 1)));
+    TENCAST_TRY(HostTensor flag, HostTensor::allocate(input.type, Dims(input.shape.size(), 1)));
     *flag.data = char(value);
-    importOptions.constants[input->name] = std::move(flag);
+    importOptions.constants[input.name] = std::move(flag);
+    // What a branch does not read is fed as a dummy, often an empty one, whatever its axes' names.
+    importOptions = freeAxes(std::move(importOptions), declared.signature, found->unread[value]);
   }
   // A branch may need more to be fixed, or may not run at all. The whole model copes with both.
   std::optional<std::shared_ptr<Executable>> first =
@@ -161,7 +164,7 @@ Error Session::prepareBranches(const driver::ModelFile &current) {
   if (!first)
     return checkInterruption();
   TENCAST_TRY(std::shared_ptr<Executable> second, (*first)->openEntry(1));
-  cacheSwitch = *input;
+  cacheSwitch = input;
   branches.push_back({entries[0], (*first)->getSignature(), *first});
   branches.push_back({entries[1], second->getSignature(), second});
   return Error::success();

@@ -39,9 +39,10 @@ def measure(folder):
     return sum(entry.stat().st_size for entry in folder.iterdir())
 
 
-def test_a_merged_decoder_compiles_once_and_stores_its_weights_once(cache_dir):
+@pytest.mark.parametrize("cross_length", ["m_out", "m"])  # Optimum's exports have had both.
+def test_a_merged_decoder_compiles_once_and_stores_its_weights_once(cache_dir, cross_length):
     w = random(300, 301)
-    model = with_weights(MERGED, w=w, u=w[::-1], one=ints(1))
+    model = with_weights(MERGED.replace("m_out", cross_length), w=w, u=w[::-1], one=ints(1))
     reference = open_reference(model)
     for outcome in [(1, 0), (0, 1)]:
         session = tencast.InferenceSession(serialize(model), cache=True)
