@@ -7,6 +7,7 @@ import tencast
 from helpers.onnx_models import (
     assert_same,
     make_model,
+    name_axes,
     random,
     run_interpreted,
     run_onnxruntime,
@@ -59,6 +60,21 @@ def test_a_sum_too_long_for_the_cache(compiled_backend, ending, free):
         f"p = MatMul(x, w) y = {ending}", feeds, {"w": random(9001, 83) / 95}, free=free
     )
     compiled_backend.check(model, feeds, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("ending", ["Relu", "Erf"])  # An unrolled epilogue, and one in a loop.
+def test_a_few_free_rows_are_added_to_a_residual_once(compiled_backend, ending):
+    """A small tile may repeat the last row, and its result replaces `a` in memory."""
+    model = make_model(
+        f"""a = MatMul(x, u)  h = Softmax(a)  p = MatMul(h, w)  s = Add(p, a)  r = {ending}(s)
+        y = MatMul(r, u)""",
+        {"x": random(2, 3, 290)},
+        {"u": random(290, 290) / 17, "w": random(290, 290)},
+    )
+    name_axes(model, x={0: "batch", 1: "length"})
+    sizes = [*((1, length) for length in range(1, 18)), (3, 1), (2, 3), (5, 7)]
+    feed_sets = [{"x": random(*size, 290)} for size in sizes]
+    compiled_backend.check_session(model, *feed_sets, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("width", [16, 32, 48, 50])

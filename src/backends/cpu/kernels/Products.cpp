@@ -50,7 +50,10 @@ Formula::Point Products::getPoint(const Tile &tile, const Expr &row, size_t vect
                                   ArrayRef<Expr> summed) const {
   Formula::Point point{tile.batch, tile.vectors[vector]};
   if (tile.firstPosition.empty()) {
-    llvm::append_range(point.indices, delinearize(tile.firstRow + row, shape.rows));
+    Expr index = tile.firstRow + row;
+    if (tile.mayOverhang && row != 0)
+      index = minimum(index, product(shape.rows) - 1);
+    llvm::append_range(point.indices, delinearize(index, shape.rows));
   } else {
     llvm::append_range(point.indices, tile.firstPosition);
     point.indices.back() += row;
@@ -209,7 +212,7 @@ void Products::emitEpilogue(const Tile &tile, ValueRange sums, bool areBiased) {
       evaluatePerColumn(joined, element.isInteger() && (hasRoom || !isUnrolled));
 
   // All loads come before the stores, which LLVM could not move them past.
-  auto emitRows = [&](const Expr &first, ValueRange rowSums) {
+  auto storeRows = [&](const Expr &first, ValueRange rowSums) {
     SmallVector<Formula::Point, 4> points;
     for (auto [index, sum] : llvm::enumerate(rowSums)) {
       points.push_back(getPoint(joined, first + int64_t(index / vectors), index % vectors));
@@ -219,6 +222,12 @@ void Products::emitEpilogue(const Tile &tile, ValueRange sums, bool areBiased) {
     }
     for (Formula::Point &point : points)
       formula.store(e, point.values[epilogue.result], epilogue.place, point);
+  };
+  // A row that is repeated must not read its own result, where that has replaced an operand.
+  auto emitRows = [&](const Expr &first, ValueRange rowSums) {
+    if (!tile.mayOverhang || first == 0)
+      return storeRows(first, rowSums);
+    e.when(tile.firstRow + first < product(shape.rows), [&] { storeRows(first, rowSums); });
   };
 
   if (isUnrolled) {

@@ -17,6 +17,8 @@ struct Tile {
   int64_t rows = 1;
   Expr firstColumn;
   SmallVector<Lanes, 4> vectors;
+  /// Whether its last rows may lie past the end. Those repeat the last one that does not.
+  bool mayOverhang = false;
 };
 
 // The two halves of an instruction that may saturate.

@@ -17,6 +17,9 @@ namespace {
 
 using Point = Formula::Point;
 
+/// A tile of this many rows takes hardly longer than its weights take to come from L2.
+constexpr int64_t fewRows = 4;
+
 class TileEmitter : TileSums {
 public:
   TileEmitter(Emitter &e, const Kernel &kernel, Operation *contraction)
@@ -163,8 +166,13 @@ private:
     e.when(own.first + own.count >= rows, [&] {
       if (rest.isConstant())
         return emitTiles(rows - rest, 1, rest.getConstantTerm());
-      emitTiles(floorDiv(rows, height) * height, floorDiv(rest, 2), 2);
-      emitTiles(rows - 1, mod(rest, 2), 1);
+      // Each tile goes through the weights again, so a few rows are better off in one.
+      int64_t small = tiling.prefetchStreams ? std::clamp<int64_t>(height - 1, 2, fewRows) : 2;
+      tile.mayOverhang = small > 2;
+      Expr smallTiles = floorDiv(rest + small - 2, small);
+      emitTiles(floorDiv(rows, height) * height, smallTiles, small);
+      tile.mayOverhang = false;
+      emitTiles(rows - 1, ceilDiv(rest, small) - smallTiles, 1);
     });
   }
 
