@@ -7,9 +7,11 @@ make debug           build the tools with debug information into build-debug/
 make test            run test-unit, test-lit and test-python; ARGS go to pytest
 make test-cuda       run every test of the back ends on CUDA, where `make test` takes a sample
 make test-models     check published text and speech models against ONNX Runtime
+make test-applications  run fastembed, Optimum and other libraries on Tencast, unchanged
 make test-platforms  run bundles for other platforms, under Wine and in a browser
 make test-wheel      check the wheel on three Pythons in a bare root, and pip with a git URL
 make bench           check and race real models against ONNX Runtime; try ARGS=--help
+make bench-applications  time those libraries on Tencast and on ONNX Runtime; try ARGS=--help
 make bench-arm       count real int8 models' instructions on Arm, and time them in llvm-mca
 make bench-litert    race LiteRT with XNNPACK; ARGS are .tflite files
 make bench-cortex-m  print flash, RAM and instructions on emulated boards; ARGS are the models
@@ -27,7 +29,7 @@ CLANG = $(shell command -v clang-22 || echo clang)
 
 .PHONY: help demo demo-bundle compiler build wheel debug test test-tools test-unit test-lit test-python \
 	test-cuda test-platforms test-models test-wheel bench bench-arm bench-litert bench-cortex-m \
-	gpu-counts gpu-pack fuzz docs lint format
+	test-applications bench-applications gpu-counts gpu-pack fuzz docs lint format
 # The targets share apt and build/. Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -111,6 +113,15 @@ gpu-pack: build test-tools
 test-models: build
 	@scripts/setup.sh .venv-bench build bench models
 	.venv-bench/bin/pytest tests/models $(ARGS)
+
+# Optimum needs an older transformers than the benchmark does.
+test-applications: build
+	@scripts/setup.sh .venv-applications build applications
+	.venv-applications/bin/pytest tests/applications $(ARGS)
+
+bench-applications: build
+	@scripts/setup.sh .venv-applications build applications
+	.venv-applications/bin/python -m bench.applications $(ARGS)
 
 FUZZ_SECONDS = 1800
 fuzz:

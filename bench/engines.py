@@ -107,16 +107,16 @@ MIN_RUNS, LONG_RUN_SECONDS = 3, 0.1
 _opened: list[Run] = []
 
 
-def _get_peak_bytes() -> int:
+def get_peak_bytes(process: int | str = "self") -> int:
     """Unlike `getrusage`, this leaves out the memory of the process that started this one."""
-    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    return 1024 * int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def _open(engine: str, case: Case, threads: int, cache: Path) -> tuple[float, int]:
     """The seconds that it took, and the peak of resident memory before it."""
     os.environ["TENCAST_CACHE_DIR"] = str(cache)
     module = importlib.import_module(engine.split()[0])
-    peak, start = _get_peak_bytes(), time.perf_counter()
+    peak, start = get_peak_bytes(), time.perf_counter()
     run = _OPENERS[engine](module, case, threads)
     _opened.append(partial(case.drive, run) if case.drive else run)
     return time.perf_counter() - start, peak
@@ -162,7 +162,7 @@ class Session:
 
     def get_added_bytes(self) -> int:
         """How far the model has raised the peak of resident memory, so far."""
-        return self.process.submit(_get_peak_bytes).result() - self.peak_bytes_before
+        return self.process.submit(get_peak_bytes).result() - self.peak_bytes_before
 
     def run(self, feeds: Feeds) -> tuple[list[Array], float]:
         """The outputs, and the seconds that they took."""

@@ -26,6 +26,7 @@ declare -A debian_packages=(
   [lint]="git clang-format-22 clang-tidy-22 libclang-22-dev"
   [bench]=""
   [models]="pocketsphinx-testdata"
+  [applications]="pocketsphinx-testdata"
   [fuzz]="libclang-rt-22-dev llvm-22"
   [mlgo]="cmake make dpkg-dev clang-22 lld-22 llvm-22 qemu-user libstdc++-12-dev-arm64-cross
           unicode-data python3-six"
