@@ -11,6 +11,7 @@ from tencast._arrays import to_arrays, to_dict
 from tencast._binding import IOBinding, unwrap_values
 from tencast._forms import describe_inputs, describe_outputs, read_forms
 from tencast._keywords import check_keywords, encode_path, takes_options, to_native, to_range
+from tencast._model_proto import ModelProto, is_model_proto, serialize_model
 from tencast._native import DeviceArray, Error
 from tencast._options import RunOptions, SessionOptions
 from tencast._ports import ModelMetadata, NodeArg, to_node_args
@@ -29,15 +30,17 @@ from tencast._unheeded import warn, warn_ignored
 from tencast._values import OrtValue
 from tencast.errors import InvalidArgument, MissingInput, ModelLoadCanceled
 
-Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 
 
 def locate(model: Model) -> tuple[bytes, bool]:
     """A path or a model's content, and whether it is a path."""
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model), False
+    if is_model_proto(model):
+        return serialize_model(model), False
     if not isinstance(model, str | os.PathLike):
-        raise Error(f"a model is a path or bytes, not {type(model).__name__}")
+        raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
     return encode_path(model), True
 
 
@@ -77,9 +80,8 @@ class InferenceSession:
         """Compiles a model, or loads a bundle.
 
         Args:
-            path_or_bytes: an ONNX, TFLite or StableHLO file, its content, or a bundle's folder or
-                `.json`
-                file.
+            path_or_bytes: an ONNX, TFLite or StableHLO file or its content, an `onnx.ModelProto`,
+                a `.pt2` file, or a bundle's folder or `.json` file.
             sess_options: gives the threads and the dimensions, unless `threads` and `dims` do.
             providers: the first of CUDA's and the CPU's chooses the device, unless `device` does.
                 Any other gives a warning, as does CUDA's where there is no GPU.

@@ -123,9 +123,7 @@ class TencastBackend(Backend):
         return name is not None and not find_device_fault(name)
 
     @classmethod
-    def is_compatible(
-        cls, model: onnx.ModelProto | Model, device: str = "CPU", **kwargs: Any
-    ) -> bool:
+    def is_compatible(cls, model: Model, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether `prepare` succeeds."""
         try:
             cls.prepare(model, device, **kwargs)
@@ -134,21 +132,18 @@ class TencastBackend(Backend):
         return True
 
     @classmethod
-    def prepare(
-        cls, model: onnx.ModelProto | Model, device: str = "CPU", **kwargs: Any
-    ) -> TencastRep:
+    def prepare(cls, model: Model, device: str = "CPU", **kwargs: Any) -> TencastRep:
         """Compiles. The options are those of `InferenceSession`."""
         options = _to_session_keywords(kwargs)
         if (name := _to_device(device)) is None:
             raise Error(f"the device {device!r} is not supported; use 'CPU' or 'CUDA'")
         if name != "cpu":
             options["device"] = name
-        source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-        return TencastRep(InferenceSession(source, **options))
+        return TencastRep(InferenceSession(model, **options))
 
     @classmethod
     def run_model(
-        cls, model: onnx.ModelProto | Model, inputs: Any, device: str = "CPU", **kwargs: Any
+        cls, model: Model, inputs: Any, device: str = "CPU", **kwargs: Any
     ) -> tuple[Any, ...]:
         """Takes the options of `prepare`, and those of a run."""
         for_run = _take(kwargs, {"run_options", *_RUN_ATTRIBUTES}.difference(_SESSION_ATTRIBUTES))

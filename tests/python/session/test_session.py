@@ -171,7 +171,7 @@ def test_a_failed_check_names_its_node_and_spoils_nothing():
         ("missing.onnx", {}, "cannot read 'missing.onnx': No such file"),
         ("a\0b", {}, "null character"),
         (b"", {}, "empty"),
-        (7, {}, "a path or bytes"),
+        (7, {}, "a path, bytes or an onnx.ModelProto"),
         (Network("n").bytes, {"threads": -1}, "number of threads"),
         (Network("n").bytes, {"dims": {"m": 1}}, "'m'"),
         (Network("n").bytes, {"dims": {"n": 1.5}}, "whole number"),
