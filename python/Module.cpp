@@ -2,6 +2,7 @@
 #include "DeviceArray.h"
 #include "Edge.h"
 #include "Feeds.h"
+#include "Host.h"
 #include "Jit.h"
 #include "Signals.h"
 #include "Values.h"
@@ -265,6 +266,7 @@ NB_MODULE(_native, module) {
   bindValues(module);
   bindShortcut(module);
   bindLeafRunner(module);
+  bindHost(module);
 
   module.def("find_gpu_index", findGpuIndex, nb::arg().none());
   module.def("find_device_fault", &api::findDeviceFault, nb::call_guard<nb::gil_scoped_release>());

@@ -5,6 +5,7 @@
 #include "options/Table.h"
 #include "session/Feed.h"
 #include "support/ErrorKind.h"
+#include "support/OpenMpTeam.h"
 #include "support/PortForms.h"
 #include "support/Quantization.h"
 
@@ -216,6 +217,8 @@ public:
                           std::span<const Feed> destinations = {});
   /// Ends the recording, and gives Chrome's trace events as ONNX Runtime lays them out.
   std::string finishTrace();
+  /// Before any call: has calls use these threads, and not the session's own.
+  void runOn(const OpenMpTeam &team);
   /// Gives a TFLite model's variables their initial values.
   void resetVariables();
   /// From now on, this session's variables are those of the same names in `other`.
@@ -239,6 +242,11 @@ private:
 std::vector<Tensor> interpret(Location model, std::span<const Feed> feeds);
 /// What the tensors of `listPorts` stand for. Null if all are plain.
 std::shared_ptr<const PortForms> readForms(Location model);
+
+/// A digest of each range's bytes as they are now. It skips those that provably have not been
+/// written since it last read them, unless a GPU's driver may have pinned them.
+std::vector<std::string> digestMemory(std::span<const std::string_view> ranges, bool mayBePinned,
+                                      const OpenMpTeam &team);
 
 struct EntryPoint {
   /// If it is empty and there are several, it is the file's stem. In a file with several signatures
@@ -348,7 +356,7 @@ listOperators(const std::string &format);
 /// A model's inputs and outputs, without compiling it.
 std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model,
                                                           Interrupter interrupter = {});
-/// The interpreter that converts StableHLO's other forms, unless TENCAST_PYTHON names one.
+/// The interpreter that converts StableHLO's other forms and .pt2, unless TENCAST_PYTHON names one.
 void setPython(std::string path);
 
 /// The whole of `tencast-opt`. Unlike the rest, it prints, and may exit.

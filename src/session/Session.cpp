@@ -421,10 +421,12 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, Requ
     return runWithRanges(variant, narrowForImport(signature, binding->dims, variant.neededDims),
                          feeds, request);
 
+  auto call = [&](const ThreadPool &workers) {
+    return options.watcher ? options.watcher->run(*variant.code, *binding, workers, request)
+                           : variant.code->run(*binding, workers, request);
+  };
   Outputs outputs =
-      options.watcher
-          ? options.watcher->run(*variant.code, *binding, *SharedThreads::Lease(*threads), request)
-          : variant.code->run(*binding, *SharedThreads::Lease(*threads), request);
+      team ? call({OpenMpTeam::parallelFor, &*team}) : call(*SharedThreads::Lease(*threads));
   if (!model || !outputs.errorIsA<BrokenSizeAssumption>())
     return outputs;
   if (signature.dims.empty()) {

@@ -11,6 +11,7 @@
 #include "session/SharedThreads.h"
 #include "session/Specialization.h"
 #include "session/Variables.h"
+#include "support/OpenMpTeam.h"
 
 #include <atomic>
 
@@ -56,6 +57,9 @@ public:
                                         OutputStrides *strides = nullptr,
                                         DeviceQueue *queue = nullptr,
                                         llvm::ArrayRef<Feed> destinations = {});
+
+  /// Before any call: has the kernels run on these threads, and not on the session's own.
+  void runOn(const OpenMpTeam &host) { team = host; }
 
   Device &getDevice() const { return device; }
 
@@ -151,6 +155,7 @@ private:
   Device &device;
   std::shared_ptr<DevicePool> pool; ///< Null if the device shares the host's memory.
   std::shared_ptr<SharedThreads> threads;
+  std::optional<OpenMpTeam> team;
   Variant declared;
   Signature visibleSignature;
   std::shared_ptr<Variables> variables = std::make_shared<Variables>(); ///< Under the state mutex.
