@@ -7,6 +7,7 @@ make debug           build the tools with debug information into build-debug/
 make test            run test-unit, test-lit and test-python; ARGS go to pytest
 make test-cuda       run every test of the back ends on CUDA, where `make test` takes a sample
 make test-models     check published text and speech models against ONNX Runtime
+make test-torch      test torch.compile and the export of PyTorch modules
 make test-applications  run fastembed, Optimum and other libraries on Tencast, unchanged
 make test-platforms  run bundles for other platforms, under Wine and in a browser
 make test-wheel      check the wheel on three Pythons in a bare root, and pip with a git URL
@@ -14,6 +15,7 @@ make bench           check and race real models against ONNX Runtime; try ARGS=-
 make bench-applications  time those libraries on Tencast and on ONNX Runtime; try ARGS=--help
 make bench-arm       count real int8 models' instructions on Arm, and time them in llvm-mca
 make bench-litert    race LiteRT with XNNPACK; ARGS are .tflite files
+make bench-torch     race Inductor under torch.compile; try ARGS=--help
 make bench-cortex-m  print flash, RAM and instructions on emulated boards; ARGS are the models
 make gpu-counts      check real models' CUDA kernels with no GPU; try ARGS=--help
 make gpu-pack        pack the tests and a race against PyTorch, for a machine with a GPU
@@ -29,7 +31,7 @@ CLANG = $(shell command -v clang-22 || echo clang)
 
 .PHONY: help demo demo-bundle compiler build wheel debug test test-tools test-unit test-lit test-python \
 	test-cuda test-platforms test-models test-wheel bench bench-arm bench-litert bench-cortex-m \
-	test-applications bench-applications gpu-counts gpu-pack fuzz docs lint format
+	test-torch bench-torch test-applications bench-applications gpu-counts gpu-pack fuzz docs lint format
 # The targets share apt and build/. Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -100,6 +102,10 @@ bench-arm: build
 bench-litert: build test-tools
 	.venv/bin/python -m bench.litert $(ARGS)
 
+bench-torch: build
+	@scripts/setup.sh .venv-bench build bench
+	.venv-bench/bin/python -m bench.inductor $(ARGS)
+
 bench-cortex-m: build test-tools
 	.venv/bin/python -m bench.cortex_m $(ARGS)
 
@@ -113,6 +119,10 @@ gpu-pack: build test-tools
 test-models: build
 	@scripts/setup.sh .venv-bench build bench models
 	.venv-bench/bin/pytest tests/models $(ARGS)
+
+test-torch: build
+	@scripts/setup.sh .venv-bench build bench torch
+	.venv-bench/bin/pytest -q tests/pytorch $(ARGS)
 
 # Optimum needs an older transformers than the benchmark does.
 test-applications: build

@@ -36,3 +36,9 @@ install(DIRECTORY tencast DESTINATION . PATTERN __pycache__ EXCLUDE)
 install(FILES _tencast_commands.py DESTINATION .)
 file(GLOB license ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
 install(FILES ${license} DESTINATION tencast/licenses RENAME nanobind)
+
+# In the build tree too, torch.compile finds the entry point that pyproject.toml declares.
+set(metadata ${PROJECT_BINARY_DIR}/python/tencast_build_tree.dist-info)
+file(WRITE ${metadata}/METADATA "Name: tencast-build-tree\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt
+  "[torch_dynamo_backends]\ntencast = tencast._torch.backend:backend\n")

@@ -24,7 +24,8 @@ declare -A debian_packages=(
                libc++-22-dev-wasm32 libc++abi-22-dev-wasm32"
   [wheel]="bubblewrap git"
   [lint]="git clang-format-22 clang-tidy-22 libclang-22-dev"
-  [bench]=""
+  [bench]="g++" # For Inductor.
+  [torch]=""
   [models]="pocketsphinx-testdata"
   [applications]="pocketsphinx-testdata"
   [fuzz]="libclang-rt-22-dev llvm-22"

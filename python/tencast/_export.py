@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import os
 import subprocess
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,7 +15,6 @@ from tencast._command import find_command
 from tencast._keywords import get_options, takes_options
 from tencast._native import Error
 from tencast._tracing import (
-    Function,
     Names,
     Numbers,
     import_jax,
@@ -111,37 +111,11 @@ def _compile(program: bytes, flags: list[str]) -> list[Path]:
     return [Path(os.fsdecode(line)) for line in result.stdout.splitlines()]
 
 
-@takes_options("compile", takes_others=True)
-def export(
-    fn: Function,
-    /,
-    *example_args: Any,
-    name: str | None = None,
-    output_dir: str | os.PathLike[str] = ".",
-    static_argnums: Numbers = None,
-    static_argnames: Names = None,
-    donate_argnums: Numbers = None,
-    donate_argnames: Names = None,
-    **options: Any,
-) -> list[Path]:
-    """Compiles a JAX function into a bundle, and returns the paths of its files.
-
-    Args:
-        fn: the function. Donated arguments become state. If it is jitted, its own static and
-            donated arguments are the default.
-        example_args: arrays, or `jax.ShapeDtypeStruct`s, whose extents may be symbolic.
-        name: of the bundle; by default, the function's.
-        output_dir: the folder, which is made if need be.
-        options: those below, and any other flag of `tencast compile` by its name, as in
-            `embed_weights=True` or `emit=["llvm", "asm"]`.
-    """
+def _lower_function(
+    fn: Any, example_args: tuple[Any, ...], roles: dict[str, Any], options: dict[str, Any]
+) -> tuple[bytes, list[str]]:
+    """The StableHLO, and the flags for its state. It completes the `dims` of `options`."""
     jax = import_jax()
-    roles = {
-        "static_argnums": static_argnums,
-        "static_argnames": static_argnames,
-        "donate_argnums": donate_argnums,
-        "donate_argnames": donate_argnames,
-    }
     own = getattr(fn, "_jit_info", None)
     for pair in ("static_argnums", "static_argnames"), ("donate_argnums", "donate_argnames"):
         if own and all(roles[role] is None for role in pair):
@@ -151,9 +125,62 @@ def export(
     program = _get_module(jax, traced, example_args, lowered).encode()
     if isinstance(options.get("dims"), Mapping):
         options["dims"] = _bound_extents(program, lowered, options["dims"])
-    flags = [flag for option in options.items() for flag in _format_option(*option)]
     donated = {i: leaf for i, leaf in enumerate(jax.tree.leaves(lowered.args_info)) if leaf.donated}
     aliases = pair_donations(program, donated, jax.tree.leaves(lowered.out_info))
-    flags += [f"--alias={output}={input}" for output, input in aliases]
-    name = name or getattr(fn, "__name__", "function").strip("<>")
-    return _compile(program, [*flags, f"--name={name}", "-o", os.fspath(output_dir)])
+    return program, [f"--alias={output}={input}" for output, input in aliases]
+
+
+def _is_from_pytorch(fn: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(fn, (torch.nn.Module, torch.export.ExportedProgram))
+
+
+@takes_options("compile", takes_others=True)
+def export(
+    fn: Any,
+    /,
+    *example_args: Any,
+    name: str | None = None,
+    output_dir: str | os.PathLike[str] = ".",
+    example_kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    **options: Any,
+) -> list[Path]:
+    """Compiles a JAX function or a PyTorch module into a bundle, and returns its files' paths.
+
+    Args:
+        fn: a JAX function, a `torch.nn.Module` or a `torch.export.ExportedProgram`. A function's
+            donated arguments become state. If it is jitted, its own static and donated arguments
+            are the default.
+        example_args: arrays, or for JAX `jax.ShapeDtypeStruct`s, whose extents may be symbolic.
+        name: of the bundle; by default, that of the function or of the module's class.
+        output_dir: the folder, which is made if need be.
+        example_kwargs, dynamic_shapes: for a module, as `torch.export.export` takes them.
+        options: those below, and any other flag of `tencast compile` by its name, as in
+            `embed_weights=True` or `emit=["llvm", "asm"]`.
+    """
+    roles = {
+        "static_argnums": static_argnums,
+        "static_argnames": static_argnames,
+        "donate_argnums": donate_argnums,
+        "donate_argnames": donate_argnames,
+    }
+    aliases: list[str] = []
+    if _is_from_pytorch(fn):
+        if given := [role for role, value in roles.items() if value is not None]:
+            raise Error(f"{given[0]} is for JAX functions; a module's state takes alias={{...}}")
+        from tencast._torch.exporting import capture, to_onnx
+
+        program = to_onnx(capture(fn, example_args, example_kwargs, dynamic_shapes))
+        name = name or type(fn).__name__.replace("ExportedProgram", "model")
+    elif example_kwargs is not None or dynamic_shapes is not None:
+        raise Error("example_kwargs and dynamic_shapes are for PyTorch's modules")
+    else:
+        program, aliases = _lower_function(fn, example_args, roles, options)
+        name = name or getattr(fn, "__name__", "function").strip("<>")
+    flags = [flag for option in options.items() for flag in _format_option(*option)]
+    return _compile(program, [*flags, *aliases, f"--name={name}", "-o", os.fspath(output_dir)])

@@ -7,7 +7,7 @@
 #include "debug/profile/Recorder.h"
 #include "driver/Frontends.h"
 #include "expr/Variables.h"
-#include "import/stablehlo/GenericForm.h"
+#include "import/Python.h"
 #include "session/Interpret.h"
 #include "support/Clock.h"
 #include "support/Interruption.h"
@@ -123,7 +123,7 @@ listOperators(const std::string &format) {
   throw Error("there is no format '" + format + "'");
 }
 
-void setPython(std::string path) { stablehlo::setPython(std::move(path)); }
+void setPython(std::string path) { importer::setPython(std::move(path)); }
 
 std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model, Interrupter interrupter) {
   Interruption interruption(interrupter.flag, interrupter.ask);
@@ -203,6 +203,7 @@ std::string Session::finishTrace() {
   return recorder->finish(getGpu() ? "CUDAExecutionProvider" : "CPUExecutionProvider");
 }
 
+void Session::runOn(const OpenMpTeam &team) { session->runOn(team); }
 void Session::resetVariables() { session->resetVariables(); }
 void Session::shareVariables(const Session &other) { session->shareVariables(*other.session); }
 

@@ -209,6 +209,27 @@ void allowEmptyUnread(const proto::GraphProto &graph, ArrayRef<const Declaration
       ranges.try_emplace(dim, Interval{0, Expr::unboundedDim});
 }
 
+/// PyTorch's programs hold only for the sizes that they were exported for. The metadata then has
+/// entries such as "tencast.range.batch": "1..64".
+Error applyExportedRanges(const proto::GraphProto &graph, Ranges &ranges) {
+  for (const proto::StringStringEntryProto &entry : graph.metadata_props()) {
+    StringRef name = entry.key();
+    if (!name.consume_front("tencast.range."))
+      continue;
+    auto [low, high] = StringRef(entry.value()).split("..");
+    Interval limits{};
+    if (low.getAsInteger(10, limits.min) || high.getAsInteger(10, limits.max) || limits.min < 0 ||
+        limits.max < std::max<int64_t>(limits.min, 1) || limits.max > Expr::unboundedDim)
+      return makeError("the range of dimension '{0}', '{1}', is not valid", name, entry.value());
+    Interval usual{std::max<int64_t>(limits.min, 1), limits.max};
+    Interval range = ranges.try_emplace(name.str(), usual).first->second;
+    if (range.min < limits.min || range.max > limits.max)
+      return makeError("dimension '{0}' must be between {1} and {2}, as the model was exported",
+                       name, limits.min, limits.max);
+  }
+  return Error::success();
+}
+
 Expected<Ranges> getRanges(const proto::GraphProto &graph, const ImportOptions &options) {
   std::vector<const Declaration *> inputs = getFedInputs(graph);
   for (const auto &[name, range] : options.dims) {
@@ -227,6 +248,7 @@ Expected<Ranges> getRanges(const proto::GraphProto &graph, const ImportOptions &
   }
   for (const auto &[name, value] : options.constants)
     TENCAST_CHECK(applyConstant(graph, name, value, ranges));
+  TENCAST_CHECK(applyExportedRanges(graph, ranges));
   allowEmptyCaches(graph, inputs, ranges);
   if (!options.constants.empty())
     allowEmptyUnread(graph, inputs, options, ranges);

@@ -1,5 +1,6 @@
 // ONNX as a front end.
 #include "import/onnx/DataFiles.h"
+#include "import/onnx/ExportedProgram.h"
 #include "import/onnx/Families.h"
 #include "import/onnx/InputTypes.h"
 #include "import/onnx/Metadata.h"
@@ -29,6 +30,9 @@ public:
   importModel(mlir::MLIRContext &context, const Source &source,
               const ImportOptions &options) const override {
     return onnx::importModel(context, source, options);
+  }
+  Expected<std::unique_ptr<llvm::MemoryBuffer>> convert(const Source &source) const override {
+    return convertExportedProgram(source);
   }
   Expected<Metadata> readMetadata(const Source &source) const override {
     return onnx::readMetadata(source);

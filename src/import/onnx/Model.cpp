@@ -31,7 +31,7 @@ constexpr auto impostors = std::to_array<Impostor>({
      "this is a Git LFS pointer, not the model; fetch the model with `git lfs pull`"},
     {0, "PK\x03\x04",
      "this is a zip archive such as a PyTorch checkpoint, not an ONNX model; export one with "
-     "torch.onnx.export"},
+     "torch.onnx.export, or give a file from torch.export.save by a path that ends in .pt2"},
     {0, "\x80\x02\x8a\x0a",
      "this is a PyTorch checkpoint, not an ONNX model; export one with torch.onnx.export"},
     {11, "\x8a\x0a\x6c\xfc", // The same, under a later protocol of pickle's.

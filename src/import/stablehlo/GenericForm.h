@@ -18,10 +18,6 @@ Form findForm(llvm::StringRef bytes);
 
 extern const llvm::StringRef converterScript;
 
-/// The interpreter to use unless TENCAST_PYTHON names one. At first it is `python3`. Not
-/// thread-safe.
-void setPython(std::string path);
-
 Expected<std::unique_ptr<llvm::MemoryBuffer>> convertToGenericForm(llvm::StringRef program);
 
 } // namespace tencast::stablehlo

@@ -3,7 +3,6 @@
 import sys
 
 if __name__ == "__main__":
-    sys.path = [folder for folder in sys.path if folder]  # Nothing comes from the current folder.
     from jax.interpreters import mlir
     from jaxlib.mlir.dialects import stablehlo
 
