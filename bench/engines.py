@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from bench import TENCAST
 from bench.case import Array, Case, Feeds, Run
@@ -82,6 +83,15 @@ def _open_jax(compiler: str, jax: ModuleType, case: Case, threads: int) -> Run:
     return lambda _: jax.tree.leaves(compiled(*on_device))  # It returns when they are ready.
 
 
+def _open_torch(
+    settings: dict[str, Any] | None, torch: ModuleType, case: Case, threads: int
+) -> Run:
+    """The case names a module, with its own arguments."""
+    from bench.torch_modules import open_module
+
+    return open_module(settings, torch, case, threads)
+
+
 # By the name of the module to import. The first is ours, and the second is the reference.
 ENGINES: dict[str, Callable[[ModuleType, Case, int], Run]] = {
     "tencast": _open_tencast,
@@ -93,11 +103,17 @@ REFERENCE = PEERS[0]
 # Held to AVX2, whatever else this CPU has. ONNX Runtime has no setting for that.
 OURS_AVX2, OPENVINO_AVX2 = f"{OURS} AVX2", "openvino AVX2"
 OURS_JIT, XLA = f"jax on {OURS}", "jax on XLA"
+EAGER, OURS_COMPILE = "torch", f"torch on {OURS}"
+INDUCTOR, FROZEN_INDUCTOR = "torch on Inductor", "torch on frozen Inductor"
 _OPENERS: dict[str, Callable[[ModuleType, Case, int], Run]] = ENGINES | {
     OURS_AVX2: _open_tencast_for_avx2,
     OPENVINO_AVX2: _open_openvino_for_avx2,
     OURS_JIT: partial(_open_jax, OURS),
     XLA: partial(_open_jax, "jax"),
+    EAGER: partial(_open_torch, None),
+    OURS_COMPILE: partial(_open_torch, {"backend": OURS}),
+    INDUCTOR: partial(_open_torch, {}),
+    FROZEN_INDUCTOR: partial(_open_torch, {"options": {"freezing": True}}),
 }
 
 # A model is run this often in a turn, unless one run takes the whole turn and is long.

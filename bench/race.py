@@ -31,6 +31,7 @@ class Result:
     seconds: list[float]  # each entrant's best round, or infinity
     peaks: dict[int, float]  # by threads: the best rate between those rounds, in GFLOP/s or GB/s
     excuses: dict[int, str]  # by position: why an optional entrant's time does not count
+    first_seconds: list[float]  # each entrant's first run, or infinity
 
 
 class Track:
@@ -61,6 +62,7 @@ class Track:
         cache, case = self.scratch / "cache", entrants[0].case
         expected, allowed = standard or checks.get_standard(case, cache)
         seconds = [math.inf] * len(entrants)
+        first_seconds = seconds.copy()
         peaks = {entrant.threads: 0.0 for entrant in entrants}
         excuses: dict[int, str] = {}
         if case.stand_in:
@@ -77,7 +79,8 @@ class Track:
                         raise
                     excuses[index] = "cannot open"
                     continue
-                error = checks.compare(case, session.run(case.feeds)[0], expected)
+                outputs, first_seconds[index] = session.run(case.feeds)
+                error = checks.compare(case, outputs, expected)
                 if error > allowed and not one.optional:
                     raise SystemExit(f"error: {one.engine} is off by {error:.1e} on {case.name}")
                 if error > allowed:
@@ -91,4 +94,4 @@ class Track:
                     times = session.take_turn(case.feeds, self.turn_seconds)
                     seconds[index] = min(seconds[index], average(times))
                 sessions.append(sessions.pop(0))
-        return Result(seconds, peaks, excuses)
+        return Result(seconds, peaks, excuses, first_seconds)
