@@ -13,6 +13,7 @@ make test-platforms  run bundles for other platforms, under Wine and in a browse
 make test-wheel      check the wheel on three Pythons in a bare root, and pip with a git URL
 make bench           check and race real models against ONNX Runtime; try ARGS=--help
 make bench-applications  time those libraries on Tencast and on ONNX Runtime; try ARGS=--help
+make bench-trees     race forests of 500 trees against ONNX Runtime; try ARGS=--help
 make bench-arm       count real int8 models' instructions on Arm, and time them in llvm-mca
 make bench-litert    race LiteRT with XNNPACK; ARGS are .tflite files
 make bench-torch     race Inductor under torch.compile; try ARGS=--help
@@ -31,7 +32,8 @@ CLANG = $(shell command -v clang-22 || echo clang)
 
 .PHONY: help demo demo-bundle compiler build wheel debug test test-tools test-unit test-lit test-python \
 	test-cuda test-platforms test-models test-wheel bench bench-arm bench-litert bench-cortex-m \
-	test-torch bench-torch test-applications bench-applications gpu-counts gpu-pack fuzz docs lint format
+	test-torch bench-torch test-applications bench-applications bench-trees \
+	gpu-counts gpu-pack fuzz docs lint format
 # The targets share apt and build/. Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -95,6 +97,10 @@ bench: build
 	@scripts/setup.sh .venv-bench build bench
 	.venv-bench/bin/python -m bench $(ARGS)
 
+bench-trees: build
+	@scripts/setup.sh .venv-bench build bench
+	.venv-bench/bin/python -m bench.trees $(ARGS)
+
 bench-arm: build
 	@scripts/setup.sh .venv-bench build test bench
 	.venv-bench/bin/python -m bench.arm $(ARGS)
@@ -148,6 +154,7 @@ lint: build demo-bundle
 	PYTHONPATH=tests/python .venv/bin/python -m helpers.text_example build/bin/tencast build/text
 	PYTHONPATH=tests/python .venv/bin/python -m helpers.cuda_example build/bin/tencast build/cuda
 	PYTHONPATH=tests/python .venv/bin/python -m helpers.wavenet_example build/bin/tencast build/wavenet
+	PYTHONPATH=tests/python .venv/bin/python -m helpers.forest_example build/bin/tencast build/forest
 	PYTHONPATH=build/python .venv/bin/python examples/jax/export.py build/reach
 	scripts/lint.sh
 

@@ -51,7 +51,8 @@ tidy_cpp() {
 }
 tidy_alone() {
   local includes=(-Iruntime -isystem build/demo -isystem build/vad/out -isystem build/text/out
-    -isystem build/reach -isystem build/cuda/out -isystem build/wavenet/out)
+    -isystem build/reach -isystem build/cuda/out -isystem build/wavenet/out
+    -isystem build/forest/out)
   local status=0
   sources "$@" | sed -n '/\/windows\//d; /\.c$/p' | tidy -- -std=c99 "${includes[@]}" || status=1
   sources "$@" | sed -n '/^examples.*\.cpp$/p' | tidy -- -std=c++17 "${includes[@]}" || status=1

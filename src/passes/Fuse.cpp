@@ -73,7 +73,9 @@ public:
     for (Operation *op : getAllOps(block)) {
       order.try_emplace(op, order.size());
       if (isa<ScanOp, ScatterOp, SortOp>(op))
-        takeOperandMaps(op);
+        takeOperandMaps(op, op->getOperands());
+      else if (auto forest = dyn_cast<ForestOp>(op))
+        takeOperandMaps(op, op->getOperands().take_front(forest.getCategories() ? 2 : 1));
     }
     for (ReduceOp reduce : getAllOps<ReduceOp>(block))
       if (!leaders.contains(reduce))
@@ -124,9 +126,9 @@ private:
     join(attend, attend.getScores().getDefiningOp());
   }
 
-  /// For an op that reads each element of its operands once.
-  void takeOperandMaps(Operation *op) {
-    for (Value operand : op->getOperands())
+  /// For an op that reads each element of these operands once.
+  void takeOperandMaps(Operation *op, ValueRange operands) {
+    for (Value operand : operands)
       if (auto map = operand.getDefiningOp<MapOp>();
           map && operand.hasOneUse() && !map.getPinned() && !leaders.contains(map) &&
           mayShareKernel(map, op) && !keepsScatterFromBase(map, op) && rewrite(op, "read-in-place"))
@@ -375,8 +377,8 @@ private:
   void makeKernels() {
     llvm::MapVector<Operation *, Group> groups;
     for (Operation *op : getAllOps(block))
-      if (isa<MapOp, ReduceOp, ScanOp, ScatterOp, SortOp, LookupOp, DotOp, ConvOp, AttendOp,
-              WinogradInputOp, WinogradOutputOp>(op))
+      if (isa<MapOp, ReduceOp, ScanOp, ScatterOp, SortOp, LookupOp, ForestOp, DotOp, ConvOp,
+              AttendOp, WinogradInputOp, WinogradOutputOp>(op))
         groups[leaders.lookup_or(op, op)].push_back(op);
     for (auto &[leader, group] : groups)
       makeKernel(group, isConstant(group.back()));

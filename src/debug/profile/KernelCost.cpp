@@ -41,6 +41,9 @@ Expr countFlops(Operation *op) {
     return 2 * getElementCount(attend) * getShape(attend.getScores()).back();
   if (auto lookup = dyn_cast<LookupOp>(op))
     return getLookedUp(lookup) * (lookup.getWeights() ? 2 : 1);
+  if (auto forest = dyn_cast<ForestOp>(op); forest && forest.getMode() != "leaves")
+    return getShape(forest.getTrees())[0] *
+           (forest.getValues() ? getElementCount(forest) : getShape(forest)[0]);
   if (isa<MapOp, ReduceOp, ScanOp, ScatterOp>(op))
     return countArithmetic(op) *
            getElementCount(isa<MapOp>(op) ? Value(op->getResult(0)) : op->getOperands().back());

@@ -140,6 +140,7 @@ Operators getShapeOperators();
 Operators getSignalOperators();
 Operators getSliceOperators();
 Operators getSvmOperators();
+Operators getTreeOperators();
 
 /// Null if it is not supported. Outside the default domain, the name is DOMAIN.TYPE.
 const Operator *findOperator(StringRef name);

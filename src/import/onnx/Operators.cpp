@@ -31,6 +31,7 @@ constexpr auto families = std::to_array<std::pair<StringRef, Operators (*)()>>({
     {"Recurrent layers", getRecurrentOperators},
     {"Quantisation", getQuantizationOperators},
     {"Losses", getLossOperators},
+    {"Tree ensembles", getTreeOperators},
     {"Linear models", getLinearModelOperators},
     {"Support vector machines and distances", getSvmOperators},
     {"Numeric features", getFeatureOperators},

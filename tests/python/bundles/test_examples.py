@@ -9,7 +9,7 @@ import pytest
 import tokenizers
 
 import tencast
-from helpers import text_example, voice_example, wavenet_example
+from helpers import forest_example, text_example, voice_example, wavenet_example
 from helpers.onnx_models import open_onnxruntime
 from helpers.small_models import Network, build, node, sample, save, value
 from helpers.voice_example import RATE, STEP
@@ -40,6 +40,17 @@ def test_the_voice_detector(tencast_tool, tmp_path):
     events = detect(np.pad(tone, 10 * STEP))
     # Only state can explain the delays. The overlap lengthens the tone by a step.
     assert events == [(11 * STEP / RATE, "speech"), (32 * STEP / RATE, "silence")]
+
+
+def test_the_forest(tencast_tool, tmp_path):
+    model, rows = forest_example.build(tencast_tool, tmp_path)
+    text = "".join(",".join(map(str, row)).replace("nan", "") + "\n" for row in rows)
+    printed = subprocess.check_output([tmp_path / "forest"], input=text, text=True)
+    labels, scores = open_onnxruntime(model).run(None, {"X": rows})
+    expected = np.column_stack([labels, scores])
+    np.testing.assert_allclose(np.loadtxt(printed.splitlines()), expected, atol=6e-4)
+    refusal = subprocess.run([tmp_path / "forest"], input="1,2\n", text=True, capture_output=True)
+    assert "needs 13 numbers" in refusal.stderr
 
 
 def test_both_programs_generate_the_same_text(tencast_tool, tmp_path):

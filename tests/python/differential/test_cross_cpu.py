@@ -3,35 +3,20 @@
 import functools
 import platform
 import shutil
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from bench.bundle_runner import CommandError, Machine, Toolchain
+from bench.bundle_runner import CommandError, Toolchain
 
 from helpers import random_graphs
 from helpers.embedding_bags import combine_bags, make_bag_model, write_bag
+from helpers.machines import TARGETS
 from helpers.onnx_models import assert_same, make_model, random, run_onnxruntime
 from helpers.random_graphs import oracle
 
 # Other graphs than those that test_random_graphs.py compiles for this CPU.
 RANDOM_GRAPH_SEEDS = range(10_000, 10_080)
-
-AVX2 = ("--cpu", "x86-64-v3")
-HAS_AVX2 = "avx2" in Path("/proc/cpuinfo").read_text().split()
-# qemu 7.2 faults on the masked-off lanes of a load, so there the guards stop only writes.
-HASWELL = Machine(AVX2, ("-DGUARD_ACCESS=PROT_READ",), ("qemu-x86_64", "-cpu", "Haswell"))
-AARCH64, RISCV64 = ("--target=aarch64-linux-gnu",), ("--target=riscv64-linux-gnu",)
-# Each target is compiled for once, and its code runs on all of these machines.
-TARGETS = {
-    "native": [Machine()],
-    "avx2": [HASWELL, Machine(AVX2)] if HAS_AVX2 else [HASWELL],
-    "sse2": [Machine(("--cpu", "x86-64"), (), ("qemu-x86_64", "-cpu", "Opteron_G1"))],
-    "neon": [Machine(AARCH64, AARCH64, ("qemu-aarch64", "-cpu", "cortex-a53"))],
-    # The path for targets with no vector unit.
-    "scalar": [Machine(RISCV64, RISCV64, ("qemu-riscv64",))],
-}
 
 
 @pytest.fixture(scope="module", params=TARGETS)

@@ -48,13 +48,6 @@ REFUSED = [
         image_decoder_decode_webp_rgb
         """,
     ),
-    Refusal(
-        "The domain ai.onnx.ml is not read.",
-        "this operator is not supported",
-        """
-        ai_onnx_ml_tree_ensemble_set_membership ai_onnx_ml_tree_ensemble_single_tree
-        """,
-    ),
 ]
 
 DISPUTED = [

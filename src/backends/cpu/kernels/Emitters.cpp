@@ -68,6 +68,7 @@ constexpr auto emitters = std::to_array<KernelEmitter>({
     {findAmongMaps<graph::ScatterOp>, emitScatter, scheduleScatter, scatterMayOverwrite},
     {findAmongMaps<graph::SortOp>, emitSort, scheduleSort},
     {findAmongMaps<graph::LookupOp>, emitLookup, scheduleLookup},
+    {findAmongMaps<graph::ForestOp>, emitForest, nullptr, nullptr, getForestScratch},
 });
 
 } // namespace

@@ -93,5 +93,7 @@ EmitTask emitSort;
 ScheduleKernel scheduleSort;
 EmitTask emitLookup;
 ScheduleKernel scheduleLookup;
+EmitTask emitForest;
+GetScratch getForestScratch;
 
 } // namespace tencast::cpu

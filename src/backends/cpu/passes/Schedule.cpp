@@ -1,6 +1,7 @@
 // The pass `schedule`.
 #include "backends/cpu/passes/AttentionOperands.h"
 #include "backends/cpu/passes/DepthwiseStorage.h"
+#include "backends/cpu/passes/Forests.h"
 #include "backends/cpu/passes/Im2col.h"
 #include "backends/cpu/passes/NarrowTensors.h"
 #include "backends/cpu/passes/Passes.h"
@@ -145,6 +146,9 @@ public:
                                                                  : tiling.getPanelWidth());
       scoreDots.insert(getScoresDot(attend));
     }
+    for (ForestOp forest : getAllOps<ForestOp>(block))
+      if (fails(scheduleForest(forest, machine)))
+        return;
     Constants constants(block);
     recomputeWidenings(block, constants);
     bool areWeightsCold = countWeightBytes(block) > 2 * machine.l2Bytes;

@@ -500,6 +500,75 @@ struct LookupSchedule {
   }
 };
 
+/// A *walk* is one row's way through one tree. Walks advance in *rounds* of a few steps, after each
+/// of which those that have reached a leaf drop out.
+struct ForestSchedule {
+  static constexpr llvm::StringLiteral name = "cpu.forest";
+
+  /// For rows that go one by one, or for a block of them.
+  struct Rounds {
+    int64_t walks = 1;       ///< How many are under way at a time.
+    int64_t interleaved = 1; ///< How many of those take their steps together.
+    int64_t firstSteps = 0;
+    int64_t laterSteps = 1;
+
+    bool operator==(const Rounds &) const = default;
+  };
+
+  /// Without rounds, each walk runs to its end, and the kernel needs no memory.
+  bool usesRounds = false;
+  Rounds ofRow;
+  Rounds ofBlock;
+  /// Whether a round ends by prefetching the next node.
+  bool prefetches = false;
+  /// Whether a row's keys are all computed first. Otherwise each step computes the one it needs.
+  bool stagesKeys = false;
+  int64_t lanes = 1;
+  /// The most rows in a block. With 1, there are no blocks.
+  int64_t blockRows = 1;
+  /// A crown is tested on this many vectors of rows at a time.
+  int64_t tileVectors = 1;
+  /// With fewer rows in all, they go one by one.
+  int64_t leastBlockRows = 1;
+  /// If there are blocks, a task has a multiple of this many rows.
+  int64_t taskRows = 1;
+  /// The mode "leaves" deals out trees, and not rows.
+  int64_t taskTrees = 1;
+  int64_t rowWork = 1;
+  int64_t taskWork = 1;
+  int64_t maxTasks = 1;
+
+  StringRef findFault() const {
+    if (!llvm::isPowerOf2_64(blockRows) ||
+        (blockRows > 1 && (blockRows % (lanes * tileVectors) || ofBlock.walks % blockRows)))
+      return "block_rows must be a power of two that whole tiles fill, and divide block_walks";
+    return findLanesFault(lanes);
+  }
+  bool operator==(const ForestSchedule &) const = default;
+  static void forEachField(auto &self, auto visit) {
+    visit("rounds", self.usesRounds);
+    visit("row_walks", self.ofRow.walks);
+    visit("row_interleaved", self.ofRow.interleaved);
+    visit("row_first_steps", self.ofRow.firstSteps);
+    visit("row_later_steps", self.ofRow.laterSteps);
+    visit("block_walks", self.ofBlock.walks);
+    visit("block_interleaved", self.ofBlock.interleaved);
+    visit("block_first_steps", self.ofBlock.firstSteps);
+    visit("block_later_steps", self.ofBlock.laterSteps);
+    visit("prefetch", self.prefetches);
+    visit("stage_keys", self.stagesKeys);
+    visit("lanes", self.lanes);
+    visit("block_rows", self.blockRows);
+    visit("tile_vectors", self.tileVectors);
+    visit("least_block_rows", self.leastBlockRows);
+    visit("task_rows", self.taskRows);
+    visit("task_trees", self.taskTrees);
+    visit("row_work", self.rowWork);
+    visit("task_work", self.taskWork);
+    visit("max_tasks", self.maxTasks);
+  }
+};
+
 /// A read or the update of a sliding window.
 struct WindowSchedule {
   static constexpr llvm::StringLiteral name = "cpu.window";
@@ -520,7 +589,7 @@ class CpuDialect
     : public ScheduleDialect<TileSchedule, DepthwiseSchedule, AttentionSchedule, WinogradSchedule,
                              BandSchedule, LoopSchedule, ScanSchedule, ScatterSchedule,
                              SortSchedule, LookupSchedule, IntegerWinogradSchedule, Im2colSchedule,
-                             WindowSchedule> {
+                             WindowSchedule, ForestSchedule> {
 public:
   explicit CpuDialect(mlir::MLIRContext *context);
   static constexpr llvm::StringLiteral getDialectNamespace() { return "cpu"; }

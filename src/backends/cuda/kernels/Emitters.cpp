@@ -15,8 +15,9 @@ MayOverwrite loopsMayOverwrite;
 // Any dot or convolution, without tensor cores.
 EmitThread emitDirect;
 
-EmitThread emitScan, emitScatter, emitSort, emitLookup, emitAttention;
-ScheduleKernel scheduleScan, scheduleScatter, scheduleSort, scheduleLookup, scheduleAttention;
+EmitThread emitScan, emitScatter, emitSort, emitLookup, emitForest, emitAttention;
+ScheduleKernel scheduleScan, scheduleScatter, scheduleSort, scheduleLookup, scheduleForest,
+    scheduleAttention;
 MayOverwrite scatterMayOverwrite;
 
 // A dot or a convolution on the tensor cores, with its operands' maps and an epilogue.
@@ -53,6 +54,7 @@ constexpr auto emitters = std::to_array<KernelEmitter>({
     {passes::findAmongMaps<graph::ScatterOp>, emitScatter, scheduleScatter, scatterMayOverwrite},
     {passes::findAmongMaps<graph::SortOp>, emitSort, scheduleSort},
     {passes::findAmongMaps<graph::LookupOp>, emitLookup, scheduleLookup},
+    {passes::findAmongMaps<graph::ForestOp>, emitForest, scheduleForest},
     {passes::findAttention, emitAttention, scheduleAttention},
 });
 

@@ -12,7 +12,7 @@ namespace {
 
 using Schedules = ScheduleDialect<                                                  //
     ScanSchedule, ScatterSchedule, SortSchedule, LookupSchedule, AttentionSchedule, //
-    ProductSchedule, LoopSchedule, TransposeSchedule, DirectSchedule>;
+    ProductSchedule, LoopSchedule, TransposeSchedule, DirectSchedule, ForestSchedule>;
 
 class CudaDialect : public Schedules {
 public:

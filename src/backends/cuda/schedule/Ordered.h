@@ -38,6 +38,17 @@ struct LookupSchedule {
   StringRef findFault() const { return teams.findFault(); }
 };
 
+/// A team's job is one row, and each member walks one tree at a time.
+struct ForestSchedule {
+  static constexpr llvm::StringLiteral name = "cuda.forest";
+
+  Teams teams;
+
+  bool operator==(const ForestSchedule &) const = default;
+  static void forEachField(auto &self, auto visit) { Teams::forEachField(self.teams, visit); }
+  StringRef findFault() const { return teams.findFault(); }
+};
+
 struct ScatterSchedule {
   static constexpr llvm::StringLiteral name = "cuda.scatter";
 
