@@ -19,6 +19,13 @@ public:
     for (size_t side : {0, 1}) {
       TENCAST_TRY(sides[side].graph, node.getGraph(branchNames[side]));
     }
+    if (std::optional<bool> viable = flow.viableCondition) {
+      node.assertEach(
+          condition, [&](Point &, Scalar holds) { return *viable ? holds : ~holds; },
+          TENCAST_BAD_DIMENSION,
+          "its " + branchNames[*viable] + " gives a rank that the nodes after it cannot take");
+      return inlineSide(!*viable);
+    }
     if (node.isKnown(condition)) {
       TENCAST_TRY(Expr known, node.getExpr(condition, "cond"));
       if (known.isConstant())
@@ -80,10 +87,14 @@ private:
     return side.results;
   }
 
-  Error makeMismatch(size_t index, const llvm::Twine &how) const {
-    return context.askToFix("its branches give output " + llvm::Twine(index) + " different " + how +
-                                ", so 'cond' must be known while compiling",
-                            condition.value);
+  Error makeMismatch(size_t index, StringRef how) const {
+    Error error =
+        context.askToFix("its branches give output " + llvm::Twine(index) + " different " + how +
+                             ", so 'cond' must be known while compiling",
+                         condition.value);
+    if (how != "ranks" || error.isA<NeedsFixedDims>())
+      return error;
+    return llvm::make_error<RanksDiffer>(toString(std::move(error)));
   }
 
   /// Yields an output as tensors. Returns the shape of a sequence that had to be padded.

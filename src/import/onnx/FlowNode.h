@@ -52,12 +52,23 @@ struct FlowNode {
       importOutputs;
   /// The same for some of a graph's values, which must not depend on its inputs.
   llvm::function_ref<Expected<Items>(const proto::GraphProto &, ArrayRef<StringRef>)> importValues;
+  /// For an If: the one value of its condition with which the model can go on.
+  std::optional<bool> viableCondition;
 
   Expected<Sequence> getSequence(size_t i) const {
     if (i >= inputs.size() || !inputs[i].sequence)
       return makeError("input {0} must be a sequence", i);
     return *inputs[i].sequence;
   }
+};
+
+/// The error for an If whose branches give an output different ranks, if only a run can tell which
+/// is taken.
+class RanksDiffer : public llvm::ErrorInfo<RanksDiffer, llvm::StringError> {
+public:
+  explicit RanksDiffer(const llvm::Twine &problem)
+      : ErrorInfo(problem, llvm::inconvertibleErrorCode()) {}
+  static inline char ID = 0; // NOLINT(readability-identifier-naming): LLVM looks for this name.
 };
 
 struct FlowOperator {

@@ -7,6 +7,8 @@
 #include "import/onnx/SparseTensors.h"
 #include "import/onnx/Strings.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 namespace tencast::onnx {
 namespace {
 
@@ -140,8 +142,10 @@ private:
     for (const proto::NodeProto *node : *order)
       scope.used.insert_range(getReadNames(*node));
     scope.used.erase("");
-    for (const proto::NodeProto *node : *order)
-      importNode(*node, scope);
+    for (ArrayRef<const proto::NodeProto *> rest = *order; !rest.empty();) {
+      const proto::NodeProto &node = *rest.consume_front();
+      importNode(node, scope, rest);
+    }
     for (auto [name, result] : llvm::zip_equal(outputs, results)) {
       Expected<Binding> found = lookUp(name, scope);
       if (found)
@@ -178,10 +182,49 @@ private:
     return makeError("nothing defines the value '{0}'", name);
   }
 
-  void importNode(const proto::NodeProto &node, Scope &scope) {
+  /// Some exports have an If with a branch whose results the nodes after it cannot take, and fail
+  /// whenever that one runs. Gives the condition for the other branch, if exactly one is such.
+  std::optional<bool> findViableCondition(const proto::NodeProto &choice,
+                                          ArrayRef<const proto::NodeProto *> later, Scope &scope) {
+    llvm::SaveAndRestore noNestedTrials(isOnTrial, true);
+    std::array<Blockers, 2> blockers;
+    for (bool condition : {false, true}) {
+      Scope trial{&scope,       scope.opsets, scope.attributes,
+                  scope.prefix, scope.depth,  &blockers[condition]};
+      trial.used = scope.used;
+      tryOut([&] {
+        importNode(choice, trial, {}, condition);
+        for (const proto::NodeProto *node : later)
+          importNode(*node, trial, {});
+      });
+    }
+    for (bool condition : {false, true})
+      if (blockers[condition].isEmpty() && blockers[!condition].areOnlyShapes())
+        return condition;
+    return std::nullopt;
+  }
+
+  /// Throws away what `emit` emits.
+  void tryOut(llvm::function_ref<void()> emit) {
+    mlir::Region unused;
+    size_t outerDims = context.computed.size();
+    context.emitInto(unused.emplaceBlock(), emit);
+    context.computed.truncate(outerDims);
+  }
+
+  /// `assumed` is the value that an If's condition must have, which the run then checks.
+  void importNode(const proto::NodeProto &node, Scope &scope,
+                  ArrayRef<const proto::NodeProto *> later, std::optional<bool> assumed = {}) {
     std::string name = scope.prefix + getName(node).str();
     Bindings results;
-    if (Error error = lowerNode(node, name, scope).moveInto(results))
+    Error error = lowerNode(node, name, scope, assumed).moveInto(results);
+    if (error.isA<RanksDiffer>() && !isOnTrial) {
+      if (std::optional<bool> viable = findViableCondition(node, later, scope)) {
+        llvm::consumeError(std::move(error));
+        return importNode(node, scope, later, viable);
+      }
+    }
+    if (error)
       scope.blockers->add(llvm::formatv("{0} (opset {1})", getType(node), getOpset(node, scope)),
                           std::move(error), name);
     results.resize(node.output_size());
@@ -196,8 +239,8 @@ private:
   }
 
   /// Gives no results if an input is blocked.
-  Expected<Bindings> lowerNode(const proto::NodeProto &node, const std::string &name,
-                               Scope &scope) {
+  Expected<Bindings> lowerNode(const proto::NodeProto &node, const std::string &name, Scope &scope,
+                               std::optional<bool> assumed) {
     ++nodeCount;
     Bindings inputs;
     for (const std::string &input : node.input()) {
@@ -241,7 +284,7 @@ private:
     Node lowered(TensorBuilder(context, node.op_type(), name), model, opset, operands, attributes,
                  flow ? node.output_size() : countOutputs(node));
     size_t earlierDims = context.computed.size();
-    Expected<Items> results = flow ? lowerFlow(*flow, lowered, items, isUsed, scope)
+    Expected<Items> results = flow ? lowerFlow(*flow, lowered, items, isUsed, assumed, scope)
                                    : lowerPlain(*op, lowered, items, attributes, scope);
     if (!results)
       return refine(results.takeError(), operands,
@@ -301,7 +344,7 @@ private:
   }
 
   Expected<Items> lowerFlow(const FlowOperator &op, Node &node, ArrayRef<Item> inputs,
-                            IsWanted isUsed, Scope &scope) {
+                            IsWanted isUsed, std::optional<bool> assumed, Scope &scope) {
     bool movesStrings = llvm::any_of(inputs, std::mem_fn(&Item::holdsStrings)) &&
                         std::ranges::count(getSequenceOperators(), op.name, &FlowOperator::name);
     if (!op.takesMaps)
@@ -325,7 +368,7 @@ private:
       llvm::scope_exit restore([&, location = builder.getLoc()] { builder.setLoc(location); });
       return check(importInner(graph, {}, names, scope));
     };
-    FlowNode flow{node, inputs, isUsed, importNested, importValues};
+    FlowNode flow{node, inputs, isUsed, importNested, importValues, assumed};
     TENCAST_TRY(Items results, op.lower(flow));
     TENCAST_CHECK(node.checkAttributes());
     for (Item &result : results) {
@@ -426,18 +469,15 @@ private:
     for (const proto::AttributeProto *attribute : llvm::make_second_range(attributes)) {
       if (!attribute->has_g())
         continue;
-      mlir::Region unused;
-      size_t outerDims = context.computed.size();
-      Error error = context.emitInto(unused.emplaceBlock(), [&] {
-        return importInner(attribute->g(), Bindings(attribute->g().input_size()),
-                           getOutputNames(attribute->g()), scope)
-            .takeError();
+      tryOut([&] {
+        Error error = importInner(attribute->g(), Bindings(attribute->g().input_size()),
+                                  getOutputNames(attribute->g()), scope)
+                          .takeError();
+        if (error.isA<Blocked>() && !Blocked::isOnlyByShapes(error))
+          scope.blockers->add({}, std::move(error));
+        else
+          llvm::consumeError(std::move(error));
       });
-      context.computed.truncate(outerDims);
-      if (error.isA<Blocked>() && !Blocked::isOnlyByShapes(error))
-        scope.blockers->add({}, std::move(error));
-      else
-        llvm::consumeError(std::move(error));
     }
   }
 
@@ -449,6 +489,7 @@ private:
   SmallVector<const proto::FunctionProto *> callStack;
   llvm::DenseMap<const proto::FunctionProto *, int64_t> inlinedCounts;
   int64_t nodeCount = 0;
+  bool isOnTrial = false;
 };
 
 } // namespace

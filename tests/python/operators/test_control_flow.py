@@ -6,6 +6,8 @@ import pytest
 from helpers.onnx_models import (
     assert_same,
     floats,
+    ints,
+    make_model,
     parse,
     random,
     serialize,
@@ -306,3 +308,20 @@ def test_a_loop_with_only_a_trip_count_can_break(backend, count):
       y, steps = Loop({count}, "", x) <body = b (int64 i, bool c, float v)
         => (bool go, float w, float s) {{ w = Add(v, one) go = Less(w, three) s = Neg(w) }}> }}"""
     backend.check_session(model, *({"x": np.float32(x), "n": np.int64(4)} for x in (0, 7, -50)))
+
+
+@pytest.mark.parametrize("is_negated", [False, True])
+def test_a_branch_whose_rank_the_later_nodes_cannot_take(backend, is_negated):
+    """scikit-learn's KNNImputer is exported with one."""
+    branches = ["a = Unsqueeze(x, zero)", "a = Neg(x)"][:: -1 if is_negated else 1]
+    nodes = f"""
+        total = ReduceSum<keepdims=0>(x)
+        is_rare = {"GreaterOrEqual" if is_negated else "Less"}(total, limit)
+        z = If(is_rare) <then_branch = t () => (a) {{ {branches[0]} }},
+                         else_branch = e () => (a) {{ {branches[1]} }}>
+        y = Concat<axis=0>(x, z)"""
+    x = np.ones(10_000, np.float32)
+    model = make_model(nodes, {"x": x}, {"zero": ints(0), "limit": np.float32(0)})
+    backend.check(model, {"x": x}, [np.concatenate([x, -x])])
+    rare = "else" if is_negated else "then"
+    backend.check_refused(model, {"x": -x}, f"its {rare}_branch gives a rank that the nodes after")
