@@ -77,9 +77,10 @@ def test_feature_vectorizer_cuts_and_pads(backend):
         np.arange(-3, 40),
         ints(9, 2, 2, -5, 700),
         ints(2**63 - 1, -(2**63), 0, 2**53 + 1, 2**53 + 1),
+        (np.arange(37, dtype=np.uint64) * pow(0x9E3779B97F4A7C15, -1, 2**64)).view(np.int64),
         np.random.default_rng(0).integers(-(2**40), 2**40, 50_000),
     ],
-    ids=["consecutive", "table", "extremes", "large"],
+    ids=["consecutive", "table", "extremes", "colliding", "large"],
 )
 def test_integer_keys(backend, keys):
     some = keys[:: 1 + len(keys) // 50]

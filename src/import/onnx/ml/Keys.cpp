@@ -1,15 +1,17 @@
-// A subtraction, a table or a binary search, as the keys allow.
+// A subtraction, a table or hashing, as the keys allow.
 #include "import/onnx/ml/Keys.h"
 
+#include "import/Bits.h"
 #include "import/Constants.h"
 
 #include <map>
+#include <numeric>
 
 namespace tencast::onnx {
 namespace {
 
-/// A table may have this many slots for each key. It then takes under three times the bytes of
-/// the sorted keys and their positions, and one read takes the place of a search.
+/// A table may have this many slots for each key. It then takes at most twice the bytes that
+/// hashing does, and one read in place of six.
 constexpr uint64_t maxSlotsPerKey = 8;
 /// Or this many in all, which fill one page.
 constexpr uint64_t smallTableSlots = 1024;
@@ -33,24 +35,45 @@ Tensor findInRange(TensorBuilder &e, const Tensor &x, const KeyPositions &positi
   });
 }
 
+/// Multiplying by an odd number permutes the integers of a width, so equal hashes mean equal keys.
+/// The hashes are sorted, a directory says where those with given leading bits start, and a binary
+/// search covers the longest such run. Keys that collide then only make that search longer.
+template <typename Hash>
 Tensor searchKeys(TensorBuilder &e, const Tensor &x, const KeyPositions &positions,
                   int64_t absent) {
-  Ints keys = llvm::to_vector(llvm::make_first_range(positions));
-  Tensor sorted = x.type == ElementType::Int32 ? makeConstant<int32_t>(e, keys)
-                                               : makeConstant<int64_t>(e, keys);
-  Tensor order = makeConstant<int32_t>(e, llvm::to_vector(llvm::make_second_range(positions)));
+  constexpr int hashBits = std::numeric_limits<Hash>::digits;
+  constexpr Hash goldenRatio = Hash(0x9E3779B97F4A7C15 >> (64 - hashBits)) | 1;
+  constexpr ElementType hashType = hashBits == 32 ? ElementType::UInt32 : ElementType::UInt64;
+  std::map<Hash, int32_t> entries;
+  for (auto [key, position] : positions)
+    entries[Hash(key) * goldenRatio] = position;
+  int shift = hashBits - int(llvm::Log2_64_Ceil(2 * entries.size()));
+  std::vector<int32_t> starts(size_t(1) << (hashBits - shift));
+  for (Hash hash : llvm::make_first_range(entries))
+    ++starts[hash >> shift];
+  unsigned longestRun = *llvm::max_element(starts);
+  std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0);
+
+  Tensor directory = makeConstant<int32_t>(e, starts);
+  Tensor hashes =
+      makeConstant<std::make_signed_t<Hash>>(e, llvm::to_vector(llvm::make_first_range(entries)));
+  hashes.type = hashType;
+  Tensor order = makeConstant<int32_t>(e, llvm::to_vector(llvm::make_second_range(entries)));
+  auto factor = e.getBuilder().getIntegerAttr(graph::getElementType(x.value),
+                                              llvm::APInt(hashBits, goldenRatio));
   return e.map(x.getShape(), [&](Point &at) {
     // A place past the end reads the last entry.
     auto read = [&](const Tensor &list, Scalar place) {
       return at.gather(list, Expr(0), 0, place);
     };
-    Scalar element = at.read(x);
-    Scalar place = at.constant(ElementType::Int32, 0);
-    for (size_t step = llvm::bit_floor(keys.size() - 1); step > 0; step /= 2) {
-      Scalar further = place + double(step);
-      place = select(read(sorted, further) <= element, further, place);
+    Scalar element = at.read(x).bitcast(hashType);
+    Scalar hash = element * at.constant(hashType, factor);
+    Scalar place = read(directory, hash >> shift);
+    for (unsigned step = llvm::bit_floor(longestRun - 1); step > 0; step /= 2) {
+      Scalar further = place + step;
+      place = select(read(hashes, further) <= hash, further, place);
     }
-    Scalar isFound = read(sorted, place) == element;
+    Scalar isFound = read(hashes, place) == hash;
     return select(isFound, read(order, place), double(absent));
   });
 }
@@ -71,7 +94,9 @@ Tensor findKeys(TensorBuilder &e, const Tensor &x, ArrayRef<int64_t> keys, Repea
   int64_t least = positions.begin()->first;
   uint64_t reach = uint64_t(positions.rbegin()->first) - uint64_t(least);
   if (reach >= std::max(maxSlotsPerKey * positions.size(), smallTableSlots))
-    return searchKeys(e, elements, positions, absent);
+    return elements.type == ElementType::Int32
+               ? searchKeys<uint32_t>(e, elements, positions, absent)
+               : searchKeys<uint64_t>(e, elements, positions, absent);
 
   std::vector<int32_t> slots(reach + 1, int32_t(absent));
   for (auto [key, position] : positions)

@@ -15,7 +15,7 @@ constexpr int64_t maxGramLength = 256;
 
 /// The nodes at one depth of the trie.
 struct TrieLevel {
-  Ints keys;    ///< At the first depth the token, and below it `getChildKey`.
+  Ints keys;   ///< At the first depth the token, and below it `getChildKey`.
   Ints ngrams; ///< The number in the pool of the n-gram that ends here, or -1.
   std::unordered_map<int64_t, int64_t> nodes;
 
@@ -32,9 +32,9 @@ struct TrieLevel {
 struct Trie {
   /// The first has every token of the pool, so a token's number is that of its node there.
   std::vector<TrieLevel> levels;
-  Ints columns; ///< For each n-gram of the pool: where it is counted.
+  Ints columns;                ///< For each n-gram of the pool: where it is counted.
   SmallVector<double> weights; ///< And what each time adds there.
-  int64_t width = 0; ///< Of the result.
+  int64_t width = 0;           ///< Of the result.
   bool countsOnce = false;
 
   /// `findKeys` gives an unknown token, or parent, the next number, which makes no child's key.
@@ -60,7 +60,8 @@ Expected<Trie> readPool(Node &node, int64_t shortest, int64_t longest) {
 
   SmallVector<double> weights = node.getFloats("weights");
   if (!weights.empty() && weights.size() != columns.size())
-    return makeError("'weights' has {0} numbers, but 'ngram_indexes' has {1}", weights.size(), columns.size());
+    return makeError("'weights' has {0} numbers, but 'ngram_indexes' has {1}", weights.size(),
+                     columns.size());
   if (weights.empty() || mode == "TF")
     weights.assign(columns.size(), 1);
 

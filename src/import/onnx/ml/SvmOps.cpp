@@ -101,7 +101,7 @@ struct ClassPairs {
 /// add zeros, and one for each would take long to compile, so neighbours share one. It is at least
 /// this wide, which fills the CPU's vectors, and there are at most this many.
 constexpr int64_t leastProductColumns = 32;
-constexpr int64_t maxClassProducts = 8;
+constexpr int64_t maxClassProducts = 16;
 
 /// `[rows, classes * (classes - 1)]`: what each class's vectors add to its pair with each other.
 Expected<Tensor> sumByClass(Node &node, const Tensor &kernels, ArrayRef<int64_t> vectorCounts) {
