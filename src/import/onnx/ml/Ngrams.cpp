@@ -90,9 +90,15 @@ Expected<Trie> readPool(Node &node, int64_t shortest, int64_t longest) {
   return trie;
 }
 
-/// Adds the n-grams that end at `nodes`, which is `[rows, skips, starts]`, to the flattened counts.
-Tensor countNodes(TensorBuilder &e, const Tensor &counts, const Tensor &nodes, const Trie &trie,
-                  const TrieLevel &level) {
+/// Lists of the places in the flattened result that n-grams add to, or -1, and of what they add.
+struct NgramHits {
+  Tensors places;
+  Tensors weights;
+};
+
+/// Adds the n-grams that end at `nodes`, which is `[rows, skips, starts]`.
+void addHits(TensorBuilder &e, NgramHits &hits, const Tensor &nodes, const Trie &trie,
+             const TrieLevel &level) {
   Ints columns;
   SmallVector<double> weights;
   Ints ngrams = level.ngrams;
@@ -101,28 +107,25 @@ Tensor countNodes(TensorBuilder &e, const Tensor &counts, const Tensor &nodes, c
     columns.push_back(ngram < 0 ? -1 : trie.columns[ngram]);
     weights.push_back(ngram < 0 ? 0 : trie.weights[ngram]);
   }
-  Tensor found = take(e, makeConstant<int32_t>(e, columns), 0, flatten(e, nodes));
-  found = e.reshape(e.cast(found, ElementType::Int64), nodes.getShape());
+  Tensor table = makeConstant<int32_t>(e, columns);
   Tensor places = e.map(nodes.getShape(), [&](Point &at) {
-    Scalar column = at.read(found);
+    Scalar column = at.gather(table, Expr(0), 0, at.read(nodes)).to(ElementType::Int64);
     Scalar place = at.index(at[0] * trie.width) + column;
     return select(column < 0, column, place);
   });
-  Tensor updates = take(e, makeConstant<float>(e, weights), 0, flatten(e, nodes));
-  return scatter(e, counts, flatten(e, places), updates, [&](Scalar count, Scalar weight) {
-    return trie.countsOnce ? weight : count + weight;
-  });
+  hits.places.push_back(flatten(e, places));
+  hits.weights.push_back(take(e, makeConstant<float>(e, weights), 0, flatten(e, nodes)));
 }
 
-Tensor countNgrams(TensorBuilder &e, const Tensor &x, const Trie &trie, int64_t shortest,
-                   int64_t maxSkip) {
+Expected<Tensor> countNgrams(TensorBuilder &e, const Tensor &x, const Trie &trie, int64_t shortest,
+                             int64_t maxSkip) {
   const Expr &rows = x.getExtent(0);
   const Expr &length = x.getExtent(1);
   Tensor tokens = findKeys(e, x, trie.levels[0].keys, Repeats::First);
   // A single token skips nothing, so it is counted once.
   Tensor nodes = e.reshape(tokens, {rows, 1, length});
   Exprs shape = {rows, minimum(length, maxSkip + 1), length};
-  Tensor counts = e.fill(rows * trie.width, ElementType::Float32, 0);
+  NgramHits hits;
   for (int64_t depth : llvm::seq(std::ssize(trie.levels))) {
     const TrieLevel &level = trie.levels[depth];
     if (depth > 0) {
@@ -135,8 +138,13 @@ Tensor countNgrams(TensorBuilder &e, const Tensor &x, const Trie &trie, int64_t 
       nodes = findKeys(e, keys, level.keys, Repeats::First);
     }
     if (depth + 1 >= shortest)
-      counts = countNodes(e, counts, nodes, trie, level);
+      addHits(e, hits, nodes, trie, level);
   }
+  TENCAST_TRY(Tensor places, e.concat(hits.places, 0));
+  TENCAST_TRY(Tensor weights, e.concat(hits.weights, 0));
+  Tensor counts = scatter(
+      e, e.fill(rows * trie.width, ElementType::Float32, 0), places, weights,
+      [&](Scalar count, Scalar weight) { return trie.countsOnce ? weight : count + weight; });
   return e.reshape(counts, {rows, trie.width});
 }
 
@@ -153,9 +161,9 @@ Expected<Tensor> lowerTfIdfVectorizer(Node &node) {
   Tensor input = node.getInput(0);
   TENCAST_TRY(Tensor x, toRows(node, input.getRank() == 0 ? flatten(node, input) : input));
   TENCAST_CHECK(checkShape({x.getExtent(0), trie.width}));
-  Tensor counts = x.getElementCount() == 0
-                      ? node.fill({x.getExtent(0), trie.width}, ElementType::Float32, 0)
-                      : countNgrams(node, x, trie, shortest, maxSkip);
+  TENCAST_TRY(Tensor counts, x.getElementCount() == 0
+                                 ? node.fill({x.getExtent(0), trie.width}, ElementType::Float32, 0)
+                                 : countNgrams(node, x, trie, shortest, maxSkip));
   return input.getRank() == 2 ? counts : flatten(node, counts);
 }
 

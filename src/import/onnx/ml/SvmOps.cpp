@@ -67,6 +67,17 @@ Expected<Tensor> evaluateKernel(Node &node, int64_t count) {
   });
 }
 
+/// The one score of a regressor or a binary classifier: `[rows, 1]`. Terms of both signs nearly
+/// cancel, so here and for more classes the sums are float64, as in ONNX Runtime's classifier.
+Expected<Tensor> weighKernels(Node &node, const Tensor &kernels) {
+  int64_t count = kernels.getExtent(1).getConstantTerm();
+  TENCAST_TRY(SmallVector<double> coefficients, readNumbers(node, "coefficients", count));
+  TENCAST_TRY(SmallVector<double> rho, readNumbers(node, "rho", 1));
+  Tensor terms = node.binary(kernels, makeConstant<float>(node, coefficients), std::multiplies());
+  Tensor sums = node.reduce(node.cast(terms, ElementType::Float64), 1, Reduction::Sum);
+  return node.cast(node.unary(sums, [&](Scalar sum) { return sum + rho[0]; }), kernels.type);
+}
+
 /// For a model with no support vectors: `[rows, count]`. All columns take the first of "rho".
 Expected<Tensor> scoreWithoutVectors(Node &node, int64_t count) {
   node.ignore({"kernel_type", "kernel_params", "support_vectors"});
@@ -100,7 +111,7 @@ struct ClassPairs {
 /// A class's support vectors count only in its own pairs. One product for all classes would mostly
 /// add zeros, and one for each would take long to compile, so neighbours share one. It is at least
 /// this wide, which fills the CPU's vectors, and there are at most this many.
-constexpr int64_t leastProductColumns = 32;
+constexpr int64_t leastProductColumns = 16;
 constexpr int64_t maxClassProducts = 16;
 
 /// `[rows, classes * (classes - 1)]`: what each class's vectors add to its pair with each other.
@@ -117,16 +128,16 @@ Expected<Tensor> sumByClass(Node &node, const Tensor &kernels, ArrayRef<int64_t>
     vectorCounts = vectorCounts.drop_front(group.size());
     int64_t length = llvm::sum_of(group);
     int64_t width = std::ssize(group) * others;
-    std::vector<float> weights(length * width);
+    std::vector<double> weights(length * width);
     int64_t vector = 0;
     for (auto [member, count] : llvm::enumerate(group))
       for (int64_t end = vector + count; vector < end; ++vector)
         for (int64_t other : llvm::seq(others))
           weights[vector * width + member * others + other] =
-              float(coefficients[other * total + start + vector]);
-    Tensor columns = node.sliceAxis(kernels, 1, start, length);
+              coefficients[other * total + start + vector];
+    Tensor columns = node.cast(node.sliceAxis(kernels, 1, start, length), ElementType::Float64);
     TENCAST_TRY(sums.emplace_back(),
-                node.matmul(columns, makeConstant<float>(node, weights, {length, width})));
+                node.matmul(columns, makeConstant<double>(node, weights, {length, width})));
     start += length;
   }
   return node.concat(sums, 1);
@@ -135,6 +146,8 @@ Expected<Tensor> sumByClass(Node &node, const Tensor &kernels, ArrayRef<int64_t>
 /// `[rows, pairs]`. A positive score is a vote for the pair's first class.
 Expected<Tensor> scorePairs(Node &node, const Tensor &kernels, ArrayRef<int64_t> vectorCounts) {
   ClassPairs pairs{std::ssize(vectorCounts)};
+  if (pairs.classes == 2)
+    return weighKernels(node, kernels);
   TENCAST_TRY(SmallVector<double> rho, readNumbers(node, "rho", pairs.getCount()));
   TENCAST_TRY(Tensor sums, sumByClass(node, kernels, vectorCounts));
   Ints ofFirst;
@@ -150,7 +163,8 @@ Expected<Tensor> scorePairs(Node &node, const Tensor &kernels, ArrayRef<int64_t>
   };
   Tensor firstSums = takeColumns(ofFirst);
   Tensor both = node.binary(firstSums, takeColumns(ofSecond), std::plus());
-  return node.binary(both, makeConstant<float>(node, rho), std::plus());
+  return node.cast(node.binary(both, makeConstant<double>(node, rho), std::plus()),
+                   ElementType::Float32);
 }
 
 /// `[classes, classes, rows]`, from what the first class of each pair wins, `[rows, pairs]`. The
@@ -242,11 +256,7 @@ Expected<Tensor> scoreRegression(Node &node) {
   if (count == 0)
     return scoreWithoutVectors(node, 1);
   TENCAST_TRY(Tensor kernels, evaluateKernel(node, count));
-  TENCAST_TRY(SmallVector<double> coefficients, readNumbers(node, "coefficients", count));
-  TENCAST_TRY(SmallVector<double> rho, readNumbers(node, "rho", 1));
-  Tensor terms = node.binary(kernels, makeConstant<float>(node, coefficients), std::multiplies());
-  return node.unary(node.reduce(terms, 1, Reduction::Sum),
-                    [&](Scalar sum) { return sum + rho[0]; });
+  return weighKernels(node, kernels);
 }
 
 Expected<Tensor> lowerSvmRegressor(Node &node) {
