@@ -23,7 +23,9 @@ def test_scaler(backend, x):
 
 def test_imputer(backend):
     def imputer(name, values, missing):
-        return ml_node("Imputer", "x", name, imputed_value_floats=values, replaced_value_float=missing)
+        return ml_node(
+            "Imputer", "x", name, imputed_value_floats=values, replaced_value_float=missing
+        )
 
     nodes = [
         imputer("each", [7.0, 8.0, 9.0], NAN),
@@ -108,7 +110,9 @@ def test_keys_and_values_in_tensors(backend):
 
 
 @pytest.mark.parametrize(
-    "x", [ints([5, 0, -1], [10**12, 1, 2]), floats(5.9, -0.5, -1.5, NAN, 1e30)], ids=["ints", "floats"]
+    "x",
+    [ints([5, 0, -1], [10**12, 1, 2]), floats(5.9, -0.5, -1.5, NAN, 1e30)],
+    ids=["ints", "floats"],
 )
 def test_one_hot_encoder(backend, x):
     categories = [5, 0, 10**12, -1, 5]
@@ -135,7 +139,9 @@ def ngrams(name="y", **attributes):
 def test_ngrams(backend):
     nodes = [
         ngrams("a"),
-        ngrams("b", mode="IDF", ngram_indexes=range(7, -1, -1), min_gram_length=2, max_skip_count=1),
+        ngrams(
+            "b", mode="IDF", ngram_indexes=range(7, -1, -1), min_gram_length=2, max_skip_count=1
+        ),
         ngrams("c", mode="TFIDF", max_gram_length=2, max_skip_count=100),
     ]
     x = np.random.default_rng(0).choice([0, 1, 2, 3, 9**12], (3, 40))

@@ -130,6 +130,23 @@ def test_distances_of_many_features_far_from_the_origin(backend, gamma):
     check_ml(backend, [node], x, tolerance=2e-6)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_large_kernel_values_that_cancel(backend, classes):
+    """As with features that were never scaled. Each kernel value is exact, but no sum of them."""
+    vectors = np.random.default_rng(0).integers(3000, 4000, 200).astype(np.float32)
+    node = classifier(
+        "SVMClassifier",
+        "",
+        support_vectors=np.concatenate([vectors, vectors[::-1]]),
+        vectors_per_class=[200, 200, 0][:classes],
+        coefficients=([1.0] * 200 + [-1.0] * 200) * (classes - 1),
+        rho=[0.25] * (2 * classes - 3),
+        kernel_params=[0.0] * 3,
+        classlabels_ints=range(classes),
+    )
+    check_ml(backend, [node], floats([3001], [3333], [3999]))
+
+
 def test_binary_machine_with_each_transform(backend):
     nodes = [svc(name, [2, 3], 2, post_transform=name) for name in TRANSFORMS[:-1]]
     check_ml(backend, nodes, np.vstack([random(20, 2), floats([np.nan, 0])]))

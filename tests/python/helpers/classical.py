@@ -44,8 +44,11 @@ def strings(*values):
 
 
 def assert_same_outputs(actual, expected, tolerance=1e-5):
-    """As `assert_same`, for outputs that may also be strings or lists of dictionaries."""
+    """As `assert_same`, but also for strings, and for lists of arrays or of dictionaries."""
     for got, wanted in zip(actual, expected, strict=True):
+        if isinstance(wanted, list) and not any(isinstance(row, dict) for row in wanted):
+            assert_same_outputs(got, wanted, tolerance)
+            continue
         if isinstance(wanted, list):
             assert [list(row) for row in got] == [list(row) for row in wanted]
             got, wanted = (np.array([list(row.values()) for row in rows]) for rows in (got, wanted))
