@@ -1,13 +1,14 @@
 // Distances by differences, or by a matrix product.
 #include "import/onnx/ml/Distances.h"
 
+#include "import/Pinning.h"
 #include "import/onnx/ml/LinearOps.h"
 
 namespace tencast::onnx {
 
 Tensor sumSquaredDifferences(TensorBuilder &e, const Tensor &x, const Tensor &points) {
   // With the points innermost, a vector holds the sums of several, however few the features are.
-  Tensor columns = e.transpose(points, {1, 0});
+  Tensor columns = pin(e.transpose(points, {1, 0}));
   Tensor squares = e.map({x.getExtent(0), x.getExtent(1), points.getExtent(0)}, [&](Point &at) {
     Scalar feature = at.read(x, {at[0], at[1]});
     Scalar difference = feature - at.read(columns);

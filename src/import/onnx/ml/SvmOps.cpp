@@ -1,6 +1,7 @@
 // SVMClassifier and SVMRegressor: libsvm's models, or with no support vectors liblinear's.
 #include "import/Constants.h"
 #include "import/Ordering.h"
+#include "import/Pinning.h"
 #include "import/onnx/ml/Coupling.h"
 #include "import/onnx/ml/Distances.h"
 #include "import/onnx/ml/LinearOps.h"
@@ -74,7 +75,8 @@ Expected<Tensor> weighKernels(Node &node, const Tensor &kernels) {
   TENCAST_TRY(SmallVector<double> coefficients, readNumbers(node, "coefficients", count));
   TENCAST_TRY(SmallVector<double> rho, readNumbers(node, "rho", 1));
   Tensor terms = node.binary(kernels, makeConstant<float>(node, coefficients), std::multiplies());
-  Tensor sums = node.reduce(node.cast(terms, ElementType::Float64), 1, Reduction::Sum);
+  // The terms are stored before they are widened, in half the bytes.
+  Tensor sums = node.reduce(node.cast(pin(terms), ElementType::Float64), 1, Reduction::Sum);
   return node.cast(node.unary(sums, [&](Scalar sum) { return sum + rho[0]; }), kernels.type);
 }
 
