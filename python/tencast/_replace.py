@@ -1,8 +1,9 @@
 """Makes `import onnxruntime` give Tencast.
 
 The folder `_stand_in` holds a package of that name, and its metadata. Putting it on the search path
-is all that it takes, and child processes inherit that path. The metadata is an `.egg-info`, since
-scikit-build-core leaves every `.dist-info` out of a wheel.
+is all that it takes. The metadata is an `.egg-info`, since scikit-build-core leaves every
+`.dist-info` out of a wheel. Child processes inherit the folder `_startup` instead, since a Python
+that lacks Tencast must see neither.
 """
 
 import importlib
@@ -12,7 +13,9 @@ from importlib.machinery import PathFinder
 
 from tencast._native import Error
 
-_STAND_IN = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_stand_in")
+_PACKAGE = os.path.dirname(os.path.abspath(__file__))
+_STAND_IN = os.path.join(_PACKAGE, "_stand_in")
+_STARTUP = os.path.join(_PACKAGE, "_startup")
 
 
 def replace_onnxruntime() -> None:
@@ -34,8 +37,8 @@ def replace_onnxruntime() -> None:
         is_beside_script = PathFinder.find_spec("onnxruntime", sys.path[:1]) is not None
         sys.path.insert(0 if is_beside_script else 1, _STAND_IN)
     inherited = os.environ.get("PYTHONPATH")
-    if not inherited or inherited.split(os.pathsep)[0] != _STAND_IN:
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STAND_IN, inherited]))
+    if not inherited or inherited.split(os.pathsep)[0] != _STARTUP:
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, inherited]))
     # Once it is imported, no later change to the path can bring the real one back.
     importlib.import_module("onnxruntime")
 

@@ -4,15 +4,18 @@ import os
 import subprocess
 import sys
 import sysconfig
+import venv
 import zipapp
 from pathlib import Path
 
 import pytest
 
+import tencast
 from helpers.onnx_models import parse, serialize
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
+PACKAGES = str(Path(tencast.__file__).parents[1])
 LIBRARY = """
 import importlib.metadata, importlib.util, os, warnings
 warnings.simplefilter("error", UserWarning)
@@ -92,8 +95,7 @@ def link_packages(folder, is_wanted):
 
 def test_without_onnxruntime():
     packages = link_packages("packages", lambda name: not name.startswith("onnxruntime"))
-    own = str(Path(sys.modules["tencast"].__file__).parents[1])
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([own, packages])}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([PACKAGES, packages])}
     assert "No module named 'onnxruntime'" in python("-S", "library.py", env=environment).stderr
     code = """
 import library, onnxruntime.backend
@@ -109,12 +111,37 @@ print(onnxruntime.backend.run("net.onnx", [[3.0]])[0][0])
     ]
 
 
-def test_an_interpreter_without_tencast_keeps_its_onnxruntime():
-    packages = link_packages("packages", lambda name: name.startswith(("onnxruntime", "numpy")))
-    stand_in = Path(sys.modules["tencast"].__file__).with_name("_stand_in")
-    code = "import onnxruntime.capi._pybind_state as C; print(C.SessionOptions.__module__)"
-    environment = {**os.environ, "PYTHONPATH": f"{stand_in}{os.pathsep}{packages}"}
-    assert succeed("-S", "-c", code, env=environment)[0].startswith("onnxruntime.capi")
+def start_child(executable, code, child_path):
+    """What a child prints, which inherits `child_path` and whatever the replacement adds."""
+    parent = f"""
+import os, subprocess, tencast
+os.environ["PYTHONPATH"] = {os.pathsep.join(child_path)!r}
+tencast.replace_onnxruntime()
+subprocess.run([{executable!r}, "-c", {code!r}], check=True)
+"""
+    return succeed("-c", parent)
+
+
+@pytest.mark.parametrize("child_path", [[], [PACKAGES]], ids=["no Tencast", "a Tencast to fail on"])
+def test_another_environment_sees_no_change(child_path):
+    venv.create("other", symlinks=True)
+    Path("tencast").mkdir()  # As a checkout beside the script would.
+    code = """
+import importlib.metadata as m, importlib.util as u, sys
+print(u.find_spec("onnxruntime"), list(m.distributions(name="onnxruntime")))
+print(sys.path, sys.modules.get("sitecustomize"))
+"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(child_path)}
+    alone = subprocess.check_output(["other/bin/python", "-c", code], env=environment, text=True)
+    assert alone.startswith("None []")
+    assert start_child("other/bin/python", code, child_path) == alone.split()
+
+
+def test_a_child_runs_the_user_s_sitecustomize():
+    Path("own").mkdir()
+    Path("own/sitecustomize.py").write_text("word = 'own'\nprint(word)\n")
+    code = "import library, sitecustomize; print(sitecustomize.word); library.check()"
+    assert start_child(sys.executable, code, [PACKAGES, "own"]) == ["own", "own", "-2.0"]
 
 
 def test_installed_tools_run_on_tencast():
