@@ -63,8 +63,11 @@ Session::Outputs Session::runArranged(llvm::ArrayRef<Feed> feeds, Request reques
   Outputs outputs = runWithRanks(arranged.feeds, request, arranged.ranks);
   if (outputs || !arranged.hasNewStacks || isInterrupted())
     return outputs;
+  // Code for a long list takes long to compile, and would refuse the same feeds.
+  ErrorReport report = ErrorReport::take(outputs.takeError());
+  if (report.kind == ErrorKind::BadArgument || report.kind == ErrorKind::MissingInput)
+    return report.toError();
   // Some graphs need to know a sequence's length, or each tensor's own shape.
-  llvm::consumeError(outputs.takeError());
   TENCAST_TRY(ArrangedFeeds listed, arrange(Stacking::Never));
   TENCAST_TRY(std::vector<HostTensor> results, runWithRanks(listed.feeds, request, listed.ranks));
   avoidsStacks = true;

@@ -259,3 +259,12 @@ def test_bad_feeds(text, feeds, message):
 def test_bad_declarations(ports, message):
     with pytest.raises(tencast.Error, match=message):
         open_session(f"g {ports} {{ y = Identity(x) }}")
+
+
+def test_a_faulty_call_compiles_no_code_for_its_list():
+    text = "g (seq(float[n]) xs, int64 i) => (float[n] y) { y = SequenceAt(xs, i) }"
+    session, xs = tencast.InferenceSession(serialize(parse_with_ml(text))), 5 * [floats(1, 2)]
+    for others, message in ({}, "missing"), ({"i": TWO}, "type"), ({"i": 5}, "outside"):
+        with pytest.raises(tencast.errors.InvalidArgument, match=message):
+            session.run(None, {"xs": xs, **others})
+    assert statistics(session).compilations == 1
