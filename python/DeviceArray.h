@@ -17,6 +17,8 @@ public:
   int getGpuIndex() const { return gpu.getIndex(); }
   api::Gpu getGpu() const { return gpu; }
   void *getAddress() const { return array.tensor.data.get(); }
+  /// Whoever has its address may write it at any time.
+  void markLent() { isLent = true; }
   /// First waits for any other library that may be writing it. `hasWaited` lets the arrays of one
   /// call share that wait.
   GpuArray read(bool *hasWaited = nullptr) const;

@@ -75,6 +75,7 @@ void bindValues(nb::module_ &module) {
   module.def("take_capsule", takeCapsule, nb::arg().none());
   module.def("get_address",
              [](nb::handle array) { return reinterpret_cast<uintptr_t>(getAddress(array)); });
+  module.def("mark_lent", &DeviceArray::markLent);
   module.def("copy_bytes", copyBytes);
   module.def("allocate_on_gpu",
              [](std::string_view type, const std::vector<int64_t> &shape, int index) {

@@ -155,8 +155,10 @@ class IOBinding:
                 outputs[name] = _Output(place, result._move(place))
 
 
-def unwrap_values(feeds: Mapping[str, Any]) -> dict[str, Any]:
+def unwrap_values(feeds: Mapping[str, Any], keeps_tensors: bool = False) -> dict[str, Any]:
     return {
-        name: value._content if isinstance(value, OrtValue) else value
+        name: value._content
+        if isinstance(value, OrtValue) and not (keeps_tensors and value.is_tensor())
+        else value
         for name, value in feeds.items()
     }

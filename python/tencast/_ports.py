@@ -1,6 +1,6 @@
 """What a session tells of its model, its inputs and its outputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tencast._types import format_tensor_type
@@ -19,7 +19,7 @@ class ModelMetadata:
     description: str
     graph_description: str
     version: int
-    custom_metadata_map: dict[str, str]
+    custom_metadata_map: dict[str, str] = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class NodeArg:
 
     name: str
     type: str
-    shape: list[int | str | None]
-    quantization: Quantization | None = None
+    shape: list[int | str | None] = field(hash=False)
+    quantization: Quantization | None = field(default=None, hash=False)
 
 
 def _find_unnamed(ports: list[Port]) -> list[str]:

@@ -43,7 +43,9 @@ def get_device() -> str:
 
 
 def read_requests(providers: Providers, options: ProviderOptions) -> Requests:
-    if isinstance(providers, str) or not isinstance(providers, Sequence | None):
+    if isinstance(providers, str):  # ONNX Runtime complains, but runs the model.
+        providers = [providers] if providers else []
+    if not isinstance(providers, Sequence | None):
         raise Error(f"providers must be a list, as in [{CPU_PROVIDER!r}], not {providers!r}")
     if options and len(options) != len(providers or ()):
         raise Error("provider_options must have one dictionary for each of the providers")

@@ -1,6 +1,5 @@
 """`InferenceSession`, as ONNX Runtime has it."""
 
-import copy
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -102,6 +101,8 @@ class InferenceSession:
             warn_ignored("read_config_from_model", "give the options as arguments")
         if threads is None:
             threads = self._options.intra_op_num_threads
+            if isinstance(threads, int) and threads < 0:  # ONNX Runtime takes it for 0.
+                threads = 0
         model, is_path = locate(path_or_bytes)
         self._model_path = os.fsdecode(model) if is_path else None  # optimum reads it.
         native = to_native({**options, "threads": threads})
@@ -165,7 +166,10 @@ class InferenceSession:
         flag = None if run_options is None else _get_terminate_flag(run_options)
         strings = None
         if self._edge is not None and self._input_forms:
-            input_feed, strings = self._edge.lower(to_dict(input_feed))
+            given = to_dict(input_feed)
+            if OrtValue in map(type, given.values()):
+                given = unwrap_values(given, keeps_tensors=True)
+            input_feed, strings = self._edge.lower(given)
         outputs = self._native.run(input_feed, flag)
         if outputs is None:
             outputs = self._run_converted(input_feed, flag)
@@ -201,7 +205,8 @@ class InferenceSession:
         _get_terminate_flag(run_options)
         if missing := [name for name in self._required_inputs if name not in input_feed]:
             raise MissingInput(f"input {missing[0]!r} is missing")
-        names, feeds = copy.copy(output_names), dict(input_feed)
+        names = output_names if isinstance(output_names, str | None) else list(output_names)
+        feeds = dict(input_feed)
 
         def call() -> None:
             try:
@@ -230,9 +235,20 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         """As `run`. The outputs are on the GPU if an input is."""
-        indices = self._find_outputs(output_names or list(self._output_indices))
+        indices = self._find_outputs(output_names or [])
         results = self._run_into(unwrap_values(input_dict_ort_values), {}, False, run_options)
-        return [result for index in indices if (result := results[index])]
+        return [result for index in indices or range(len(results)) if (result := results[index])]
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        """Any session can use the value."""
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id)
 
     def reset_variables(self) -> None:
         """Gives a TFLite model's variables their initial values. They otherwise last."""
@@ -334,7 +350,8 @@ class InferenceSession:
 
     def _run_converted(self, feeds: object, flag: _native.Flag | None) -> list[Any]:
         """For feeds that are not all arrays. With an `OrtValue`, outputs come to the host."""
-        given = to_dict(feeds)
+        # As in ONNX Runtime, None is no feed, whatever its name.
+        given = {name: value for name, value in to_dict(feeds).items() if value is not None}
         outputs = self._native.run(self._to_arrays(unwrap_values(given)), flag)
         assert outputs is not None
         if OrtValue not in map(type, given.values()):

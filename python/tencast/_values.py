@@ -166,8 +166,12 @@ class OrtValue:
 
     def data_type(self) -> str:
         """As in "tensor(float)"."""
-        if self.is_tensor_sequence() and self._content:
-            return f"seq({OrtValue(self._content[0]).data_type()})"
+        if isinstance(self._content, list) and self._content:
+            first = self._content[0]
+            if not isinstance(first, dict):
+                return f"seq({OrtValue(first).data_type()})"
+            keys = "string" if isinstance(next(iter(first)), str) else "int64"
+            return f"seq(map({keys},tensor(float)))"
         return format_tensor_type(get_type_name(self._get_tensor().dtype))
 
     def element_type(self) -> int:
@@ -179,6 +183,9 @@ class OrtValue:
         return math.prod(tensor.shape) * tensor.dtype.itemsize
 
     def data_ptr(self) -> int:
+        """From now on, calls wait for the GPU before they touch the value: others may write it."""
+        if self._gpu is not None:
+            _native.mark_lent(self._content)
         return _native.get_address(self._get_tensor())
 
     def numpy(self) -> Array:
@@ -198,7 +205,8 @@ class OrtValue:
         if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
             np.copyto(old, new.reshape(old.shape))
         elif None not in (self._gpu, source._gpu) and (
-            self._gpu != source._gpu or abs(self.data_ptr() - source.data_ptr()) < size
+            self._gpu != source._gpu
+            or abs(_native.get_address(old) - _native.get_address(new)) < size
         ):
             self.update_inplace(source.numpy())
         elif size > 0:

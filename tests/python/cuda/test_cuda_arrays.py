@@ -9,7 +9,7 @@ import pytest
 import tencast
 from helpers.cuda_arrays import Consumed, Produced, Unversioned, Versioned
 from helpers.cuda_cases import USES_SIMULATOR
-from helpers.cuda_driver import Device, take_tally
+from helpers.cuda_driver import take_tally
 from helpers.onnx_models import assert_same, ints, parse, random, serialize
 
 SUM = "g (float[a,b,c] x, float[a,b,c] w) => (y) { y = Add(x, w) }"
@@ -32,12 +32,6 @@ g (int64[1,n] ids, float[1,{HEADS},past,{WIDTH}] k, float[1,{HEADS},past,{WIDTH}
 
 def open_on_gpu(text, **options):
     return tencast.InferenceSession(serialize(parse(text)), device="cuda", **options)
-
-
-@pytest.fixture
-def device():
-    with Device() as entered:
-        yield entered
 
 
 @pytest.fixture(scope="module")

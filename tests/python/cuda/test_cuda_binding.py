@@ -8,7 +8,7 @@ import pytest
 
 import tencast
 from helpers.cuda_arrays import Consumed
-from helpers.cuda_driver import Device, call, get, take_tally
+from helpers.cuda_driver import call, get, take_tally
 from helpers.onnx_models import assert_same, floats, parse, random, serialize
 from helpers.runtimes import open_text
 from tencast import OrtValue
@@ -16,12 +16,6 @@ from tencast import OrtValue
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 PAIR = "g (float[n,n] x) => (float[n,n] y, float[n,n] t) { y = Neg(x)  t = Transpose(x) }"
 X = random(6, 6)
-
-
-@pytest.fixture
-def device():
-    with Device() as entered:
-        yield entered
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +52,12 @@ def test_a_call_waits_for_the_writer_and_follows_each_new_binding(device, pair):
         bind_on_gpu(binding.bind_output, "t", X.shape, t)
         pair.run_with_iobinding(binding)
         assert_same([device.download(t, X.shape, X.dtype)], [values.T])
+
+
+def test_a_call_waits_for_whoever_has_a_value_s_address(device, pair):
+    x = OrtValue.ortvalue_from_numpy(0 * X, "cuda", 0)
+    call("cuMemcpyHtoDAsync_v2", x.data_ptr(), X, X.nbytes, get("cuStreamCreate", 1))
+    assert_same(pair.run(["t"], {"x": x}), [X.T])
 
 
 @pytest.mark.parametrize("offset", [0, 16, X.nbytes + 4], ids=["same", "overlap", "misaligned"])

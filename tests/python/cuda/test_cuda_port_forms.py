@@ -1,18 +1,9 @@
 """With an input on the GPU, a sequence's tensors stay there, and strings and maps come back."""
 
-import pytest
-
 import tencast
 from helpers.cuda_arrays import Produced
-from helpers.cuda_driver import Device
 from helpers.onnx_models import random, run_onnxruntime, serialize
 from helpers.port_forms import CLASSIFIER, CLASSIFIER_FEEDS, assert_same_values, parse_with_ml
-
-
-@pytest.fixture
-def device():
-    with Device() as entered:
-        yield entered
 
 
 def test_cuda_classifier(device):

@@ -10,16 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from helpers.cuda_driver import SIMULATOR, Device, DriverError, call, get, make_ptx, take_counts
+from helpers.cuda_driver import SIMULATOR, DriverError, call, get, make_ptx, take_counts
 
 INCREMENT = make_ptx("ld.global.u32 %r0, [%x]; add.u32 %r0, %r0, 1; st.global.u32 [%y], %r0;")
 NON_BLOCKING = 1
-
-
-@pytest.fixture
-def device():
-    with Device() as device:
-        yield device
 
 
 @pytest.fixture

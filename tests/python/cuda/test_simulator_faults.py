@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from helpers.cuda_driver import Device, DriverError, call, get, make_ptx
+from helpers.cuda_driver import DriverError, call, get, make_ptx
 
 LOAD, STORE = "ld.global.u32 %r0, [%x];", "st.global.u32 [%y], %t;"
 WRITE_TILE = "st.shared.u32 [%s], %t;"
@@ -56,12 +56,6 @@ PLANTED = [
     ),
     ("trap", "setp.eq.u32 %p, %t, <63|64>; @%p trap;"),
 ]
-
-
-@pytest.fixture
-def device():
-    with Device() as device:
-        yield device
 
 
 def run(device, body, x=None, grid=2, block=64, **options):

@@ -207,7 +207,18 @@ def test_ports_that_are_not_plain_tensors(text, feeds):
         assert_same_values(binding.copy_outputs_to_cpu(), expected)
     values = session.run_with_ort_values(None, feeds)
     assert [value.has_value() for value in values] == [output is not None for output in expected]
-    assert values[0].data_type() == session.get_outputs()[0].type
+    for value, port in zip(values, session.get_outputs(), strict=True):
+        if value.has_value():
+            assert port.type in (value.data_type(), f"optional({value.data_type()})")
+
+
+def test_values_that_are_not_tensors_can_be_fed():
+    session, xs = get_session(tencast, SCALE_EACH), [random(2, 3), random(1, 2)]
+    (ys,) = session.run_with_ort_values(None, {"xs": xs, "scale": 2.0})
+    assert_same_values(session.run(None, {"xs": ys, "scale": 2.0}), [[4 * x for x in xs]])
+    session = get_session(tencast, ADD_IF_GIVEN)
+    y, empty = session.run_with_ort_values(None, {"x": floats(1, 2)})
+    assert_same_values(session.run(None, {"x": y, "bias": empty}), [floats(1, 2), None])
 
 
 def test_bad_bindings():

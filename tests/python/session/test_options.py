@@ -88,7 +88,7 @@ def test_later_requests_warn_too():
     ("change", "keywords", "message"),
     [
         (None, {"providers": ["CUDAExecutionProvder"]}, "did you mean 'CUDAExecutionProvider'"),
-        (None, {"providers": "CPUExecutionProvider"}, "must be a list"),
+        (None, {"providers": 1}, "must be a list"),
         (None, {"cache": "no"}, "True, False or None"),
         (entry("session.intra_op.allow_spining", "0"), {}, "did you mean"),
         (entry("session.model_external_initializers_file_folder_path", "w"), {}, "not supported"),
