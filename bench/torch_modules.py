@@ -59,7 +59,7 @@ def open_module(
     torch.manual_seed(0)
     module, arguments = MODULES[case.name](torch)
     module.eval()
-    compiled = []
+    compiled: list[Any] = []
 
     def run(_: object) -> list[Any]:
         if not compiled:  # Loading a back end is part of the first call.

@@ -47,10 +47,10 @@ def _attend(
 def _encode(x: Tensor, width: int, heads: int, *rest: Any, **named: Any) -> Tensor:
     projections, (uses_gelu, is_norm_first, epsilon) = rest[:4], rest[4:7]
     norms, layers = (rest[7:9], rest[9:11]), (rest[11:13], rest[13:15])
-    named |= dict(zip(("mask", "mask_type"), rest[15:], strict=False))
+    named |= dict(zip(("mask", "mask_type"), rest[15:], strict=False), needs_weights=False)
 
     def attend(x: Tensor) -> Tensor:
-        return _attend(x, x, x, width, heads, *projections, needs_weights=False, **named)[0]
+        return _attend(x, x, x, width, heads, *projections, **named)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         activate = functional.gelu if uses_gelu else functional.relu

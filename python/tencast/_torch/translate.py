@@ -95,7 +95,8 @@ def translate(module: GraphModule, result_names: Sequence[str]) -> onnx.ModelPro
         result.name, result.type = result_names[position], value.type
     program.model.opset_imports[""] = _OPSET
     onnx_ir.passes.common.NameFixPass()(program.model)
-    return onnx_ir.to_proto(program.model)
+    model: onnx.ModelProto = onnx_ir.to_proto(program.model)
+    return model
 
 
 def find_labels(error: Exception) -> list[str]:
