@@ -95,6 +95,13 @@ def test_sets_of_members(backend, dtype, aggregate):
     check_exactly(backend, model, grower.sample(70))
 
 
+def test_a_large_set_takes_a_features_whole_part(backend):
+    sets = [[0, 30], [0, 31], [-3, -2, 0, 1], [-1], [7] * 31, list(range(0, 2000, 50))]
+    trees = [Branch("MEMBER", 0, one, {i: 1}, {i: 2}, i % 2) for i, one in enumerate(sets)]
+    x = np.add.outer([-4, -3, -2, -1, 0, 1, 7, 30, 31, 50, np.nan, np.inf], [0, 0.5]).astype("f")
+    check_exactly(backend, make_ensemble(trees, 1, n_targets=len(sets)), x.reshape(-1, 1))
+
+
 def test_trees_of_half_floats_that_share_nodes():
     shared = Branch("MEMBER", 0, [1, 3], {0: 1}, {0: 0.25})
     trees = [shared, Branch("GT", 0, 2, shared, {0: 8}), Branch("LT", 0, 0, *[{0: 16}] * 2)]
@@ -250,6 +257,16 @@ def test_a_malformed_forest_is_refused(make, mode, faults):
     for message, attributes in faults.items():
         model = set_attributes(make([stump(inner, {0: 3})], 2), **attributes)
         BACKENDS["cpu"].check_refused(model, {"x": np.zeros((1, 2), "f")}, message)
+
+
+def test_a_long_list_is_parsed_only_by_the_import_which_notices_damage():
+    model = make_regressor([stump({0: 1}, {0: 2}) for _ in range(20_000)], 1)
+    whole = model.SerializeToString()
+    interpreter.check(whole, LOW_AND_HIGH, [floats([20_000], [40_000])])
+    for name in b"nodes_featureids", b"nodes_missing_value_tracks_true":
+        place = whole.index(name) + len(name) + 1000
+        damaged = whole[:place] + b"\xff" * 20 + whole[place + 20 :]
+        BACKENDS["cpu"].check_refused(damaged, LOW_AND_HIGH, name.decode())
 
 
 def test_a_free_number_of_features_is_checked_in_each_call(backend):

@@ -48,12 +48,13 @@ Scalar toKey(const Scalar &x, const Scalar &ofNan) {
   return select(isMissing, ofNan.to(type), key);
 }
 
-Scalar toCategory(const Scalar &x, const Scalar &base) {
+Scalar toCategory(const Scalar &x, const Scalar &base, const Scalar &truncates) {
   ElementType type = getKeyType(x.getType());
   auto size = double(KeyEncoding(x.getType()).getWindowSize());
   Scalar whole = x.to(ElementType::Int32);
   Scalar offset = whole - base;
-  Scalar isInWindow = (whole.to(x.getType()) == x) & (whole >= base) & (offset < size);
+  Scalar counts = select(truncates, ~isNaN(x), whole.to(x.getType()) == x);
+  Scalar isInWindow = counts & (whole >= base) & (offset < size);
   Scalar bit = select(isInWindow, offset, size).to(type);
   return select(isInWindow | isNaN(x), bit.constant(1).apply<arith::ShLIOp>(bit), 0);
 }
@@ -104,7 +105,7 @@ uint64_t KeyEncoding::getLastBelow(double bound) const {
 }
 
 TreeKeys makeTreeKeys(TensorBuilder &e, const Tensor &rows, ArrayRef<TreeColumn> columns) {
-  auto isKey = [](TreeColumn column) { return column.kind != TreeColumn::Category; };
+  auto isKey = [](TreeColumn column) { return column.kind < TreeColumn::Category; };
   auto precedes = [&](TreeColumn lhs, TreeColumn rhs) {
     return std::tuple(!isKey(lhs), lhs.feature, lhs.kind, lhs.base) <
            std::tuple(!isKey(rhs), rhs.feature, rhs.kind, rhs.base);
@@ -130,9 +131,13 @@ TreeKeys makeTreeKeys(TensorBuilder &e, const Tensor &rows, ArrayRef<TreeColumn>
   }
   if (!categories.empty()) {
     auto bases = llvm::map_to_vector(categories, std::mem_fn(&TreeColumn::base));
+    auto truncations = llvm::map_to_vector(categories, [](TreeColumn column) {
+      return int32_t(column.kind == TreeColumn::TruncatedCategory);
+    });
     made.categories = e.map({rowCount, std::ssize(categories)}, [&](Point &at) {
       Scalar feature = readFeature(e, at, rows, categories);
-      return toCategory(feature, readForColumn(e, at, bases));
+      Scalar base = readForColumn(e, at, bases);
+      return toCategory(feature, base, readForColumn(e, at, truncations) != 0);
     });
   }
 

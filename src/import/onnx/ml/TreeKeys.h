@@ -11,7 +11,8 @@
 namespace tencast::onnx {
 
 struct TreeColumn {
-  enum Kind : uint8_t { NanLeast, NanGreatest, Category };
+  /// A `TruncatedCategory` is that of the feature's whole part.
+  enum Kind : uint8_t { NanLeast, NanGreatest, Category, TruncatedCategory };
 
   Kind kind = NanLeast;
   int32_t feature = 0;

@@ -16,6 +16,18 @@ constexpr size_t nodesPerLine = 8;
 /// Their table then has up to 16 GB, and every index fits 32 bits.
 constexpr size_t maxForestNodes = size_t(1) << 30;
 
+/// Whether ONNX Runtime looks up a feature's whole part in this set, and not the feature itself. It
+/// does in any set but one of up to 30 numbers from 0 to 30, and refuses such a set of fractions.
+bool isSetOfWholeParts(ArrayRef<double> members) {
+  constexpr int most = 30;
+  auto isSmall = [](double member) { return member >= 0 && member <= most; };
+  auto isWhole = [](double member) {
+    return member == std::floor(member) && std::abs(member) < KeyEncoding::categoryLimit;
+  };
+  return (members.size() > most || !llvm::all_of(members, isSmall)) &&
+         llvm::all_of(members, isWhole);
+}
+
 /// The splits of one tree. Children come before their parents.
 class Splits {
 public:
@@ -125,6 +137,7 @@ private:
     int32_t ifTrue;
     int32_t ifFalse;
     SmallVector<double> members;
+    bool truncates = false;
   };
 
   /// Puts the tree's nodes into `order`, children first.
@@ -179,6 +192,7 @@ private:
       llvm::append_range(test.members, ArrayRef(trees.members).slice(node.first, node.count));
     else
       test.members.push_back(node.threshold);
+    test.truncates = node.mode == TreeMode::Member && isSetOfWholeParts(test.members);
     while (node.mode == TreeMode::Equal) {
       const TreeNode &next = trees.nodes[test.ifFalse];
       if (next.mode != node.mode || next.feature != node.feature ||
@@ -239,7 +253,10 @@ private:
     int32_t size = encoding.getWindowSize();
     bool areCategories = !test.members.empty();
     for (double member : llvm::make_range(test.members.begin(), llvm::unique(test.members))) {
-      cuts.append({encoding.getLastBelow(member), encoding.getLastAtMost(member)});
+      cuts.push_back(test.truncates && member <= 0 ? encoding.getLastAtMost(member - 1)
+                                                   : encoding.getLastBelow(member));
+      cuts.push_back(test.truncates && member >= 0 ? encoding.getLastBelow(member + 1)
+                                                   : encoding.getLastAtMost(member));
       areCategories &=
           member >= 0 && member < KeyEncoding::categoryLimit && member == std::floor(member);
       if (areCategories)
@@ -250,9 +267,9 @@ private:
       return addRanges(test.feature, cuts, outside, inside, ifNan);
     if (ifNan == inside)
       windows.front().second |= uint64_t(1) << size;
+    auto kind = test.truncates ? TreeColumn::TruncatedCategory : TreeColumn::Category;
     for (auto [base, bits] : llvm::reverse(windows))
-      outside = splits.addBranch(getColumn({TreeColumn::Category, test.feature, base}), bits,
-                                 inside, outside);
+      outside = splits.addBranch(getColumn({kind, test.feature, base}), bits, inside, outside);
     return outside;
   }
 
