@@ -28,8 +28,12 @@ ForestWalks::ForestWalks(Emitter &e, const Kernel &kernel, graph::ForestOp op,
 
 void ForestWalks::findLeaves(const RowBlock &block, const Expr &firstTree, const Expr &trees) {
   int64_t steps = getRounds(block).firstSteps;
-  if (block.room > 1)
-    return takeRounds(block, startBlock(block, firstTree, trees), steps);
+  if (block.room > 1) {
+    Expr count = startBlock(block, firstTree, trees);
+    if (plan.prefetches)
+      prefetchTrees(firstTree, trees, count);
+    return takeRounds(block, count, steps);
+  }
   auto startAtRoots = [&] {
     startRow(trees, [&](const Expr &tree, const Lanes &lanes) {
       return code.readRoot(firstTree + tree, lanes);
@@ -48,6 +52,20 @@ void ForestWalks::findLeaves(const RowBlock &block, const Expr &firstTree, const
                                      e.getI64Type(), startAtLeaves, startAtRoots)
                           : startAtRoots();
   takeRounds(block, trees, e.define(firstSteps[0], steps + 1));
+}
+
+void ForestWalks::prefetchTrees(const Expr &firstTree, const Expr &trees, const Expr &walks) {
+  // A line that a walk waits for costs about as much as this many that come in order.
+  constexpr int64_t linesPerWalk = 16;
+  int64_t lineNodes = cacheLineBytes / graph::NodeFormat::of(op).getBytes();
+  int64_t all = code.shape.nodes;
+  Expr first = code.toIndex(code.readRoot(firstTree), all);
+  Value end = e.when(firstTree + trees < code.shape.trees, code.toWord(all),
+                     [&] { return Values{code.readRoot(firstTree + trees)}; })[0];
+  Expr lines = ceilDiv(maximum(code.toIndex(end, all + 1) - first, 0), lineNodes);
+  e.when(lines <= walks * linesPerWalk, [&] {
+    e.loop(lines, [&](const Expr &line) { code.prefetchNode(first + line * lineNodes); });
+  });
 }
 
 Expr ForestWalks::startRow(const Expr &trees,
@@ -241,7 +259,7 @@ Value ForestWalks::takeRound(const RowBlock &block, const Expr &count, const Exp
       e.store(op.getMode() == "leaves" ? code.toWord(node.index) : node.number, found, slot);
       e.store(code.toWord(node.index), nodes, kept);
       e.store(code.toWord(slot), slots, kept);
-      if (plan.prefetches)
+      if (plan.prefetches && block.room == 1)
         code.prefetchNode(node.index + node.step);
       Value goesOn = e.op<arith::ExtUIOp>(e.getI64Type(), e.holds(node.step > 0));
       kept = e.define(e.op<arith::AddIOp>(e.materialize(kept), goesOn), listRoom);

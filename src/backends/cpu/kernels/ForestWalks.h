@@ -18,6 +18,9 @@ public:
   Buffer found;
 
 private:
+  /// Brings in all of their nodes, if this many walks would touch a good part of them.
+  void prefetchTrees(const Expr &firstTree, const Expr &trees, const Expr &walks);
+
   // These list the walks to be taken, and return how many there are.
   Expr startRow(const Expr &trees, llvm::function_ref<Value(const Expr &, const Lanes &)> getNodes);
   Expr startBlock(const RowBlock &block, const Expr &firstTree, const Expr &trees);
