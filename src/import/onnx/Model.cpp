@@ -154,6 +154,22 @@ Expected<std::string> Model::findExternalFile(const proto::TensorProto &tensor) 
   return externalFiles[location] = file.str();
 }
 
+std::shared_ptr<const proto::AttributeProto>
+Model::parseDeferred(const proto::AttributeProto &attribute) const {
+  using proto::AttributeProto;
+  if (attribute.has_type() || !attribute.t().has_segment())
+    return nullptr;
+  const auto &range = attribute.t().segment();
+  StringRef bytes = source.buffer->getBuffer().slice(range.begin(), range.end());
+  auto list = std::make_shared<AttributeProto>();
+  // A tensor or a graph in it would not have been stripped.
+  bool isList =
+      llvm::isInt<32>(std::ssize(bytes)) && list->ParseFromArray(bytes.data(), int(bytes.size())) &&
+      llvm::is_contained({AttributeProto::INTS, AttributeProto::FLOATS, AttributeProto::STRINGS},
+                         list->type());
+  return isList ? list : nullptr;
+}
+
 Expected<Model::Located> Model::locate(const proto::TensorProto &tensor, int64_t size,
                                        graph::WeightStore &store) const {
   if (tensor.data_location() == proto::TensorProto::EXTERNAL) {

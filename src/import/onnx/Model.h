@@ -37,6 +37,11 @@ public:
   Expected<Tensor> load(graph::Builder &builder, const proto::TensorProto &tensor,
                         StringRef name) const;
 
+  /// Parses an attribute that `stripModel` has deferred. Null if it has not, or the list is
+  /// damaged.
+  std::shared_ptr<const proto::AttributeProto>
+  parseDeferred(const proto::AttributeProto &attribute) const;
+
   /// The path of the file that holds an external tensor. Fails if the file is missing, or outside
   /// the model's folder.
   Expected<std::string> findExternalFile(const proto::TensorProto &tensor) const;

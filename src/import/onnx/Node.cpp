@@ -30,6 +30,8 @@ Expected<Ints> Node::getAxes(size_t i, int64_t rank) {
 
 const Attribute *Node::find(StringRef name, int type) {
   const Attribute *attribute = attributes.lookup(name);
+  if (auto list = attribute ? model.parseDeferred(*attribute) : nullptr)
+    attribute = attributes[name] = parsedLists.emplace_back(std::move(list)).get();
   if (!attribute || attribute->type() != type)
     return nullptr;
   used.insert(name);

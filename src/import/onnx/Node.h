@@ -98,6 +98,7 @@ private:
   int64_t opset;
   Attributes attributes;
   llvm::StringSet<> used;
+  std::vector<std::shared_ptr<const proto::AttributeProto>> parsedLists;
   llvm::SmallSet<size_t, 2> stringInputs;
   llvm::SmallSet<size_t, 2> stringOutputs;
 };

@@ -38,6 +38,7 @@ struct Field {
 };
 
 constexpr uint64_t segmentField = 3;
+constexpr uint64_t tensorField = 5; // Of an attribute.
 
 constexpr auto fields = std::to_array<Field>({
     {Content::Model, 7, Content::Graph},
@@ -53,7 +54,7 @@ constexpr auto fields = std::to_array<Field>({
     {Content::Node, 5, Content::Attribute},
     {Content::Node, 6, Content::Unread}, // doc_string
     {Content::Node, 9, Content::Unread}, // metadata_props
-    {Content::Attribute, 5, Content::Tensor},
+    {Content::Attribute, tensorField, Content::Tensor},
     {Content::Attribute, 6, Content::Graph},
     {Content::Attribute, 11, Content::Graph},
     {Content::Attribute, 22, Content::Sparse},
@@ -71,6 +72,25 @@ Content getContent(Content message, uint64_t number) {
     if (field.message == message && field.number == number)
       return field.content;
   return Content::Other;
+}
+
+/// The field that names a large forest's list, if `attribute` is one, and otherwise nothing. Such
+/// lists are nearly all of a model, and only an import needs them.
+llvm::StringRef findLongListName(llvm::StringRef attribute) {
+  constexpr size_t leastBytes = 64 << 10;
+  constexpr std::array<uint8_t, 4> numberKeys{7 << 3 | Fixed32, 7 << 3 | Delimited, 8 << 3 | Varint,
+                                              8 << 3 | Delimited};
+  // Writers put the name first. One of under 128 bytes has a length of one byte.
+  if (attribute.size() < leastBytes || attribute[0] != (1 << 3 | Delimited) ||
+      uint8_t(attribute[1]) >= 128)
+    return {};
+  llvm::StringRef field = attribute.take_front(2 + attribute[1]);
+  llvm::StringRef name = field.drop_front(2);
+  auto nextKey = uint8_t(attribute[field.size()]);
+  bool isList = name == "nodes_modes" ? nextKey == (9 << 3 | Delimited)
+                                      : llvm::is_contained(numberKeys, nextKey);
+  bool isOfForest = llvm::is_contained({"nodes", "class", "target", "leaf"}, name.split('_').first);
+  return isList && isOfForest ? field : llvm::StringRef();
 }
 
 class Stripper {
@@ -95,6 +115,9 @@ public:
         hasData = !payload.empty();
         if (hasData)
           writeSegment(payload);
+      } else if (content == Content::Attribute && message == Content::Node && !keepsAnnotations &&
+                 !findLongListName(payload).empty()) {
+        writeDeferred(key >> 3, payload);
       } else if (content != Content::Unread) {
         size_t opened = open(key >> 3);
         TENCAST_CHECK(strip(payload, content, depth + 1));
@@ -161,6 +184,15 @@ private:
     writeVarint(data.begin() - model.begin());
     writeVarint(2 << 3 | Varint);
     writeVarint(data.end() - model.begin());
+    close(opened);
+  }
+
+  void writeDeferred(uint64_t number, llvm::StringRef attribute) {
+    size_t opened = open(number);
+    output += findLongListName(attribute);
+    size_t tensor = open(tensorField);
+    writeSegment(attribute);
+    close(tensor);
     close(opened);
   }
 

@@ -9,6 +9,9 @@ namespace tencast::onnx {
 /// without the documentation and annotations that the importer does not read. Each tensor's
 /// `segment` then holds the range of its dense data in `model`. That data is never touched, so a
 /// mapped file's weights stay on disk.
+///
+/// Unless it `keepsAnnotations`, the long lists of a tree ensemble are *deferred* too. Such an
+/// attribute has no type, and its tensor's `segment` holds the range of the whole attribute.
 Expected<std::string> stripModel(llvm::StringRef model, bool keepsAnnotations);
 
 } // namespace tencast::onnx
