@@ -94,6 +94,8 @@ FORESTS: dict[str, tuple[Table, Callable[[Array, Array, Table], onnx.ModelProto]
         partial(_lightgbm, colsample_bytree=0.2, max_bin=31),
     ),
 }
+# What the benchmark runs unless it is told otherwise.
+USUAL = ("forest", "forest-100mb", "xgboost", "lightgbm", "lightgbm-categories")
 
 
 def prepare(name: str, folder: Path) -> tuple[Path, Array]:

@@ -73,7 +73,11 @@ def make_cases(path: Path, rows: Array | None) -> Iterator[tuple[int, int, Case,
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.trees", description=__doc__)
     add = parser.add_argument
-    add("models", nargs="*", help=f"an ONNX file with one input, or {', '.join(forests.FORESTS)}")
+    add(
+        "models",
+        nargs="*",
+        help=f"an ONNX file with one input, {', '.join(forests.FORESTS)} or all",
+    )
     add("--threads", type=positive, default=2, metavar="N", help="beside one thread; default: 2")
     add("--avx2", action="store_true", help="also race a bundle for x86-64-v3, on one thread")
     add("--rounds", type=positive, default=3, metavar="N", help="default: 3")
@@ -85,7 +89,11 @@ def parse_arguments() -> argparse.Namespace:
         help="where trained models are kept (default: bench/exported)",
     )
     arguments = parser.parse_args()
-    arguments.models = arguments.models or list(forests.FORESTS)
+    arguments.models = [
+        one
+        for name in arguments.models or forests.USUAL
+        for one in (forests.FORESTS if name == "all" else [name])
+    ]
     for model in arguments.models:
         if model not in forests.FORESTS and not Path(model).is_file():
             parser.error(f"'{model}' is neither a file nor one of {', '.join(forests.FORESTS)}")

@@ -86,7 +86,8 @@ def test_each_forest_takes_the_way_that_it_is_meant_to_test(cli, name):
     flags = "--cpu=x86-64-v4", "--dim=n=1..700", "--mlir-print-ir-after=schedule-kernels"
     cli("compile", "net.onnx", "-o", "out", *flags, "--mlir-print-ir-tree-dir=dumps")
     dump = "".join(path.read_text() for path in cli.folder.glob("dumps/**/*.mlir"))
-    assert re.search(FORESTS[name][1], "\n".join(re.findall(".*forest.*", dump)))
+    lines = [line for line in dump.splitlines() if "forest" in line]
+    assert re.search(FORESTS[name][1], "\n".join(lines))
 
 
 @pytest.mark.parametrize(("rows", "skipped"), [(45, "add-crowns"), (1, "read-in-place")])
