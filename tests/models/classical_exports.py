@@ -201,14 +201,14 @@ add(
     KNeighborsRegressor(weights="distance")
     MLPRegressor(max_iter=20, activation="tanh")
     GaussianProcessRegressor()
-    RandomForestRegressor(5)
-    AdaBoostRegressor(n_estimators=5)
     """,
     "float32 float64",
 )
 add(
     """
     HuberRegressor()
+    RandomForestRegressor(5)
+    AdaBoostRegressor(n_estimators=5)
     RANSACRegressor()
     LinearSVR()
     SVR()
