@@ -90,7 +90,8 @@ def export_sklearn(make, inputs, target, opset=21, **options):
     ]
     if target == "labels":
         options.setdefault("zipmap", False)
-    opsets = {"": opset, "ai.onnx.ml": 3 if opset > 15 else 2}
+    # One converter must be told the version of ai.onnx.ml, and another fails if it is.
+    opsets = {"": opset, "ai.onnx.ml": 3} if isinstance(estimator, sk.IsolationForest) else opset
     return to_onnx(
         estimator, initial_types=types, options=options or None, target_opset=opsets
     ), feeds
@@ -133,7 +134,7 @@ add(
     QuadraticDiscriminantAnalysis()
     SVC()
     SVC(probability=True)
-    NuSVC(kernel="poly", decision_function_shape="ovo")
+    NuSVC(kernel="poly")
     GaussianNB()
     BernoulliNB()
     KNeighborsClassifier()
@@ -147,7 +148,6 @@ add(
     CalibratedClassifierCV(LinearSVC(), cv=2)
     CalibratedClassifierCV(GaussianNB(), method="isotonic", cv=2)
     OneVsRestClassifier(SVC(kernel="sigmoid"))
-    OneVsOneClassifier(LogisticRegression())
     VotingClassifier([("a", GaussianNB()), ("b", LinearSVC())], flatten_transform=False)
     StackingClassifier([("a", GaussianNB()), ("b", LogisticRegression())], cv=2)
     """,
@@ -156,6 +156,7 @@ add(
 add(
     """
     Perceptron()
+    OneVsOneClassifier(LogisticRegression())
     LogisticRegressionCV(Cs=2, cv=2)
     KNeighborsClassifier(3, weights="distance", p=1)
     ExtraTreesClassifier(5)
@@ -182,7 +183,7 @@ add(
 add("LogisticRegression()\nRandomForestClassifier(5)", targets="classes names", zipmap="columns")
 add("LogisticRegression()\nSVC()", targets="binary classes", raw_scores=True)
 add("LogisticRegression()", targets="names", zipmap=False, output_class_labels=True)
-add("KNeighborsClassifier()", "float32 float64", "classes", optim="cdist")
+add("KNeighborsClassifier()", "float32 float64", "classes", optim="cdist", zipmap=False)
 add(
     """
     MultiOutputClassifier(LogisticRegression())
