@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 from bench.case import Array
 
@@ -41,7 +40,7 @@ class Table:
         return x, scores.argmax(axis=1) if self.classes else scores[:, 0]
 
 
-def _train_scikit_learn(x: Array, y: Array, table: Table, **settings: Any) -> onnx.ModelProto:
+def _train_scikit_learn(x: Array, y: Array, table: Table, **settings: Any) -> Any:
     from skl2onnx import to_onnx
     from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
@@ -49,9 +48,7 @@ def _train_scikit_learn(x: Array, y: Array, table: Table, **settings: Any) -> on
     return to_onnx(kind(TREES, random_state=0, n_jobs=-1, **settings).fit(x, y), x[:1])
 
 
-def _train_boosted(
-    library: str, x: Array, y: Array, table: Table, **settings: Any
-) -> onnx.ModelProto:
+def _train_boosted(library: str, x: Array, y: Array, table: Table, **settings: Any) -> Any:
     import onnxmltools
     from onnxmltools.convert.common.data_types import FloatTensorType
 
@@ -74,7 +71,7 @@ def _train_boosted(
 
 _xgboost, _lightgbm = partial(_train_boosted, "xgboost"), partial(_train_boosted, "lightgbm")
 
-FORESTS: dict[str, tuple[Table, Callable[[Array, Array, Table], onnx.ModelProto]]] = {
+FORESTS: dict[str, tuple[Table, Callable[[Array, Array, Table], Any]]] = {
     "forest": (Table(4000, 20, classes=2), _train_scikit_learn),
     "forest-10-classes": (Table(1000, 64, classes=10), _train_scikit_learn),
     "forest-100mb": (Table(4000, 10), partial(_train_scikit_learn, max_features=2)),

@@ -10,7 +10,7 @@ from helpers.readme_commands import build_example
 
 
 def build(tencast, folder):
-    """Gives the model, which has the ports of the one that make_forest.py writes, and rows for it."""
+    """Gives a model with the ports of the one that make_forest.py writes, and rows for it."""
     grower = Grower(0, 13)
     model = make_classifier(grower.grow_forest(50, 20, lambda _: range(3)), 13, [4, 5, 6])
     graph = model.graph
