@@ -22,5 +22,5 @@ if sys.version_info >= (3, 10):  # noqa: UP036
             sys.path.insert(0, _stand_in)
 
 # The one that this file hides. If there is none, Python ignores the error.
-del sys.modules[__name__]
+_this = sys.modules.pop(__name__)  # Python 2 would clear these globals with the last reference.
 __import__(__name__)
