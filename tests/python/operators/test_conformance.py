@@ -88,6 +88,12 @@ def test_the_share_that_passes():
     assert len(PASSING) / len(CASES) >= 0.965
 
 
+def test_the_page_of_operators_has_the_counts():
+    page = " ".join(document_operators.PAGE.read_text().split())
+    assert f"Of the {len(CASES):,} node tests" in page and f"{len(PASSING):,} pass" in page
+    assert f"refuses {len(REFUSALS)} of" in page and f"remaining {len(DISPUTES)} " in page
+
+
 def test_the_page_of_operators_is_current():
     page = document_operators.PAGE.read_text()
     assert page == document_operators.update(page), "run `make docs`"
