@@ -122,6 +122,14 @@ def test_one_hot_encoder(backend, x):
     backend.check_refused(strict, {"x": x}, "unknown category")
 
 
+@pytest.mark.parametrize("dtype", ["f", "d"])
+def test_a_nan_is_no_category_after_skl2onnxs_cast(backend, dtype):
+    x = np.array([[np.nan, 0], [1.5, -np.inf]], dtype)
+    cast = ml_node("Cast", outputs="codes", domain="", to=7)
+    model = ml_model([cast, ml_node("OneHotEncoder", "codes", cats_int64s=[0, 1])], {"x": x})
+    backend.check(model, {"x": x}, [np.array([[[0, 0], [1, 0]], [[0, 1], [0, 0]]], "f")])
+
+
 def ngrams(name="y", **attributes):
     defaults = {
         "pool_int64s": [1, 2, 9**12, 1, 2, 2, 2, 3, 1, 1, 2, 3, 2, 2, 2],

@@ -1,4 +1,6 @@
 // The operators that look categories up: LabelEncoder, CategoryMapper and OneHotEncoder.
+#include "expr/IndexSpace.h"
+#include "graph/Maps.h"
 #include "import/Constants.h"
 #include "import/Ordering.h"
 #include "import/onnx/Strings.h"
@@ -166,12 +168,27 @@ Expected<Tensor> lowerLabelEncoder(Node &node) {
   return encodeEntries(node, keys, values, Repeats::First);
 }
 
+/// The floats that a Cast made `x` of, or else `x`. skl2onnx puts one before a OneHotEncoder, and
+/// counts on a NaN becoming no category, where our Cast gives 0.
+Tensor undoCastFromFloats(const Tensor &x) {
+  auto map = x.value.getDefiningOp<graph::MapOp>();
+  auto cast = map ? map.getYielded().getDefiningOp<arith::FPToSIOp>() : nullptr;
+  auto read = cast ? cast.getIn().getDefiningOp<graph::ReadOp>() : nullptr;
+  if (!read || !graph::isUnconditional(read) || getInfo(x.type).bits < 32)
+    return x;
+  Tensor floats{read.getTensor(),
+                read.getType().isF64() ? ElementType::Float64 : ElementType::Float32};
+  bool isInPlace = floats.getShape() == x.getShape() &&
+                   graph::getDenseOffset(read) == getDenseOffset(x.getShape());
+  return isInPlace && read.getType().getIntOrFloatBitWidth() >= 32 ? floats : x;
+}
+
 Expected<Tensor> lowerOneHotEncoder(Node &node) {
   TENCAST_TRY(Labels categories, Labels::read(node, "cats_int64s", "cats_strings"));
   if (categories.size() == 0 || categories.areStrings != node.holdsStrings(0))
     return makeError("its input needs the attribute '{0}'",
                      node.holdsStrings(0) ? "cats_strings" : "cats_int64s");
-  Tensor x = node.getInput(0);
+  Tensor x = undoCastFromFloats(node.getInput(0));
   if (isFloat(x.type))
     x = node.map(x.getShape(), [&](Point &at) {
       // A float is cut to an integer. NaN and what is too large become the lowest, as on x86.
