@@ -100,6 +100,11 @@ private:
   }
 
   Expr parseFactor() {
+    if (accept("(")) {
+      Expr inner = parseSum();
+      expect(")");
+      return inner;
+    }
     if (accept("'"))
       return parseSymbol(parseQuotedName());
     StringRef word = rest.take_while(isWordCharacter);

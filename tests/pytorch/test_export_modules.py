@@ -85,6 +85,35 @@ def test_a_program(tmp_path):
         tencast.export(program, torch.ones(3, 4))
 
 
+class Parity(nn.Module):
+    def forward(self, x, *rest):
+        y = x + 1 if x.shape[0] % 2 == 0 else x - 1
+        is_long = rest[0]["k"].shape[0] > x.shape[0] // 2
+        return {"+": y, "-": -y if is_long else y}
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_sizes_that_break_a_guard_are_refused(strict, tmp_path):
+    model, shapes = Parity(), ({0: Dim.AUTO}, ({"k": {0: Dim.AUTO}},))
+    examples = torch.ones(4), {"k": torch.ones(7)}
+    program = torch.export.export(model, examples, dynamic_shapes=shapes, strict=strict)
+    torch.export.save(program, saved := io.BytesIO())
+    dims = {"x_0": (1, 16), "rest_0_k_0": (1, 16)}
+    tencast.export(torch.export.load(saved), output_dir=tmp_path, dims=dims)
+    session = tencast.InferenceSession(tmp_path)
+
+    def run(*sizes):
+        names = (port.name for port in session.get_inputs())
+        arrays = (np.zeros(size, np.float32) for size in sizes)
+        return session.run(None, dict(zip(names, arrays, strict=True)))
+
+    assert [result.tolist() for result in run(6, 4)] == [[1] * 6, [-1] * 6]
+    with pytest.raises(tencast.Error, match=r"only for sizes with x.shape\[0\] % 2 == 0"):
+        run(5, 4)
+    with pytest.raises(tencast.Error, match=r"only for sizes with .* // 2"):
+        run(6, 3)
+
+
 def test_what_cannot_be_exported(tmp_path):
     x = torch.randn(3, 4)
     with pytest.raises(tencast.Error, match=r"changes '\w+' in place.*eval"):

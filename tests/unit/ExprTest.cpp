@@ -47,7 +47,7 @@ TEST(Expr, ProvesNothingByOverflow) {
 }
 
 TEST(Expr, ReportsBadTextAndOverflow) {
-  for (const char *text : {"", "1 +", "mod(1)", "'open", "i0", "a b"})
+  for (const char *text : {"", "1 +", "mod(1)", "'open", "i0", "a b", "(a", "()"})
     EXPECT_TRUE(llvm::errorToBool(Expr::parse(text).takeError())) << text;
   Expr odd = Expr::symbol("it's x:0", {0, 9}) - Expr::symbol("i0");
   EXPECT_EQ(llvm::cantFail(Expr::parse(odd.str())), odd);

@@ -14,13 +14,11 @@ from torch.utils import _pytree as pytree
 from tencast._native import Error
 from tencast._torch.decompositions import get_decompositions_for_export
 from tencast._torch.fallback import describe
+from tencast._torch.guards import UNBOUNDED, record_guards
 from tencast._torch.rewrites import rewrite
 from tencast._torch.support import find_mistranslation, is_assertion
 from tencast._torch.translate import UntranslatableNodeError, serialize_with_weights, translate
 from tencast._torch.values import SYMBOLIC, get_value
-
-# The ONNX importer's limit, which stands for none.
-_UNBOUNDED = 2**31 - 1
 
 
 def capture(
@@ -46,7 +44,13 @@ def _name_results(program: ExportedProgram) -> list[str]:
     """As those of a JAX function: `result`, and then the path within it."""
     spec = program.call_spec.out_spec
     paths, _ = pytree.tree_flatten_with_path(spec.unflatten(range(spec.num_leaves)))
-    return [".".join(["result", *re.findall(r"\w+", pytree.keystr(path))]) for path, _ in paths]
+    names: list[str] = []
+    for path, _ in paths:
+        name = ".".join(["result", *re.findall(r"\w+", pytree.keystr(path))])
+        while name in names:  # Keys may differ only in their punctuation.
+            name += "_"
+        names.append(name)
+    return names
 
 
 def _name_dimensions(program: ExportedProgram, model: onnx.ModelProto) -> None:
@@ -67,7 +71,7 @@ def _name_dimensions(program: ExportedProgram, model: onnx.ModelProto) -> None:
                 names[dim.dim_param] = name
                 if bounds := ranges.get(dim.dim_param):
                     # PyTorch assumes 2 or more while it traces, and then takes 1 too.
-                    low, high = int(max(bounds.lower, 0)), int(min(bounds.upper, _UNBOUNDED))
+                    low, high = int(max(bounds.lower, 0)), int(min(bounds.upper, UNBOUNDED))
                     text = f"{1 if low == 2 else low}..{high}"
                     model.graph.metadata_props.add(key=f"tencast.range.{name}", value=text)
             dim.dim_param = names[dim.dim_param]
@@ -125,4 +129,5 @@ def to_onnx(program: ExportedProgram) -> bytes:
     except UntranslatableNodeError as error:
         raise Error(str(error)) from None
     _name_dimensions(program, model)
+    record_guards(program, model)
     return serialize_with_weights(model, weights)

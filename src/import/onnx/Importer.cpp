@@ -36,6 +36,33 @@ Error addDeclaredOutput(Function &function, const LoweredModel &lowered,
   return addOutput(function, form, item, type);
 }
 
+/// A program of PyTorch's holds only for sizes that pass its guards. Each is an entry of the
+/// metadata, "tencast.guard.TEXT", with an expression of extents that must not be negative.
+Error requireGuards(Function &function, const proto::GraphProto &graph) {
+  llvm::StringMap<Expr> extents;
+  for (const auto &[name, input] : function.inputs)
+    for (auto [axis, extent] : llvm::enumerate(input.getShape()))
+      extents[llvm::formatv("{0}:{1}", name, axis).str()] = extent;
+  for (const proto::StringStringEntryProto &entry : graph.metadata_props()) {
+    StringRef text = entry.key();
+    if (!text.consume_front("tencast.guard."))
+      continue;
+    TENCAST_TRY(Expr guard, Expr::parse(entry.value()));
+    bool isKnown = true;
+    guard = guard.substitute([&](const Atom &variable) {
+      isKnown &= extents.contains(variable.name);
+      return std::optional(extents.lookup(variable.name));
+    });
+    if (!isKnown)
+      return makeError("the guard {0} names an axis that no input has", text);
+    std::string problem = "the model was exported only for sizes with " + text.str();
+    if (provablyLess(guard, 0))
+      return makeError("{0}", problem);
+    function.builder.require(guard, problem);
+  }
+  return Error::success();
+}
+
 Expected<Module> buildModule(mlir::MLIRContext &context, const LoweredModel &lowered,
                              Findings &found) {
   const ImportOptions &options = lowered.options;
@@ -46,6 +73,7 @@ Expected<Module> buildModule(mlir::MLIRContext &context, const LoweredModel &low
 
   Function function(context, signature, options);
   function.context.defersRounding = true;
+  TENCAST_CHECK(requireGuards(function, graph));
   auto names = llvm::map_to_vector(declarations,
                                    [](const auto *output) { return StringRef(output->name()); });
   auto outputs = importGraph(lowered.model, function.context, assembleInputs(function, lowered),

@@ -46,6 +46,18 @@ def test_a_model_holds_only_for_the_sizes_that_it_was_exported_for():
         tencast.InferenceSession(model)
 
 
+def test_a_model_holds_only_for_sizes_that_pass_its_guards():
+    model = make_model()
+    entry = model.graph.metadata_props.add(key="tencast.guard.n odd", value="mod('x:0', 2) - (1)")
+    session = tencast.InferenceSession(model)
+    session.run(None, {"x": np.ones((3, 300), np.float32)})
+    with pytest.raises(tencast.Error, match="exported only for sizes with n odd"):
+        session.run(None, {"x": np.ones((4, 300), np.float32)})
+    entry.value = "'x:2'"
+    with pytest.raises(tencast.Error, match="an axis that no input has"):
+        tencast.InferenceSession(model)
+
+
 def test_a_pt2_file_needs_pytorch(tmp_path, monkeypatch):
     monkeypatch.setenv("TENCAST_PYTHON", "/bin/false")
     (tmp_path / "net.pt2").write_bytes(b"PK\3\4")
