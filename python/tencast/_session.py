@@ -358,6 +358,22 @@ class InferenceSession:
             return outputs
         return [array.numpy() if type(array) is DeviceArray else array for array in outputs]
 
+    def _run_dense(
+        self,
+        feeds: dict[str, Any],
+        destinations: dict[str, Any],
+        stays_on_gpu: bool = False,
+        flag: _native.Flag | None = None,
+    ) -> list[Any]:
+        """Gives every native output, and none with gaps. See `runInto`."""
+        outputs = self._native.run_into(feeds, destinations, stays_on_gpu, flag)
+        if outputs is None:
+            outputs = self._native.run_into(
+                self._to_arrays(feeds), destinations, stays_on_gpu, flag
+            )
+        assert outputs is not None
+        return outputs
+
     def _run_into(
         self,
         feeds: dict[str, Any],
@@ -365,18 +381,13 @@ class InferenceSession:
         stays_on_gpu: bool,
         run_options: RunOptions | None,
     ) -> list[OrtValue | None]:
-        """Gives every output, or None for one that is in its destination. See `runInto`."""
+        """Gives every output, or None for one that is in its destination."""
         flag, strings = _get_terminate_flag(run_options), None
         if self._edge is not None:
             feeds, strings = self._edge.lower(feeds)
             others = {form.name for form in self._output_forms if not form.is_plain}
             destinations = {name: destinations[name] for name in destinations if name not in others}
-        outputs = self._native.run_into(feeds, destinations, stays_on_gpu, flag)
-        if outputs is None:
-            outputs = self._native.run_into(
-                self._to_arrays(feeds), destinations, stays_on_gpu, flag
-            )
-        assert outputs is not None
+        outputs = self._run_dense(feeds, destinations, stays_on_gpu, flag)
         if self._edge is None:
             return [None if output is None else OrtValue(output) for output in outputs]
         return [

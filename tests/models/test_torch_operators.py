@@ -41,6 +41,8 @@ LEFT_OUT += ("native_batch_norm",)  # Tracing and running disagree on its unused
 DISPUTED = {
     ("topk", torch.int64),  # The order of equal elements is not specified.
     ("grid_sampler_2d", torch.bfloat16),  # PyTorch rounds the coordinates to that type.
+    ("addbmm", torch.bfloat16),  # And here each batch's product.
+    ("div.trunc_rounding", torch.bfloat16),  # And here the quotient, before it truncates.
 }
 # What these give for an infinity or a NaN is not defined, or they take no such tensor.
 WITHOUT_EXTREMES = (
@@ -59,7 +61,7 @@ class Interpreted:
     def __init__(self, model, **_):
         self.model = model
 
-    def run(self, _, feeds):
+    def _run_dense(self, feeds, _):
         return _internal.interpret(self.model, feeds)
 
 
@@ -107,7 +109,7 @@ def run_sample(op, sample):
 
 
 def draw_samples(op, dtype):
-    if op.name.startswith(LEFT_OUT) or (op.name, dtype) in DISPUTED:
+    if op.name.startswith(LEFT_OUT) or (op.full_name, dtype) in DISPUTED:
         return []
     if dtype not in op.supported_dtypes("cpu"):
         return []

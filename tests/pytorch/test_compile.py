@@ -76,16 +76,16 @@ def test_layouts(view):
 
 
 def test_inputs_and_outputs_are_not_copied(monkeypatch):
-    seen, original = [], segment.InferenceSession.run
+    seen, original = [], segment.InferenceSession._run_dense
 
-    def run(self, names, feeds):
-        outputs = original(self, names, feeds)
+    def run(self, feeds, destinations):
+        outputs = original(self, feeds, destinations)
         seen.extend(
             (array.ctypes.data, array.flags.c_contiguous) for array in (*feeds.values(), *outputs)
         )
         return outputs
 
-    monkeypatch.setattr(segment.InferenceSession, "run", run)
+    monkeypatch.setattr(segment.InferenceSession, "_run_dense", run)
     x = VIEWS["channels_last"](torch.randn(2, 3, 4, 5))
     y = compile_(torch.sin)(x)
     assert seen == [(x.data_ptr(), True), (y.data_ptr(), True)]

@@ -3,6 +3,7 @@
 One that gives `NotImplemented` leaves its operator as it is.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -40,16 +41,20 @@ def _expm1(x: Tensor) -> Tensor:
     return torch.where(x.abs() < 0.5, 2 * torch.sinh(x / 2) * torch.exp(x / 2), torch.exp(x) - 1)
 
 
-def _divide_exactly(x: Any, y: Any) -> tuple[Tensor, Tensor]:
-    """Python's `divmod`. The exporter's `floor(x / y)` is wrong where the quotient is rounded."""
-    dtype = torch.promote_types(torch.result_type(x, y), torch.float32)
-    device = (x if isinstance(x, Tensor) else y).device
-    x, y = (
+def _to_tensors(dtype: torch.dtype, *operands: Any) -> list[Tensor]:
+    device = next(one.device for one in operands if isinstance(one, Tensor))
+    return [
         one.to(dtype)
         if isinstance(one, Tensor)
         else torch.full((), one, dtype=dtype, device=device)
-        for one in (x, y)
-    )
+        for one in operands
+    ]
+
+
+def _divide_exactly(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    """Python's `divmod`. The exporter's `floor(x / y)` is wrong where the quotient is rounded."""
+    dtype = torch.promote_types(torch.result_type(x, y), torch.float32)
+    x, y = _to_tensors(dtype, x, y)
     rest = torch.fmod(x, y)
     is_short = (rest != 0) & ((rest < 0) != (y < 0))
     quotient = torch.round((x - rest) / y) - is_short.to(dtype)
@@ -62,9 +67,20 @@ def _remainder(x: Any, y: Any) -> Any:
 
 
 def _divide(x: Any, y: Any, *, rounding_mode: str | None) -> Any:
+    """The exporter divides integers as float32, unless the operator is `floor_divide`."""
     dtype = torch.result_type(x, y)
-    is_floored = rounding_mode == "floor" and dtype.is_floating_point
-    return _divide_exactly(x, y)[0].to(dtype) if is_floored else NotImplemented
+    if dtype.is_floating_point:
+        return _divide_exactly(x, y)[0].to(dtype) if rounding_mode == "floor" else NotImplemented
+    if rounding_mode is None:
+        return NotImplemented
+    x, y = _to_tensors(dtype, x, y)
+    return aten.floor_divide.default(x if rounding_mode == "floor" else x - torch.fmod(x, y), y)
+
+
+def _floor_divide(x: Any, y: Any) -> Any:
+    dtypes = {getattr(one, "dtype", None) for one in (x, y)}
+    is_exact = len(dtypes) == 1 and not x.is_floating_point()
+    return NotImplemented if is_exact else _divide(x, y, rounding_mode="floor")
 
 
 def _atan2(y: Tensor, x: Tensor) -> Tensor:
@@ -74,6 +90,15 @@ def _atan2(y: Tensor, x: Tensor) -> Tensor:
     ratio = torch.where(y.abs() == x.abs(), (y != 0).to(y.dtype), (y / x).abs())
     angle = torch.where((x < 0) | (1 / x < 0), torch.pi - ratio.atan(), ratio.atan())
     return torch.where((y < 0) | (1 / y < 0), -angle, angle).to(dtype)
+
+
+def _for_float64(function: Decomposition) -> Decomposition:
+    """For an operator whose ONNX has a float32 in an attribute or a constant."""
+
+    def decompose(x: Tensor, *rest: Any, **named: Any) -> Any:
+        return function(x, *rest, **named) if x.dtype == torch.float64 else NotImplemented
+
+    return decompose
 
 
 def _sign(x: Tensor) -> Any:
@@ -123,10 +148,13 @@ def _resize(operator: Any, x: Tensor, size: list[Any], *rest: Any, **named: Any)
 
 
 def _addmm(bias: Tensor, x: Tensor, y: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
-    """A bias that counts for nothing may hold NaNs, and ONNX's Gemm takes only floats."""
+    """A bias that counts for nothing may hold NaNs. ONNX's Gemm takes floats, scaled by float32."""
+    if not (x.is_floating_point() or x.is_complex()):
+        beta, alpha = int(beta), int(alpha)
     if beta == 0:
         return alpha * (x @ y)
-    return NotImplemented if x.is_floating_point() else beta * bias + alpha * (x @ y)
+    is_exact = x.is_floating_point() and (x.dtype != torch.float64 or alpha == beta == 1)
+    return NotImplemented if is_exact else beta * bias + alpha * (x @ y)
 
 
 def _addbmm(bias: Tensor, x: Tensor, y: Tensor, **named: Any) -> Tensor:
@@ -172,7 +200,13 @@ CORRECTIONS: dict[Any, Decomposition] = {
     aten.remainder.Scalar_Tensor: _remainder,
     aten.div.Tensor_mode: _divide,
     aten.div.Scalar_mode: _divide,
+    aten.floor_divide.default: _floor_divide,
+    aten.floor_divide.Scalar: _floor_divide,
     aten.atan2.default: _atan2,
+    aten.log2.default: _for_float64(lambda x: x.log() / math.log(2)),
+    aten.log10.default: _for_float64(lambda x: x.log() / math.log(10)),
+    aten.elu.default: _for_float64(decomposition_table[aten.elu.default]),
+    aten.leaky_relu.default: _for_float64(decomposition_table[aten.leaky_relu.default]),
     aten.sign.default: _sign,
     aten._to_copy.default: _convert,
     aten.addmm.default: _addmm,

@@ -181,7 +181,8 @@ class Segment:
         feeds = {self._names[p]: self._feeders[p](arguments[p]) for p in code.fed}
         if device.type == "cuda":
             torch.cuda.current_stream(device).synchronize()
-        outputs = code.session.run(None, feeds)
+        # PyTorch relies on its results' strides, so no cache may grow in place and have gaps.
+        outputs = code.session._run_dense(feeds, {})
         return [
             to_tensor(output, dtype, device).permute(order)
             if order

@@ -67,7 +67,9 @@ def find_obstacle(node: Node, device: torch.device) -> str | None:
                 return "a size depends on the data"
         if isinstance(get_value(one), torch.SymInt) and has_free_unbacked_symbols(get_value(one)):
             return "a size depends on the data"
-    is_double = any(tensor.dtype == torch.float64 for tensor in list_tensors(node))
+    is_double = any(
+        tensor.dtype == torch.float64 for one in (node, *operands) for tensor in list_tensors(one)
+    )
     if is_double and any(isinstance(get_value(one), torch.SymFloat) for one in operands):
         return "the exporter would round its number to float32"
     return find_mistranslation(node)

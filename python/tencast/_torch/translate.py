@@ -6,10 +6,12 @@ times as long as all the rest. So this calls the exporter's last two steps itsel
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir
 import torch
@@ -23,12 +25,13 @@ from torch.export.graph_signature import (
 )
 from torch.fx import GraphModule
 from torch.onnx._internal.exporter import _core, _errors, _fx_passes, _registration
+from torch.utils._pytree import tree_leaves
 
 from tencast._model_proto import add_initializers
 from tencast._torch.fallback import describe
 from tencast._torch.rewrites import refuse_negative_indices
 from tencast._torch.tensors import to_array
-from tencast._torch.values import get_label
+from tencast._torch.values import get_label, list_tensors
 
 # The first with Attention.
 _OPSET = 23
@@ -40,16 +43,22 @@ class UntranslatableNodeError(Exception):
         self.node, self.cause = node, cause
 
 
+@contextmanager
+def _silence(module: str) -> Iterator[None]:
+    logger = logging.getLogger(module)
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
+
+
 @cache
 def get_registry() -> Any:
     """The exporter's translations."""
     # It logs each of torchvision's operators if that is not installed.
-    logger = logging.getLogger(_registration.__name__)
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
+    with _silence(_registration.__name__):
         return _registration.ONNXRegistry.from_torchlib(_OPSET)
-    finally:
-        logger.disabled = was_disabled
 
 
 class _Program:
@@ -68,6 +77,26 @@ class _Program:
         self.named_parameters = self.named_buffers = tuple
 
 
+def _restore_numbers(graph: onnx_ir.Graph) -> None:
+    """The exporter makes a float32 of a Python float, and then casts that to float64."""
+    for step in list(graph.all_nodes()):
+        if step.op_type not in ("Cast", "CastLike") or not (node := step.meta.get("node")):
+            continue
+        rounded = onnx_ir.convenience.get_const_tensor(step.inputs[0])
+        if rounded is None or rounded.dtype != onnx_ir.DataType.FLOAT or rounded.shape.rank():
+            continue
+        if torch.float64 not in (tensor.dtype for tensor in list_tensors(node)):
+            continue
+        numbers = {x for x in tree_leaves((node.args, node.kwargs)) if isinstance(x, float)}
+        with np.errstate(over="ignore"):
+            exact = [number for number in numbers if np.float32(number) == rounded.numpy()]
+        if len(exact) == 1:
+            value = onnx_ir.tensor(np.array(exact[0]))
+            constant = onnx_ir.node("Constant", [], {"value": value})
+            step.prepend(constant)
+            step.replace_input_with(0, constant.outputs[0])
+
+
 def translate(module: GraphModule, result_names: Sequence[str]) -> onnx.ModelProto:
     """Its inputs have the placeholders' names. It changes `module`, whose results are a tuple."""
     for part in module.modules():
@@ -76,7 +105,10 @@ def translate(module: GraphModule, result_names: Sequence[str]) -> onnx.ModelPro
     for node in (node for part in module.modules() for node in part.graph.nodes):
         node.meta.setdefault("nn_module_stack", {})  # The exporter logs each node that has none.
     try:
-        program = _core._exported_program_to_onnx_program(_Program(module), registry=get_registry())
+        with _silence("onnx_ir._convenience"):  # It logs an empty list of `index_put`'s.
+            program = _core._exported_program_to_onnx_program(
+                _Program(module), registry=get_registry()
+            )
     except _errors.ConversionError as error:
         if not (named := re.search(r"translating node %(\w+)", str(error))):
             raise
@@ -85,6 +117,7 @@ def translate(module: GraphModule, result_names: Sequence[str]) -> onnx.ModelPro
     graph = program.model.graph
     for position, step in enumerate(graph):
         step.name = f"{get_label(step.meta['node'])}/{position}"
+    _restore_numbers(graph)
     # Where an operator does nothing, the exporter gives its operand the result's name.
     for port, node in zip(graph.inputs, module.graph.find_nodes(op="placeholder"), strict=True):
         port.name = node.name
