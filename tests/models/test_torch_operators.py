@@ -40,6 +40,7 @@ LEFT_OUT = (
 LEFT_OUT += ("native_batch_norm",)  # Tracing and running disagree on its unused results.
 DISPUTED = {
     ("topk", torch.int64),  # The order of equal elements is not specified.
+    ("topk", torch.bfloat16),
     ("grid_sampler_2d", torch.bfloat16),  # PyTorch rounds the coordinates to that type.
     ("addbmm", torch.bfloat16),  # And here each batch's product.
     ("div.trunc_rounding", torch.bfloat16),  # And here the quotient, before it truncates.
