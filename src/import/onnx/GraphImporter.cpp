@@ -381,8 +381,7 @@ private:
   }
 
   /// Fixed dimensions may not help where extents come from an input's values: those of the
-  /// operands,
-  /// or the sizes that the node took from `sources`.
+  /// operands, or the sizes that the node took from `sources`.
   Error refine(Error error, ArrayRef<Tensor> operands, ValueRange sources) {
     Exprs extents;
     for (const Tensor &operand : operands)

@@ -35,7 +35,7 @@ struct Subtree {
 };
 std::vector<Subtree> measureSubtrees(const graph::ForestTables &tables, int64_t nodes);
 
-/// The cycles of one step of a walk among many, and those of a walk's start and end. Measured on
+/// The cycles of one step of a walk among many, and those of a walk's start and end. Estimates for
 /// Zen 5, like the costs in Crowns.cpp. Only their ratios matter.
 constexpr double stepCycles = 1.5;
 constexpr double walkCycles = 4;
