@@ -43,6 +43,17 @@ def test_float64_keeps_its_precision():
     check(function, torch.rand(3, 3, dtype=torch.float64), tolerances={"rtol": 1e-13, "atol": 0})
 
 
+def test_bags_of_float64_keep_their_precision():
+    bags = torch.nn.EmbeddingBag(5, 3, padding_idx=2, dtype=torch.float64).requires_grad_(False)
+    with pytest.warns(UserWarning, match="float32"):
+        check(bags, torch.tensor([[1, 2, 3], [4, 0, 0]]), tolerances=EXACTLY)
+
+
+def test_a_power_of_one_half_is_a_square_root():
+    x = torch.tensor([-torch.inf, -0.0, 0.0, 2.0, torch.inf])
+    check(lambda x: (x**0.5, x**-0.5, torch.arange(5) ** 0.5), x)
+
+
 def test_the_exporter_logs_nothing(caplog):
     indices = torch.tensor([1, 2, 1])
     check(lambda x: x.index_put((indices,), x, accumulate=True), torch.randn(3))

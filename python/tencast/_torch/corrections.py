@@ -106,6 +106,12 @@ def _sign(x: Tensor) -> Any:
     return (x > 0).to(x.dtype) - (x < 0).to(x.dtype) if x.is_floating_point() else NotImplemented
 
 
+def _power(x: Tensor, exponent: Any) -> Any:
+    """PyTorch takes a square root, which differs from a power at minus infinity and minus zero."""
+    root = {0.5: torch.sqrt, -0.5: torch.rsqrt}.get(exponent) if type(exponent) is float else None
+    return root(x) if root else NotImplemented
+
+
 def _convert(x: Tensor, *, dtype: Any = None, **named: Any) -> Any:
     """A float that is too large for a small integer wraps around, where ONNX's would saturate."""
     if not x.is_floating_point() or dtype not in (torch.uint8, torch.int8, torch.int16):
@@ -208,6 +214,7 @@ CORRECTIONS: dict[Any, Decomposition] = {
     aten.elu.default: _for_float64(decomposition_table[aten.elu.default]),
     aten.leaky_relu.default: _for_float64(decomposition_table[aten.leaky_relu.default]),
     aten.sign.default: _sign,
+    aten.pow.Tensor_Scalar: _power,
     aten._to_copy.default: _convert,
     aten.addmm.default: _addmm,
     aten.addbmm.default: _addbmm,

@@ -21,6 +21,7 @@ _INEXACT = {
     aten.angle,
     aten._scaled_dot_product_flash_attention_for_cpu,  # What `rewrite` has left of it.
 }
+_BAGS = (aten.embedding_bag, aten._embedding_bag, aten._embedding_bag_forward_only)
 
 
 def is_assertion(node: Node) -> bool:
@@ -44,6 +45,8 @@ def find_mistranslation(node: Node) -> str | None:
         return "the exporter ignores divisor_override"
     if packet is aten.scatter_reduce and get_argument(node, "reduce") == "mean":
         return "ONNX cannot scatter to a mean"
+    if packet in _BAGS and list_tensors(node)[0].dtype == torch.float64:
+        return "the exporter would round its table to float32"
     return None
 
 
