@@ -119,6 +119,7 @@ def main() -> None:
         *(f"{n} thread{'s' * (n > 1)}: {what}" for n in counts for what in (OURS, "peer", "ratio")),
         *(["AVX2: ratio"] if arguments.avx2 else []),
     )
+    notes = []
     with tempfile.TemporaryDirectory() as folder:
         track = Track(arguments.rounds, arguments.turn, Path(folder))
         for path, rows in models:
@@ -128,16 +129,26 @@ def main() -> None:
                     cache = track.scratch / "cache"
                     seconds = checks.time_start(OURS, case, cache, counts[-1], attempts=1)[1]
                     cells[:2] = f"{path.stat().st_size / 1e6:.1f}", f"{seconds:.2f}"
-                entrants = [Entrant(who, case, n) for n in counts for who in (OURS, REFERENCE)]
+                # On several threads ONNX Runtime adds in another order, which decides tied votes.
+                entrants = [
+                    Entrant(who, case, n, optional=who == REFERENCE and n > 1)
+                    for n in counts
+                    for who in (OURS, REFERENCE)
+                ]
                 if arguments.avx2:
                     sized = dataclasses.replace(case, dims={dimension: batch})
                     entrants.append(Entrant(OURS_AVX2, sized, 1))
-                times = [1e6 * seconds / calls for seconds in track.race(entrants).seconds]
+                result = track.race(entrants)
+                notes += [f"{path.stem}, batch {batch:,}: {why}" for why in result.excuses.values()]
+                times = [1e6 * seconds / calls for seconds in result.seconds]
                 for ours, theirs in zip(times[::2], times[1::2], strict=False):
                     cells += [f"{ours:.1f}", f"{theirs:.1f}", f"{theirs / ours:.1f}"]
                 if arguments.avx2:
                     cells.append(f"{times[1] / times[-1]:.1f}")
                 table.add(path.stem, *cells)
+    if notes:
+        print(f"\nOn {counts[-1]} threads, {REFERENCE} differs from its results on one:")
+        print(*notes, sep="\n")
 
 
 if __name__ == "__main__":

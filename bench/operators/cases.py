@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from bench.operators.classical import list_classical
 from bench.operators.node import (
     CONTRIB,
+    ML,
     Node,
     Operand,
     constant,
@@ -28,12 +30,18 @@ LEFT_OUT = {
     "they make small tables from constants": "BlackmanWindow HammingWindow HannWindow "
     "MelWeightMatrix",
     "they run other operators": "If Loop Scan SequenceMap",
-    "their operands cannot be a model's inputs": "ConcatFromSequence SequenceAt SequenceConstruct "
+    "they take or give sequences": "ConcatFromSequence SequenceAt SequenceConstruct "
     "SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence",
     "they are other names for a case that is there": "CastLike Scatter Upsample RandomNormal "
     f"RandomUniform {CONTRIB}DequantizeLinear {CONTRIB}QuantizeLinear",
     "ONNX Runtime lacks their opset": "CausalConvWithState DequantizePacked Expm1 GeGLU "
     "GroupedMatMul LinearAttention Log1p LogCumSumExp Pack SwiGLU Unpack",
+    "ONNX Runtime lacks their domain": "ai.onnx.preview.FlexAttention "
+    "ai.onnx.preview.training.Adagrad ai.onnx.preview.training.Adam "
+    "ai.onnx.preview.training.Momentum",
+    "they take strings or maps": f"{ML}CastMap {ML}CategoryMapper {ML}DictVectorizer",
+    "`make bench-trees` races them": f"{ML}TreeEnsemble {ML}TreeEnsembleClassifier "
+    f"{ML}TreeEnsembleRegressor {ML}ZipMap",
 }
 
 # A feature map, and a transformer's hidden states.
@@ -390,6 +398,9 @@ def _list_quantized() -> Iterator[Node]:
     sizes: dict[str, Any] = {"K": 2048, "N": 2048, "bits": 4, "block_size": 32}
     yield Node(f"{CONTRIB}MatMulNBits vector", rows(1, 2048), *packed, **sizes)
     yield Node(f"{CONTRIB}MatMulNBits prompt", rows(32, 2048), *packed, **sizes)
+    packed = _bytes(2048 * 1024).store(), weights(2048 * 32)
+    sizes = {"K": 2048, "N": 2048, "block_size": 64, "quant_type": 1}
+    yield Node(f"{CONTRIB}MatMulBnb4", rows(1, 2048), *packed, **sizes)
     operands = [_bytes(10_000, 288).store(), integers(10_000, 4, 128), weights(10_000, 18)]
     yield Node(f"{CONTRIB}GatherBlockQuantized", *operands, bits=4, block_size=32)
 
@@ -407,5 +418,6 @@ FAMILIES = {
     "sampling": list(_list_sampling()),
     "sequences": list(_list_sequences()),
     "quantised": list(_list_quantized()),
+    "classical": list(list_classical()),
 }
 NODES = [node for family in FAMILIES.values() for node in family]

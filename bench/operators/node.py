@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from bench.case import Array, Feeds
 
-CONTRIB = "com.microsoft."
+CONTRIB, ML = "com.microsoft.", "ai.onnx.ml."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Node:
     ) -> None:
         """`name` is the operator, and then what tells its cases apart. `version` is the opset."""
         self.operator = name.split()[0]
-        self.name = name.removeprefix("com.")
+        self.name = name.removeprefix("com.").removeprefix("ai.onnx.")
         self.operands, self.outputs, self.version = operands, outputs, version
         self.max_error, self.is_random, self.attributes = max_error, is_random, attributes
 
@@ -126,5 +126,6 @@ class Node:
         graph.node.append(
             helper.make_node(operator, names, results, domain=domain, **self.attributes)
         )
-        opsets = [helper.make_opsetid("", self.version), helper.make_opsetid(CONTRIB[:-1], 1)]
+        versions = {"": self.version, CONTRIB[:-1]: 1, ML[:-1]: 3}
+        opsets = [helper.make_opsetid(*pair) for pair in versions.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
