@@ -248,6 +248,23 @@ def Graph_WinogradOutputOp : Graph_Op<"winograd_output", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Graph_FourierOp : Graph_Op<"fourier", [Pure]> {
+  let summary = "The discrete Fourier transform along an axis";
+  let description = [{
+    A complex tensor is two of `f32` or `f64`: its real and its imaginary part. The length `n` is
+    fixed, and not 0. With two inputs and two results, bin `k` is the sum of
+    `x[j] * exp(-2 pi i * j * k / n)`. Swapping the parts of both gives the inverse, times `n`.
+
+    With one input, `x` is real, and the results hold the first `n / 2 + 1` bins. With one result,
+    it is the inverse of that, times `n`. It then ignores the imaginary parts of the bins 0 and, if
+    `n` is even, `n / 2`.
+  }];
+  let arguments = (ins Variadic<Graph_Tensor>:$inputs, I64Attr:$axis);
+  let results = (outs Variadic<Graph_Tensor>:$results);
+  let assemblyFormat = "$inputs `along` $axis attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 //===--- Work in order ------------------------------------------------------------------------===//
 
 def Graph_ScanOp : Graph_Op<"scan", [Pure, SingleBlock]> {

@@ -243,6 +243,24 @@ LogicalResult LookupOp::verify() {
   return success();
 }
 
+LogicalResult FourierOp::verify() {
+  if (getNumOperands() > 2 || getNumResults() > 2 || getNumOperands() + getNumResults() < 3 ||
+      !llvm::all_equal(getOperandTypes()) || !llvm::all_equal(getResultTypes()))
+    return emitOpError("needs complex inputs or results, whose two parts have one type");
+  Value signal = getNumResults() == 1 ? getResult(0) : getOperand(0);
+  Value bins = getNumResults() == 1 ? getOperand(0) : getResult(0);
+  Exprs shape(getShape(signal));
+  Type element = getElementType(signal);
+  if (getAxis() >= shape.size() || !shape[getAxis()].isConstant() || shape[getAxis()] == 0 ||
+      !(element.isF32() || element.isF64()))
+    return emitOpError("needs f32 or f64, and an axis of a fixed length that is not 0");
+  if (getNumOperands() != getNumResults())
+    shape[getAxis()] = floorDiv(shape[getAxis()], 2) + 1;
+  if (bins.getType() != TensorType::get(shape, element))
+    return emitOpError("has types that do not fit");
+  return success();
+}
+
 LogicalResult ForestOp::verify() {
   if (!llvm::is_contained<StringRef>({"sum", "min", "max", "leaves"}, getMode()))
     return emitOpError("needs the mode sum, min, max or leaves");

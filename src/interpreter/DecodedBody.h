@@ -6,6 +6,8 @@
 
 #include "llvm/Support/Endian.h"
 
+#include <bit>
+
 namespace tencast::interpreter {
 
 namespace endian = llvm::support::endian;
@@ -95,5 +97,18 @@ private:
   std::vector<Bits *> arguments;
   std::vector<const Bits *> yielded;
 };
+
+/// These two take float32 or float64.
+inline double loadFloat(const HostTensor &tensor, int64_t offset) {
+  Bits bits = Elements(tensor).load(offset);
+  return tensor.type == ElementType::Float64 ? std::bit_cast<double>(bits)
+                                             : std::bit_cast<float>(uint32_t(bits));
+}
+
+inline void storeFloat(const HostTensor &tensor, int64_t offset, double value) {
+  Elements(tensor).store(offset, tensor.type == ElementType::Float64
+                                     ? std::bit_cast<Bits>(value)
+                                     : std::bit_cast<uint32_t>(float(value)));
+}
 
 } // namespace tencast::interpreter

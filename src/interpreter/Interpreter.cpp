@@ -94,6 +94,8 @@ Expected<Tensors> compute(Operation *op, TensorLookup lookup, const DimValues &d
     evaluateLookup(bags, lookup, results[0], results[1]);
   else if (auto forest = dyn_cast<graph::ForestOp>(op))
     TENCAST_CHECK(evaluateForest(forest, lookup, results[0]));
+  else if (auto fourier = dyn_cast<graph::FourierOp>(op))
+    TENCAST_CHECK(evaluateFourier(fourier, lookup, results));
   else if (auto length = dyn_cast<graph::LengthOp>(op))
     std::memcpy(results[0].data.get(), lookup(length.getInput()).shape.data(), sizeof(int64_t));
   else if (auto dot = dyn_cast<graph::DotOp>(op))

@@ -2,7 +2,6 @@
 #include "interpreter/DecodedBody.h"
 #include "interpreter/Ops.h"
 
-#include <bit>
 #include <cmath>
 
 namespace tencast::interpreter {
@@ -10,18 +9,6 @@ namespace {
 
 int64_t loadInteger(const HostTensor &tensor, int64_t offset) {
   return llvm::SignExtend64(Elements(tensor).load(offset), 8 * getInfo(tensor.type).bytes);
-}
-
-double loadFloat(const HostTensor &tensor, int64_t offset) {
-  Bits bits = Elements(tensor).load(offset);
-  return tensor.type == ElementType::Float64 ? std::bit_cast<double>(bits)
-                                             : std::bit_cast<float>(uint32_t(bits));
-}
-
-void storeFloat(const HostTensor &tensor, int64_t offset, double value) {
-  Elements(tensor).store(offset, tensor.type == ElementType::Float64
-                                     ? std::bit_cast<Bits>(value)
-                                     : std::bit_cast<uint32_t>(float(value)));
 }
 
 int64_t countFromFront(int64_t position, int64_t extent) {

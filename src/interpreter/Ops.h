@@ -15,6 +15,7 @@ Error evaluateSort(graph::SortOp op, TensorLookup lookup, ArrayRef<HostTensor> r
 void evaluateLookup(graph::LookupOp op, TensorLookup lookup, const HostTensor &rows,
                     const HostTensor &valid);
 Error evaluateForest(graph::ForestOp op, TensorLookup lookup, const HostTensor &result);
+Error evaluateFourier(graph::FourierOp op, TensorLookup lookup, ArrayRef<HostTensor> results);
 Error evaluateDot(const HostTensor &lhs, const HostTensor &rhs, const HostTensor &result);
 Error evaluateAttend(graph::AttendOp op, TensorLookup lookup, const HostTensor &result);
 Error evaluateConv(graph::ConvOp op, TensorLookup lookup, const DimValues &dims,

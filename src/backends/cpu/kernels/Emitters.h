@@ -96,4 +96,10 @@ ScheduleKernel scheduleLookup;
 EmitTask emitForest;
 GetScratch getForestScratch;
 
+// The kernel may also hold a map for each operand, and maps that read the results.
+EmitTask emitFourier;
+ScheduleKernel scheduleFourier;
+MayOverwrite fourierMayOverwrite;
+GetScratch getFourierScratch;
+
 } // namespace tencast::cpu

@@ -29,6 +29,10 @@ std::unique_ptr<mlir::Pass> createSplitBatchPass();
 ///     sum(x[h, w, c], over h and w)   =>   sum(sum(x, over w), over h)
 std::unique_ptr<mlir::Pass> createSplitReductionsPass();
 
+/// `split-fourier`: `passes::splitFourier`, so that a vector of lines fits the cache, and that
+/// there are enough lines to fill the vectors.
+std::unique_ptr<mlir::Pass> createSplitFourierPass(const Target &target);
+
 /// `use-winograd`: where the cost model finds it faster, a convolution becomes a batch of
 /// matrix products on transformed squares of the image. Where those would be too inexact, the last
 /// step convolves `x` and `w` directly.

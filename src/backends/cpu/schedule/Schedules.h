@@ -585,11 +585,59 @@ struct WindowSchedule {
   }
 };
 
+/// Each lane transforms a line of its own. An *item* is `blockVectors` vectors of neighbouring
+/// lines.
+struct FourierSchedule {
+  static constexpr llvm::StringLiteral name = "cpu.fourier";
+
+  /// How the elements come from the operands, or go to the results.
+  struct Side {
+    /// Whether a loop of its own copies them. Otherwise the butterflies load or store them.
+    bool isStaged = false;
+    /// Whether that loop's vectors lie along the lines, and are transposed.
+    bool isTransposed = false;
+
+    bool operator==(const Side &) const = default;
+  };
+
+  int64_t lanes = 1;
+  /// Along which the lanes lie. If it is the op's own axis, there is only one.
+  int64_t laneAxis = 0;
+  int64_t blockVectors = 1;
+  /// No butterfly is larger, unless its size is a prime.
+  int64_t maxRadix = 2;
+  Side input;
+  Side output;
+  /// Whether an item prefetches what the next will read and write.
+  bool prefetches = false;
+  /// Whether an item's lines lie in the worker's scratch, and not on its stack.
+  bool usesScratch = false;
+  int64_t taskItems = 1;
+  int64_t maxTasks = 1;
+
+  StringRef findFault() const { return findLanesFault(lanes); }
+  bool operator==(const FourierSchedule &) const = default;
+  static void forEachField(auto &self, auto visit) {
+    visit("lanes", self.lanes);
+    visit("lane_axis", self.laneAxis);
+    visit("block_vectors", self.blockVectors);
+    visit("max_radix", self.maxRadix);
+    visit("stage_input", self.input.isStaged);
+    visit("transpose_input", self.input.isTransposed);
+    visit("stage_output", self.output.isStaged);
+    visit("transpose_output", self.output.isTransposed);
+    visit("prefetch", self.prefetches);
+    visit("scratch", self.usesScratch);
+    visit("task_items", self.taskItems);
+    visit("max_tasks", self.maxTasks);
+  }
+};
+
 class CpuDialect
     : public ScheduleDialect<TileSchedule, DepthwiseSchedule, AttentionSchedule, WinogradSchedule,
                              BandSchedule, LoopSchedule, ScanSchedule, ScatterSchedule,
                              SortSchedule, LookupSchedule, IntegerWinogradSchedule, Im2colSchedule,
-                             WindowSchedule, ForestSchedule> {
+                             WindowSchedule, ForestSchedule, FourierSchedule> {
 public:
   explicit CpuDialect(mlir::MLIRContext *context);
   static constexpr llvm::StringLiteral getDialectNamespace() { return "cpu"; }

@@ -25,6 +25,9 @@ std::unique_ptr<mlir::Pass> createSplitOrderedPass(const Gpu &gpu);
 ///     dot(x, w)   =>   sum(dot(parts of x, parts of w))
 std::unique_ptr<mlir::Pass> createSplitProductsPass(const Gpu &gpu);
 
+/// `cuda-split-fourier`: `passes::splitFourier`, down to lines that fit a thread's registers.
+std::unique_ptr<mlir::Pass> createSplitFourierPass();
+
 /// `cuda-schedule`: tiles each product for the tensor cores, and packs its weights in the order in
 /// which the lanes hold them.
 std::unique_ptr<mlir::Pass> createSchedulePass(const Gpu &gpu);
