@@ -43,6 +43,7 @@ struct InputType {
   ElementType element;
   /// Absent if even the rank is not declared. A free extent is negative.
   std::optional<llvm::SmallVector<int64_t>> shape;
+  bool isComplex = false; ///< Whether the last axis holds the parts of complex numbers.
 };
 
 /// What a model says about itself that has no bearing on its results.

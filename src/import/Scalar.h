@@ -18,6 +18,8 @@ public:
 
   /// A constant of this one's type.
   Scalar constant(double number) const;
+  /// `other`, made a constant of this one's type if it is a literal.
+  Scalar adopt(const Scalar &other) const { return other.body ? other : constant(other.literal); }
   /// Converts as ONNX's Cast does.
   Scalar to(ElementType target) const;
   Scalar bitcast(ElementType target) const;
@@ -55,8 +57,6 @@ public:
   friend Scalar select(const Scalar &condition, const Scalar &yes, const Scalar &no);
 
 private:
-  /// `other`, made a constant of this one's type if it is a literal.
-  Scalar adopt(const Scalar &other) const { return other.body ? other : constant(other.literal); }
   /// The value, in float32 if either this or `other` is a 16-bit float that is held so.
   Value getValueBeside(const Scalar &other) const;
   template <typename FloatOp, typename SignedOp, typename UnsignedOp = SignedOp>

@@ -14,6 +14,8 @@ struct NamedTensor {
   /// Its elements are bytes of some narrow type, which the file does not record.
   bool isRaw = false;
   bool isText = false; ///< The file holds strings: see Text.h.
+  /// The file holds complex numbers, and the tensor has a further last axis for their parts.
+  bool isComplex = false;
 };
 
 /// Whether NumPy lacks the type, and so saves the arrays of ml_dtypes as plain bytes.

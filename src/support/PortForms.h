@@ -37,12 +37,17 @@ struct PortForm {
   std::vector<int64_t> keys; ///< Of `Maps`, by column: integers, or indices of strings.
   /// Of an input's sequence: the dimension on each axis of its stack, or "" for a fixed extent.
   std::vector<std::string> dimNames;
+  /// Whether the elements are complex numbers. The tensor then has a further last axis, for the
+  /// real and the imaginary part.
+  bool isComplex = false;
 
   // These take the place of an input's rank in `ImportOptions::ranks`.
   static constexpr int64_t absent = -1; ///< An optional has no element.
   static constexpr int64_t listed = -2; ///< Each tensor of a sequence is an input of its own.
 
-  bool isPlain() const { return kind == Kind::Tensor && !isOptional && !holdsStrings; }
+  /// Whether callers pass one array of numbers, which may be complex.
+  bool isArray() const { return kind == Kind::Tensor && !isOptional && !holdsStrings; }
+  bool isPlain() const { return isArray() && !isComplex; }
 
   std::string getKeysName() const { return name + ".keys"; }
   std::string getLayoutName() const { return name + ".layout"; }

@@ -48,6 +48,8 @@ Error checkSupported(Operation *op) {
   if (!findOperator(op))
     return makeError("this {0} is not supported",
                      getKind(op).starts_with('@') ? "custom call" : "operation");
+  if (findOperator(op)->complex == ComplexUse::Refused && usesComplex(op))
+    return makeError("it takes no complex numbers");
   TENCAST_CHECK(checkAttributes(op));
   for (mlir::Region &region : op->getRegions()) {
     TENCAST_CHECK(
@@ -66,7 +68,33 @@ Error checkSupported(Operation *op) {
                 "a value is defined before it is used");
 }
 
+/// Lowers an operation that only moves elements for the real parts, and then for the others.
+Expected<Tensors> lowerEachPart(Node &node, const Operator &row) {
+  ComplexTensors inputs = node.getComplexInputs();
+  auto lowerPart = [&](bool isImag) {
+    node.inputs.clear();
+    for (const ComplexTensor &input : inputs)
+      node.inputs.push_back(isImag && input.imag ? input.imag : input.real);
+    return row.lower(node);
+  };
+  TENCAST_TRY(Tensors reals, lowerPart(false));
+  if (!node.hasComplexResult())
+    return reals;
+  TENCAST_TRY(Tensors imags, lowerPart(true));
+  TENCAST_CHECK(expect(reals.size() == 1 && !inputs.empty() && inputs[0].isComplex(),
+                       "the result has the operand's type"));
+  // A size that only a run can tell has become a dimension twice.
+  TENCAST_TRY(Tensor imag, node.conform(imags[0], reals[0].getShape(), "the imaginary part"));
+  return Tensors{reals[0], imag};
+}
+
 } // namespace
+
+Operators withComplex(Operators rows, ComplexUse use) {
+  for (Operator &row : rows)
+    row.complex = use;
+  return rows;
+}
 
 Error checkSupported(mlir::func::FuncOp function) {
   Blockers blockers;
@@ -129,7 +157,7 @@ Error Scope::lower(Operation *op) {
   context.builder.setLoc(mlir::NameLoc::get(context.builder.getStringAttr(name)));
   const Operator &row = *findOperator(op);
   Node node(*this, op, name);
-  int64_t count = std::ssize(node.inputs);
+  int64_t count = std::ssize(getLeaves(getOwnOperands(op).getTypes()));
   TENCAST_CHECK(expect(row.operands < 0 ? count >= atLeast(row.operands) : count == row.operands,
                        "the number of operands"));
   TENCAST_CHECK(
@@ -138,7 +166,8 @@ Error Scope::lower(Operation *op) {
   // All but these few give something, and may ask for its type.
   TENCAST_CHECK(expect(row.operands == atLeast(0) || !getLeaves(op->getResultTypes()).empty(),
                        "the number of results"));
-  TENCAST_TRY(Tensors results, row.lower(node));
+  bool goesByParts = row.complex == ComplexUse::EachPart && usesComplex(op);
+  TENCAST_TRY(Tensors results, goesByParts ? lowerEachPart(node, row) : row.lower(node));
   for (Tensor &result : results) {
     TENCAST_CHECK(node.checkSize(result, node.inputs));
     result = context.known.fold(context.builder, result);
@@ -148,10 +177,10 @@ Error Scope::lower(Operation *op) {
 
 Error Scope::bind(ValueRange sources, ArrayRef<Tensor> tensors) {
   TENCAST_CHECK(
-      expect(getLeaves(sources.getTypes()).size() == tensors.size(), "the number of values"));
+      expect(getParts(sources.getTypes()).size() == tensors.size(), "the number of values"));
   for (Value source : sources) {
     Tensors leaves;
-    for (Type leaf : getLeaves(source.getType())) {
+    for (Type leaf : getParts(source.getType())) {
       const Tensor &tensor = tensors.consume_front();
       auto fits = [](const Expr &actual, int64_t declared) {
         return mlir::ShapedType::isDynamic(declared) ||
@@ -203,6 +232,28 @@ Expected<int64_t> Node::getAxis(StringRef name, int64_t rank) const {
 ElementType Node::getResultType(size_t index) const {
   SmallVector<Type> leaves = getLeaves(op->getResultTypes());
   return llvm::cantFail(readElementType(leaves[std::min(index, leaves.size() - 1)]));
+}
+
+bool Node::hasComplexResult(size_t index) const {
+  SmallVector<Type> leaves = getLeaves(op->getResultTypes());
+  return index < leaves.size() && isComplex(leaves[index]);
+}
+
+ComplexTensors Node::getComplexInputs() const {
+  ComplexTensors joined;
+  ArrayRef<Tensor> parts = inputs;
+  for (Type leaf : getLeaves(getOwnOperands(op).getTypes())) {
+    Tensor real = parts.consume_front();
+    joined.emplace_back(real, isComplex(leaf) ? parts.consume_front() : Tensor());
+  }
+  return joined;
+}
+
+Tensors Node::toResults(ArrayRef<ComplexTensor> results) {
+  Tensors parts;
+  for (auto [index, result] : llvm::enumerate(results))
+    llvm::append_range(parts, makeComplex(*this, result, hasComplexResult(index)).getParts());
+  return parts;
 }
 
 Exprs Node::getResultShape() const {

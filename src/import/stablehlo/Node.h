@@ -1,8 +1,8 @@
 // One operation of a program while it is lowered, and the tables of operations.
 #pragma once
 
+#include "import/Complex.h"
 #include "import/Function.h"
-#include "import/TensorBuilder.h"
 #include "import/stablehlo/Program.h"
 
 #include <functional>
@@ -14,8 +14,8 @@ class Scope {
 public:
   explicit Scope(Function &function) : function(function), context(function.context) {}
 
-  /// Gives what the block returns. Tuples are flattened. An op in `skipped` is not lowered, and
-  /// stands for its first operand.
+  /// Gives what the block returns. Tuples are flattened, and a complex value is its real part and
+  /// then its imaginary part. An op in `skipped` is not lowered, and stands for its first operand.
   Expected<Tensors> run(mlir::Block &block, ArrayRef<Tensor> arguments,
                         ArrayRef<Operation *> skipped = {});
   /// The values must have been lowered.
@@ -46,7 +46,14 @@ public:
   /// A list with a number for each of `count` axes. Without `fallback`, it must be there.
   Expected<Ints> getList(StringRef name, int64_t count, std::optional<int64_t> fallback = {}) const;
   Expected<int64_t> getAxis(StringRef name, int64_t rank) const;
+  /// Of a complex result, that of a part. Such a result counts as one.
   ElementType getResultType(size_t index = 0) const;
+  bool hasComplexResult(size_t index = 0) const;
+  /// The inputs, with the two parts of each complex one together. A real one has no `imag`.
+  ComplexTensors getComplexInputs() const;
+  ComplexTensor getComplexInput(size_t index) const { return getComplexInputs()[index]; }
+  /// What a lowering returns. A result that is declared as complex and has no `imag` gets zeros.
+  Tensors toResults(ArrayRef<ComplexTensor> results);
   /// The declared shape of the first result, in which a free extent is negative.
   Exprs getResultShape() const;
   /// The `count` elements of an integer operand. Those that only a run can tell become dimensions.
@@ -64,25 +71,43 @@ Error expectAxes(std::initializer_list<ArrayRef<int64_t>> lists, int64_t rank);
 /// The axes that none of the lists names.
 Ints getOtherAxes(std::initializer_list<ArrayRef<int64_t>> lists, int64_t rank);
 
+/// What becomes of an operation that has a complex operand or result.
+enum class ComplexUse : uint8_t {
+  Refused,
+  EachPart, ///< It only moves elements, so it is lowered once for each part, as if that were all.
+  Whole,    ///< Its lowering takes and gives both parts: see `Node::getComplexInputs`.
+};
+
 struct Operator {
   StringRef kind;
-  /// How many tensors it takes. A negative number is minus the fewest, less one.
+  /// How many tensors it takes, a complex one being one. A negative number is minus the fewest,
+  /// less one.
   int64_t operands;
   std::function<Expected<Tensors>(Node &)> lower;
   unsigned regions = 0;
+  ComplexUse complex = ComplexUse::Refused;
 };
 using Operators = std::vector<Operator>;
+
+/// The same rows, which now take complex numbers in that way.
+Operators withComplex(Operators rows, ComplexUse use = ComplexUse::Whole);
 
 /// For `Operator::operands`.
 constexpr int64_t atLeast(int64_t count) { return -count - 1; }
 
-/// For an operation with one result.
+/// For an operation with one result: a Tensor or a ComplexTensor, which may be Expected.
 template <typename Lower>
 auto single(Lower lower) {
   return [lower](Node &node) -> Expected<Tensors> {
-    Expected<Tensor> result = lower(node);
-    TENCAST_CHECK(result.takeError());
-    return Tensors{*result};
+    if constexpr (std::is_convertible_v<decltype(lower(node)), Expected<Tensor>>) {
+      Expected<Tensor> result = lower(node);
+      TENCAST_CHECK(result.takeError());
+      return Tensors{*result};
+    } else {
+      Expected<ComplexTensor> result = lower(node);
+      TENCAST_CHECK(result.takeError());
+      return node.toResults(*result);
+    }
   };
 }
 

@@ -171,8 +171,9 @@ std::string getKind(Operation *op) {
     return name.str();
   auto target = dyn_cast_or_null<mlir::StringAttr>(findAttribute(op, "call_target_name"));
   name = target ? target.getValue() : "";
-  if (name.consume_front("lapack_s") || name.consume_front("lapack_d"))
-    return ("@lapack_" + name).str();
+  for (StringRef prefix : {"lapack_s", "lapack_d", "lapack_c", "lapack_z"})
+    if (name.consume_front(prefix))
+      return ("@lapack_" + name).str();
   return ("@" + name).str();
 }
 
@@ -269,10 +270,30 @@ SmallVector<Type> getLeaves(mlir::TypeRange types) {
   return leaves;
 }
 
+bool isComplex(Type tensor) {
+  auto ranked = dyn_cast<mlir::RankedTensorType>(tensor);
+  return ranked && isa<mlir::ComplexType>(ranked.getElementType());
+}
+
+bool usesComplex(Operation *op) {
+  return llvm::any_of(getLeaves(op->getOperandTypes()), isComplex) ||
+         llvm::any_of(getLeaves(op->getResultTypes()), isComplex);
+}
+
+SmallVector<Type> getParts(mlir::TypeRange types) {
+  SmallVector<Type> parts;
+  for (Type leaf : getLeaves(types))
+    parts.append(isComplex(leaf) ? 2 : 1, leaf);
+  return parts;
+}
+
 Expected<ElementType> readElementType(Type tensor) {
   using enum ElementType;
   auto ranked = dyn_cast<mlir::RankedTensorType>(tensor);
   Type element = ranked ? ranked.getElementType() : tensor;
+  if (auto complex = dyn_cast<mlir::ComplexType>(element);
+      complex && isa<mlir::Float32Type, mlir::Float64Type>(complex.getElementType()))
+    element = complex.getElementType();
   std::optional<ElementType> found;
   if (auto integer = dyn_cast<mlir::IntegerType>(element))
     found = integer.getWidth() == 1 ? Bool

@@ -56,7 +56,13 @@ std::optional<double> findSplat(Value value);
 
 /// The tensors that a type holds: itself, or the leaves of a tuple.
 SmallVector<Type> getLeaves(mlir::TypeRange types);
-/// Fails unless it is a ranked tensor of real numbers, integers or booleans.
+/// Whether the type is a tensor of complex numbers.
+bool isComplex(Type tensor);
+/// Whether any of its operands or results holds complex numbers.
+bool usesComplex(Operation *op);
+/// The leaves, with each complex one twice: for its real and its imaginary part.
+SmallVector<Type> getParts(mlir::TypeRange types);
+/// Fails unless it is a ranked tensor of numbers or booleans. That of complex numbers is a part's.
 Expected<ElementType> readElementType(Type tensor);
 
 } // namespace tencast::stablehlo
