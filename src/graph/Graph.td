@@ -135,6 +135,25 @@ def Graph_ConcatOp : Graph_Op<"concat", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Graph_UpdateOp : Graph_Op<"update", [Pure, AllTypesMatch<["base", "result"]>]> {
+  let summary = "Replaces a box of a tensor";
+  let description = [{
+    The result is `base`, but holds `patch` in the box that starts at `origin`, and which must lie
+    inside it. In `origin`, `v0`, `v1` and so on stand for the `dynamic` operands. Each is an
+    `i64[]`, is clamped to the extent that its variable states, and may only be added to a start.
+
+    It costs only the box if nothing needs `base` afterwards, and otherwise one copy more.
+  }];
+  let arguments = (ins Graph_Tensor:$base, Graph_Tensor:$patch, Variadic<Graph_Tensor>:$dynamic,
+                       Graph_ExprsAttr:$origin);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = [{
+    $patch `into` $base `at` $origin (`(` $dynamic^ `:` type($dynamic) `)`)? attr-dict `:`
+    type($patch) `->` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
 //===--- Reductions and contractions ----------------------------------------------------------===//
 
 def Graph_ReduceOp : Graph_Op<"reduce", [Pure, SingleBlock]> {
@@ -398,10 +417,10 @@ def Graph_DimOp : Graph_Op<"dim"> {
   let summary = "Gives a new dimension the value of one `i64`";
   let description = [{
     The ops after it in its block may use the dimension. A value outside the dimension's range ends
-    the run.
+    the run, unless it is `clamped` to that range.
   }];
-  let arguments = (ins Graph_ExprsAttr:$dims, Graph_Tensor:$value);
-  let assemblyFormat = "$dims `=` $value attr-dict `:` type($value)";
+  let arguments = (ins Graph_ExprsAttr:$dims, Graph_Tensor:$value, UnitAttr:$clamped);
+  let assemblyFormat = "$dims `=` (`clamped` $clamped^)? $value attr-dict `:` type($value)";
   let hasVerifier = 1;
 }
 

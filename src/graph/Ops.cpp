@@ -168,6 +168,25 @@ LogicalResult ConcatOp::verify() {
   return success();
 }
 
+LogicalResult UpdateOp::verify() {
+  if (getElementType(getPatch()) != getType().getElementType() ||
+      !llvm::all_equal({getShape(getPatch()).size(), getOrigin().size(), getShape(*this).size()}))
+    return emitOpError("needs a patch and an origin with the rank of its base, and one type");
+  auto isIndex = [](Value tensor) { return isSingle(tensor, 64) && getShape(tensor).empty(); };
+  bool valid = llvm::all_of(getDynamic(), isIndex);
+  for (const Expr &start : getOrigin())
+    start.walk([&](const Atom &atom) {
+      valid &= atom.kind != Atom::Index &&
+               (atom.kind != Atom::Operand || size_t(atom.id) < getDynamic().size());
+    });
+  if (!valid)
+    return emitOpError("needs an origin of dimensions and of its operands, each an i64[]");
+  for (auto [start, size, extent] : llvm::zip(getOrigin(), getShape(getPatch()), getShape(*this)))
+    if (size.getRange().min > 0 && (provablyLess(start, 0) || provablyLess(extent, start + size)))
+      return emitOpError("has a box that lies outside its base");
+  return success();
+}
+
 LogicalResult ReduceOp::verifyRegions() {
   if (getInputs().empty() || getInputs().size() != getNumResults() ||
       getIdentities().size() != getNumResults())

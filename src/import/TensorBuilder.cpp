@@ -1,6 +1,7 @@
 // Emits graph ops for typed tensors.
 #include "import/TensorBuilder.h"
 
+#include "graph/Updates.h"
 #include "import/Bits.h"
 #include "import/NarrowTypes.h"
 #include "import/Unrounded.h"
@@ -267,6 +268,15 @@ Tensor TensorBuilder::sliceAxis(const Tensor &tensor, int64_t axis, const Expr &
 Tensor TensorBuilder::reverse(const Tensor &tensor, int64_t axis) {
   return slice(tensor, replace(Exprs(tensor.getRank(), 0), axis, tensor.getExtent(axis) - 1),
                tensor.getShape(), replace(Exprs(tensor.getRank(), 1), axis, -1));
+}
+
+Tensor TensorBuilder::update(const Tensor &base, const Tensor &patch, ArrayRef<Expr> origin,
+                             ArrayRef<Tensor> dynamic) {
+  Tensors both{base, patch};
+  holdAlike(builder, both);
+  return {graph::update(builder, both[0].value, both[1].value, origin,
+                        llvm::map_to_vector(dynamic, std::mem_fn(&Tensor::value))),
+          base.type};
 }
 
 Expected<Tensor> TensorBuilder::concat(ArrayRef<Tensor> tensors, int64_t axis) {

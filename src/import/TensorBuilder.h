@@ -117,6 +117,11 @@ public:
   Tensor sliceAxis(const Tensor &tensor, int64_t axis, const Expr &start, const Expr &length);
   Tensor reverse(const Tensor &tensor, int64_t axis);
   Expected<Tensor> concat(ArrayRef<Tensor> tensors, int64_t axis);
+  /// `base`, with `patch` in the box that starts at `origin`, which must lie inside it. That costs
+  /// only the box if nothing needs `base` afterwards. `Expr::operand(i, extent)` in the origin
+  /// stands for `dynamic[i]`, an int64 of rank 0, clamped.
+  Tensor update(const Tensor &base, const Tensor &patch, ArrayRef<Expr> origin,
+                ArrayRef<Tensor> dynamic = {});
 
   //===--- Reductions and contractions --------------------------------------------------------===//
 

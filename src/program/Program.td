@@ -143,8 +143,8 @@ def Program_AssertOp : Program_InnerOp<"assert"> {
 
 def Program_DimOp : Program_InnerOp<"dim"> {
   let summary = "`graph.dim`, on a buffer";
-  let arguments = (ins Graph_ExprsAttr:$dims, Program_Buffer:$value);
-  let assemblyFormat = "$dims `=` $value attr-dict `:` type($value)";
+  let arguments = (ins Graph_ExprsAttr:$dims, Program_Buffer:$value, UnitAttr:$clamped);
+  let assemblyFormat = "$dims `=` (`clamped` $clamped^)? $value attr-dict `:` type($value)";
 }
 
 def Program_LengthOp : Program_InnerOp<"length"> {
