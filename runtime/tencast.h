@@ -29,7 +29,9 @@ enum {
   TENCAST_TOO_LARGE = 5,        /* a size that the model computes has outgrown its bound */
   TENCAST_BAD_WEIGHTS = 6,      /* the weights are damaged, or another bundle's */
   TENCAST_BAD_CPU = 7,          /* this CPU cannot run the bundle */
-  TENCAST_DRIVER_ERROR = 8      /* the GPU's driver failed; `failed_check` gets its CUresult */
+  TENCAST_DRIVER_ERROR = 8,     /* the GPU's driver failed; `failed_check` gets its CUresult */
+  TENCAST_CHECK_FAILED = 9,     /* a check that the model's author wrote has failed */
+  TENCAST_CALLBACK_FAILED = 10  /* only in the JIT: a callback has failed */
 };
 
 typedef void (*tencast_task)(void *data, int32_t task, int32_t worker);
@@ -38,6 +40,12 @@ typedef void (*tencast_task)(void *data, int32_t task, int32_t worker);
  * are done. Tasks that run at the same time need different workers. Tasks never wait for each
  * other, so any order is right; neighbouring tasks share data, so runs of them are fastest. */
 typedef void (*tencast_parallel_for)(void *pool, tencast_task task, void *data, int32_t count);
+
+/* How code that the JIT compiled calls Python. `arrays` are the operands and then the results, and
+ * `sizes` their bytes. Anything but 0 ends the call. */
+typedef int32_t (*tencast_callback)(void *context, int32_t index, void *const *arrays,
+                                    const int64_t *sizes, int32_t operand_count,
+                                    int32_t result_count);
 
 /* The argument of NAME_run. Zero it, set `size`, then set what the bundle needs. */
 typedef struct tencast_call {
@@ -63,6 +71,8 @@ typedef struct tencast_call {
   /* If not null, each state that is a sliding window is kept as a ring, and this array says where
    * each ring starts. Calls advance it. Where it holds 0, the state lies in its plain order. */
   int64_t *window_starts;
+  tencast_callback callback; /* reserved for the JIT: leave null */
+  void *callback_context;    /* handed to callback */
 } tencast_call;
 
 /* What each bundle exports as NAME_descriptor. */

@@ -4,6 +4,7 @@
 
 #include "options/Table.h"
 #include "session/Feed.h"
+#include "support/Callbacks.h"
 #include "support/ErrorKind.h"
 #include "support/OpenMpTeam.h"
 #include "support/PortForms.h"
@@ -219,6 +220,9 @@ public:
   std::string finishTrace();
   /// Before any call: has calls use these threads, and not the session's own.
   void runOn(const OpenMpTeam &team);
+  /// Before any call: says what the model's callbacks do. The last owner of `callbacks` may be on
+  /// any thread.
+  void setCallbacks(Callbacks callbacks);
   /// Gives a TFLite model's variables their initial values.
   void resetVariables();
   /// From now on, this session's variables are those of the same names in `other`.

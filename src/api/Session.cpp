@@ -204,6 +204,7 @@ std::string Session::finishTrace() {
 }
 
 void Session::runOn(const OpenMpTeam &team) { session->runOn(team); }
+void Session::setCallbacks(Callbacks callbacks) { session->setCallbacks(std::move(callbacks)); }
 void Session::resetVariables() { session->resetVariables(); }
 void Session::shareVariables(const Session &other) { session->shareVariables(*other.session); }
 

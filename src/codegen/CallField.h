@@ -28,6 +28,8 @@ enum class CallField : uint8_t {
   Stream,
   DeviceStatus,
   WindowStarts,
+  Callback,
+  CallbackContext,
   End
 };
 static_assert(sizeof(tencast_call) == 16 + (size_t(CallField::End) - 2) * sizeof(void *));

@@ -4,6 +4,7 @@
 //     NAME_loop_N:    runs a small loop, with all its steps and its tiny kernels inlined
 #include "codegen/Steps.h"
 
+#include "codegen/Callback.h"
 #include "codegen/Checkpoints.h"
 #include "codegen/Rings.h"
 #include "graph/Control.h"
@@ -85,9 +86,9 @@ private:
   Step getStep(Operation *op) {
     return [this, op](CallEmitter &e) -> Value {
       return llvm::TypeSwitch<Operation *, Value>(op)
-          .Case<graph::RequireOp, program::AssertOp, program::CallOp, program::DimOp, program::IfOp,
-                program::LengthOp, program::LoopOp, program::MoveOp, program::SeedOp>(
-              [&](auto step) { return this->emitStep(e, step); });
+          .Case<graph::RequireOp, program::AssertOp, program::CallOp, program::CallbackOp,
+                program::DimOp, program::IfOp, program::LengthOp, program::LoopOp, program::MoveOp,
+                program::SeedOp>([&](auto step) { return this->emitStep(e, step); });
     };
   }
 
@@ -268,7 +269,29 @@ private:
   }
 
   Value emitStep(CallEmitter &e, program::AssertOp op) {
-    return launcher.check(e, getScalar(e, op.getCondition()), getFailure(e, firstChecks.at(op)));
+    Value failure = getFailure(e, firstChecks.at(op));
+    if (!op.getChoice())
+      return launcher.check(e, getScalar(e, op.getCondition()), failure);
+    auto chooseMessage = [&](Value choice) -> Value {
+      Value place = e.op<arith::MinUIOp>(choice, e.int32(std::ssize(op.getOthersAttr())));
+      return e.op<arith::AddIOp>(failure, e.op<arith::ShLIOp>(place, e.int32(statusBits)));
+    };
+    return withScalar(e, op.getCondition(), [&](Value holds) {
+      return e.when(e.negate(holds), e.int32(0),
+                    [&] { return Values{withScalar(e, op.getChoice(), chooseMessage)}; })[0];
+    });
+  }
+
+  Value emitStep(CallEmitter &e, program::CallbackOp op) {
+    SmallVector<CallbackArray> arrays;
+    for (Value buffer : op.getOperands()) {
+      Value root = smallLoopRoots ? smallLoopRoots->lookup(program::getRoot(buffer)) : nullptr;
+      arrays.push_back({getPointer(e, buffer),
+                        program::getBufferType(buffer).getTensor().getByteSize(),
+                        /*isLocal=*/root && root.getDefiningOp<LLVM::AllocaOp>()});
+    }
+    return emitCallback(e, int32_t(op.getIndex()), arrays, op.getInputs().size(),
+                        getFailure(e, firstChecks.at(op)));
   }
 
   Value emitStep(CallEmitter &e, program::CallOp op) {

@@ -44,7 +44,7 @@ Constants::Constants(mlir::Block &block) {
 }
 
 void Constants::update(Operation *op) {
-  if (op->getNumResults() == 0 || isControl(op) || isa<SeedOp>(op))
+  if (op->getNumResults() == 0 || isControl(op) || dependsOnRun(op))
     return;
   auto kernel = dyn_cast<KernelOp>(op);
   if (kernel && !kernel.getConstant())

@@ -6,6 +6,8 @@
 namespace tencast::graph {
 
 inline bool isControl(Operation *op) { return llvm::isa_and_present<IfOp, LoopOp>(op); }
+/// Whether an op may give other results for the same operands, so that it cannot be folded.
+inline bool dependsOnRun(Operation *op) { return llvm::isa_and_present<SeedOp, CallbackOp>(op); }
 
 /// The ops of a block, each branch or loop followed by those inside it.
 SmallVector<Operation *> getAllOps(mlir::Block &block);

@@ -413,6 +413,17 @@ def Graph_LengthOp : Graph_Op<"length", [Pure]> {
   let assemblyFormat = "$input attr-dict `:` type($input) `->` qualified(type($result))";
 }
 
+def Graph_CallbackOp : Graph_Op<"callback"> {
+  let summary = "Calls the caller's function `index`, which may have effects or end the run";
+  let description = [{
+    It runs exactly where it stands, whether or not its results are used: no pass may drop, share,
+    fold or move it. `source` is the user's line, for messages.
+  }];
+  let arguments = (ins I32Attr:$index, StrAttr:$source, Variadic<Graph_Tensor>:$inputs);
+  let results = (outs Variadic<Graph_Tensor>:$results);
+  let assemblyFormat = "$index $source `(` $inputs `)` attr-dict `:` functional-type($inputs, $results)";
+}
+
 def Graph_DimOp : Graph_Op<"dim"> {
   let summary = "Gives a new dimension the value of one `i64`";
   let description = [{
@@ -481,8 +492,20 @@ def Graph_RequireOp : Graph_Op<"require"> {
 
 def Graph_AssertOp : Graph_Op<"assert"> {
   let summary = "Ends the run with a status of the ABI unless one boolean is true";
-  let arguments = (ins Graph_Tensor:$condition, I32Attr:$status, StrAttr:$message);
-  let assemblyFormat = "$condition `else` $status $message attr-dict `:` type($condition)";
+  let description = [{
+    With `choice`, one `i32`, the message is that element of the list of `message` and the `others`.
+    A choice outside the list takes the last.
+  }];
+  let arguments = (ins Graph_Tensor:$condition, I32Attr:$status, StrAttr:$message,
+                       Optional<Graph_Tensor>:$choice, OptionalAttr<StrArrayAttr>:$others);
+  let builders = [
+    OpBuilder<(ins "::mlir::Value":$condition, "uint32_t":$status, "::llvm::StringRef":$message),
+        "build($_builder, $_state, condition, status, message, nullptr, nullptr);">
+  ];
+  let assemblyFormat = [{
+    $condition `else` $status $message (`or` $others^ `by` $choice `:` type($choice))? attr-dict `:`
+    type($condition)
+  }];
   let hasVerifier = 1;
 }
 

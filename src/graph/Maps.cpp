@@ -181,7 +181,7 @@ void replace(Operation *op, ValueRange replacements) {
 void eraseDeadOps(mlir::Block &block) {
   SmallVector<Operation *> ops = getAllOps(block);
   for (Operation *op : llvm::reverse(ops))
-    if (op->use_empty() && op->getNumResults() > 0 && !isControl(op))
+    if (op->use_empty() && op->getNumResults() > 0 && !isControl(op) && !isa<CallbackOp>(op))
       op->erase();
 }
 

@@ -417,6 +417,8 @@ bool ScanOp::isFloatSum() {
 LogicalResult AssertOp::verify() {
   if (!isSingle(getCondition(), 1))
     return emitOpError("needs a single boolean");
+  if (bool(getChoice()) != getOthers().has_value() || (getChoice() && !isSingle(getChoice(), 32)))
+    return emitOpError("needs a single i32 to choose among its messages");
   return success();
 }
 

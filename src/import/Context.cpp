@@ -64,7 +64,7 @@ Error Context::askToFix(const llvm::Twine &problem, ValueRange tensors,
     } else if (auto branch = tensor.getDefiningOp<graph::IfOp>()) {
       sources.insert(branch.getCondition()); // The next import shows what the branch needs.
     } else {
-      isHopeless = isa<graph::SeedOp, graph::LoopOp>(tensor.getDefiningOp());
+      isHopeless = isa<graph::SeedOp, graph::CallbackOp, graph::LoopOp>(tensor.getDefiningOp());
       forEachSource(tensor, [&](Value operand) { sources.insert(operand); }, addDims);
     }
   }

@@ -99,7 +99,7 @@ template Expected<SmallVector<double>> evaluateNumbers(const Tensor &);
 
 KnownValues::Origin KnownValues::getOrigin(Value tensor) {
   Operation *producer = tensor.getDefiningOp();
-  if (!producer || graph::isControl(producer) || isa<graph::SeedOp>(producer))
+  if (!producer || graph::isControl(producer) || graph::dependsOnRun(producer))
     return {Dependence::Inputs};
   if (auto found = origins.find(tensor); found != origins.end())
     return found->second;

@@ -61,9 +61,16 @@ Error checkRequirement(graph::RequireOp op, const DimValues &dims) {
 }
 
 Error checkAssertion(graph::AssertOp op, TensorLookup lookup) {
-  if (*lookup(op.getCondition()).data == 0)
+  if (*lookup(op.getCondition()).data != 0)
+    return Error::success();
+  uint32_t choice = 0;
+  if (op.getChoice())
+    std::memcpy(&choice, lookup(op.getChoice()).data.get(), sizeof(choice));
+  if (choice == 0 || op.getOthersAttr().empty())
     return llvm::createStringError(op.getMessage());
-  return Error::success();
+  mlir::ArrayAttr others = op.getOthersAttr();
+  return llvm::createStringError(
+      cast<mlir::StringAttr>(others[std::min<size_t>(choice, others.size()) - 1]).getValue());
 }
 
 Expected<HostTensor> allocate(Value tensor, const DimValues &dims) {
@@ -265,6 +272,8 @@ struct Runner {
       TENCAST_CHECK(runStatement(op, lookup));
       return Tensors();
     }
+    if (auto callback = dyn_cast<graph::CallbackOp>(op))
+      return makeError("the interpreter cannot run the callback at {0}", callback.getSource());
     if (isa<graph::SeedOp>(op)) {
       TENCAST_TRY(HostTensor tensor, allocate(op->getResult(0), dims));
       std::memcpy(tensor.data.get(), &seed, sizeof(seed));

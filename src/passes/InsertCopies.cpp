@@ -29,8 +29,8 @@ public:
     for (Operation *op : llvm::reverse(ops)) {
       if (auto concat = dyn_cast<ConcatOp>(op))
         placeParts(concat);
-      else if (isa<LoopOp>(op))
-        llvm::for_each(op->getOpOperands(), [&](mlir::OpOperand &initial) { keepDense(initial); });
+      else if (isa<LoopOp, CallbackOp>(op))
+        llvm::for_each(op->getOpOperands(), [&](mlir::OpOperand &operand) { keepDense(operand); });
       else if (auto loop = dyn_cast<LoopOp>(op->getParentOp()); loop && isa<YieldOp>(op))
         placeYielded(loop);
       else if (isa<YieldOp>(op))

@@ -96,7 +96,7 @@ private:
       if (isControl(&op))
         for (mlir::Region &region : op.getRegions())
           simplifyBlock(region.front());
-      if (op.getNumResults() == 0 || isControl(&op))
+      if (op.getNumResults() == 0 || isControl(&op) || isa<CallbackOp>(op))
         continue;
       if (Value simpler = simplify(&op); simpler != op.getResult(0))
         replace(&op, simpler);

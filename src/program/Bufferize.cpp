@@ -303,7 +303,13 @@ private:
         call(model, kernel);
     } else if (auto check = dyn_cast<graph::AssertOp>(op)) {
       AssertOp::create(model.builder, check.getLoc(), getBuffer(model, check.getCondition()),
-                       check.getStatus(), check.getMessage());
+                       check.getStatus(), check.getMessage(),
+                       check.getChoice() ? getBuffer(model, check.getChoice()) : Value(),
+                       check.getOthersAttr());
+    } else if (auto callback = dyn_cast<graph::CallbackOp>(op)) {
+      Values inputs = getBuffers(callback.getInputs());
+      CallbackOp::create(model.builder, op->getLoc(), callback.getIndex(), callback.getSource(),
+                         inputs, getBuffers(callback.getResults()));
     } else if (auto dim = dyn_cast<graph::DimOp>(op)) {
       DimOp::create(model.builder, dim.getLoc(), dim.getDims(), getBuffer(model, dim.getValue()));
     } else if (auto length = dyn_cast<graph::LengthOp>(op)) {

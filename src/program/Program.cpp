@@ -101,7 +101,9 @@ bool readsScalars(EntryOp entry) {
   return entry
       .walk([](Operation *op) {
         auto loop = dyn_cast<LoopOp>(op);
-        bool reads = isa<DimOp, IfOp>(op) || (loop && loop.getCondition());
+        auto check = dyn_cast<AssertOp>(op);
+        bool reads = isa<DimOp, IfOp, CallbackOp>(op) || (loop && loop.getCondition()) ||
+                     (check && check.getChoice());
         return reads ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
       })
       .wasInterrupted();
@@ -147,8 +149,16 @@ std::vector<Check> getChecks(EntryOp entry) {
       checks.push_back({require, TENCAST_BAD_DIMENSION, require.getMessage().str(),
                         isOnEntry ? std::optional(condition) : std::nullopt});
   }
-  for (auto assertion : getAll<AssertOp>(entry))
-    checks.push_back({assertion, int32_t(assertion.getStatus()), assertion.getMessage().str()});
+  for (auto assertion : getAll<AssertOp>(entry)) {
+    auto status = int32_t(assertion.getStatus());
+    checks.push_back({assertion, status, assertion.getMessage().str()});
+    if (mlir::ArrayAttr others = assertion.getOthersAttr())
+      for (StringRef message : others.getAsValueRange<mlir::StringAttr>())
+        checks.push_back({assertion, status, message.str()});
+  }
+  for (auto op : getAll<CallbackOp>(entry))
+    checks.push_back({op, TENCAST_CALLBACK_FAILED,
+                      llvm::formatv("the callback at {0} has failed", op.getSource())});
   for (auto op : getAll<DimOp>(entry)) {
     const Atom &dim = *op.getDims()[0].asAtom();
     checks.push_back({op, TENCAST_BAD_DIMENSION,

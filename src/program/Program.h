@@ -30,7 +30,7 @@ SmallVector<Op> getAll(EntryOp entry) {
   return ops;
 }
 
-/// Whether the host reads data that decide a size, a branch or a loop.
+/// Whether the host reads data: for a size, a branch, a loop, a callback or a check's message.
 bool readsScalars(EntryOp entry);
 
 DimValues getLikelySizes(EntryOp entry);
@@ -55,7 +55,8 @@ struct Check {
   std::string dim;
 };
 
-/// In the order of the symbol table. Those of one op are adjacent, one for each of its conditions.
+/// In the order of the symbol table. Those of one op are adjacent, one for each condition or
+/// message.
 std::vector<Check> getChecks(EntryOp entry);
 
 } // namespace tencast::program

@@ -137,8 +137,21 @@ def Program_CallOp : Program_InnerOp<"call", [AttrSizedOperandSegments,
 
 def Program_AssertOp : Program_InnerOp<"assert"> {
   let summary = "`graph.assert`, on a buffer";
-  let arguments = (ins Program_Buffer:$condition, I32Attr:$status, StrAttr:$message);
-  let assemblyFormat = "$condition `else` $status $message attr-dict `:` type($condition)";
+  let arguments = (ins Program_Buffer:$condition, I32Attr:$status, StrAttr:$message,
+                       Optional<Program_Buffer>:$choice, OptionalAttr<StrArrayAttr>:$others);
+  let assemblyFormat = [{
+    $condition `else` $status $message (`or` $others^ `by` $choice `:` type($choice))? attr-dict `:`
+    type($condition)
+  }];
+}
+
+def Program_CallbackOp : Program_InnerOp<"callback", [AttrSizedOperandSegments]> {
+  let summary = "`graph.callback`, on dense buffers";
+  let arguments = (ins I32Attr:$index, StrAttr:$source, Variadic<Program_Buffer>:$inputs,
+                       Variadic<Program_Buffer>:$outputs);
+  let assemblyFormat = [{
+    $index $source (`in` $inputs^ `:` type($inputs))? (`out` $outputs^ `:` type($outputs))? attr-dict
+  }];
 }
 
 def Program_DimOp : Program_InnerOp<"dim"> {

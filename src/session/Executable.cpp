@@ -1,6 +1,7 @@
 // Fills in a `tencast_call`, runs it, and collects the outputs.
 #include "session/Executable.h"
 
+#include "session/CallbackBridge.h"
 #include "session/Destinations.h"
 #include "session/StateBuffers.h"
 #include "support/ClassifiedError.h"
@@ -155,6 +156,8 @@ Expected<Executable::CallResult> Executable::call(Activations &activations, Work
                     .lengths = lengths.data(),
                     .window_starts = request.windowStarts};
   activations.attachTo(call, placeholders);
+  CallbackBridge callbacks(request.callbacks, staging ? &staging->queue : nullptr);
+  callbacks.attachTo(call);
   TENCAST_TRY(StateBuffers states,
               StateBuffers::create(loaded, binding, placeholders, *outputMemory, staging));
   // A hook that watches the kernels must see none after a failed check.
@@ -166,6 +169,7 @@ Expected<Executable::CallResult> Executable::call(Activations &activations, Work
                         call, threads,
                         identify(call, dims, activations.getPlan(), placeholders.size()), shapes)
                   : workspace.program->run(call, threads));
+  TENCAST_CHECK(callbacks.takeError());
 
   llvm::ArrayRef<int64_t> extents = shapes;
   for (auto [index, declared, tensor] : llvm::enumerate(signature.outputs, result.outputs)) {

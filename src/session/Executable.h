@@ -8,6 +8,7 @@
 #include "session/KeptState.h"
 #include "session/OutputMemory.h"
 #include "session/Staging.h"
+#include "support/Callbacks.h"
 #include "support/HostTensor.h"
 
 namespace tencast::session {
@@ -36,6 +37,8 @@ struct Request {
   int64_t *windowStarts = nullptr;
   /// Empty, or what `chooseDestinations` gave. There are then no `strides`.
   llvm::ArrayRef<const Feed *> destinations;
+  /// Null if the caller has none.
+  const Callbacks *callbacks = nullptr;
 };
 
 /// Thread-safe.

@@ -60,6 +60,8 @@ public:
 
   /// Before any call: has the kernels run on these threads, and not on the session's own.
   void runOn(const OpenMpTeam &host) { team = host; }
+  /// Before any call: says what the model's callbacks do.
+  void setCallbacks(Callbacks given) { callbacks = std::move(given); }
 
   Device &getDevice() const { return device; }
 
@@ -156,6 +158,7 @@ private:
   std::shared_ptr<DevicePool> pool; ///< Null if the device shares the host's memory.
   std::shared_ptr<SharedThreads> threads;
   std::optional<OpenMpTeam> team;
+  Callbacks callbacks;
   Variant declared;
   Signature visibleSignature;
   std::shared_ptr<Variables> variables = std::make_shared<Variables>(); ///< Under the state mutex.

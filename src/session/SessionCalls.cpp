@@ -22,6 +22,7 @@ Session::Outputs Session::run(llvm::ArrayRef<Feed> feeds, OutputStrides *strides
                               DeviceQueue *queue, llvm::ArrayRef<Feed> destinations) {
   Request request{nextSeed.fetch_add(1, std::memory_order_relaxed), strides, queue,
                   /*mayReplay=*/true};
+  request.callbacks = callbacks ? &callbacks : nullptr;
   const Signature &signature = declared.signature;
   Destinations chosen;
   if (!destinations.empty())

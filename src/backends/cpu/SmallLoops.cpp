@@ -36,6 +36,8 @@ ValueRange getWritten(Operation *step) {
     return call.getOutputs();
   if (auto move = dyn_cast<program::MoveOp>(step))
     return move.getTargets();
+  if (auto callback = dyn_cast<program::CallbackOp>(step))
+    return callback.getOutputs();
   return {};
 }
 

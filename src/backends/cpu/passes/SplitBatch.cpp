@@ -104,7 +104,7 @@ private:
     double gain = 0;
     double best = 0;
     for (Operation &op : block) {
-      bool isLast = isControl(&op) || isa<DimOp, mlir::func::ReturnOp>(op);
+      bool isLast = isControl(&op) || isa<DimOp, CallbackOp, mlir::func::ReturnOp>(op);
       if ((isLast || isa<ConvOp, DotOp>(op)) && gain > best)
         std::tie(best, end) = std::pair(gain, &op);
       if (isLast)
