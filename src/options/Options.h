@@ -69,6 +69,7 @@ struct Options {
   std::string entry;
   int64_t threads = 0; ///< 0 is every CPU that this process may use.
   bool usesCache = true;
+  bool flushesDenormals = false; ///< In a session's calls. For a bundle, see `WriteOptions`.
 };
 
 } // namespace tencast
