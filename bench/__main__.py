@@ -46,6 +46,7 @@ OWN_PARTS = (
     "decode",
     "streams",
     "xla",
+    "science",
     "passes",
 )
 GRAPH_SIZES = (2_000, 20_000)
@@ -275,7 +276,9 @@ def main() -> int:
         if "streams" in parts:
             streams.report_streams(scratch)
         if "xla" in parts:
-            xla.report_race(arguments.threads, track)
+            xla.report_networks(arguments.threads, track)
+        if "science" in parts:
+            xla.report_science(arguments.threads, track)
         if "passes" in parts:
             xla.report_passes(track)
     if not passed:

@@ -27,7 +27,7 @@ def relative_error(actual: list[Array], expected: list[Array]) -> float:
         return math.inf
     worst = 0.0
     for ours, theirs in zip(actual, expected, strict=True):
-        reference = theirs.astype(np.float64)
+        reference = theirs.astype(np.result_type(theirs, np.float64))
         distance = float(np.linalg.norm(np.asarray(ours) - reference))
         error = distance / max(float(np.linalg.norm(reference)), math.ulp(0))
         worst = max(worst, math.inf if math.isnan(error) else error)

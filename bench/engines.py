@@ -70,19 +70,6 @@ def _open_openvino_for_avx2(openvino: ModuleType, case: Case, threads: int) -> R
     return _open_openvino(openvino, case, threads)
 
 
-def _open_jax(compiler: str, jax: ModuleType, case: Case, threads: int) -> Run:
-    """The case names a program, with its own arguments. XLA counts the CPUs that it may use."""
-    from bench.jax_programs import PROGRAMS
-
-    if threads:
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
-    function, arguments = PROGRAMS[case.name]()
-    compiled, on_device = importlib.import_module(compiler).jit(function), jax.device_put(arguments)
-    if compiler == "jax":
-        return lambda _: jax.tree.leaves(jax.block_until_ready(compiled(*on_device)))
-    return lambda _: jax.tree.leaves(compiled(*on_device))  # It returns when they are ready.
-
-
 def _open_torch(
     settings: dict[str, Any] | None, torch: ModuleType, case: Case, threads: int
 ) -> Run:
@@ -102,14 +89,11 @@ OURS, *PEERS = ENGINES
 REFERENCE = PEERS[0]
 # Held to AVX2, whatever else this CPU has. ONNX Runtime has no setting for that.
 OURS_AVX2, OPENVINO_AVX2 = f"{OURS} AVX2", "openvino AVX2"
-OURS_JIT, XLA = f"jax on {OURS}", "jax on XLA"
 EAGER, OURS_COMPILE = "torch", f"torch on {OURS}"
 INDUCTOR, FROZEN_INDUCTOR = "torch on Inductor", "torch on frozen Inductor"
 _OPENERS: dict[str, Callable[[ModuleType, Case, int], Run]] = ENGINES | {
     OURS_AVX2: _open_tencast_for_avx2,
     OPENVINO_AVX2: _open_openvino_for_avx2,
-    OURS_JIT: partial(_open_jax, OURS),
-    XLA: partial(_open_jax, "jax"),
     EAGER: partial(_open_torch, None),
     OURS_COMPILE: partial(_open_torch, {"backend": OURS}),
     INDUCTOR: partial(_open_torch, {}),

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bench.jax_race import Program
+
 Layer = Callable[[Any], Any]
-Program = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 class Weights:

@@ -1,7 +1,7 @@
 """Prints results."""
 
 from collections.abc import Sequence
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 
 class Table:
@@ -28,4 +28,5 @@ def print_ratios(peer: str, ratios: Sequence[tuple[str, float]]) -> None:
     others = [ratio for model, ratio in ratios if model != best]
     without = f", without {best} {geometric_mean(others):.2f}" if others else ""
     mean = geometric_mean(values)
-    print(f"\nRatio to {peer}: geometric mean {mean:.2f}{without}, lowest {min(values):.2f}")
+    spread = f"median {median(values):.2f}, lowest {min(values):.2f}"
+    print(f"\nRatio to {peer}: geometric mean {mean:.2f}{without}, {spread}")

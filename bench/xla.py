@@ -2,14 +2,15 @@
 
 import importlib
 import json
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from bench.case import MAX_ERROR, Case
-from bench.engines import OURS, OURS_JIT, XLA, open_session
+from bench.checks import relative_error
+from bench.engines import OURS
+from bench.jax_race import Entry, open_race
 from bench.race import Entrant, Track
 from bench.table import Table, print_ratios
 
@@ -22,36 +23,41 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def _start(engine: str, case: Case, cache: Path) -> tuple[list[Any], float]:
-    """The first results, and the seconds that tracing, compiling and one run take."""
-    with open_session(engine, case, 0, cache) as session:
-        return session.run({})
-
-
-def report_race(counts: Sequence[int], track: Track) -> None:
-    from bench.jax_programs import PROGRAMS
-
+def _report_race(
+    title: str, programs: Mapping[str, Entry], counts: Sequence[int], track: Track
+) -> None:
     table = Table(
-        f"JAX functions, best of {track.rounds} rounds (above a ratio of 1, {OURS} is faster)",
-        list(PROGRAMS),
+        f"{title}, best of {track.rounds} rounds (above a ratio of 1, {OURS} is faster)",
+        list(programs),
         "threads",
         *(f"{who} {unit}" for unit in ("ms", "first call s") for who in (OURS, "XLA")),
         "ratio",
     )
     ratios = []
-    for name in PROGRAMS:
-        case = Case(name, Path(), {}, {})
-        (_, ours), (expected, theirs) = (
-            _start(e, case, track.scratch / name) for e in (OURS_JIT, XLA)
-        )
-        standard = [np.asarray(leaf) for leaf in expected], MAX_ERROR
-        for threads in counts:
-            entrants = [Entrant(engine, case, threads) for engine in (OURS_JIT, XLA)]
-            seconds = track.race(entrants, standard=standard).seconds
-            ratios.append((name, seconds[1] / seconds[0]))
-            times = [*(f"{each * 1e3:.4g}" for each in seconds), f"{ours:.2f}", f"{theirs:.2f}"]
-            table.add(name, str(threads), *times, f"{ratios[-1][1]:.2f}")
+    for threads in counts:
+        with open_race(threads, track) as race:
+            for name, program in programs.items():
+                ours, xla = race(program.build, program.is_double)
+                if (error := relative_error(ours.results, xla.results)) > program.max_error:
+                    raise SystemExit(f"error: {OURS} is off by {error:.1e} on {name}")
+                ratios.append((name, xla.seconds / ours.seconds))
+                times = [f"{lap.seconds * 1e3:.4g}" for lap in (ours, xla)]
+                firsts = [f"{lap.first_seconds:.2f}" for lap in (ours, xla)]
+                table.add(name, str(threads), *times, *firsts, f"{ratios[-1][1]:.2f}")
     print_ratios("XLA", ratios)
+
+
+def report_networks(counts: Sequence[int], track: Track) -> None:
+    from bench.jax_programs import PROGRAMS
+
+    programs = {name: Entry(build, is_double=False) for name, build in PROGRAMS.items()}
+    _report_race("JAX functions", programs, counts, track)
+
+
+def report_science(counts: Sequence[int], track: Track) -> None:
+    from bench.science import SUITE
+
+    _report_race("Scientific programs", SUITE, counts, track)
 
 
 def report_passes(track: Track) -> None:
