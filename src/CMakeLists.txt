@@ -12,6 +12,7 @@ tencast_dialect(graph Graph)
 tencast_stage(graph MLIR)
 tencast_stage(interpreter MLIR)
 tencast_stage(import MLIR)
+tencast_stage(import/linalg MLIR)
 tencast_stage(import/stablehlo MLIR)
 tencast_embed(tencast_import_stablehlo import/stablehlo/Script.cpp
   import/stablehlo/to_generic_form.py)
