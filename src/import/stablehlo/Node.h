@@ -121,6 +121,7 @@ Operators getRandomOperators();
 Operators getReductionOperators();
 Operators getShapeOperators();
 Operators getSortOperators();
+Operators getSpectralOperators();
 
 /// Lists every operation and every type in the function that cannot be compiled.
 Error checkSupported(mlir::func::FuncOp function);
