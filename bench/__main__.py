@@ -19,6 +19,7 @@ from bench import (
     graphs,
     models,
     precision,
+    solvers,
     speed,
     streams,
     text,
@@ -47,6 +48,7 @@ OWN_PARTS = (
     "streams",
     "xla",
     "science",
+    "solvers",
     "passes",
 )
 GRAPH_SIZES = (2_000, 20_000)
@@ -160,6 +162,19 @@ def parse_arguments() -> argparse.Namespace:
         type=Path,
         metavar="DIR",
         help="keep the last operator's models and inputs in this folder",
+    )
+    add(
+        "--solver",
+        choices=solvers.SOLVERS,
+        action="append",
+        help="a function for the table 'solvers'; may be repeated (default: all)",
+    )
+    add(
+        "--size",
+        type=positive,
+        action="append",
+        metavar="N",
+        help="a matrix's side for the table 'solvers'; may be repeated",
     )
     add(
         "--only",
@@ -279,6 +294,9 @@ def main() -> int:
             xla.report_networks(arguments.threads, track)
         if "science" in parts:
             xla.report_science(arguments.threads, track)
+        if "solvers" in parts:
+            names = arguments.solver or list(solvers.SOLVERS)
+            solvers.report_solvers(arguments.threads, track, names, arguments.size or solvers.SIZES)
         if "passes" in parts:
             xla.report_passes(track)
     if not passed:
