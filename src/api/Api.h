@@ -47,6 +47,7 @@ public:
   ErrorKind kind;
 };
 
+using session::Addresses;
 using session::Feed;
 using session::OutputStrides;
 
@@ -188,6 +189,15 @@ private:
   Device *device;
 };
 
+/// Uninitialised, and aligned to 64 bytes. Large blocks are reused, as those of outputs are.
+std::shared_ptr<char> allocateOutput(int64_t bytes);
+
+struct CodeReport {
+  std::string text; ///< As `tencast inspect` describes a bundle.
+  int64_t constantBytes = 0;
+  int64_t activationBytes = 0;
+};
+
 class Session {
 public:
   /// With an interrupter, `options` must hold no `progress` and no `debugger`: a compilation may
@@ -216,6 +226,11 @@ public:
   std::vector<Tensor> run(std::span<const Feed> feeds, Interrupter interrupter = {},
                           OutputStrides *strides = nullptr, const Stream *stream = nullptr,
                           std::span<const Feed> destinations = {});
+  /// The quickest way to run a model whose shapes are all fixed, since it checks nothing.
+  /// Thread-safe.
+  void runAt(const Addresses &addresses, Interrupter interrupter = {});
+  /// Of such a model.
+  CodeReport reportCode() const;
   /// Ends the recording, and gives Chrome's trace events as ONNX Runtime lays them out.
   std::string finishTrace();
   /// Before any call: has calls use these threads, and not the session's own.

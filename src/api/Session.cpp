@@ -4,6 +4,7 @@
 #include "api/Convert.h"
 #include "bundle/Placeholders.h"
 #include "bundle/Quantized.h"
+#include "bundle/Report.h"
 #include "debug/profile/Recorder.h"
 #include "driver/Frontends.h"
 #include "expr/Variables.h"
@@ -195,6 +196,23 @@ std::vector<Tensor> Session::run(std::span<const Feed> feeds, Interrupter interr
                      unwrap(session->run({feeds.data(), feeds.size()}, strides,
                                          stream ? stream->queue.get() : nullptr,
                                          {destinations.data(), destinations.size()})));
+}
+
+void Session::runAt(const Addresses &addresses, Interrupter interrupter) {
+  Interruption interruption(interrupter.flag, interrupter.ask);
+  check(session->runAt(addresses));
+}
+
+CodeReport Session::reportCode() const {
+  session::Executable *code = session->getCode();
+  if (!code || !code->getSignature().dims.empty())
+    throw Error("the model's shapes are not all fixed");
+  return {bundle::formatReport(code->getSymbols()), code->getSymbols().constantsSize,
+          unwrap(code->getActivationsSize())};
+}
+
+std::shared_ptr<char> allocateOutput(int64_t bytes) {
+  return unwrap(session::OutputMemory::get()->allocate(ElementType::UInt8, bytes)).data;
 }
 
 std::string Session::finishTrace() {

@@ -1,6 +1,7 @@
 // Reads and writes each architecture's control register.
 #include "bundle/FloatMode.h"
 
+#include "support/FloatMode.h"
 #include "llvm/Triples.h"
 
 #include "llvm/IR/IntrinsicsAArch64.h"
@@ -12,9 +13,6 @@ namespace {
 
 namespace intrinsic = llvm::Intrinsic;
 using llvm::Value;
-
-constexpr uint32_t x86FlushBits = 0x8040; // Of MXCSR: for results, and for operands.
-constexpr uint32_t armFlushBit = 1 << 24;
 
 } // namespace
 

@@ -198,6 +198,11 @@ std::vector<OptionRow> makeTable() {
        .takenBy = {"InferenceSession", "jit"},
        .keyword = "cache",
        .help = "Write neither the code nor the weights to disk, and load neither from there"},
+      {.field = &Options::flushesDenormals,
+       .group = OptionRow::Running,
+       .takenBy = {"jit"},
+       .keyword = "flush_denormals",
+       .help = "Treat denormals as zero during a call on the CPU"},
   };
 }
 

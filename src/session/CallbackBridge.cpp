@@ -1,11 +1,8 @@
 // Hands a callback its arrays in the host's memory.
 #include "session/CallbackBridge.h"
 
+#include "support/FloatMode.h"
 #include "support/HostTensor.h"
-
-#include "llvm/ADT/ScopeExit.h"
-
-#include <cfenv>
 
 namespace tencast::session {
 
@@ -37,11 +34,7 @@ int32_t CallbackBridge::enter(void *self, int32_t index, void *const *arrays, co
 }
 
 bool CallbackBridge::call(int32_t index, CallbackArrays arrays, size_t operandCount) const {
-  // The model may flush denormals, which the caller's own code does not expect.
-  femode_t mode;
-  fegetmode(&mode);
-  fesetmode(FE_DFL_MODE);
-  llvm::scope_exit restore([&] { fesetmode(&mode); });
+  DefaultFloatMode mode;
   return (*callbacks)(index, arrays.first(operandCount), arrays.subspan(operandCount));
 }
 

@@ -5,6 +5,7 @@
 #include "session/Destinations.h"
 #include "session/StateBuffers.h"
 #include "support/ClassifiedError.h"
+#include "support/FloatMode.h"
 
 #include <deque>
 
@@ -22,6 +23,17 @@ Executable::Executable(Device &device, bundle::Loaded loaded, DeviceBuffer weigh
       defersChecks(!this->loaded.getEntry().readsScalars && this->loaded.getEntry().checksData()),
       pastNeeds(this->loaded.getEntry().computedDims.size()) {
   signature.dims.resize(signature.dims.size() - keptState.getRoomCount());
+  auto isPlain = [&](const Placeholder &port) {
+    return !keptState.holdsSlot(port.slot) && port.capacity.empty() &&
+           llvm::all_of(port.shape, std::mem_fn(&Expr::isConstant));
+  };
+  hasPlainArrays =
+      !pool && llvm::all_of(signature.inputs, isPlain) && llvm::all_of(signature.outputs, isPlain);
+}
+
+Expected<int64_t> Executable::getActivationsSize() {
+  TENCAST_TRY(auto plan, planner.get({}, Dims(getEntry().computedDims.size())));
+  return plan->activationsSize;
 }
 
 Expected<std::shared_ptr<Executable>> Executable::create(Device &device, bundle::Loaded loaded,
@@ -74,6 +86,17 @@ Error Executable::placeArrays(const Binding &binding, const MemoryPlan &plan,
   return Error::success();
 }
 
+void Executable::placeAddresses(const Addresses &addresses,
+                                llvm::MutableArrayRef<void *> placeholders) const {
+  for (auto [declared, address] : llvm::zip_equal(signature.inputs, addresses.inputs))
+    placeholders[declared.slot] = const_cast<void *>(address);
+  for (auto [declared, address] : llvm::zip_equal(signature.outputs, addresses.outputs))
+    if (void *state = std::exchange(placeholders[declared.slot], address);
+        state && state != address)
+      std::memcpy(address, state,
+                  loaded.symbols.placeholders[declared.slot].size.getConstantTerm());
+}
+
 Expected<HostTensor> Executable::takeComputedOutput(Activations &activations, size_t index,
                                                     llvm::ArrayRef<int64_t> shape,
                                                     const Request &request, Staging *staging) {
@@ -114,7 +137,7 @@ Expected<Executable::CallResult> Executable::call(Activations &activations, Work
     return CallResult{TENCAST_BAD_DIMENSION, failed};
 
   CallResult result;
-  result.outputs.resize(signature.outputs.size());
+  result.outputs.resize(request.addresses ? 0 : signature.outputs.size());
   // It comes after the outputs, so that it waits for the device before they are freed.
   std::shared_ptr<DeviceQueue> ownQueue;
   std::optional<Staging> ownStaging;
@@ -129,9 +152,12 @@ Expected<Executable::CallResult> Executable::call(Activations &activations, Work
   llvm::SmallVector<void *, 16> placeholders(
       std::max(loaded.symbols.placeholders.size(), borrowedSlot + 1));
   placeholders[borrowedSlot] = borrowedWeights.data.get();
-  TENCAST_CHECK(
-      placeArrays(binding, activations.getPlan(), request, staging, result.outputs, placeholders));
-  llvm::SmallVector<int64_t, 16> lengths(placeholders.size());
+  if (request.addresses)
+    placeAddresses(*request.addresses, placeholders);
+  else
+    TENCAST_CHECK(placeArrays(binding, activations.getPlan(), request, staging, result.outputs,
+                              placeholders));
+  llvm::SmallVector<int64_t, 16> lengths(request.addresses ? 0 : placeholders.size());
   for (auto [declared, input] : llvm::zip(signature.inputs, binding.inputs))
     lengths[declared.slot] = input->shape.empty() ? 0 : input->shape[0];
   llvm::SmallVector<int64_t, 16> shapes;
@@ -153,28 +179,36 @@ Expected<Executable::CallResult> Executable::call(Activations &activations, Work
                     .failed_check = &failedCheck,
                     .output_shapes = shapes.data(),
                     .needed_size = &result.neededSize,
-                    .lengths = lengths.data(),
+                    .lengths = request.addresses ? nullptr : lengths.data(),
                     .window_starts = request.windowStarts};
   activations.attachTo(call, placeholders);
   CallbackBridge callbacks(request.callbacks, staging ? &staging->queue : nullptr);
   callbacks.attachTo(call);
-  TENCAST_TRY(StateBuffers states,
-              StateBuffers::create(loaded, binding, placeholders, *outputMemory, staging));
+  StateBuffers states;
+  if (!request.addresses) {
+    TENCAST_TRY(states,
+                StateBuffers::create(loaded, binding, placeholders, *outputMemory, staging));
+  }
   // A hook that watches the kernels must see none after a failed check.
   if (staging)
     TENCAST_CHECK(staging->start(call, defersChecks && request.mayReplay));
+  std::optional<FlushedDenormals> flushed;
+  if (request.flushesDenormals && !staging)
+    flushed.emplace();
   TENCAST_TRY(result.status,
               staging && request.mayReplay && !loaded.getEntry().readsScalars
                   ? workspace.program->replay(
                         call, threads,
                         identify(call, dims, activations.getPlan(), placeholders.size()), shapes)
                   : workspace.program->run(call, threads));
+  flushed.reset();
   TENCAST_CHECK(callbacks.takeError());
 
   llvm::ArrayRef<int64_t> extents = shapes;
-  for (auto [index, declared, tensor] : llvm::enumerate(signature.outputs, result.outputs)) {
+  for (auto [index, tensor] : llvm::enumerate(result.outputs)) {
     if (result.status != TENCAST_OK)
       break;
+    const Placeholder &declared = signature.outputs[index];
     if (activations.getPlan().outputs[index].offset) {
       TENCAST_TRY(tensor,
                   takeComputedOutput(activations, index, extents.take_front(declared.shape.size()),

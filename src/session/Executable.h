@@ -39,6 +39,10 @@ struct Request {
   llvm::ArrayRef<const Feed *> destinations;
   /// Null if the caller has none.
   const Callbacks *callbacks = nullptr;
+  /// Only code that runs on the host's CPU heeds it.
+  bool flushesDenormals = false;
+  /// If not null, the arrays are there. The call then has no feeds, and gives no outputs.
+  const Addresses *addresses = nullptr;
 };
 
 /// Thread-safe.
@@ -61,6 +65,11 @@ public:
     return llvm::any_of(loaded.getEntry().checks,
                         [](const bundle::Check &check) { return !check.dim.empty(); });
   }
+
+  /// Whether a request may have `addresses`.
+  bool takesAddresses() const { return hasPlainArrays; }
+  /// The bytes of activations that a call starts with, if no dimension is free.
+  Expected<int64_t> getActivationsSize();
 
   /// The dimensions must be within their ranges.
   Expected<std::vector<HostTensor>> run(const Binding &binding, const ThreadPool &threads,
@@ -100,6 +109,7 @@ private:
   Error placeArrays(const Binding &binding, const MemoryPlan &plan, const Request &request,
                     Staging *staging, llvm::MutableArrayRef<HostTensor> outputs,
                     llvm::MutableArrayRef<void *> placeholders);
+  void placeAddresses(const Addresses &addresses, llvm::MutableArrayRef<void *> placeholders) const;
   Expected<HostTensor> takeComputedOutput(Activations &activations, size_t index,
                                           llvm::ArrayRef<int64_t> shape, const Request &request,
                                           Staging *staging);
@@ -121,6 +131,8 @@ private:
   KeptState keptState;
   Signature signature;
   bool defersChecks; ///< Whether the device is to record the checks of the data.
+  /// Whether the kernels take every input and output as a dense array of a fixed shape on the host.
+  bool hasPlainArrays = false;
   std::vector<Workspace> idleWorkspaces; ///< As many as there have been calls at once.
   Dims pastNeeds;       ///< The room that each computed size had in the last call that succeeded.
   Dims pastOutputBytes; ///< As in `Needs`, after that call.

@@ -26,6 +26,14 @@ struct Feed {
   bool isOnDevice = false;
 };
 
+/// The arrays of a call whose shapes are all fixed, in the order of the signature. They are dense,
+/// aligned for their types, and in the host's memory. An output overlaps no other array, but it may
+/// be the very input that `Options::aliases` pairs it with.
+struct Addresses {
+  std::span<const void *const> inputs;
+  std::span<void *const> outputs;
+};
+
 /// For each output, its strides in bytes, or none if it is dense. It may end early.
 using OutputStrides = std::vector<std::vector<int64_t>>;
 

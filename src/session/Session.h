@@ -58,6 +58,11 @@ public:
                                         DeviceQueue *queue = nullptr,
                                         llvm::ArrayRef<Feed> destinations = {});
 
+  /// The quickest way to run a model whose shapes are all fixed, since it checks nothing.
+  Error runAt(const Addresses &addresses);
+  /// Null if the model is compiled only when it is called.
+  Executable *getCode() const { return declared.code.get(); }
+
   /// Before any call: has the kernels run on these threads, and not on the session's own.
   void runOn(const OpenMpTeam &host) { team = host; }
   /// Before any call: says what the model's callbacks do.
@@ -133,6 +138,8 @@ private:
   /// `variant` has its options, and the signature that the model declares with them.
   Error prepare(const driver::ModelFile &current, Variant &variant);
   Expected<std::shared_ptr<Variant>> makeVariant(Recipe recipe);
+  Request makeRequest();
+  Outputs runCode(Executable &code, const Binding &binding, const Request &request);
   /// The feeds and the outputs include the variables.
   Outputs runWithFeeds(llvm::ArrayRef<Feed> feeds, Request request);
   Outputs run(Variant &variant, llvm::ArrayRef<Feed> feeds, Request request);

@@ -18,11 +18,46 @@ enum Specialization : uint8_t { GiveRanks, SeparateAxes, BeCareful, NarrowDims, 
 
 } // namespace
 
+Request Session::makeRequest() {
+  return {.seed = nextSeed.fetch_add(1, std::memory_order_relaxed),
+          .mayReplay = true,
+          .callbacks = callbacks ? &callbacks : nullptr,
+          .flushesDenormals = options.flushesDenormals};
+}
+
+Session::Outputs Session::runCode(Executable &code, const Binding &binding,
+                                  const Request &request) {
+  auto call = [&](const ThreadPool &workers) {
+    return options.watcher ? options.watcher->run(code, binding, workers, request)
+                           : code.run(binding, workers, request);
+  };
+  return team ? call({OpenMpTeam::parallelFor, &*team}) : call(*SharedThreads::Lease(*threads));
+}
+
+Error Session::runAt(const Addresses &addresses) {
+  if (declared.code && declared.code->takesAddresses()) {
+    Request request = makeRequest();
+    request.addresses = &addresses;
+    return runCode(*declared.code, {}, request).takeError();
+  }
+  std::vector<Dims> shapes;
+  shapes.reserve(addresses.inputs.size());
+  std::vector<Feed> feeds;
+  for (auto [input, data] : llvm::zip_equal(visibleSignature.inputs, addresses.inputs)) {
+    shapes.push_back(llvm::map_to_vector<6>(input.shape, std::mem_fn(&Expr::getConstantTerm)));
+    feeds.push_back({input.name, getInfo(input.type).name, shapes.back(), data});
+  }
+  TENCAST_TRY(std::vector<HostTensor> outputs, run(feeds));
+  for (auto [output, data] : llvm::zip_equal(outputs, addresses.outputs))
+    std::copy_n(output.data.get(), output.getByteSize(), static_cast<char *>(data));
+  return Error::success();
+}
+
 Session::Outputs Session::run(llvm::ArrayRef<Feed> feeds, OutputStrides *strides,
                               DeviceQueue *queue, llvm::ArrayRef<Feed> destinations) {
-  Request request{nextSeed.fetch_add(1, std::memory_order_relaxed), strides, queue,
-                  /*mayReplay=*/true};
-  request.callbacks = callbacks ? &callbacks : nullptr;
+  Request request = makeRequest();
+  request.strides = strides;
+  request.queue = queue;
   const Signature &signature = declared.signature;
   Destinations chosen;
   if (!destinations.empty())
@@ -145,12 +180,7 @@ Session::Outputs Session::run(Variant &variant, llvm::ArrayRef<Feed> feeds, Requ
     return runWithRanges(variant, narrowForImport(signature, binding->dims, variant.neededDims),
                          feeds, request);
 
-  auto call = [&](const ThreadPool &workers) {
-    return options.watcher ? options.watcher->run(*variant.code, *binding, workers, request)
-                           : variant.code->run(*binding, workers, request);
-  };
-  Outputs outputs =
-      team ? call({OpenMpTeam::parallelFor, &*team}) : call(*SharedThreads::Lease(*threads));
+  Outputs outputs = runCode(*variant.code, *binding, request);
   if (!model || !outputs.errorIsA<BrokenSizeAssumption>())
     return outputs;
   if (signature.dims.empty()) {

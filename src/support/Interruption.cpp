@@ -1,6 +1,8 @@
 // Keeps each thread's interruption, and decides when to ask.
 #include "support/Interruption.h"
 
+#include "support/FloatMode.h"
+
 #include <ctime>
 
 namespace tencast {
@@ -30,7 +32,10 @@ bool Interruption::isRequested() {
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
   int64_t now = int64_t(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
   if (now >= nextAsking) {
-    wasRequested = nextAsking != 0 && ask();
+    if (nextAsking != 0) {
+      DefaultFloatMode mode;
+      wasRequested = ask();
+    }
     nextAsking = now + nanosecondsBetweenAskings;
   }
   return wasRequested;

@@ -54,6 +54,50 @@ void turnCallsIntoComposites(mlir::ModuleOp module) {
   });
 }
 
+bool isInInstalledPackage(mlir::FileLineColRange place) {
+  StringRef file = place.getFilename();
+  return file.contains("site-packages") || file.contains("dist-packages");
+}
+
+/// The innermost frame that is in no installed package, or null. JAX leaves out its own frames.
+mlir::FileLineColRange findUserPlace(mlir::Location location) {
+  mlir::FileLineColRange found;
+  location->walk([&](mlir::Location part) {
+    auto place = dyn_cast<mlir::FileLineColRange>(part);
+    if (!place || isInInstalledPackage(place))
+      return mlir::WalkResult::advance();
+    found = place;
+    return mlir::WalkResult::interrupt();
+  });
+  return found;
+}
+
+/// Gives the ops of an inlined function the line of its call, unless they have one of the user's.
+/// JAX lowers a function once for all its calls, so its ops have only the frames within it.
+class CallerPlaces {
+public:
+  void adopt(Operation *call, Operation *root) {
+    bool isUsersCall = hasUserPlace(call->getLoc());
+    root->walk([&](Operation *op) {
+      mlir::Location own = op->getLoc();
+      if (isUsersCall ? hasUserPlace(own) : bool(own->findInstanceOf<mlir::FileLineColRange>()))
+        return;
+      auto named = dyn_cast<mlir::NameLoc>(own);
+      op->setLoc(named ? mlir::NameLoc::get(named.getName(), call->getLoc()) : call->getLoc());
+    });
+  }
+
+private:
+  bool hasUserPlace(mlir::Location location) {
+    auto [entry, isNew] = known.try_emplace(location);
+    if (isNew)
+      entry->second = bool(findUserPlace(location));
+    return entry->second;
+  }
+
+  llvm::DenseMap<mlir::Location, bool> known;
+};
+
 Operation *attachAsRegion(Operation *call, FuncOp callee) {
   mlir::OperationState state(call->getLoc(), call->getName());
   state.addAttributes(call->getAttrs());
@@ -107,6 +151,7 @@ Expected<Program> Program::parse(const Source &source) {
 Error Program::inlineCalls() {
   mlir::SymbolTable symbols(*module);
   SmallVector<Operation *> calls;
+  CallerPlaces places;
   int64_t count = 0;
   auto survey = [&](Operation *root) {
     root->walk([&](Operation *op) {
@@ -127,7 +172,9 @@ Error Program::inlineCalls() {
                        "when its calls are inlined; does @{2} call itself?",
                        maxInlinedOps, maxNesting, callee.getName());
     if (!is(call, "composite")) {
-      survey(attachAsRegion(call, callee));
+      call = attachAsRegion(call, callee);
+      places.adopt(call, call);
+      survey(call);
       continue;
     }
     Operation &last = callee.front().back();
@@ -149,10 +196,7 @@ Error Program::inlineCalls() {
     mlir::OpBuilder builder(call);
     for (Operation &op : llvm::drop_end(callee.front())) {
       Operation *copy = builder.clone(op, copies);
-      // What JAX's library traced for itself has no line.
-      if (auto named = dyn_cast<mlir::NameLoc>(op.getLoc());
-          !op.getLoc()->findInstanceOf<mlir::FileLineColRange>())
-        copy->setLoc(named ? mlir::NameLoc::get(named.getName(), call->getLoc()) : call->getLoc());
+      places.adopt(call, copy);
       survey(copy);
     }
     for (auto [result, value] : llvm::zip(call->getResults(), last.getOperands())) {
@@ -178,7 +222,9 @@ std::string getKind(Operation *op) {
 }
 
 std::string getSourceLine(Operation *op) {
-  auto place = op->getLoc()->findInstanceOf<mlir::FileLineColRange>();
+  mlir::FileLineColRange place = findUserPlace(op->getLoc());
+  if (!place)
+    place = op->getLoc()->findInstanceOf<mlir::FileLineColRange>();
   if (!place)
     return "an unknown line";
   StringRef file = place.getFilename();
