@@ -5,11 +5,14 @@
 
 namespace tencast::python {
 
-/// Adds `describe_leaves` and `Shortcut`, which tell calls apart.
-void bindShortcut(nanobind::module_ &module);
+/// Adds `Dispatcher`, which finds the runner for a call.
+void bindDispatcher(nanobind::module_ &module);
 
 /// Adds `LeafRunner`, which gets the leaves of pytrees into a session and out of it.
 void bindLeafRunner(nanobind::module_ &module);
+
+/// Adds `Reserver`, which has XLA make the arrays for results.
+void bindReserver(nanobind::module_ &module);
 
 /// A name that is quick to look up, and lasts as long as the process.
 inline nanobind::handle intern(const char *name) { return PyUnicode_InternFromString(name); }

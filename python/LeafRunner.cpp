@@ -1,80 +1,105 @@
 // Runs a session on the leaves of a call to a `tencast.jit` function, as `_runner.py` has planned.
 #include "Arrays.h"
 #include "Buffer.h"
+#include "JaxArrays.h"
 #include "Jit.h"
+#include "Reserver.h"
 #include "Signals.h"
 
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cstring>
+#include <deque>
 
 namespace tencast::python {
 namespace {
 
-/// What compiled code assumes of the memory that it writes.
-constexpr uintptr_t outputAlignment = 64;
-
-/// Keeps the memory of a leaf in place. While it does, XLA will not give that memory to a result.
-class HeldLeaf {
-public:
-  /// False if the leaf has no dense row-major buffer.
-  bool holdBuffer(nb::handle leaf, api::Feed &feed) {
-    if (!buffer.acquire(leaf.ptr()))
-      return false;
-    feed.shape = buffer.getShape();
-    feed.data = buffer.getData();
-    return true;
-  }
-
-  void holdAsArray(nb::handle leaf, nb::handle dtype, api::Feed &feed) {
-    owner = stealChecked(PyArray_FromAny(leaf.ptr(),
-                                         reinterpret_cast<PyArray_Descr *>(dtype.inc_ref().ptr()),
-                                         0, 0, NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST, nullptr));
-    auto *array = reinterpret_cast<PyArrayObject *>(owner.ptr());
-    feed.shape = {PyArray_SHAPE(array), static_cast<size_t>(PyArray_NDIM(array))};
-    feed.data = PyArray_DATA(array);
-  }
-
-private:
-  Buffer buffer;
-  nb::object owner;
-};
-
-/// A `_Source` of `_runner.py`, with the session's input.
+/// A `_Source` of `_runner.py`.
 struct Input {
-  Input(api::Port port, nb::handle source)
-      : name(std::move(port.name)), type(port.type), leaf(nb::cast<size_t>(source.attr("leaf"))),
-        fixed(source.attr("fixed")), dtype(source.attr("dtype")), view(source.attr("view")),
-        hasBuffer(nb::cast<bool>(source.attr("has_buffer"))),
-        isDeleted(nb::cast<bool>(source.attr("is_deleted"))),
-        target(nb::cast<int64_t>(source.attr("target"))) {
-    for (const auto &extent : port.shape)
-      shape.push_back(std::get<int64_t>(extent));
+  explicit Input(nb::handle source)
+      : leaf(nb::cast<size_t>(source.attr("leaf"))), bytes(nb::cast<size_t>(source.attr("size"))),
+        fixed(source.attr("fixed")), dtype(source.attr("dtype")), layout(source.attr("layout")),
+        access(nb::cast<Access>(source.attr("access"))),
+        isDeleted(nb::cast<bool>(source.attr("is_deleted"))) {}
+
+  enum class Access : uint8_t {
+    Converted, ///< By NumPy, which can read any leaf.
+    Viewed,    ///< A `jax.Array` on one device, as a NumPy array.
+    Buffered,  ///< Such an array, whose type the buffer protocol has.
+    Copied,    ///< A small `jax.Array` in the host's memory.
+    Donated,   ///< To the reserver.
+  };
+
+  bool hasUsualLayout(nb::handle array) const {
+    static nb::handle layoutName = intern("_pjrt_layout");
+    return layout.is_none() || nb::getattr(array, layoutName).equal(layout);
   }
 
-  std::string name;
-  std::string_view type;
-  std::vector<int64_t> shape;
   size_t leaf;
+  size_t bytes;
   nb::object fixed;
   nb::object dtype;
-  nb::object view;
-  bool hasBuffer;
+  nb::object layout;
+  Access access;
   bool isDeleted;
-  int64_t target;
+  size_t offset = 0; ///< Of its copy.
 };
 
 /// A `_Sink` of `_runner.py`.
 struct Output {
-  explicit Output(nb::handle sink)
+  Output(nb::handle sink, nb::handle sharding, bool isCommitted)
       : aval(sink.attr("aval")), reinterpret(sink.attr("reinterpret")),
-        bytes(nb::cast<size_t>(sink.attr("size"))), target(nb::cast<int64_t>(sink.attr("target"))) {
-  }
+        type(nb::cast<std::string>(aval.attr("dtype").attr("name"))),
+        shape(nb::cast<std::vector<int64_t>>(aval.attr("shape"))),
+        bytes(nb::cast<int64_t>(sink.attr("size"))), target(nb::cast<int64_t>(sink.attr("target"))),
+        kind(getKindId(aval, sharding, isCommitted)) {}
 
   nb::object aval;
   nb::object reinterpret;
-  size_t bytes;
+  std::string type;
+  std::vector<int64_t> shape;
+  int64_t bytes;
   int64_t target;
+  ValueId kind;
+};
+
+/// The inputs of one call. Another thread may delete an array, so its memory is held or copied.
+/// XLA does not give memory that is held to a result.
+class HeldInputs {
+public:
+  HeldInputs(size_t count, size_t copiedBytes)
+      : addresses(count), copies(std::make_unique_for_overwrite<char[]>(copiedBytes)) {}
+
+  /// No other thread may have run since the array at `data` was found not to be deleted.
+  const void *copy(const Input &input, const void *data) {
+    return std::memcpy(&copies[input.offset], data, input.bytes);
+  }
+
+  const void *hold(const Input &input, nb::object leaf) {
+    static nb::handle viewName = intern("_single_device_array_to_np_array_did_copy");
+    if (input.access == Input::Access::Buffered)
+      if (Buffer &buffer = (buffers ? *buffers : buffers.emplace()).emplace_back();
+          buffer.acquire(leaf.ptr()))
+        return buffer.getData();
+    if (input.access == Input::Access::Viewed)
+      leaf = leaf.attr(viewName)()[0];
+    auto *type = reinterpret_cast<PyArray_Descr *>(input.dtype.inc_ref().ptr());
+    owners.push_back(stealChecked(PyArray_FromAny(
+        leaf.ptr(), type, 0, 0, NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST, nullptr)));
+    auto *array = reinterpret_cast<PyArrayObject *>(owners.back().ptr());
+    if (size_t(PyArray_NBYTES(array)) != input.bytes)
+      throw api::Error("an argument does not have the size that its shape gave");
+    return PyArray_DATA(array);
+  }
+
+  std::vector<const void *> addresses;
+
+private:
+  std::unique_ptr<char[]> copies;
+  std::optional<std::deque<Buffer>> buffers; ///< An empty deque would allocate.
+  std::vector<nb::object> owners;
 };
 
 nb::list makeList(nb::handle item) {
@@ -85,103 +110,157 @@ nb::list makeList(nb::handle item) {
 
 class LeafRunner {
 public:
-  /// `reserve` turns the leaves into the targets, and is None if there are none. `put` is JAX's
-  /// `batched_device_put`.
-  LeafRunner(nb::object session, const nb::list &sources, const nb::list &sinks, nb::object reserve,
-             nb::object put, nb::handle placement)
-      : owner(std::move(session)), session(nb::cast<api::Session &>(owner)),
-        reserve(std::move(reserve)), put(std::move(put)), sharding(placement.attr("sharding")),
-        devices(makeList(placement.attr("device"))), isCommitted(placement.attr("is_committed")) {
-    for (api::Port &port : this->session.getInputs())
-      inputs.emplace_back(std::move(port), sources[inputs.size()]);
+  /// `reserver` makes the targets, and is None if there are none. `runOnCopies` takes the calls
+  /// whose donated arrays XLA cannot take. `put` is JAX's `batched_device_put`.
+  LeafRunner(nb::object session, const nb::list &sources, const nb::list &sinks,
+             nb::object reserver, nb::object runOnCopies, nb::object put, nb::handle placement)
+      : owners(nb::make_tuple(session, reserver)), session(nb::cast<api::Session &>(session)),
+        reserver(nb::cast<Reserver *>(reserver)), runOnCopies(std::move(runOnCopies)),
+        put(std::move(put)), sharding(placement.attr("sharding")),
+        devices(makeList(placement.attr("device"))),
+        isCommitted(nb::cast<bool>(placement.attr("is_committed"))) {
+    for (nb::handle source : sources) {
+      Input &input = inputs.emplace_back(source);
+      if (input.access == Input::Access::Donated)
+        donated.push_back(inputs.size() - 1);
+      if (constexpr size_t step = alignof(std::max_align_t); input.access == Input::Access::Copied)
+        input.offset = std::exchange(copiedBytes, (copiedBytes + input.bytes + step - 1) & -step);
+    }
     for (nb::handle sink : sinks)
-      outputs.emplace_back(sink);
+      outputs.emplace_back(sink, sharding, isCommitted);
   }
 
-  nb::list run(const nb::list &leaves) const {
-    std::vector<HeldLeaf> held(inputs.size());
-    std::vector<api::Feed> feeds = read(leaves, held);
+  nb::object run(const nb::list &leaves) const {
+    nb::list donors;
+    if (!collectDonors(leaves, donors))
+      return runOnCopies(leaves);
+    HeldInputs held(inputs.size(), copiedBytes);
+    read(leaves, held);
     // Only now, so that a leaf that is both read and donated is copied.
-    nb::object targets = reserve.is_none() ? nb::object() : reserve(leaves);
-    std::vector<void *> addresses = getAddresses(targets);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].target < 0)
-        continue;
-      feeds[i].data = addresses.at(inputs[i].target);
-      feeds[i].isDonated = reinterpret_cast<uintptr_t>(feeds[i].data) % outputAlignment == 0;
-    }
+    Reservation targets = reserver ? reserver->reserve(donors) : Reservation();
+    for (size_t i = 0; i < donated.size(); ++i)
+      held.addresses[donated[i]] = targets.addresses[i];
 
-    std::vector<api::Tensor> tensors;
+    std::vector<void *> addresses(outputs.size());
+    std::vector<std::shared_ptr<char>> blocks;
+    for (size_t i = 0; i < outputs.size(); ++i)
+      addresses[i] = outputs[i].target >= 0
+                         ? targets.addresses[outputs[i].target]
+                         : blocks.emplace_back(api::allocateOutput(outputs[i].bytes)).get();
     callInterruptibly(nullptr, [&](api::Interrupter interrupter) {
-      tensors = session.run(feeds, interrupter);
-      for (size_t i = 0; i < outputs.size(); ++i)
-        if (int64_t target = outputs[i].target;
-            target >= 0 && tensors[i].data.get() != addresses.at(target))
-          std::memcpy(addresses[target], tensors[i].data.get(), outputs[i].bytes);
+      session.runAt({held.addresses, addresses}, interrupter);
     });
 
     for (const Input &input : inputs)
       if (input.isDeleted)
         leaves[input.leaf].attr("delete")();
+    return makeResults(targets, blocks);
+  }
+
+private:
+  /// False if the donated arrays have a fault that the signature does not tell.
+  bool collectDonors(const nb::list &leaves, nb::list &donors) const {
+    std::vector<PyObject *> seen;
+    seen.reserve(donated.size());
+    for (size_t index : donated) {
+      nb::object leaf = leaves[inputs[index].leaf];
+      const Input &input = inputs[index];
+      if (isDeleted(leaf) ||
+          !(input.layout.is_none() || recall(leaf).data || input.hasUsualLayout(leaf)))
+        return false;
+      donors.append(leaf);
+      seen.push_back(leaf.ptr());
+    }
+    std::ranges::sort(seen);
+    return std::ranges::adjacent_find(seen) == seen.end();
+  }
+
+  /// Gives each input that is to be copied the address of its array, unless the layout is unusual.
+  void locateCopied(const nb::list &leaves, std::vector<const void *> &addresses) const {
+    std::vector<std::pair<size_t, ValueId>> unknown;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].access != Input::Access::Copied)
+        continue;
+      ArrayFacts facts = recall(leaves[inputs[i].leaf]);
+      addresses[i] = facts.data;
+      if (!facts.data)
+        unknown.emplace_back(i, facts.kind);
+    }
+    if (unknown.empty())
+      return;
+    nb::list awaited;
+    for (auto [i, kind] : unknown)
+      awaited.append(leaves[inputs[i].leaf]);
+    waitUntilReady(awaited);
+    for (auto [i, kind] : unknown)
+      if (nb::object leaf = leaves[inputs[i].leaf]; inputs[i].hasUsualLayout(leaf))
+        remember(leaf, {kind, addresses[i] = askForAddress(leaf)});
+  }
+
+  /// It leaves out the inputs that are donated.
+  void read(const nb::list &leaves, HeldInputs &held) const {
+    locateCopied(leaves, held.addresses);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Input &input = inputs[i];
+      if (input.access == Input::Access::Donated)
+        continue;
+      nb::object leaf = input.fixed.is_none() ? leaves[input.leaf] : input.fixed;
+      const void *&address = held.addresses[i];
+      address = address && !isDeleted(leaf) ? held.copy(input, address)
+                                            : held.hold(input, std::move(leaf));
+    }
+  }
+
+  nb::list makeResults(const Reservation &targets,
+                       std::vector<std::shared_ptr<char>> &blocks) const {
     nb::list results;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Output &output = outputs[i];
+    auto block = blocks.begin();
+    for (const Output &output : outputs) {
       nb::object result =
-          output.target >= 0 ? targets[output.target] : wrap(output.aval, std::move(tensors[i]));
-      results.append(output.reinterpret.is_none() ? result : output.reinterpret(makeList(result)));
+          output.target >= 0 ? targets.arrays[output.target] : wrap(output, std::move(*block++));
+      if (!output.reinterpret.is_none())
+        result = output.reinterpret(makeList(result));
+      else if (output.target >= 0)
+        remember(result, {output.kind, targets.addresses[output.target]});
+      results.append(result);
     }
     return results;
   }
 
-private:
-  /// The feed of an input that is in a target has no data yet.
-  std::vector<api::Feed> read(const nb::list &leaves, std::vector<HeldLeaf> &held) const {
-    std::vector<api::Feed> feeds(inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const Input &input = inputs[i];
-      feeds[i] = {input.name, input.type, input.shape};
-      if (input.target >= 0)
-        continue;
-      nb::object leaf = input.fixed.is_none() ? leaves[input.leaf] : input.fixed;
-      if (!input.hasBuffer || !held[i].holdBuffer(leaf, feeds[i]))
-        held[i].holdAsArray(input.view.is_none() ? leaf : input.view(leaf), input.dtype, feeds[i]);
-    }
-    return feeds;
-  }
-
-  static std::vector<void *> getAddresses(nb::handle arrays) {
-    static nb::handle method = intern("unsafe_buffer_pointer");
-    std::vector<void *> addresses;
-    if (arrays.is_valid())
-      for (nb::handle array : arrays)
-        addresses.push_back(reinterpret_cast<void *>(nb::cast<uintptr_t>(array.attr(method)())));
-    return addresses;
-  }
-
   /// As `Placement.put` does.
-  nb::object wrap(nb::handle aval, api::Tensor tensor) const {
-    return put(aval, sharding, makeList(toArray(std::move(tensor))), devices, isCommitted,
+  nb::object wrap(const Output &output, std::shared_ptr<char> block) const {
+    nb::object array = toArray({"", output.type, output.shape, std::move(block)});
+    return put(output.aval, sharding, makeList(array), devices, isCommitted,
                nb::arg("enable_x64") = true);
   }
 
-  nb::object owner; ///< Of the session.
+  nb::object owners; ///< Of the next two.
   api::Session &session;
-  std::vector<Input> inputs;
-  std::vector<Output> outputs;
-  nb::object reserve;
+  Reserver *reserver;
+  nb::object runOnCopies;
   nb::object put;
   nb::object sharding;
   nb::object devices;
-  nb::object isCommitted;
+  bool isCommitted;
+  std::vector<Input> inputs;
+  std::vector<size_t> donated; ///< Of the inputs. They become the first targets.
+  size_t copiedBytes = 0;
+  std::vector<Output> outputs;
 };
 
 } // namespace
 
 void bindLeafRunner(nb::module_ &module) {
+  nb::enum_<Input::Access>(module, "Access")
+      .value("CONVERTED", Input::Access::Converted)
+      .value("VIEWED", Input::Access::Viewed)
+      .value("BUFFERED", Input::Access::Buffered)
+      .value("COPIED", Input::Access::Copied)
+      .value("DONATED", Input::Access::Donated);
   nb::class_<LeafRunner>(module, "LeafRunner")
       .def(nb::init<nb::object, const nb::list &, const nb::list &, nb::object, nb::object,
-                    nb::handle>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+                    nb::object, nb::handle>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
       .def("run", &LeafRunner::run);
 }
 

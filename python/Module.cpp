@@ -255,6 +255,12 @@ NB_MODULE(_native, module) {
              std::optional<api::Gpu> gpu = self.getGpu();
              return gpu ? std::optional(gpu->getIndex()) : std::nullopt;
            })
+      .def("report_code",
+           [](const api::Session &self) {
+             api::CodeReport report = self.reportCode();
+             return nb::make_tuple(toStr(report.text), report.constantBytes,
+                                   report.activationBytes);
+           })
       .def("reset_variables", &api::Session::resetVariables)
       .def("share_variables", &api::Session::shareVariables)
       .def("finish_trace", &api::Session::finishTrace, nb::call_guard<nb::gil_scoped_release>())
@@ -264,7 +270,8 @@ NB_MODULE(_native, module) {
   DeviceArray::bind(module);
   bindEdge(module);
   bindValues(module);
-  bindShortcut(module);
+  bindDispatcher(module);
+  bindReserver(module);
   bindLeafRunner(module);
   bindHost(module);
 

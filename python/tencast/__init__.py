@@ -21,6 +21,7 @@ from tencast._environment import (
     unregister_execution_provider_library,
 )
 from tencast._export import export
+from tencast._filter_jit import filter_jit
 from tencast._jit import jit
 from tencast._native import DeviceArray, Error
 from tencast._native import version as _version
@@ -71,6 +72,7 @@ __all__ = [
     "enable_telemetry_events",
     "errors",
     "export",
+    "filter_jit",
     "get_all_providers",
     "get_available_providers",
     "get_build_info",

@@ -1,4 +1,4 @@
-"""What `tencast.jit` returns: it finds the program for each call, and heeds JAX's switches.
+"""Finds the program for each call of a compiled function, and heeds JAX's switches.
 
 To tell calls apart exactly as `jax.jit` does, it uses the same parts of JAX, which have no public
 names. `jax.clear_caches` empties every `weakref_lru_cache`, whose keys include JAX's settings.
@@ -9,25 +9,24 @@ import dataclasses
 import functools
 import os
 import threading
-import types
 import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
-from jax._src import api, config, core, dispatch, pjit, tree_util, util
-from jax._src.array import ArrayImpl
+from jax._src import config, core, dispatch, tree_util, util
 from jax._src.lib import jax_jit
-from jax.experimental.key_reuse._core import call_impl_with_key_reuse_checks
+from jax._src.traceback_util import api_boundary
 
+from tencast import _native
 from tencast._gpu_runner import find_gpu, make_gpu_runner
-from tencast._native import Shortcut, describe_leaves
 from tencast._placement import Placement
 from tencast._program import Program
 from tencast._runner import Runner, make_runner
-from tencast._tracing import Function
 
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 T = TypeVar("T")
 
 _MAX_SIGNATURES = 8192  # Of all functions together, as in JAX.
@@ -53,7 +52,6 @@ class _Call:
     placement: Placement
     run: Runner
     is_checked: bool  # By a switch that is part of the signature.
-    shortcut: Shortcut | None = None
 
 
 # By the function, so that wrapping it again compiles nothing.
@@ -75,21 +73,17 @@ _SETTINGS: list[Callable[[], object]] = [
 ]
 
 
-def _miss(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return NotImplemented
-
-
 class _Shortcuts:
-    """The functions that have a shortcut, which repeats their latest call and asks no cache."""
+    """The functions that have shortcuts, which repeat their recent calls and ask no cache."""
 
     def __init__(self) -> None:
-        self.owners = weakref.WeakSet["Jitted"]()
+        self.owners = weakref.WeakSet["Caller"]()
         util.register_cache(self, "tencast.jit")
 
     def cache_clear(self) -> None:
         while self.owners:
             with contextlib.suppress(KeyError):  # The last has just died.
-                self.owners.pop()._shortcut = _miss
+                self.owners.pop()._drop_shortcuts()
 
 
 _shortcuts = _Shortcuts()
@@ -99,8 +93,6 @@ os.register_at_fork(after_in_child=_shortcuts.cache_clear)
 
 
 def _describe_other(leaf: Any) -> object:
-    if isinstance(leaf, np.generic):
-        return (), leaf.dtype
     if isinstance(leaf, core.Tracer):
         raise core.escaped_tracer_error(leaf)
     dispatch.check_arg(leaf)
@@ -117,45 +109,47 @@ def _plan(
     return make_runner(program, placement, leaves, donates)
 
 
-class Jitted:
-    def __init__(self, function: Function, roles: dict[str, Any], options: dict[str, Any]) -> None:
-        functools.update_wrapper(self, function)
-        self._function, self._roles, self._keywords = function, roles, options
-        traced: Any = jax.jit(function, **roles)
-        self._traced, self._jit_info = traced, traced._jit_info
-        self._options = (*(getattr(self._jit_info, role) for role in roles), *options.items())
-        self._parse_options = (
-            self._jit_info.static_argnums,
-            self._jit_info.static_argnames,
-            tree_util.dispatch_registry,  # It takes a key apart into its bits.
-        )
-        self._shortcut: Callable[[tuple[Any, ...], dict[str, Any]], Any] = _miss
-        self.eval_shape = self._traced.eval_shape
+def find_program(staged: Any, lower: Callable[[], Any], options: dict[str, Any]) -> Program:
+    """Compiles what `lower` makes of a trace, unless that has been done."""
+    donated = tuple(leaf.donated for leaf in jax.tree.leaves(staged.args_info))
+    found = _find_program(staged.jaxpr, donated, staged._params["keep_unused"], *options.items())
+    program: Program = found.get(lambda: Program(lower(), staged.fun_name, options))
+    return program
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Jitted, (self._function, self._roles, self._keywords)
 
-    def __get__(self, instance: object, owner: type | None = None) -> Function:
-        return self if instance is None else types.MethodType(self, instance)
+def forget_calls(function: object) -> None:
+    _find_call.evict_weakref(function)
+    _shortcuts.cache_clear()
 
-    def clear_cache(self) -> None:
-        """The next call traces the function again."""
-        self._traced.clear_cache()
-        _find_call.evict_weakref(self._function)
-        _shortcuts.cache_clear()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        results = self._shortcut(args, kwargs)
-        return self._dispatch(args, kwargs) if results is NotImplemented else results
+class Caller(_native.Dispatcher):
+    """A callable whose repeated calls run no Python. A subclass says what the others run."""
 
-    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not core.trace_state_clean() or config.disable_jit.value:
-            return self._traced(*args, **kwargs)  # It becomes part of the function around it.
-        signature, leaves = jax_jit.parse_arguments(
-            args, tuple(kwargs.values()), tuple(kwargs), *self._parse_options
-        )
-        described = describe_leaves(leaves, ArrayImpl, _describe_other)
-        found = _find_call(self._function, self._options, signature, described)
+    def __init__(self, name: str, static_argnums: Any = (), static_argnames: Any = ()) -> None:
+        registry = tree_util.dispatch_registry  # It takes a key apart into its bits.
+        options = static_argnums, static_argnames, registry
+        super().__init__(_SETTINGS, jax_jit.parse_arguments, options, _describe_other)
+        self._name = name
+
+    def _get_identity(self) -> tuple[Any, ...]:
+        """What decides the programs. They are kept as long as its first element lives."""
+        raise NotImplementedError
+
+    def _get_program(self, args: Args, kwargs: Kwargs) -> Program:
+        """For arguments of a new signature."""
+        raise NotImplementedError
+
+    def _check_keys(self, run: Callable[[], list[Any]], args: Args, kwargs: Kwargs) -> list[Any]:
+        """Calls `run`, and heeds `debug_key_reuse`."""
+        raise NotImplementedError
+
+    def _check_results(self, results: list[Any], args: Args, kwargs: Kwargs) -> None:
+        """Heeds `debug_nans` and `debug_infs`."""
+        raise NotImplementedError
+
+    def _call(self, args: Args, kwargs: Kwargs) -> Any:
+        signature, leaves = self._parse(args, kwargs)
+        found = _find_call(*self._get_identity(), signature, self._describe(leaves))
         call = found.value or found.get(self._prepare, args, kwargs, leaves)
         if (
             call.is_checked
@@ -165,53 +159,39 @@ class Jitted:
         ):
             return self._call_with_checks(call, args, kwargs, leaves)
         unflatten = call.program.tree.unflatten
-        if call.shortcut is None:
-            parser = jax_jit.parse_arguments, self._parse_options
-            shortcut = Shortcut(_SETTINGS, *parser, ArrayImpl, _describe_other, call.run, unflatten)
-            shortcut.set_example(signature, described)
-            call.shortcut = shortcut
-        if self._shortcut is _miss:
+        if core.trace_state_clean():  # A shortcut would keep a transformation's trace alive.
             _shortcuts.owners.add(self)
-        self._shortcut = call.shortcut.call
+            self._add_shortcut(signature, leaves, call.run, unflatten)
         return unflatten(call.run(leaves))
 
-    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> _Call:
-        name = self._jit_info.fun_sourceinfo
-        if config.no_tracing.value:
-            raise RuntimeError(f"re-tracing function {name} for `jit`, but 'no_tracing' is set")
-        staged = self._traced.trace(*args, **kwargs)
-        donated = tuple(leaf.donated for leaf in jax.tree.leaves(staged.args_info))
-        program = _find_program(staged.jaxpr, donated, *self._keywords.items()).get(
-            Program, staged, self._keywords
-        )
+    @api_boundary
+    def _dispatch(self, args: Args, kwargs: Kwargs) -> Any:
+        """Takes the calls that have no shortcut."""
+        return self._call(args, kwargs)
+
+    def _prepare(self, args: Args, kwargs: Kwargs, leaves: list[Any]) -> _Call:
+        program = self._get_program(args, kwargs)
         placement = Placement.choose(program.select_used(leaves))
         is_checked = config.debug_key_reuse.value or config.no_execution.value
         return _Call(program, placement, _plan(program, placement, leaves), is_checked)
 
-    def _call_with_checks(
-        self, call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]
-    ) -> Any:
+    def _call_with_checks(self, call: _Call, args: Args, kwargs: Kwargs, leaves: list[Any]) -> Any:
         program, placement = call.program, call.placement
         if config.no_execution.value:
-            name = self._jit_info.fun_sourceinfo
-            raise RuntimeError(f"tried to execute function {name}, but 'no_execution' is set")
+            raise RuntimeError(f"tried to execute function {self._name}, but 'no_execution' is set")
         for leaf in program.select_used(leaves):
             if not isinstance(leaf, jax.Array):  # Lets the transfer guard object.
                 placement.put(jax.typeof(leaf), np.asarray(leaf, jax.typeof(leaf).dtype))
         # The search for a NaN's source calls the function again, on the same arguments.
         seeks_special = dispatch.needs_check_special()
 
-        def run(*_: object, **__: object) -> list[Any]:
+        def run() -> list[Any]:
             with jax.transfer_guard("allow"):
                 if seeks_special:
                     return _plan(program, placement, leaves, donates=False)(leaves)
                 return call.run(leaves)
 
-        if config.debug_key_reuse.value:
-            traced, whole = pjit._infer_params(self._function, self._jit_info, args, kwargs)
-            results = call_impl_with_key_reuse_checks(pjit.jit_p, run, *whole, **traced.params)
-        else:
-            results = run()
+        results = self._check_keys(run, args, kwargs) if config.debug_key_reuse.value else run()
         if seeks_special:
-            api._nan_check_posthook(self._traced, args, kwargs, results)
+            self._check_results(results, args, kwargs)
         return program.tree.unflatten(results)

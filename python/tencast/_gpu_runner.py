@@ -7,7 +7,7 @@ import numpy as np
 from jax._src.array import ArrayImpl
 
 from tencast import _native
-from tencast._placement import Placement
+from tencast._placement import Placement, is_packed
 from tencast._program import Input, Program
 from tencast._runner import Runner
 
@@ -26,7 +26,7 @@ def find_gpu(program: Program, leaves: list[Any]) -> Any:
     if program.session is None or program.session.gpu() is None:
         return None
     dtypes = [given.dtype for given in program.inputs] + [aval.dtype for aval in program.outputs]
-    if any(jax.dtypes.itemsize_bits(dtype) < 8 and dtype.kind != "b" for dtype in dtypes):
+    if any(map(is_packed, dtypes)):
         return None
     return next((leaves[i.leaf].device for i in program.inputs if _is_on_gpu(i, leaves)), None)
 

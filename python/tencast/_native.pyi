@@ -1,3 +1,4 @@
+import enum
 from collections.abc import Callable
 from typing import Any
 
@@ -58,6 +59,7 @@ class Session:
     def compilations(self) -> int: ...
     def cache_hits(self) -> int: ...
     def gpu(self) -> int | None: ...
+    def report_code(self) -> tuple[str, int, int]: ...
     def reset_variables(self) -> None: ...
     def share_variables(self, other: Session, /) -> None: ...
     def finish_trace(self) -> str: ...
@@ -79,37 +81,56 @@ def digest_memory(
     addresses: tuple[int, ...], sizes: list[int], may_be_pinned: bool, team: OpenMpTeam, /
 ) -> list[str]: ...
 
+class Access(enum.Enum):
+    CONVERTED = 0
+    VIEWED = 1
+    BUFFERED = 2
+    COPIED = 3
+    DONATED = 4
+
+list_addresses: Any
+
+class Reserver:
+    def __init__(
+        self, execute: Callable[..., Any], table_handler: Any, handlers: list[Any], /
+    ) -> None: ...
+
 class LeafRunner:
     def __init__(
         self,
         session: Session,
         sources: list[Any],
         sinks: list[Any],
-        reserve: Callable[[list[Any]], list[Any]] | None,
+        reserver: Reserver | None,
+        run_on_copies: Callable[[list[Any]], list[Any]],
         put: Callable[..., Any],
         placement: Any,
         /,
     ) -> None: ...
     def run(self, leaves: list[Any], /) -> list[Any]: ...
 
-class Shortcut:
+class Dispatcher:
     def __init__(
         self,
         readers: list[Callable[[], object]],
         parse: Callable[..., Any],
         parse_options: tuple[Any, ...],
-        jax_array: type,
         describe_other: Callable[[Any], object],
+        /,
+    ) -> None: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def _parse(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> tuple[Any, list[Any]]: ...
+    def _describe(self, leaves: list[Any], /) -> bytes: ...
+    def _add_shortcut(
+        self,
+        signature: object,
+        leaves: list[Any],
         run: Callable[[list[Any]], list[Any]],
         unflatten: Callable[[list[Any]], Any],
         /,
     ) -> None: ...
-    def set_example(self, signature: object, described: object, /) -> None: ...
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any: ...
+    def _drop_shortcuts(self) -> None: ...
 
-def describe_leaves(
-    leaves: list[Any], jax_array: type, describe_other: Callable[[Any], object], /
-) -> tuple[object, ...]: ...
 def view_memory(type: str, shape: list[int], address: int, gpu: int | None) -> Any: ...
 def allocate_on_gpu(type: str, shape: list[int], gpu: int, /) -> DeviceArray: ...
 def take_capsule(capsule: object, /) -> tuple[Any, bool]: ...

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax._src import compiler, config, xla_bridge
+from jax._src import compiler, config, core, xla_bridge
 from jax._src.array import ArrayImpl
 from jax._src.interpreters import mlir, pxla
 from jax.sharding import make_single_device_sharding
 from jaxlib import _jax
 from jaxlib.mlir import ir
 
+from tencast import _native
 from tencast._arrays import Array
 
 _has_xla_threads = True
@@ -28,26 +29,43 @@ def _notice_fork() -> None:
 os.register_at_fork(after_in_child=_notice_fork)
 
 
+def is_packed(dtype: np.dtype[Any]) -> bool:
+    """Whether XLA keeps several such elements in a byte."""
+    return bool(jax.dtypes.itemsize_bits(dtype) < 8 and dtype.kind != "b")
+
+
 def _print_type(aval: Any) -> str:
     return str(ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype)))
 
 
-def _print_filler(aval: Any) -> str:
-    """XLA copies this constant as it is. For one whose elements are all alike, it compiles code."""
-    values = np.arange(aval.size).reshape(aval.shape) % 2
-    return f"stablehlo.constant {mlir.ir_attribute(np.asarray(values, aval.dtype))}"
+@functools.cache
+def _register_target() -> str:
+    """A custom call whose first result lists the addresses of the others. It writes no more."""
+    name = "tencast_list_addresses"
+    jax.ffi.register_ffi_target(name, _native.list_addresses, platform="cpu")
+    return name
 
 
 @functools.lru_cache(maxsize=1024)
 def _compile_reserver(device: Any, avals: tuple[Any, ...], donated: int) -> Any:
-    """An XLA program with a result for each of `avals`. The first `donated` are its arguments."""
+    """An XLA program with a result for each of `avals`. Those after the first are its arguments,
+    as far as it has any."""
     with mlir.make_ir_context(), ir.Location.unknown():
         types = [_print_type(aval) for aval in avals]
-        body = [f"%v{i} = {_print_filler(avals[i])}" for i in range(donated, len(avals))]
-    arguments = [f"%v{i}: {types[i]} {{tf.aliasing_output = {i} : i32}}" for i in range(donated)]
-    values, results = ", ".join(f"%v{i}" for i in range(len(avals))), ", ".join(types)
-    head = f"func.func @main({', '.join(arguments)}) -> ({results}) {{"
-    text = "\n".join([head, *body, f"return {values} : {results} }}"])
+    donors = range(1, 1 + donated)
+    arguments = ", ".join(f"%a{i}: {types[i]} {{tf.aliasing_output = {i} : i32}}" for i in donors)
+    aliases = ", ".join(
+        f"#stablehlo.output_operand_alias<output_tuple_indices = [{i}], "
+        f"operand_index = {i - 1}, operand_tuple_indices = []>"
+        for i in donors
+    )
+    operands, results = ", ".join(f"%a{i}" for i in donors), ", ".join(types)
+    text = f"""func.func @main({arguments}) -> ({results}) {{
+        %r:{len(types)} = stablehlo.custom_call @{_register_target()}({operands})
+            {{api_version = 4 : i32, backend_config = {{}}, output_operand_aliases = [{aliases}]}}
+            : ({", ".join(types[i] for i in donors)}) -> ({results})
+        return {", ".join(f"%r#{i}" for i in range(len(types)))} : {results}
+    }}"""
     options = compiler.get_compile_options(1, 1, np.array([[device.id]]), backend=device.client)
     return device.client.compile_and_load(text, _jax.DeviceList((device,)), options)
 
@@ -89,33 +107,24 @@ class Placement(NamedTuple):
             aval, self.sharding, [array], [self.device], self.is_committed, enable_x64=True
         )
 
-    def get_layout(self, aval: Any) -> Any:
-        return self.device.client.get_default_layout(aval.dtype, aval.shape, self.device)
-
     def can_reserve(self, aval: Any) -> bool:
         """Whether XLA can make such an array, laid out as compiled code expects."""
-        is_packed = jax.dtypes.itemsize_bits(aval.dtype) < 8 and aval.dtype != bool
         is_usable = _has_xla_threads and self.device.platform == "cpu"
-        return is_usable and aval.size > 0 and not is_packed
+        return is_usable and aval.size > 0 and not is_packed(aval.dtype)
 
-    def make_reserver(self, avals: Sequence[Any], donated: int) -> Callable[[list[Any]], list[Any]]:
-        """Gives a function from donated arrays to new arrays that no one else has seen.
+    def make_reserver(self, avals: Sequence[Any], donated: int, calls: int) -> _native.Reserver:
+        """It makes an array for each of `avals`, and those of several `calls` in one step.
 
-        The caller may write them, and the first hold the donated values. XLA makes them all in one
-        step, and only XLA knows whether a view or a queued computation still needs a donated array.
+        The first take the memory of donated arrays. Only XLA knows whether a view or a queued
+        computation still needs that.
         """
-        execute = _compile_reserver(self.device, tuple(avals), donated).execute_sharded
+        table = core.ShapedArray((len(avals) * calls,), np.dtype(np.uintp))
+        program = _compile_reserver(self.device, (table, *list(avals) * calls), donated)
         handlers = [
             pxla.global_aval_to_result_handler(aval, self.sharding, self.is_committed)
-            for aval in avals
+            for aval in (table, *avals)
         ]
-
-        def reserve(donors: list[Any]) -> list[Any]:
-            arrays: list[Any] = execute(donors).consume_with_handlers(handlers)
-            _jax.batched_block_until_ready(arrays)
-            return arrays
-
-        return reserve
+        return _native.Reserver(program.execute_sharded, handlers[0], handlers[1:])
 
     def make_reinterpreter(self, aval: Any) -> Callable[[list[Any]], Any]:
         """Gives a function from a list of one array, which holds the bits, to an `aval`."""

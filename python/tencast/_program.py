@@ -8,7 +8,7 @@ from jax._src import core, dispatch
 
 from tencast import _native
 from tencast._arrays import Array, get_dtype
-from tencast._tracing import lower, pair_donations, split_constants
+from tencast._tracing import pair_donations, split_constants
 
 
 class Input(NamedTuple):
@@ -33,9 +33,8 @@ def _find_donated(module: Any) -> list[int]:
 class Program:
     """A function, compiled for one signature. A key goes in and comes out as its bits."""
 
-    def __init__(self, staged: Any, options: dict[str, Any]) -> None:
+    def __init__(self, lowered: Any, fun_name: str, options: dict[str, Any]) -> None:
         """`options` are as `_native.Session` takes them."""
-        lowered = lower(staged)
         results, self.tree = lowered._lowering.compile_args["global_out_avals"], lowered.out_tree
         # JAX leaves unused arguments out, and may put large constants in front of the others.
         hoisted = lowered._lowering.const_args
@@ -43,6 +42,7 @@ class Program:
         self._used = [index - len(hoisted) for index in kept]
         self.session = None
         self.inputs: list[Input] = []
+        self.outputs: list[Any] = []
         if not results and "stablehlo.custom_call" not in lowered.as_text():  # No effects either.
             return
 
@@ -50,7 +50,7 @@ class Program:
         sources = dict(enumerate(self._used, len(hoisted)))
         donated = {place: arguments[sources[place]] for place in _find_donated(module)}
         message = "Finished Tencast compilation of {fun_name} in {elapsed_time:.9f} sec"
-        with dispatch.log_elapsed_time(message, staged.fun_name, dispatch.BACKEND_COMPILE_EVENT):
+        with dispatch.log_elapsed_time(message, fun_name, dispatch.BACKEND_COMPILE_EVENT):
             text, constants = split_constants(module)
             aliases = pair_donations(text, donated, results)
             self.session = _native.Session(

@@ -1,5 +1,7 @@
 """Plans how the leaves of one signature get into a program and out of it."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,31 +11,36 @@ from jaxlib._jax import batched_device_put
 
 from tencast import _native
 from tencast._arrays import Array
-from tencast._placement import Placement
+from tencast._native import Access
+from tencast._placement import Placement, is_packed
 from tencast._program import Input, Program
 
-# To wrap an output's memory as a `jax.Array` takes 4 µs. To have XLA reserve arrays takes 5 µs and
-# 1.5 for each, and an output must then be copied. That pays for several small ones.
-_MAX_COPIED_BYTES = 512  # XLA fills larger arrays on its own threads, which is slow.
-_MIN_COPIED_OUTPUTS = 4
+# To hold a `jax.Array`'s memory takes 0.35 µs, which is more than to copy this much.
+_MAX_COPIED_BYTES = 4096
+# To wrap an output's memory as a `jax.Array` takes 4 µs. To have XLA reserve arrays takes 5 µs, and
+# 1 for each. So that pays for several, which may be those of several calls.
+_MIN_RESERVED_ARRAYS = 4
+_BATCH_ARRAYS, _BATCH_BYTES = 16, 16 << 10
+# From this size on, a session reuses its outputs' memory, while XLA's would fault in anew.
+_MAX_RESERVED_BYTES = 128 << 10
 
 Runner = Callable[[list[Any]], list[Any]]
 
 
 class _Source(NamedTuple):
-    """Where an input comes from. A target is an array that XLA reserves, and -1 is none."""
+    """Where an input comes from."""
 
     leaf: int
     fixed: Array | None  # In place of the leaf.
-    target: int  # That holds its value, in place of the leaf.
     dtype: np.dtype[Any]
-    has_buffer: bool  # Of that type, unless its layout is unusual.
-    view: Callable[[Any], Array] | None  # A way to read it that is quicker than NumPy's.
+    size: int  # In bytes.
+    access: Access
+    layout: Any  # That a `jax.Array` must have to be copied or donated. None if any will do.
     is_deleted: bool  # After the call.
 
 
 class _Sink(NamedTuple):
-    """Where an output goes: into a target, or else into an array that shares its memory."""
+    """Where an output goes: into a target that XLA reserves, or else, with -1, into new memory."""
 
     target: int
     aval: Any
@@ -41,113 +48,100 @@ class _Sink(NamedTuple):
     reinterpret: Callable[[list[Any]], Any] | None
 
 
-def _count_bytes(aval: Any) -> int:
-    return int(aval.size * aval.dtype.itemsize)
+def count_bytes(aval: Any) -> int:
+    return int(math.prod(aval.shape) * aval.dtype.itemsize)
 
 
 def _is_on_one_device(leaf: Any, dtype: np.dtype[Any]) -> bool:
     return type(leaf) is ArrayImpl and leaf.dtype == dtype and leaf.sharding.num_devices == 1
 
 
-def _choose_targets(outputs: list[Any], in_place: list[int], placement: Placement) -> list[int]:
-    """The outputs that go in arrays which XLA reserves."""
-    small = [
+def _choose_access(example: Any, dtype: np.dtype[Any]) -> Access:
+    if not _is_on_one_device(example, dtype):
+        return Access.CONVERTED
+    (device,) = example.sharding.device_set
+    is_small = 0 < count_bytes(example) <= _MAX_COPIED_BYTES
+    if device.platform == "cpu" and is_small and not is_packed(dtype):
+        return Access.COPIED
+    return Access.BUFFERED if dtype.isbuiltin == 1 else Access.VIEWED  # As for bfloat16.
+
+
+def _plan_source(given: Input, examples: list[Any], is_taken: bool, donates: bool) -> _Source:
+    example = examples[given.leaf] if given.fixed is None else given.fixed
+    access = Access.DONATED if is_taken else _choose_access(example, given.dtype)
+    shape, layout = np.shape(example), None
+    if access in (Access.COPIED, Access.DONATED) and sum(extent > 1 for extent in shape) > 1:
+        (device,) = example.sharding.device_set
+        layout = device.client.get_default_layout(given.dtype, shape, device)
+    is_deleted = donates and given.is_donated and not is_taken and type(example) is ArrayImpl
+    size = math.prod(shape) * given.dtype.itemsize
+    return _Source(given.leaf, given.fixed, given.dtype, size, access, layout, is_deleted)
+
+
+def _choose_targets(
+    program: Program, placement: Placement, in_place: list[int]
+) -> tuple[list[int], int]:
+    """The outputs that go in arrays which XLA reserves, and for how many calls it does at once."""
+    outputs = program.outputs
+    # A later call can update these in place only if the memory is XLA's own.
+    states = {given.output for given in program.inputs if given.output is not None}
+    chosen = in_place + [
         place
         for place in sorted({*range(len(outputs))} - {*in_place})
-        if _count_bytes(outputs[place]) <= _MAX_COPIED_BYTES
+        if (place in states or count_bytes(outputs[place]) < _MAX_RESERVED_BYTES)
         and placement.can_reserve(outputs[place])
     ]
-    return in_place + small if in_place or len(small) >= _MIN_COPIED_OUTPUTS else []
-
-
-class _Reserver:
-    """Turns the leaves of a call into arrays for `avals`. The first take the leaves in `donors`."""
-
-    def __init__(
-        self, placement: Placement, avals: list[Any], donors: list[int], examples: list[Any]
-    ) -> None:
-        self._put, self._donors = placement.put, donors
-        self._avals = dict(zip(donors, avals, strict=False))
-        self._reserve = placement.make_reserver(avals, len(donors))
-        self._local = [
-            leaf
-            for leaf, aval in self._avals.items()
-            if _is_on_one_device(examples[leaf], aval.dtype)
-            and examples[leaf].sharding == placement.sharding
-        ]
-        self._foreign = list({*donors} - {*self._local})
-        self._layouts = [
-            (leaf, placement.get_layout(self._avals[leaf]))
-            for leaf in self._local
-            if self._avals[leaf].ndim > 1
-        ]
-
-    def _can_take(self, local: list[Any], leaves: list[Any]) -> bool:
-        """Checks what the signature does not tell."""
-        return (
-            len(set(map(id, local))) == len(local)
-            and not any(map(ArrayImpl.is_deleted, local))
-            and all(leaves[leaf]._pjrt_layout == usual for leaf, usual in self._layouts)
-        )
-
-    def reserve(self, leaves: list[Any]) -> list[Any]:
-        if not self._donors:
-            return self._reserve([])
-        local = [leaves[leaf] for leaf in self._local]
-        copied = self._foreign if self._can_take(local, leaves) else self._donors
-        if not copied:
-            return self._reserve(local)
-        given = leaves.copy()
-        for leaf in copied:  # XLA copies memory that is not its own.
-            aval = self._avals[leaf]
-            given[leaf] = self._put(aval, np.asarray(leaves[leaf], aval.dtype))
-        reserved = self._reserve([given[leaf] for leaf in self._donors])
-        for leaf in copied:
-            if type(leaves[leaf]) is ArrayImpl:
-                leaves[leaf].delete()
-        return reserved
-
-
-def _view(array: Any) -> Any:
-    return array._single_device_array_to_np_array_did_copy()[0]
-
-
-def _plan_source(given: Input, examples: list[Any], target: int, donates: bool) -> _Source:
-    example = examples[given.leaf] if given.fixed is None else given.fixed
-    is_local = _is_on_one_device(example, given.dtype)
-    has_buffer = is_local and given.dtype.isbuiltin == 1  # Not bfloat16, for one.
-    view = _view if is_local and not has_buffer else None
-    is_deleted = donates and given.is_donated and target < 0 and type(example) is ArrayImpl
-    return _Source(given.leaf, given.fixed, target, given.dtype, has_buffer, view, is_deleted)
+    if in_place or not chosen:
+        return chosen, 1
+    size = sum(count_bytes(outputs[place]) for place in chosen)
+    calls = max(1, min(_BATCH_ARRAYS // len(chosen), _BATCH_BYTES // size))
+    pays = len(chosen) * calls >= _MIN_RESERVED_ARRAYS or not states.isdisjoint(chosen)
+    return chosen if pays else [], calls
 
 
 def make_runner(
-    program: Program, placement: Placement, examples: list[Any], donates: bool = True
+    program: Program,
+    placement: Placement,
+    examples: list[Any],
+    donates: bool = True,
+    works_in_place: bool = True,
 ) -> Runner:
     """Gives a function from leaves that are like the examples to the leaves of the results."""
     if program.session is None:
         return lambda _: []
     outputs = program.outputs
-    donors = {
-        given.output: given.leaf
+    in_place = [
+        given.output
         for given in program.inputs
-        if donates and given.output is not None and placement.can_reserve(outputs[given.output])
-    }
-    chosen = _choose_targets(outputs, list(donors), placement)
-    targets: dict[int | None, int] = {output: target for target, output in enumerate(chosen)}
-    sources = [
-        _plan_source(
-            given, examples, targets[given.output] if given.output in donors else -1, donates
-        )
-        for given in program.inputs
+        if donates
+        and works_in_place
+        and given.output is not None
+        and placement.can_reserve(outputs[given.output])
+        and _is_on_one_device(examples[given.leaf], given.dtype)
+        and examples[given.leaf].sharding == placement.sharding
     ]
+    taken = {*in_place}
+    sources = [
+        _plan_source(given, examples, given.output in taken, donates) for given in program.inputs
+    ]
+    chosen, calls = _choose_targets(program, placement, in_place)
+    targets = {output: target for target, output in enumerate(chosen)}
     readers = {p: placement.make_reinterpreter(aval) for p, aval in program.own_types.items()}
     sinks = [
-        _Sink(targets.get(place, -1), aval, _count_bytes(aval), readers.get(place))
+        _Sink(targets.get(place, -1), aval, count_bytes(aval), readers.get(place))
         for place, aval in enumerate(outputs)
     ]
     avals = [outputs[place] for place in chosen]
-    reserve = _Reserver(placement, avals, [*donors.values()], examples).reserve if avals else None
+    reserver = placement.make_reserver(avals, len(in_place), calls) if avals else None
+    run_on_copies = functools.partial(_run_on_copies, program, placement, [])
     return _native.LeafRunner(
-        program.session, sources, sinks, reserve, batched_device_put, placement
+        program.session, sources, sinks, reserver, run_on_copies, batched_device_put, placement
     ).run
+
+
+def _run_on_copies(
+    program: Program, placement: Placement, planned: list[Runner], leaves: list[Any]
+) -> list[Any]:
+    if not planned:
+        planned.append(make_runner(program, placement, leaves, works_in_place=False))
+    return planned[0](leaves)

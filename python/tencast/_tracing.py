@@ -1,6 +1,8 @@
 """Gets StableHLO from JAX, which is imported only when a function is traced."""
 
+import functools
 import importlib
+import os
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -21,11 +23,22 @@ Numbers = int | Sequence[int] | None
 Names = str | Iterable[str] | None
 
 
+@functools.cache
+def _hide_own_frames() -> None:
+    """JAX then leaves them out of tracebacks and source locations, as it does its own."""
+    from jax._src import source_info_util, traceback_util
+
+    for module in source_info_util, traceback_util:
+        module.register_exclusion(os.path.dirname(__file__) + os.sep)
+
+
 def import_jax() -> Any:
     try:
-        return importlib.import_module("jax")
+        jax = importlib.import_module("jax")
     except ImportError:
         raise Error("this needs JAX: pip install 'tencast[jax]'") from None
+    _hide_own_frames()
+    return jax
 
 
 def lower(staged: Any) -> Any:
