@@ -31,6 +31,14 @@ struct Qr {
 };
 Expected<Qr> factorQr(TensorBuilder &e, const Matrices &a);
 
+/// `A[:, order] = Q R`, where each step takes the longest of the columns that are left, as `geqp3`.
+struct PivotedQr {
+  Qr factors;
+  Tensor order; ///< `int32[batch, columns]`.
+};
+/// The columns that `isLeading`, `bool[batch, columns]`, marks come first.
+Expected<PivotedQr> factorPivotedQr(TensorBuilder &e, const Matrices &a, const Tensor &isLeading);
+
 /// `A = Q T Q^H` with a real symmetric T, as `sytrd` and `hetrd` give for the lower triangle.
 struct Tridiagonal {
   Reflectors q;       ///< `n - 1` of them.

@@ -19,6 +19,7 @@ const Families &getFamilies() {
       {"Products", getProductOperators()},
       {"Normalisations", getNormalizationOperators()},
       {"Linear algebra", getLinearAlgebraOperators()},
+      {"QR, and general eigenvalues", getHouseholderOperators()},
       {"Random numbers", getRandomOperators()},
       {"Control", getControlOperators()},
   };

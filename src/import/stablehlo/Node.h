@@ -113,6 +113,7 @@ auto single(Lower lower) {
 
 Operators getControlOperators();
 Operators getElementwiseOperators();
+Operators getHouseholderOperators();
 Operators getIndexingOperators();
 Operators getLinearAlgebraOperators();
 Operators getNormalizationOperators();
