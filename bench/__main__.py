@@ -16,6 +16,7 @@ from bench import (
     compilation,
     decode,
     footprint,
+    fourier,
     graphs,
     models,
     precision,
@@ -48,6 +49,7 @@ OWN_PARTS = (
     "streams",
     "xla",
     "science",
+    "fourier",
     "solvers",
     "passes",
 )
@@ -297,6 +299,8 @@ def main() -> int:
         if "solvers" in parts:
             names = arguments.solver or list(solvers.SOLVERS)
             solvers.report_solvers(arguments.threads, track, names, arguments.size or solvers.SIZES)
+        if "fourier" in parts:
+            fourier.report_fourier(arguments.threads, track)
         if "passes" in parts:
             xla.report_passes(track)
     if not passed:

@@ -23,7 +23,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def _report_race(
+def report_race(
     title: str, programs: Mapping[str, Entry], counts: Sequence[int], track: Track
 ) -> None:
     table = Table(
@@ -51,13 +51,13 @@ def report_networks(counts: Sequence[int], track: Track) -> None:
     from bench.jax_programs import PROGRAMS
 
     programs = {name: Entry(build, is_double=False) for name, build in PROGRAMS.items()}
-    _report_race("JAX functions", programs, counts, track)
+    report_race("JAX functions", programs, counts, track)
 
 
 def report_science(counts: Sequence[int], track: Track) -> None:
     from bench.science import SUITE
 
-    _report_race("Scientific programs", SUITE, counts, track)
+    report_race("Scientific programs", SUITE, counts, track)
 
 
 def report_passes(track: Track) -> None:

@@ -1,14 +1,20 @@
-// The discrete Fourier transform, as a few small matrix products.
+// Discrete Fourier transforms along an axis, of float32 or float64. A length may be free, but not
+// 0. No inverse is divided by it.
 #pragma once
 
-#include "import/TensorBuilder.h"
+#include "import/Complex.h"
 
 namespace tencast::importer {
 
-/// The first `count` bins of the transform of `signal`, which is `[..., length, 1 or 2]`: real
-/// numbers, or pairs of a real and an imaginary part. It is float32 or float64, and not empty along
-/// the length. The result is `[..., count, 2]`. An inverse is not divided by the length.
-Expected<Tensor> transformFourier(TensorBuilder &emitter, const Tensor &signal, const Expr &count,
-                                  bool isInverse);
+/// All the bins, also of a real `signal`.
+Expected<ComplexTensor> transformFourier(TensorBuilder &e, const ComplexTensor &signal,
+                                         int64_t axis, bool isInverse = false);
+
+/// The first `length / 2 + 1` bins.
+Expected<ComplexTensor> transformReal(TensorBuilder &e, const Tensor &signal, int64_t axis);
+
+/// The inverse of that. It ignores the imaginary parts that a real signal's bins cannot have.
+Expected<Tensor> invertReal(TensorBuilder &e, const ComplexTensor &bins, int64_t axis,
+                            const Expr &length);
 
 } // namespace tencast::importer

@@ -74,7 +74,7 @@ public:
       visitMap(map);
     else if (auto conv = dyn_cast<ConvOp>(op))
       visitConv(conv);
-    else if (isa<ReduceOp>(op) || (isa<ConcatOp>(op) && !extendsState(op)))
+    else if (isa<ReduceOp, FourierOp>(op) || (isa<ConcatOp>(op) && !extendsState(op)))
       reorderOperands(op);
   }
 
@@ -106,7 +106,7 @@ private:
     map.replaceAllUsesWith(builder.transpose(reordered, invertPermutation(*order)));
   }
 
-  /// For a reduction or a concatenation of views.
+  /// For a reduction, a Fourier transform or a concatenation of views.
   void reorderOperands(Operation *op) {
     Value main = *llvm::max_element(
         op->getOperands(), [&](Value lhs, Value rhs) { return getWeight(lhs) < getWeight(rhs); });
@@ -121,6 +121,8 @@ private:
       operand.set(transpose(builder, operand.get(), *order));
     if (auto concat = dyn_cast<ConcatOp>(op)) {
       concat.setAxis(inverse[concat.getAxis()]);
+    } else if (auto fourier = dyn_cast<FourierOp>(op)) {
+      fourier.setAxis(inverse[fourier.getAxis()]);
     } else {
       auto reduce = cast<ReduceOp>(op);
       Order axes = llvm::map_to_vector(reduce.getAxes(), [&](int64_t a) { return inverse[a]; });

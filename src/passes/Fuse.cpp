@@ -13,6 +13,7 @@
 #include "graph/Rows.h"
 #include "graph/Windows.h"
 #include "passes/Bodies.h"
+#include "passes/FourierEpilogues.h"
 #include "passes/Kernels.h"
 
 namespace tencast::passes {
@@ -70,6 +71,10 @@ public:
 
     for (LookupOp lookup : getAllOps<LookupOp>(block))
       copyOperandMaps(lookup);
+    // A map between two transforms goes to the second.
+    SmallVector<FourierOp> transforms = getAllOps<FourierOp>(block);
+    for (FourierOp transform : llvm::reverse(transforms))
+      takeFourierMaps(transform);
     for (Operation *op : getAllOps(block)) {
       order.try_emplace(op, order.size());
       if (isa<ScanOp, ScatterOp, SortOp>(op))
@@ -133,6 +138,29 @@ private:
           map && operand.hasOneUse() && !map.getPinned() && !leaders.contains(map) &&
           mayShareKernel(map, op) && !keepsScatterFromBase(map, op) && rewrite(op, "read-in-place"))
         join(op, map);
+  }
+
+  /// Views, and the zeros of a real signal's imaginary part, are copied if others need them too.
+  void takeFourierMaps(FourierOp op) {
+    auto mayJoin = [&](MapOp map) { return !leaders.contains(map) && mayShareKernel(map, op); };
+    if (SmallVector<MapOp> maps = findEpilogues(op);
+        !maps.empty() && llvm::all_of(maps, mayJoin) && rewrite(op, "fuse-epilogue"))
+      for (MapOp map : maps)
+        join(op, map);
+    for (mlir::OpOperand &operand : op->getOpOperands()) {
+      auto map = operand.get().getDefiningOp<MapOp>();
+      if (!map || map.getPinned() || !suitsFourier(map) || leaders.contains(map))
+        continue;
+      bool isOwn = map->hasOneUse() && mayJoin(map);
+      bool isFree = getViewRead(map) || getCost(map) == 0;
+      if (!(isOwn || isFree) || !rewrite(op, "read-in-place"))
+        continue;
+      if (!isOwn)
+        operand.set(Builder(op).clone(*map)->getResult(0));
+      join(op, operand.get().getDefiningOp());
+      if (map->use_empty())
+        map.erase();
+    }
   }
 
   /// A scatter can write into its base only if that is a buffer, which its kernel reads for nothing
@@ -377,8 +405,8 @@ private:
   void makeKernels() {
     llvm::MapVector<Operation *, Group> groups;
     for (Operation *op : getAllOps(block))
-      if (isa<MapOp, ReduceOp, ScanOp, ScatterOp, SortOp, LookupOp, ForestOp, DotOp, ConvOp,
-              AttendOp, WinogradInputOp, WinogradOutputOp>(op))
+      if (isa<MapOp, ReduceOp, ScanOp, ScatterOp, SortOp, LookupOp, ForestOp, FourierOp, DotOp,
+              ConvOp, AttendOp, WinogradInputOp, WinogradOutputOp>(op))
         groups[leaders.lookup_or(op, op)].push_back(op);
     for (auto &[leader, group] : groups)
       makeKernel(group, isConstant(group.back()));

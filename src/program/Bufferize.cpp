@@ -34,7 +34,8 @@ StringRef getKind(mlir::Block &body) {
   if (!body.getOps<graph::DotOp>().empty())
     return "dot";
   for (Operation &op : body)
-    if (isa<graph::ScanOp, graph::ScatterOp, graph::SortOp, graph::LookupOp, graph::ForestOp>(op))
+    if (isa<graph::ScanOp, graph::ScatterOp, graph::SortOp, graph::LookupOp, graph::ForestOp,
+            graph::FourierOp>(op))
       return op.getName().stripDialect();
   if (isa<graph::WinogradInputOp, graph::WinogradOutputOp>(body.front()))
     return "winograd";

@@ -29,6 +29,7 @@ public:
     // First, so that the algorithms are chosen for one item.
     passes.add(createSplitBatchPass());
     passes.add(createSplitReductionsPass());
+    passes.add(createSplitFourierPass(target));
     passes.add(createUseWinogradPass(target), options.usesWinograd);
   }
 

@@ -18,6 +18,7 @@ public:
     passes.add(createSplitSumsPass(gpu));
     passes.add(createSplitOrderedPass(gpu));
     passes.add(createSplitProductsPass(gpu));
+    passes.add(createSplitFourierPass());
   }
 
   std::unique_ptr<mlir::Pass> createSchedulePass() const override {

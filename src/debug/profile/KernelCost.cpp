@@ -2,6 +2,7 @@
 #include "debug/profile/KernelCost.h"
 
 #include "graph/Contraction.h"
+#include "graph/Fourier.h"
 
 namespace tencast::debug {
 namespace {
@@ -44,6 +45,12 @@ Expr countFlops(Operation *op) {
   if (auto forest = dyn_cast<ForestOp>(op); forest && forest.getMode() != "leaves")
     return getShape(forest.getTrees())[0] *
            (forest.getValues() ? getElementCount(forest) : getShape(forest)[0]);
+  if (auto fourier = dyn_cast<FourierOp>(op)) {
+    // By the usual convention, which counts those of radix 2.
+    FourierShape shape(fourier);
+    auto length = double(shape.getComplexLength());
+    return product(shape.lines) * std::llround(5 * length * std::log2(length));
+  }
   if (isa<MapOp, ReduceOp, ScanOp, ScatterOp>(op))
     return countArithmetic(op) *
            getElementCount(isa<MapOp>(op) ? Value(op->getResult(0)) : op->getOperands().back());

@@ -40,43 +40,49 @@ Expected<int64_t> getSignalAxis(Node &node, int64_t rank) {
   return axis;
 }
 
+/// Reads a number whose one or two parts lie along the last axis.
+Complex readNumber(Point &point, const Tensor &x, ArrayRef<Expr> at, ArrayRef<Expr> guards = {}) {
+  Scalar real = point.read(x, join({at, Expr(0)}), guards);
+  return x.getShape().back() == 1 ? real
+                                  : Complex(real, point.read(x, join({at, Expr(1)}), guards));
+}
+
 Expected<Tensor> lowerDFT(Node &node) {
   Tensor x = node.getInput(0);
   TENCAST_CHECK(checkMinRank(x, 2));
   TENCAST_CHECK(checkSignal(x));
-  TENCAST_TRY(int64_t givenAxis, getSignalAxis(node, x.getRank()));
+  TENCAST_TRY(int64_t axis, getSignalAxis(node, x.getRank()));
   bool isInverse = node.getFlag("inverse");
   bool isOnesided = node.getFlag("onesided");
   bool takesHalf = isOnesided && isInverse;
   if (isOnesided && x.getShape().back() != (isInverse ? 2 : 1))
     return makeError("a one-sided transform takes real numbers, and its inverse complex ones");
-  Expr given = x.getExtent(givenAxis);
+  Expr given = x.getExtent(axis);
   TENCAST_TRY(Expr length, node.getInput(1) ? node.getSize(node.getInput(1), "dft_length")
                            : takesHalf      ? 2 * given - 2
                                             : given);
   TENCAST_TRY(length, requirePositive(node, length, "the length"));
 
-  int64_t axis = x.getRank() - 2;
-  Ints permutation = getAxisRange(0, x.getRank());
-  std::swap(permutation[givenAxis], permutation[axis]);
-  Tensor rows = node.widen(node.transpose(x, permutation));
-  TENCAST_CHECK(checkShape(replace(rows.getShape(), axis, length)));
-  Tensor signal = node.map(replace(rows.getShape(), axis, length), [&](Point &at) {
-    Expr index = takesHalf ? minimum(at[axis], length - at[axis]) : at[axis];
-    Scalar element = at.read(rows, replace(at.getPosition(), axis, index), given - 1 - index);
-    if (!takesHalf)
-      return element;
-    // The upper half of a real signal's spectrum is the conjugate of the lower.
-    return select(at.within({2 * at[axis] - length - 1, at[axis + 1] - 1}), -element, element);
+  Exprs shape = replace(x.getShape().drop_back(), axis, length);
+  TENCAST_CHECK(checkShape(join({shape, Expr(2)})));
+  if (takesHalf)
+    shape[axis] = floorDiv(length, 2) + 1;
+  ComplexTensor y = mapComplex(node, shape, [&](Point &at) {
+    return readNumber(at, x, at.getPosition(), given - 1 - at[axis]).to(getComputeType(x.type));
   });
 
-  Expr count = isOnesided && !isInverse ? floorDiv(length, 2) + 1 : length;
-  TENCAST_TRY(Tensor bins, transformFourier(node, signal, count, isInverse));
-  Tensor y = node.map(replace(bins.getShape(), axis + 1, takesHalf ? 1 : 2), [&](Point &at) {
-    Scalar element = at.read(bins, at.getPosition());
-    return (isInverse ? element / at.index(length, bins.type) : element).to(x.type);
-  });
-  return node.transpose(y, permutation);
+  if (takesHalf) {
+    TENCAST_TRY(y, invertReal(node, y, axis, length));
+  } else {
+    TENCAST_TRY(y, isOnesided ? transformReal(node, y.real, axis)
+                              : transformFourier(node, y, axis, isInverse));
+  }
+  if (isInverse)
+    y = mapComplex(node, y.getShape(), [&](Point &at) {
+      Complex element = read(at, y);
+      return element / at.index(length, y.getType());
+    });
+  return node.cast(takesHalf ? node.alignTo(y.real, 0, x.getRank()) : interleave(node, y), x.type);
 }
 
 Expected<Tensor> lowerSTFT(Node &node) {
@@ -102,16 +108,17 @@ Expected<Tensor> lowerSTFT(Node &node) {
   // Vocoders take a phase as atan(imaginary / real). In float32 a quiet bin cancels to exactly 0 /
   // 0 often enough to turn most of their outputs into NaN.
   constexpr ElementType type = ElementType::Float64;
-  Exprs shape = {x.getExtent(0), floorDiv(x.getExtent(1) - length, step) + 1, length,
-                 x.getExtent(2)};
-  TENCAST_CHECK(checkShape(shape));
-  Tensor frames = node.map(shape, [&](Point &at) {
-    Scalar element = at.read(x, {at[0], at[1] * step + at[2], at[3]}).to(type);
+  Exprs shape = {x.getExtent(0), floorDiv(x.getExtent(1) - length, step) + 1, length};
+  TENCAST_CHECK(checkShape(join({shape, Expr(2)})));
+  ComplexTensor frames = mapComplex(node, shape, [&](Point &at) {
+    Complex element = readNumber(at, x, {at[0], at[1] * step + at[2]}).to(type);
     return window ? element * at.read(window, at[2]).to(type) : element;
   });
-  Expr count = node.getFlag("onesided", true) ? floorDiv(length, 2) + 1 : length;
-  TENCAST_TRY(Tensor bins, transformFourier(node, frames, count, /*isInverse=*/false));
-  return node.cast(bins, x.type);
+  bool isOnesided = node.getFlag("onesided", true);
+  TENCAST_TRY(ComplexTensor bins, isOnesided && !frames.imag ? transformReal(node, frames.real, 2)
+                                                             : transformFourier(node, frames, 2));
+  Expr count = isOnesided ? floorDiv(length, 2) + 1 : length;
+  return node.cast(node.sliceAxis(interleave(node, bins), 2, 0, count), x.type);
 }
 
 /// Each band is a triangle whose corners lie on whole bins, evenly spaced in `log(1 + f / 700)`.

@@ -29,6 +29,8 @@ constexpr auto rules = std::to_array<Rule>({
      "lhs_batching_dimensions rhs_batching_dimensions lhs_contracting_dimensions "
      "rhs_contracting_dimensions"},
     {"dynamic_slice gather", "slice_sizes", List},
+    {"fft", "fft_length", List},
+    {"fft", "fft_type", Word, "FFT IFFT RFFT IRFFT"},
     {"gather dynamic_gather", "dimension_numbers", Fields,
      "offset_dims collapsed_slice_dims operand_batching_dims start_indices_batching_dims "
      "start_index_map index_vector_dim"},

@@ -20,6 +20,7 @@ const Families &getFamilies() {
       {"Normalisations", getNormalizationOperators()},
       {"Linear algebra", getLinearAlgebraOperators()},
       {"QR, and general eigenvalues", getHouseholderOperators()},
+      {"Fourier transforms", getFourierOperators()},
       {"Random numbers", getRandomOperators()},
       {"Control", getControlOperators()},
   };

@@ -114,6 +114,7 @@ auto single(Lower lower) {
 Operators getControlOperators();
 Operators getElementwiseOperators();
 Operators getHouseholderOperators();
+Operators getFourierOperators();
 Operators getIndexingOperators();
 Operators getLinearAlgebraOperators();
 Operators getNormalizationOperators();

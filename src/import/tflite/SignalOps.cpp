@@ -27,27 +27,19 @@ Expected<Tensor> lowerRealFourier(Node &node) {
     TENCAST_CHECK(node.require(length - 1, "a length must be positive"));
     length = maximum(length, 1);
   }
-  Exprs shape = join({x.getShape().drop_back(2), lengths, Expr(1)});
+  Exprs shape = join({x.getShape().drop_back(2), lengths});
   TENCAST_CHECK(checkShape(shape));
-  Tensor signal = node.map(shape, [&](Point &at) {
-    return at.readPadded(x, ArrayRef(at.getPosition()).drop_back(), 0);
-  });
-  TENCAST_TRY(Tensor bins,
-              transformFourier(node, signal, floorDiv(lengths[1], 2) + 1, /*isInverse=*/false));
+  Tensor signal = node.map(shape, [&](Point &at) { return at.readPadded(x, at.getPosition(), 0); });
+  TENCAST_TRY(ComplexTensor bins, transformReal(node, signal, x.getRank() - 1));
   if (lengths[0] != 1) {
-    Ints order = getAxisRange(0, bins.getRank());
-    std::swap(order.end()[-2], order.end()[-3]);
-    TENCAST_TRY(
-        bins, transformFourier(node, node.transpose(bins, order), lengths[0], /*isInverse=*/false));
-    bins = node.transpose(bins, order);
+    TENCAST_TRY(bins, transformFourier(node, bins, x.getRank() - 2));
   }
-  return node.map(bins.getShape().drop_back(), [&](Point &at) {
-    auto read = [&](int64_t part) {
-      Scalar real = at.read(bins, join({at.getPosition(), Expr(part)})).to(ElementType::Float32);
-      return real.bitcast(ElementType::UInt32).to(ElementType::UInt64);
+  return node.map(bins.getShape(), [&](Point &at) {
+    auto readBits = [&](const Tensor &part) {
+      return at.read(part).bitcast(ElementType::UInt32).to(ElementType::UInt64);
     };
-    Scalar low = read(0);
-    return low | (read(1) << partBits);
+    Scalar low = readBits(bins.real);
+    return low | (readBits(bins.imag) << partBits);
   });
 }
 

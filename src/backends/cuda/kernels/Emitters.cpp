@@ -6,6 +6,7 @@
 #include "codegen/InPlace.h"
 #include "graph/Contraction.h"
 #include "passes/Kernels.h"
+#include "passes/SplitFourier.h"
 
 namespace tencast::cuda {
 
@@ -15,7 +16,7 @@ MayOverwrite loopsMayOverwrite;
 // Any dot or convolution, without tensor cores.
 EmitThread emitDirect;
 
-EmitThread emitScan, emitScatter, emitSort, emitLookup, emitForest, emitAttention;
+EmitThread emitScan, emitScatter, emitSort, emitLookup, emitForest, emitAttention, emitFourier;
 ScheduleKernel scheduleScan, scheduleScatter, scheduleSort, scheduleLookup, scheduleForest,
     scheduleAttention;
 MayOverwrite scatterMayOverwrite;
@@ -38,6 +39,14 @@ Operation *findProduct(mlir::Block &body) {
   return fits && !graph::Contraction(op).isDepthwise ? op : nullptr;
 }
 
+Operation *findFourier(mlir::Block &body) {
+  auto op = dyn_cast_or_null<graph::FourierOp>(passes::findAmongMaps<graph::FourierOp>(body));
+  if (!op)
+    return nullptr;
+  graph::FourierShape shape(op);
+  return shape.kind == graph::FourierShape::Complex && passes::hasButterflies(shape) ? op : nullptr;
+}
+
 /// For an emitter whose only stores are those of its epilogue.
 bool epilogueMayOverwrite(const Kernel &kernel, Operation *, Value argument, Value result) {
   return isReadOnlyWhereWritten(kernel, argument, result);
@@ -55,6 +64,7 @@ constexpr auto emitters = std::to_array<KernelEmitter>({
     {passes::findAmongMaps<graph::SortOp>, emitSort, scheduleSort},
     {passes::findAmongMaps<graph::LookupOp>, emitLookup, scheduleLookup},
     {passes::findAmongMaps<graph::ForestOp>, emitForest, scheduleForest},
+    {findFourier, emitFourier},
     {passes::findAttention, emitAttention, scheduleAttention},
 });
 

@@ -11,22 +11,32 @@
 // A loop runs the transform once or twice, so that its code exists once.
 // The rows are `[part, element, row]`. Whatever the radices, a stage is then one product with many
 // columns. Maps are pinned, since inlined into another shape they would divide to find their place.
-#include "import/FourierOfAnyLength.h"
+#include "import/FourierOfFreeLength.h"
 
 #include "import/Pinning.h"
-#include "import/UnitRoots.h"
+
+#include <cmath>
+#include <numbers>
 
 namespace tencast::importer {
 namespace {
 
-class AnyLengthTransform {
+/// A part of `exp(2 pi i * turns / period)` in float64: 0 is the real one, 1 the imaginary one, and
+/// -1 minus that. The angle is reduced in integers, so the roots on the axes are exact.
+Scalar getUnitRoot(Point &point, const Scalar &turns, const Expr &period, const Expr &part) {
+  Scalar quarter = point.index(period);
+  Scalar whole = quarter * 4;
+  Scalar phase = abs(turns * 4 - point.index(part * period)) % whole;
+  Scalar rest = (quarter - min(phase, whole - phase)).to(ElementType::Float64);
+  Scalar angle = rest / quarter.to(ElementType::Float64) * (std::numbers::pi / 2);
+  return angle.apply<math::SinOp>();
+}
+
+class FreeLengthTransform {
 public:
-  AnyLengthTransform(TensorBuilder &emitter, const Expr &length, bool isInverse)
-      : emitter(emitter), length(length), sign(isInverse ? 1 : -1) {
-    if (length.isConstant())
-      chooseFixedRadices();
-    else
-      chooseFreeRadices();
+  FreeLengthTransform(TensorBuilder &emitter, const Expr &length)
+      : emitter(emitter), length(length) {
+    chooseRadices();
     padded = product(radices);
   }
 
@@ -36,7 +46,7 @@ public:
     Tensor chirp = emitter.map({2, length * hasChirp}, [&](Point &at) {
       Scalar index = at.index(at[1]);
       Scalar turns = index * index % at.index(length * 2);
-      return getUnitRoot(at, turns * double(sign), length * 2, at[0]);
+      return getUnitRoot(at, -turns, length * 2, at[0]);
     });
     Tensors matrices;
     Tensors twiddles;
@@ -91,19 +101,9 @@ private:
     return at.read(chirp, {part, index}, chirp.getExtent(1) - 1 - index);
   }
 
-  void chooseFixedRadices() {
-    int64_t rest = (2 * length.getConstantTerm()) - 1;
-    for (int64_t stages = countFourierStages(rest); stages > 0; --stages) {
-      int64_t radix = std::lround(std::ceil(std::pow(double(rest), 1 / double(stages))));
-      radices.push_back(radix);
-      rest = llvm::divideCeilSigned(rest, radix);
-    }
-    hasChirp = 1;
-  }
-
   /// No radix is above twice the cube root of the length, plus one. Any power of two has three such
   /// factors.
-  void chooseFreeRadices() {
+  void chooseRadices() {
     auto getRoot = [&](Point &at, const Expr &x, double scale) {
       return (power(at.index(x, real), 1.0 / freeStages) * scale + 1).to(ElementType::Int64);
     };
@@ -156,7 +156,7 @@ private:
   /// `[part and bin, part and element]`.
   Tensor makeMatrix(const Expr &radix) {
     Tensor roots = emitter.map({2, radix, 2, radix}, [&](Point &at) {
-      Scalar bin = at.index(at[1] * sign);
+      Scalar bin = at.index(-at[1]);
       return getUnitRoot(at, bin * at.index(at[3]), radix, at[0] - at[2]);
     });
     return emitter.reshape(pin(roots), {radix * 2, radix * 2});
@@ -165,7 +165,7 @@ private:
   /// `[part, later element, bin]`.
   Tensor makeTwiddles(const Expr &radix, const Expr &later) {
     return emitter.map({2, later, radix}, [&](Point &at) {
-      Scalar element = at.index(at[1] * sign);
+      Scalar element = at.index(-at[1]);
       return getUnitRoot(at, element * at.index(at[2]), radix * later, at[0]);
     });
   }
@@ -194,7 +194,6 @@ private:
 
   TensorBuilder &emitter;
   Expr length;
-  int64_t sign;
   Expr hasChirp; ///< 0 or 1.
   Exprs radices;
   Expr padded; ///< The product of the radices.
@@ -202,14 +201,19 @@ private:
 
 } // namespace
 
-Expected<Tensor> transformAnyLength(TensorBuilder &emitter, const Tensor &signal, const Expr &count,
-                                    bool isInverse) {
-  ArrayRef<Expr> batch = signal.getShape().drop_back(2);
-  ArrayRef<Expr> one = signal.getShape().take_back(2);
-  Tensor signals = emitter.reshape(signal, join({product(batch), one}));
-  TENCAST_TRY(Tensor bins,
-              AnyLengthTransform(emitter, one[0], isInverse).transform(signals, count));
-  return emitter.reshape(bins, join({batch, {count, 2}}));
+Expected<ComplexTensor> transformFreeLength(TensorBuilder &e, const ComplexTensor &signal,
+                                            int64_t axis, const Expr &count) {
+  Ints order = getAxisRange(0, signal.getRank());
+  std::swap(order[axis], order.back());
+  Exprs shape = graph::permute(signal.getShape(), order);
+  Exprs rows{product(ArrayRef(shape).drop_back()), shape.back()};
+  ComplexTensor lines = signal.mapParts(
+      [&](const Tensor &part) { return e.reshape(e.transpose(part, order), rows); });
+  Tensor signals = lines.imag ? interleave(e, lines) : e.alignTo(lines.real, 0, 3);
+  TENCAST_TRY(Tensor bins, FreeLengthTransform(e, shape.back()).transform(signals, count));
+  shape.back() = count;
+  return deinterleave(e, bins).mapParts(
+      [&](const Tensor &part) { return e.transpose(e.reshape(part, shape), order); });
 }
 
 } // namespace tencast::importer

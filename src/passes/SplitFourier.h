@@ -1,0 +1,30 @@
+// Rewrites Fourier transforms as ones that a back end's kernel takes, and maps between them. A back
+// end calls this from a pass of its own, with its rules.
+#pragma once
+
+#include "graph/Fourier.h"
+
+namespace tencast::passes {
+
+struct FourierRules {
+  /// Of the vectors whose lanes each take a line. With 0, no lane can stay idle.
+  int64_t vectorBytes;
+  /// The longest complex line that one kernel should take.
+  int64_t maxLength;
+  /// That of each step, where several are needed anyway. Only a prime may be longer.
+  int64_t maxStepLength;
+  /// Whether a kernel takes real lines of even lengths.
+  bool takesReal;
+};
+
+/// Whether butterflies can do it: its length has only small prime factors, and is even if it is
+/// real. `splitFourier` leaves no other.
+bool hasButterflies(const graph::FourierShape &shape);
+
+/// A real transform becomes a complex one, of half its length if that is even. A long one takes
+/// steps, and one with a large prime factor becomes a convolution, by Bluestein's algorithm.
+///
+///     fourier(x[4096])   =>   fourier(transpose(fourier(x[64, 64], axis 0) * twiddles), axis 0)
+void splitFourier(mlir::func::FuncOp function, const FourierRules &rules);
+
+} // namespace tencast::passes
