@@ -14,6 +14,9 @@ void bindLeafRunner(nanobind::module_ &module);
 /// Adds `Reserver`, which has XLA make the arrays for results.
 void bindReserver(nanobind::module_ &module);
 
+/// Adds `set_callbacks`, which lets a session's model call Python.
+void bindCallbacks(nanobind::module_ &module);
+
 /// A name that is quick to look up, and lasts as long as the process.
 inline nanobind::handle intern(const char *name) { return PyUnicode_InternFromString(name); }
 

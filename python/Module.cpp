@@ -273,6 +273,7 @@ NB_MODULE(_native, module) {
   bindDispatcher(module);
   bindReserver(module);
   bindLeafRunner(module);
+  bindCallbacks(module);
   bindHost(module);
 
   module.def("find_gpu_index", findGpuIndex, nb::arg().none());

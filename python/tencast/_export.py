@@ -57,7 +57,13 @@ def _get_module(jax: Any, traced: Any, args: tuple[Any, ...], lowered: Any) -> s
     # Only `jax.export` works the dimensions out from the inputs, and checks them.
     from jax.interpreters import mlir
 
-    text = jax.export.export(traced, platforms=["cpu"])(*args).mlir_module()
+    from tencast._checks import BUNDLE_RULES, BUNDLE_TARGETS
+
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in BUNDLE_TARGETS]
+    exporter = jax.export.export(
+        traced, platforms=["cpu"], disabled_checks=allowed, _override_lowering_rules=BUNDLE_RULES
+    )
+    text = exporter(*args).mlir_module()
     with mlir.make_ir_context():
         return print_module(mlir.ir.Module.parse(text))
 
@@ -116,12 +122,16 @@ def _lower_function(
 ) -> tuple[bytes, list[str]]:
     """The StableHLO, and the flags for its state. It completes the `dims` of `options`."""
     jax = import_jax()
+    from tencast._checks import check_errors, holds_error
+
     own = getattr(fn, "_jit_info", None)
     for pair in ("static_argnums", "static_argnames"), ("donate_argnums", "donate_argnames"):
         if own and all(roles[role] is None for role in pair):
             roles |= {role: getattr(own, role) for role in pair}
     traced = jax.jit(fn, keep_unused=True, **roles)
-    lowered = lower(traced.trace(*example_args))
+    if holds_error(traced.eval_shape(*example_args)):
+        traced = jax.jit(check_errors(fn), keep_unused=True, **roles)
+    lowered = lower(traced.trace(*example_args), for_bundle=True)
     program = _get_module(jax, traced, example_args, lowered).encode()
     if isinstance(options.get("dims"), Mapping):
         options["dims"] = _bound_extents(program, lowered, options["dims"])
@@ -181,6 +191,8 @@ def export(
         raise Error("example_kwargs and dynamic_shapes are for PyTorch's modules")
     else:
         program, aliases = _lower_function(fn, example_args, roles, options)
-        name = name or getattr(fn, "__name__", "function").strip("<>")
+        from tencast._checks import find_original
+
+        name = name or getattr(find_original(fn), "__name__", "function").strip("<>")
     flags = [flag for option in options.items() for flag in _format_option(*option)]
     return _compile(program, [*flags, *aliases, f"--name={name}", "-o", os.fspath(output_dir)])

@@ -8,7 +8,8 @@ from jax._src import core, dispatch
 
 from tencast import _native
 from tencast._arrays import Array, get_dtype
-from tencast._tracing import pair_donations, split_constants
+from tencast._callbacks import claim_callbacks, give_callbacks
+from tencast._tracing import is_token, pair_donations, split_constants
 
 
 class Input(NamedTuple):
@@ -22,7 +23,8 @@ class Input(NamedTuple):
 def _find_donated(module: Any) -> list[int]:
     """The places of the inputs that `jax.jit` would take: those for which it has a result."""
     (main,) = (op for op in module.body if op.attributes["sym_name"].value == "main")
-    marks = main.attributes.get("arg_attrs", [])
+    tokens = sum(map(is_token, main.arguments))  # They come first, and the compiler drops them.
+    marks = list(main.attributes.get("arg_attrs", []))[tokens:]
     return [
         place
         for place, mark in enumerate(marks)
@@ -52,10 +54,12 @@ class Program:
         message = "Finished Tencast compilation of {fun_name} in {elapsed_time:.9f} sec"
         with dispatch.log_elapsed_time(message, fun_name, dispatch.BACKEND_COMPILE_EVENT):
             text, constants = split_constants(module)
+            text = claim_callbacks(text)
             aliases = pair_donations(text, donated, results)
             self.session = _native.Session(
                 text, False, {**options, "constants": ({}, constants), "alias": aliases}
             )
+        give_callbacks(self.session, lowered)
 
         outputs = self.session.outputs()
         places = {name: place for place, (name, *_) in enumerate(outputs)}

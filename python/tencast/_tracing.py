@@ -5,7 +5,7 @@ import importlib
 import os
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,13 +41,18 @@ def import_jax() -> Any:
     return jax
 
 
-def lower(staged: Any) -> Any:
+def lower(staged: Any, for_bundle: bool = False) -> Any:
     """Lowers what `jax.jit` has traced for the CPU."""
+    from jax.interpreters.mlir import LoweringParameters
+
+    from tencast._checks import BUNDLE_RULES, JIT_RULES
+
     jaxpr = staged.jaxpr.jaxpr
     reference = import_jax().ref.AbstractRef
     if any(isinstance(given.aval, reference) for given in (*jaxpr.constvars, *jaxpr.invars)):
         raise Error("a jax.Ref from outside the function is not supported; donate an array instead")
-    return staged.lower(lowering_platforms=("cpu",))
+    own = LoweringParameters(override_lowering_rules=BUNDLE_RULES if for_bundle else JIT_RULES)
+    return staged.lower(lowering_platforms=("cpu",), _private_parameters=own)
 
 
 def print_module(module: Any, limit: int | None = None) -> str:
@@ -55,16 +60,25 @@ def print_module(module: Any, limit: int | None = None) -> str:
     return str(module.operation.get_asm(large_elements_limit=limit, **options))
 
 
-def _find_large_constants(operation: Any) -> Iterable[Array]:
-    """In the order in which they are printed."""
-    if operation.name == "stablehlo.constant":
-        value = operation.attributes["value"]
-        if not value.is_splat and len(value) > MAX_PRINTED_ELEMENTS:
-            yield np.asarray(value)
+def is_token(value: Any) -> bool:
+    return str(value.type) == "!stablehlo.token"
+
+
+def walk(operation: Any) -> Iterator[Any]:
+    """It and all ops inside it, in the order in which they are printed."""
+    yield operation
     for region in operation.regions:
         for block in region:
             for inner in block:
-                yield from _find_large_constants(inner.operation)
+                yield from walk(inner.operation)
+
+
+def _find_large_constants(operation: Any) -> Iterator[Array]:
+    for op in walk(operation):
+        if op.name == "stablehlo.constant":
+            value = op.attributes["value"]
+            if not value.is_splat and len(value) > MAX_PRINTED_ELEMENTS:
+                yield np.asarray(value)
 
 
 def split_constants(module: Any) -> tuple[bytes, dict[str, Array]]:

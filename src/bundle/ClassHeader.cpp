@@ -132,16 +132,12 @@ private:
     for (const Placeholder &output : signature.outputs)
       writeOutput(output, shapes);
 
-    std::string messages;
-    for (const Check &check : entry->checks)
-      messages += "\n        " + quote(check.message) + ",";
     Texts arrays = {addArray("dims", dims), addArray("shapes", shapes),
                     addArray("lengths", lengths)};
     methods += formatv("\n  /* Returns whether it succeeded. */\n  bool run{0}{1}() {{\n"
-                       "    static const char *const messages[] = {{{2}\n        nullptr};\n"
-                       "{5}    return call(::{3}_run, {4}, messages);\n  }\n",
-                       entry->name.empty() ? "" : "_", entry->name, messages,
-                       symbols.getPrefix(*entry), llvm::join(arrays, ", "),
+                       "{4}    return call(::{2}_run, {3}, ::{2}_check_message);\n  }\n",
+                       entry->name.empty() ? "" : "_", entry->name, symbols.getPrefix(*entry),
+                       llvm::join(arrays, ", "),
                        symbols.windows.empty()
                            ? ""
                            : "    give_starts(&call_, uses_rings_ ? window_starts_ : nullptr);\n");

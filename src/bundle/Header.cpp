@@ -126,6 +126,18 @@ private:
     }
     text += "\n/* The elements of tencast_call.output_shapes */\n";
     define(prefix, "SHAPES_COUNT", extentCount);
+    writeMessages(entry);
+  }
+
+  void writeMessages(const Entry &entry) {
+    text += formatv("\n/* What failed, by the index that tencast_call.failed_check has got. */\n"
+                    "static inline const char *{0}_check_message(int32_t check) {{\n"
+                    "  static const char *const messages[] = {{\n",
+                    symbols.getPrefix(entry));
+    for (const Check &check : entry.checks)
+      text += "      " + quote(check.message) + ",\n";
+    text += formatv("      \"\"};\n  return messages[check < 0 || check > {0} ? {0} : check];\n}\n",
+                    entry.checks.size());
   }
 
   std::string writePort(const Entry &entry, StringRef role, const Placeholder &port) {

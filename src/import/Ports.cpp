@@ -72,8 +72,6 @@ Expected<Ports> Ports::select(std::vector<Placeholder> inputs, ArrayRef<Placehol
   llvm::copy_if(dims, std::back_inserter(all.signature.dims),
                 [](const Dimension &dim) { return dim.range.min != dim.range.max; });
 
-  if (outputs.empty())
-    return makeError("the model has no outputs");
   for (const std::string &name : options.outputs) {
     TENCAST_CHECK(checkName<Placeholder>(name, "output", outputs));
     size_t index = std::ranges::find(outputs, name, &Placeholder::name) - outputs.begin();

@@ -1,6 +1,7 @@
 // Branches, loops and assertions.
 #include "import/Branches.h"
 #include "import/WhileLoop.h"
+#include "import/stablehlo/Effects.h"
 #include "import/stablehlo/Scalars.h"
 
 #include "tencast.h"
@@ -92,7 +93,8 @@ private:
     for (auto [index, role] : llvm::enumerate(roles))
       if (body.back().getOperand(index) == body.getArgument(index))
         role = Unchanged;
-    findCounter();
+    if (!holdsEffects(test)) // A loop with a count does not run its test.
+      findCounter();
     for (auto [index, role] : llvm::enumerate(roles))
       if (Operation *update = getUpdate(index);
           count && is(update, "dynamic_update_slice") && update->getNumOperands() > 2 &&

@@ -1,6 +1,7 @@
 // Names a program's arguments, results and dimensions.
 #include "import/stablehlo/Declarations.h"
 
+#include "import/stablehlo/Effects.h"
 #include "import/stablehlo/SizeArithmetic.h"
 
 #include "mlir/IR/DialectResourceBlobManager.h"
@@ -99,9 +100,12 @@ std::vector<Placeholder> declareOutputs(mlir::func::FuncOp main, Namer &namer) {
 } // namespace
 
 Expected<Ports> declarePorts(const Program &program, const ImportOptions &options) {
+  mlir::func::FuncOp main = program.getMain();
+  if (getLeaves(main.getResultTypes()).empty() && !holdsEffects(main.front()))
+    return makeError("the model has no outputs");
   Namer namer;
   std::vector<Placeholder> inputs = declareInputs(program, options.dims, namer);
-  return Ports::select(std::move(inputs), declareOutputs(program.getMain(), namer), options,
+  return Ports::select(std::move(inputs), declareOutputs(main, namer), options,
                        [](StringRef dim) { return dim.contains(":size"); });
 }
 

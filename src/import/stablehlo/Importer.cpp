@@ -3,7 +3,9 @@
 
 #include "import/Blockers.h"
 #include "import/Function.h"
+#include "import/stablehlo/DeadCode.h"
 #include "import/stablehlo/Declarations.h"
+#include "import/stablehlo/Effects.h"
 #include "import/stablehlo/GenericForm.h"
 #include "import/stablehlo/Node.h"
 #include "support/Job.h"
@@ -15,7 +17,9 @@ namespace {
 
 Expected<Program> parseSupported(const Source &source) {
   TENCAST_TRY(Program program, Program::parse(source));
+  removeDeadCode(program.getMain(), llvm::to_vector(program.getNamedSizes().keys()));
   TENCAST_CHECK(checkSupported(program.getMain()));
+  isolateFailures(program.getMain());
   return program;
 }
 

@@ -3,6 +3,7 @@
 
 #include "import/Blockers.h"
 #include "import/stablehlo/Attributes.h"
+#include "import/stablehlo/Effects.h"
 
 namespace tencast::stablehlo {
 namespace {
@@ -23,6 +24,7 @@ const Families &getFamilies() {
       {"Fourier transforms", getFourierOperators()},
       {"Random numbers", getRandomOperators()},
       {"Control", getControlOperators()},
+      {"Callbacks and checks", getEffectOperators()},
   };
   return families;
 }
@@ -47,6 +49,7 @@ Error checkSupported(Operation *op) {
     TENCAST_CHECK(readElementType(type).takeError());
   if (op == &op->getBlock()->back())
     return expect(is(op, "return") || is(op, "func.return"), "a block must end with a return");
+  TENCAST_CHECK(refuseForeignCallback(op));
   if (!findOperator(op))
     return makeError("this {0} is not supported",
                      getKind(op).starts_with('@') ? "custom call" : "operation");

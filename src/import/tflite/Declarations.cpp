@@ -42,6 +42,8 @@ Expected<Declarations> Declarations::read(const Model &model, const ImportOption
   TENCAST_TRY(auto outputs, declare(subgraph, offered, [&](StringRef name) {
                 return options.outputs.empty() || llvm::is_contained(options.outputs, name);
               }));
+  if (outputs.empty())
+    return makeError("the model has no outputs");
   Declarations declared{entry, &subgraph};
   TENCAST_TRY(declared.ports,
               Ports::select(std::move(inputs), outputs, options,
