@@ -21,6 +21,7 @@ const Families &getFamilies() {
       {"Normalisations", getNormalizationOperators()},
       {"Linear algebra", getLinearAlgebraOperators()},
       {"QR, and general eigenvalues", getHouseholderOperators()},
+      {"Hermitian eigenvalues, and singular values", getSpectralOperators()},
       {"Fourier transforms", getFourierOperators()},
       {"Random numbers", getRandomOperators()},
       {"Control", getControlOperators()},
