@@ -18,10 +18,11 @@ struct NumpyType {
 };
 
 constexpr NumpyType numpyTypes[] = {
-    {NPY_FLOAT32, "float32"}, {NPY_INT64, "int64"},     {NPY_INT32, "int32"},
-    {NPY_BOOL, "bool"},       {NPY_FLOAT16, "float16"}, {NPY_FLOAT64, "float64"},
-    {NPY_INT8, "int8"},       {NPY_INT16, "int16"},     {NPY_UINT8, "uint8"},
-    {NPY_UINT16, "uint16"},   {NPY_UINT32, "uint32"},   {NPY_UINT64, "uint64"}};
+    {NPY_FLOAT32, "float32"},     {NPY_INT64, "int64"},          {NPY_INT32, "int32"},
+    {NPY_BOOL, "bool"},           {NPY_FLOAT16, "float16"},      {NPY_FLOAT64, "float64"},
+    {NPY_INT8, "int8"},           {NPY_INT16, "int16"},          {NPY_UINT8, "uint8"},
+    {NPY_UINT16, "uint16"},       {NPY_UINT32, "uint32"},        {NPY_UINT64, "uint64"},
+    {NPY_COMPLEX64, "complex64"}, {NPY_COMPLEX128, "complex128"}};
 
 /// A new reference.
 PyArray_Descr *getDescriptor(std::string_view name) {

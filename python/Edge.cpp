@@ -274,7 +274,9 @@ private:
 
 nb::object makeEdge(const PortForms *forms, const std::vector<api::Port> &inputs,
                     const std::vector<api::Port> &outputs) {
-  return forms ? nb::cast(Edge(*forms, inputs, outputs)) : nb::none();
+  bool areArrays = !forms || (std::ranges::all_of(forms->inputs, &PortForm::isArray) &&
+                              std::ranges::all_of(forms->outputs, &PortForm::isArray));
+  return areArrays ? nb::none() : nb::cast(Edge(*forms, inputs, outputs));
 }
 
 void bindEdge(nb::module_ &module) {

@@ -6,7 +6,7 @@
 
 namespace tencast::python {
 
-/// A new `_native.Edge`, or None if `forms` is null.
+/// A new `_native.Edge`, or None if all ports take and give plain arrays. `forms` may be null.
 nb::object makeEdge(const PortForms *forms, const std::vector<api::Port> &inputs,
                     const std::vector<api::Port> &outputs);
 void bindEdge(nb::module_ &module);

@@ -63,12 +63,14 @@ def _to_array(name: str, value: object, expected: str | None) -> Array:
         )
     try:
         array = np.asarray(value)
-        if expected is None or type(value) not in (list, tuple, bool, int, float):
+        if expected is None or type(value) not in (list, tuple, bool, int, float, complex):
             return array
-        if array.dtype.kind not in "biuf":
+        if array.dtype.kind == "c" and "complex" not in expected:
+            raise ValueError("it holds complex numbers")
+        if array.dtype.kind not in "biufc":
             raise ValueError("it holds something other than numbers")
         converted = np.array(value, dtype=get_dtype(expected))
-        if "float" not in expected and not np.array_equal(converted, array):
+        if "float" not in expected and "complex" not in expected and not np.array_equal(converted, array):
             raise ValueError("its values would change")
     except (TypeError, ValueError, OverflowError) as error:
         raise InvalidArgument(

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import os
 import re
 from collections import defaultdict, deque
@@ -17,6 +18,8 @@ from tencast._native import Error
 # A larger constant goes to the compiler as an array, since text is slow to write and to read.
 MAX_PRINTED_ELEMENTS = 1024
 ELIDED = re.compile(r"dense_resource<__elided__>")
+HEXADECIMAL = re.compile(r'dense<"0x([^"]*)"')
+COMPLEX_TYPES = {"complex<f32>": np.complex64, "complex<f64>": np.complex128}
 
 Function = Callable[..., Any]
 Numbers = int | Sequence[int] | None
@@ -75,10 +78,17 @@ def walk(operation: Any) -> Iterator[Any]:
 
 def _find_large_constants(operation: Any) -> Iterator[Array]:
     for op in walk(operation):
-        if op.name == "stablehlo.constant":
-            value = op.attributes["value"]
-            if not value.is_splat and len(value) > MAX_PRINTED_ELEMENTS:
-                yield np.asarray(value)
+        if op.name != "stablehlo.constant":
+            continue
+        tensor = op.result.type
+        if math.prod(tensor.shape) <= MAX_PRINTED_ELEMENTS:
+            continue
+        if dtype := COMPLEX_TYPES.get(str(tensor.element_type)):
+            # jaxlib gives these only as text. A splat has no hexadecimal form.
+            if digits := HEXADECIMAL.search(op.get_asm(use_local_scope=True)):
+                yield np.frombuffer(bytes.fromhex(digits[1]), dtype).reshape(tensor.shape)
+        elif not (value := op.attributes["value"]).is_splat:
+            yield np.asarray(value)
 
 
 def split_constants(module: Any) -> tuple[bytes, dict[str, Array]]:
@@ -90,7 +100,7 @@ def split_constants(module: Any) -> tuple[bytes, dict[str, Array]]:
         arrays = list(_find_large_constants(module.operation))
     except (BufferError, TypeError, ValueError):  # NumPy has no type for bfloat16 and the like.
         arrays = []
-    if len(arrays) != count or any(array.dtype.kind not in "biuf" for array in arrays):
+    if len(arrays) != count or any(array.dtype.kind not in "biufc" for array in arrays):
         return print_module(module).encode(), {}
     names = [f"__constant{index}" for index in range(count)]
     remaining = iter(names)

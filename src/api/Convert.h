@@ -4,6 +4,7 @@
 #include "api/Api.h"
 #include "options/ImportOptions.h"
 #include "support/ClassifiedError.h"
+#include "support/ComplexTypes.h"
 #include "support/Npy.h"
 
 namespace tencast::driver {
@@ -28,15 +29,22 @@ T unwrap(Expected<T> value) {
   return std::move(*value);
 }
 
-inline Tensor toTensor(std::string name, HostTensor tensor) {
+/// `isComplex` says that the tensor holds pairs.
+inline Tensor toTensor(std::string name, HostTensor tensor, bool isComplex = false) {
   return {std::move(name),
-          getInfo(tensor.type).name,
-          {tensor.shape.begin(), tensor.shape.end()},
+          getTypeName(tensor.type, isComplex),
+          {tensor.shape.begin(), tensor.shape.end() - isComplex},
           std::move(tensor.data)};
 }
 
+/// Complex numbers become pairs.
 inline HostTensor toHostTensor(const Tensor &tensor) {
-  return {*parseElementType(tensor.type), llvm::to_vector<6>(tensor.shape), tensor.data};
+  std::optional<ElementType> part = parseComplexName(tensor.type);
+  HostTensor host{part ? *part : *parseElementType(tensor.type), llvm::to_vector<6>(tensor.shape),
+                  tensor.data};
+  if (part)
+    host.shape.push_back(2);
+  return host;
 }
 
 /// NumPy's name for a byte of no known type.

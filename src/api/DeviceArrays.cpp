@@ -1,4 +1,5 @@
 // Finding a GPU, and handling the arrays that stay on it.
+#include "api/ComplexFeeds.h"
 #include "api/Convert.h"
 #include "backends/Backends.h"
 #include "bundle/Bundle.h"
@@ -15,14 +16,15 @@ std::string readBundleDevice(const std::string &path) {
 }
 
 Tensor viewMemory(std::string_view type, std::span<const int64_t> shape, void *data) {
-  std::optional<ElementType> parsed = parseElementType(type);
-  if (!parsed)
+  bool isComplex = parseComplexName(type).has_value();
+  if (!isComplex && !parseElementType(type))
     throw Error("no model takes the type " + std::string(type), ErrorKind::BadArgument);
-  HostTensor tensor{
-      *parsed, {shape.begin(), shape.end()}, {std::shared_ptr<char>(), static_cast<char *>(data)}};
+  HostTensor tensor = toHostTensor({.type = type,
+                                    .shape = {shape.begin(), shape.end()},
+                                    .data = {std::shared_ptr<char>(), static_cast<char *>(data)}});
   check(withKind(ErrorKind::BadArgument,
                  HostTensor::countBytes(tensor.type, tensor.shape).takeError()));
-  return toTensor("", std::move(tensor));
+  return toTensor("", std::move(tensor), isComplex);
 }
 
 Gpu::Gpu(Device &device) : device(&device) {}
@@ -44,7 +46,8 @@ Stream Gpu::takeStream() const {
 Tensor Gpu::allocate(std::string_view type, std::span<const int64_t> shape) const {
   HostTensor wanted = toHostTensor(viewMemory(type, shape, nullptr));
   return toTensor("",
-                  unwrap(session::DevicePool::get(*device)->allocate(wanted.type, wanted.shape)));
+                  unwrap(session::DevicePool::get(*device)->allocate(wanted.type, wanted.shape)),
+                  parseComplexName(type).has_value());
 }
 
 void Gpu::copyBytes(const Feed &source, const Feed &target) const {
@@ -63,7 +66,11 @@ void Gpu::copyBytes(const Feed &source, const Feed &target) const {
 
 Tensor Gpu::copy(const Feed &array, bool toHost) const {
   std::shared_ptr<session::DevicePool> pool = session::DevicePool::get(*device);
-  return toTensor("", unwrap(copyDeviceFeed(*pool, *unwrap(pool->takeQueue()), array, !toHost)));
+  std::optional<ElementType> part = parseComplexName(array.type);
+  PairFeeds pairs;
+  Feed source = part ? pairs.split(array, *part) : array;
+  return toTensor("", unwrap(copyDeviceFeed(*pool, *unwrap(pool->takeQueue()), source, !toHost)),
+                  part.has_value());
 }
 
 std::shared_ptr<char> Gpu::lend(std::shared_ptr<char> data) const {

@@ -40,15 +40,16 @@ Expected<llvm::SmallVector<int64_t, 6>> fitShape(int64_t count, llvm::ArrayRef<i
 
 Expected<HostTensor> makeConstant(const FixedInput &constant, const importer::InputType &declared) {
   if (constant.isLiteral()) {
-    TENCAST_TRY(HostTensor tensor, parseLiteral(constant.text, declared.element));
-    if (declared.shape && tensor.shape.size() <= 1) {
+    TENCAST_TRY(HostTensor tensor,
+                parseLiteral(constant.text, declared.element, declared.isComplex));
+    if (declared.shape && std::ssize(tensor.shape) - declared.isComplex <= 1) {
       TENCAST_TRY(tensor.shape, fitShape(tensor.getElementCount(), *declared.shape));
     }
     return tensor;
   }
 
   Tensor tensor{.type = constant.type, .shape = constant.shape, .data = constant.data};
-  llvm::StringRef expected = getInfo(declared.element).name;
+  llvm::StringRef expected = getTypeName(declared.element, declared.isComplex);
   resolveType(tensor, expected);
   if (llvm::StringRef(tensor.type) != expected)
     return makeError("the value has the type {0}, but {1} is expected",

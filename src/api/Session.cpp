@@ -1,6 +1,7 @@
 // Running models, for the commands and the Python package.
 #include "session/Session.h"
 
+#include "api/ComplexFeeds.h"
 #include "api/Convert.h"
 #include "bundle/Placeholders.h"
 #include "bundle/Quantized.h"
@@ -29,12 +30,14 @@ driver::ModelFile open(Location model, const CommandOptions &options) {
 }
 
 std::vector<Port> toPorts(llvm::ArrayRef<Placeholder> placeholders,
-                          const std::map<std::string, Quantization> &quantized = {}) {
+                          const importer::Summary &summary, bool areInputs) {
+  const auto &quantized = areInputs ? summary.quantization.inputs : summary.quantization.outputs;
   std::vector<Port> ports;
   for (const Placeholder &placeholder : placeholders) {
-    ports.push_back({placeholder.name, getInfo(placeholder.type).name});
+    bool isComplex = isComplexPort(summary.forms.get(), areInputs, placeholder.name);
+    ports.push_back({placeholder.name, getTypeName(placeholder.type, isComplex)});
     ports.back().quantization = bundle::findQuantization(quantized, placeholder.name);
-    for (const Expr &extent : placeholder.shape)
+    for (const Expr &extent : llvm::ArrayRef(placeholder.shape).drop_back(isComplex))
       if (extent.isConstant())
         ports.back().shape.emplace_back(extent.getConstantTerm());
       else
@@ -128,11 +131,11 @@ void setPython(std::string path) { importer::setPython(std::move(path)); }
 
 std::pair<std::vector<Port>, std::vector<Port>> listPorts(Location model, Interrupter interrupter) {
   Interruption interruption(interrupter.flag, interrupter.ask);
-  Signature signature = unwrap(runJob<importer::Summary>([opened = open(model, {})] {
-                          return opened.summarize({});
-                        })).signature;
-  signature = withoutVariables(std::move(signature));
-  return {toPorts(signature.inputs), toPorts(signature.outputs)};
+  importer::Summary summary = unwrap(
+      runJob<importer::Summary>([opened = open(model, {})] { return opened.summarize({}); }));
+  Signature signature = withoutVariables(std::move(summary.signature));
+  return {toPorts(signature.inputs, summary, /*areInputs=*/true),
+          toPorts(signature.outputs, summary, /*areInputs=*/false)};
 }
 
 Session::Session(Location model, const CommandOptions &options, Interrupter interrupter) {
@@ -153,17 +156,17 @@ Session::Session(Location model, const CommandOptions &options, Interrupter inte
 Session::~Session() = default;
 
 std::vector<Port> Session::getInputs() const {
-  return toPorts(session->getSignature().inputs, session->getSummary().quantization.inputs);
+  return toPorts(session->getSignature().inputs, session->getSummary(), /*areInputs=*/true);
 }
 std::vector<Port> Session::getOutputs() const {
   const importer::Summary &summary = session->getSummary();
-  std::vector<Port> ports = toPorts(session->getSignature().outputs, summary.quantization.outputs);
+  std::vector<Port> ports = toPorts(session->getSignature().outputs, summary, /*areInputs=*/false);
   for (auto [port, declared] : llvm::zip(ports, summary.signature.outputs))
     adoptDeclaredNames(port, declared);
   return ports;
 }
 std::vector<Port> Session::getOverridable() const {
-  return toPorts(session->getSummary().overridable);
+  return toPorts(session->getSummary().overridable, session->getSummary(), /*areInputs=*/true);
 }
 const PortForms *Session::getForms() const { return session->getSummary().forms.get(); }
 std::optional<Gpu> Session::getGpu() const {
@@ -192,10 +195,19 @@ std::vector<Tensor> Session::run(std::span<const Feed> feeds, Interrupter interr
     if (recorder)
       recorder->addStep("model_run", start);
   });
-  return nameOutputs(session->getSignature(),
-                     unwrap(session->run({feeds.data(), feeds.size()}, strides,
-                                         stream ? stream->queue.get() : nullptr,
-                                         {destinations.data(), destinations.size()})));
+  const Signature &signature = session->getSignature();
+  auto runOn = [&](llvm::ArrayRef<Feed> inputs, llvm::ArrayRef<Feed> arrays) {
+    return nameOutputs(
+        signature,
+        unwrap(session->run(inputs, strides, stream ? stream->queue.get() : nullptr, arrays)));
+  };
+  if (!hasComplexPorts(getForms()))
+    return runOn({feeds.data(), feeds.size()}, {destinations.data(), destinations.size()});
+  PairFeeds pairs;
+  std::vector<Tensor> outputs = runOn(pairs.splitInputs(feeds, signature, *getForms()),
+                                      pairs.splitDestinations(destinations, *getForms()));
+  joinPairs(outputs, strides, *getForms());
+  return outputs;
 }
 
 void Session::runAt(const Addresses &addresses, Interrupter interrupter) {
@@ -232,8 +244,14 @@ std::shared_ptr<const PortForms> readForms(Location model) {
 
 std::vector<Tensor> interpret(Location location, std::span<const Feed> feeds) {
   driver::ModelFile model = open(location, {});
-  return nameOutputs(withoutVariables(unwrap(model.summarize({})).signature),
-                     unwrap(session::interpret(model, {feeds.data(), feeds.size()})));
+  importer::Summary summary = unwrap(model.summarize({}));
+  Signature signature = withoutVariables(summary.signature);
+  PortForms forms = summary.forms ? *summary.forms : PortForms();
+  PairFeeds pairs;
+  std::vector<Tensor> outputs = nameOutputs(
+      signature, unwrap(session::interpret(model, pairs.splitInputs(feeds, signature, forms))));
+  joinPairs(outputs, nullptr, forms);
+  return outputs;
 }
 
 } // namespace tencast::api

@@ -27,7 +27,7 @@ Expected<NamedTensor> readOnnxTensor(llvm::StringRef path) {
 std::vector<Tensor> fromNamed(std::vector<NamedTensor> arrays) {
   std::vector<Tensor> tensors;
   for (NamedTensor &array : arrays) {
-    tensors.push_back(toTensor(std::move(array.name), std::move(array.tensor)));
+    tensors.push_back(toTensor(std::move(array.name), std::move(array.tensor), array.isComplex));
     if (array.isRaw || array.isText)
       tensors.back().type = array.isText ? textType : rawByte;
   }
@@ -42,7 +42,8 @@ std::vector<NamedTensor> toNamed(std::vector<Tensor> tensors) {
     bool isRaw = tensor.type == rawByte;
     bool isText = tensor.type == textType;
     tensor.type = isRaw || isText ? "uint8" : tensor.type;
-    named.push_back({tensor.name, toHostTensor(tensor), isRaw, isText});
+    named.push_back({tensor.name, toHostTensor(tensor), isRaw, isText,
+                     parseComplexName(tensor.type).has_value()});
   }
   return named;
 }
@@ -104,7 +105,8 @@ void Session::addSampleInputs(std::vector<Tensor> &tensors) const {
                         input.name, *name, bundle::formatDimFlag(*name, "N")));
       shape.push_back(name ? values[*name] : extent.getConstantTerm());
     }
-    tensors.push_back(toTensor(input.name, unwrap(makeSample(input.type, shape, tensors.size()))));
+    tensors.push_back(toTensor(input.name, unwrap(makeSample(input.type, shape, tensors.size())),
+                               isComplexPort(getForms(), /*isInput=*/true, input.name)));
   }
 }
 
@@ -138,12 +140,16 @@ std::string formatTensor(const Tensor &tensor) {
   std::vector<llvm::StringRef> strings;
   if (named.isText)
     strings = listStrings(host);
-  int64_t count = named.isText ? std::ssize(strings) : host.getElementCount();
+  int64_t count =
+      named.isText ? std::ssize(strings) : host.getElementCount() / (named.isComplex ? 2 : 1);
   std::string line = llvm::formatv(
-      "{0}: {1} [{2}]", tensor.name, named.isText ? "string" : getInfo(host.type).name,
-      llvm::iterator_range(llvm::ArrayRef(host.shape).drop_back(named.isText)));
+      "{0}: {1} [{2}]", tensor.name,
+      named.isText ? "string" : getTypeName(host.type, named.isComplex),
+      llvm::iterator_range(llvm::ArrayRef(host.shape).drop_back(named.isText || named.isComplex)));
   for (int64_t i = 0; i < std::min(shown, count); ++i)
-    line += " " + (named.isText ? quoteString(strings[i]) : formatElement(host, i));
+    line += " " + (named.isText      ? quoteString(strings[i])
+                   : named.isComplex ? formatPair(host, i)
+                                     : formatElement(host, i));
   return count > shown ? line + " ..." : line;
 }
 

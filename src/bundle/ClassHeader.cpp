@@ -4,6 +4,7 @@
 #include "bundle/Placeholders.h"
 #include "bundle/Runtime.h"
 #include "bundle/Template.h"
+#include "support/ComplexTypes.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -85,6 +86,7 @@ public:
         {"ACTIVATIONS_SIZE", std::to_string(symbols.getActivationsSize().value_or(0))},
         {"PLACEHOLDER_COUNT", std::to_string(offsets.size())},
         {"OFFSETS", llvm::join(offsets, ", ")},
+        {"INCLUDES", includes},
         {"PUBLIC", methods},
         {"PRIVATE", fields}};
     std::string members = fillTemplate(isForGpu ? gpuMembers : cpuMembers, values);
@@ -173,8 +175,12 @@ private:
   }
 
   /// `extents` are the C++ for the port's shape at the time. Gives the accessors' name.
-  std::string writePort(StringRef role, StringRef kind, const Placeholder &port,
-                        const Texts &extents) {
+  std::string writePort(StringRef role, StringRef kind, const Placeholder &port, Texts extents) {
+    bool isComplex = isComplexPort(entry->forms.get(), role == "input", port.name);
+    if (isComplex) {
+      extents.pop_back();
+      includes = "#include <complex>\n";
+    }
     std::string name = addName(kind, port.name, {"", "_data", "_shape", "_count", "_length"});
     Texts parameters;
     std::string position = "0";
@@ -187,8 +193,8 @@ private:
                                hasCapacity ? port.capacity[axis].str() : extent, axis)
                            .str();
     }
-    StringRef type = getInfo(port.type).cType;
-    methods += formatv("\n  /* {0} */\n", describePort(role, port));
+    std::string type = formatv(isComplex ? "std::complex<{0}>" : "{0}", getInfo(port.type).cType);
+    methods += formatv("\n  /* {0} */\n", describePort(role, port, isComplex));
     StringRef reach =
         std::ranges::count(symbols.windows, port.slot, &Window::slot) > 0 ? "leave_rings(); " : "";
     for (StringRef qualifier : {"", "const "}) {
@@ -214,6 +220,7 @@ private:
   const Entry *entry = nullptr;
   size_t number = 0; ///< Of `entry` among the entry points.
   Identifiers names;
+  std::string includes;
   std::string methods;
   std::string fields;
 };

@@ -35,6 +35,8 @@ json::Object describeForm(const PortForm &form, const PortForms &forms) {
   json::Object object{{"kind", formKindNames[size_t(form.kind)]},
                       {"optional", form.isOptional},
                       {"strings", form.holdsStrings}};
+  if (form.isComplex)
+    object["complex"] = true;
   if (form.kind == PortForm::Kind::Map || form.kind == PortForm::Kind::Maps)
     object["string_keys"] = form.hasStringKeys;
   if (form.kind != PortForm::Kind::Maps)
@@ -52,7 +54,7 @@ bool parseForm(const json::Value &value, const llvm::StringMap<int64_t> &indices
   std::string kind;
   std::vector<std::string> labels;
   if (!fields || !fields.map("kind", kind) || !fields.map("optional", form.isOptional) ||
-      !fields.map("strings", form.holdsStrings) ||
+      !fields.map("strings", form.holdsStrings) || !fields.mapOptional("complex", form.isComplex) ||
       !fields.mapOptional("string_keys", form.hasStringKeys) ||
       !(form.hasStringKeys ? fields.mapOptional("keys", labels)
                            : fields.mapOptional("keys", form.keys)))
@@ -85,6 +87,8 @@ std::string formatForm(const PortForm &form, bool isInput) {
                     form.getKeysName() + "'");
   if (form.kind == PortForm::Kind::Maps)
     words.emplace_back("a map in each row, with a key for each column");
+  if (form.isComplex)
+    words.emplace_back("complex numbers, whose real and imaginary parts lie along the last axis");
   if (form.holdsStrings)
     words.emplace_back("indices of strings");
   return llvm::join(words, ", ");

@@ -8,6 +8,7 @@
 #include "bundle/Placeholders.h"
 #include "bundle/Quantized.h"
 #include "bundle/Runtime.h"
+#include "support/ComplexTypes.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -35,6 +36,17 @@ constexpr StringRef gpuNotes = R"(#ifndef TENCAST_DEVICE_ALIGNMENT
  * Make that call before you capture or time any. If the driver fails, a call returns
  * TENCAST_DRIVER_ERROR, and `failed_check` gets the CUresult. */
 
+)";
+
+constexpr StringRef complexMacro = R"(
+/* The type of a complex number. In C++, include <complex> before you use it. */
+#ifndef TENCAST_COMPLEX
+#ifdef __cplusplus
+#define TENCAST_COMPLEX(part) std::complex<part>
+#else
+#define TENCAST_COMPLEX(part) part _Complex
+#endif
+#endif
 )";
 
 std::string describeGpuRun(const Entry &entry) {
@@ -109,7 +121,9 @@ private:
       define(stem, "MIN", dim.range.min);
       define(stem, "MAX", dim.range.max);
     }
-    if (entry.forms) {
+    if (hasComplexPorts(entry.forms.get())) {
+      text += complexMacro;
+    } else if (entry.forms) {
       text += "\n/* A string is its index in this table of UTF-8. Give any other string an index "
               "past the\n"
               " * end, and equal strings the same. */\n";
@@ -151,6 +165,8 @@ private:
       text += formatv("/* It holds {0}. */\n", escapeComment(formatForm(*form, role == "input")));
       if (form->kind == PortForm::Kind::Maps)
         define(stem, "KEYS", formatKeysInitializer(*form, *entry.forms));
+      if (form->isComplex)
+        define(stem, "COMPLEX", formatv("TENCAST_COMPLEX({0})", element.cType));
     }
     define(stem, "INDEX", port.slot);
     define(stem, "OFFSET", getOffset(array));
@@ -246,9 +262,10 @@ std::string wrapHeader(const SymbolTable &symbols, StringRef definitions, String
                  wrapDeclarations(formatDeclarations(symbols) + more.str(), symbols));
 }
 
-std::string describePort(StringRef role, const Placeholder &port) {
-  return escapeComment(formatv("The {0} \"{1}\": {2} {3}", role, port.name, getInfo(port.type).name,
-                               formatShape(port.shape))
+std::string describePort(StringRef role, const Placeholder &port, bool isComplex) {
+  return escapeComment(formatv("The {0} \"{1}\": {2} {3}", role, port.name,
+                               getTypeName(port.type, isComplex),
+                               formatShape(llvm::ArrayRef(port.shape).drop_back(isComplex)))
                            .str());
 }
 

@@ -25,6 +25,6 @@ std::string formatBanner(const SymbolTable &symbols);
 std::string wrapHeader(const SymbolTable &symbols, llvm::StringRef definitions,
                        llvm::StringRef more);
 /// A comment's text, as in `The input "x": float32 [1, seq]`.
-std::string describePort(llvm::StringRef role, const Placeholder &port);
+std::string describePort(llvm::StringRef role, const Placeholder &port, bool isComplex = false);
 
 } // namespace tencast::bundle

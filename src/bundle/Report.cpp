@@ -4,6 +4,7 @@
 #include "bundle/Forms.h"
 #include "bundle/Placeholders.h"
 #include "bundle/Quantized.h"
+#include "support/ComplexTypes.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -29,10 +30,12 @@ std::string formatSection(llvm::StringRef title, const Rows &rows) {
   return text;
 }
 
-std::string formatPlaceholder(const Placeholder &placeholder) {
-  std::string text = getInfo(placeholder.type).name.str() + " " + formatShape(placeholder.shape);
+std::string formatPlaceholder(const Placeholder &placeholder, bool isComplex) {
+  auto format = [&](llvm::ArrayRef<Expr> shape) { return formatShape(shape.drop_back(isComplex)); };
+  std::string text =
+      getTypeName(placeholder.type, isComplex).str() + " " + format(placeholder.shape);
   if (!placeholder.capacity.empty())
-    text += " in " + formatShape(placeholder.capacity);
+    text += " in " + format(placeholder.capacity);
   if (placeholder.length != Length::Whole)
     text += placeholder.length == Length::Partial ? ", partial" : ", padded";
   return text;
@@ -43,10 +46,11 @@ std::string formatPlaceholders(const Entry &entry, bool areInputs) {
   Rows rows;
   for (const Placeholder &placeholder :
        areInputs ? entry.signature.inputs : entry.signature.outputs) {
-    rows.emplace_back(placeholder.name, formatPlaceholder(placeholder));
+    const PortForm *form = findForm(entry, areInputs, placeholder.name);
+    rows.emplace_back(placeholder.name, formatPlaceholder(placeholder, form && form->isComplex));
     if (Quantization quantization = findQuantization(quantized, placeholder.name))
       rows.back().second += ", " + formatQuantization(quantization);
-    if (const PortForm *form = findForm(entry, areInputs, placeholder.name))
+    if (form && !form->isArray())
       rows.back().second += ", " + formatForm(*form, areInputs);
   }
   return formatSection(areInputs ? "inputs" : "outputs", rows);

@@ -1,6 +1,8 @@
 // Parses lists of numbers, and converts elements of any type to and from text.
 #include "support/Literal.h"
 
+#include "support/ComplexTypes.h"
+
 #include "llvm/ADT/APFloat.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Endian.h"
@@ -96,6 +98,23 @@ bool parseElement(StringRef text, const HostTensor &tensor, int64_t index) {
   return info.kind == ElementKind::Signed ? value.isSignedIntN(info.bits) : value.isIntN(info.bits);
 }
 
+/// As Python writes a complex number: `2`, `3j` or `(1e-3-2j)`.
+bool parsePair(StringRef text, const HostTensor &tensor, int64_t index) {
+  if (text.consume_front("(") && !text.consume_back(")"))
+    return false;
+  StringRef real = text;
+  StringRef imag = "0";
+  if (text.consume_back("j")) {
+    double first = 0;
+    size_t length = std::from_chars(text.begin(), text.end(), first).ptr - text.begin();
+    real = length == text.size() ? "0" : text.take_front(length);
+    imag = length == text.size() ? text : text.drop_front(length);
+    if (length < text.size() && !imag.consume_front("+") && !imag.starts_with("-"))
+      return false;
+  }
+  return parseElement(real, tensor, 2 * index) && parseElement(imag, tensor, 2 * index + 1);
+}
+
 /// Splits nested lists into their shape and the text of their elements.
 class ListParser {
 public:
@@ -156,15 +175,18 @@ private:
 
 } // namespace
 
-Expected<HostTensor> parseLiteral(StringRef text, ElementType type) {
+Expected<HostTensor> parseLiteral(StringRef text, ElementType type, bool isComplex) {
   bool isBareList = text.contains(',') && !text.ltrim().starts_with("[");
   std::string bracketed = isBareList ? ("[" + text + "]").str() : text.str();
   ListParser list(bracketed);
   TENCAST_CHECK(list.parse());
+  if (isComplex)
+    list.shape.push_back(2);
   TENCAST_TRY(HostTensor tensor, HostTensor::allocate(type, list.shape));
   for (auto [index, element] : llvm::enumerate(list.elements))
-    if (!parseElement(element, tensor, index))
-      return makeError("'{0}' is not a value of the type {1}", element, getInfo(type).name);
+    if (!(isComplex ? parsePair : parseElement)(element, tensor, int64_t(index)))
+      return makeError("'{0}' is not a value of the type {1}", element,
+                       getTypeName(type, isComplex));
   return tensor;
 }
 
@@ -175,6 +197,11 @@ std::string formatElement(const HostTensor &tensor, int64_t index) {
   std::string text;
   llvm::raw_string_ostream(text) << llvm::format("%g", loadNumber(tensor, index));
   return text;
+}
+
+std::string formatPair(const HostTensor &tensor, int64_t index) {
+  std::string imag = formatElement(tensor, 2 * index + 1);
+  return formatElement(tensor, 2 * index) + (imag.starts_with('-') ? "" : "+") + imag + "j";
 }
 
 double loadNumber(const HostTensor &tensor, int64_t index) {

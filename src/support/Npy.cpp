@@ -42,6 +42,7 @@ struct Header {
   llvm::SmallVector<int64_t> shape;
   /// Of strings, in characters, which have the `type`. Zero for numbers.
   uint32_t stringLength = 0;
+  bool isComplex = false; ///< The `type` is then that of the parts.
 };
 
 /// The dictionary from the value of `key` onwards.
@@ -67,13 +68,16 @@ Expected<Header> parseHeader(StringRef dictionary) {
   if ((code.starts_with("U") || code.starts_with("S")) &&
       !code.drop_front().getAsInteger(10, length) && length > 0)
     element = code.starts_with("U") ? ElementType::UInt32 : ElementType::UInt8;
+  bool isComplex = code == "c8" || code == "c16";
+  if (isComplex)
+    element = code == "c8" ? ElementType::Float32 : ElementType::Float64;
   if (code == "O")
     return makeError("the array holds Python's objects; save strings as array.astype(str)");
   if (!element)
     return makeError("the array has the type '{0}', which is not supported", type);
   Header header{
-      *element, isRaw, type.starts_with(isLittleEndian ? ">" : "<"), order.starts_with("T"),
-      {},       length};
+      *element, isRaw,    type.starts_with(isLittleEndian ? ">" : "<"), order.starts_with("T"), {},
+      length,   isComplex};
   for (StringRef extent : llvm::split(shape.split(')').first, ',')) {
     extent = extent.trim().rtrim('L'); // Python 2 wrote long integers so.
     if (!extent.empty() &&
@@ -139,10 +143,12 @@ Expected<HostTensor> decodeText(const HostTensor &text) {
 /// Everything before the data, which it aligns to 64 bytes. Text has been decoded.
 std::string formatHeader(const NamedTensor &array) {
   const HostTensor &tensor = array.tensor;
-  std::string text = llvm::formatv(
-      "{{'descr': '{0}{1}', 'fortran_order': False, 'shape': (", isLittleEndian ? '<' : '>',
-      array.isText ? "U" + std::to_string(tensor.shape.back()) : getTypeCode(tensor.type));
-  for (int64_t extent : llvm::ArrayRef(tensor.shape).drop_back(array.isText))
+  std::string code = array.isText      ? "U" + std::to_string(tensor.shape.back())
+                     : array.isComplex ? "c" + std::to_string(2 * getInfo(tensor.type).bytes)
+                                       : getTypeCode(tensor.type);
+  std::string text = llvm::formatv("{{'descr': '{0}{1}', 'fortran_order': False, 'shape': (",
+                                   isLittleEndian ? '<' : '>', code);
+  for (int64_t extent : llvm::ArrayRef(tensor.shape).drop_back(array.isText || array.isComplex))
     text += std::to_string(extent) + ", ";
   text += ")}";
   text.append(63 - (magic.size() + 4 + text.size()) % 64, ' ');
@@ -175,8 +181,9 @@ Expected<NamedTensor> parseNpy(StringRef bytes) {
   uint64_t width = getInfo(header.type).bytes;
   size_t rank = header.shape.size();
   bool isText = header.stringLength > 0;
-  if (isText)
-    header.shape.push_back(header.stringLength);
+  int64_t parts = isText ? header.stringLength : header.isComplex ? 2 : 1;
+  if (isText || header.isComplex)
+    header.shape.push_back(parts);
   uint64_t size = width;
   for (uint64_t extent : header.shape)
     size = llvm::SaturatingMultiply(size, extent);
@@ -187,8 +194,7 @@ Expected<NamedTensor> parseNpy(StringRef bytes) {
   TENCAST_TRY(HostTensor tensor, HostTensor::allocate(header.type, header.shape));
   char *data = tensor.data.get();
   if (header.isFortranOrder && size > 0)
-    copyFromFortranOrder(bytes.begin(), tensor, rank,
-                         int64_t(width * (isText ? header.stringLength : 1)));
+    copyFromFortranOrder(bytes.begin(), tensor, rank, int64_t(width) * parts);
   else
     std::copy_n(bytes.begin(), size, data);
   if (header.isSwapped)
@@ -197,7 +203,7 @@ Expected<NamedTensor> parseNpy(StringRef bytes) {
   if (isText && header.type == ElementType::UInt32) {
     TENCAST_TRY(tensor, encodeText(tensor));
   }
-  return NamedTensor{"", std::move(tensor), header.isRaw, isText};
+  return NamedTensor{"", std::move(tensor), header.isRaw, isText, header.isComplex};
 }
 
 } // namespace

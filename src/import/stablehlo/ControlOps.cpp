@@ -70,9 +70,12 @@ public:
 
   Expected<Tensors> lower() {
     TENCAST_TRY(Tensor goesOn, runTest(node.inputs));
+    for (auto [index, type] : llvm::enumerate(body.getArgumentTypes()))
+      owners.append(getParts(type).size(), index);
     // Where there are tuples, everything is carried.
-    if (llvm::all_equal({roles.size(), size_t(test.getNumArguments()),
-                         size_t(body.getNumArguments()), size_t(body.back().getNumOperands())}) &&
+    if (owners.size() == roles.size() &&
+        llvm::all_equal(
+            {test.getNumArguments(), body.getNumArguments(), body.back().getNumOperands()}) &&
         llvm::none_of(body.getArgumentTypes(), llvm::IsaPred<mlir::TupleType>))
       findRoles();
     return build(goesOn, std::bind_front(&While::runBody, this),
@@ -89,13 +92,16 @@ private:
 
   Operation *getUpdate(size_t index) { return body.back().getOperand(index).getDefiningOp(); }
 
+  /// The place among the tensors of a block argument's first part.
+  size_t getFirstPart(size_t index) const { return llvm::find(owners, index) - owners.begin(); }
+
   void findRoles() {
-    for (auto [index, role] : llvm::enumerate(roles))
+    for (auto [index, role] : llvm::zip_equal(owners, roles))
       if (body.back().getOperand(index) == body.getArgument(index))
         role = Unchanged;
     if (!holdsEffects(test)) // A loop with a count does not run its test.
       findCounter();
-    for (auto [index, role] : llvm::enumerate(roles))
+    for (auto [index, role] : llvm::zip_equal(owners, roles))
       if (Operation *update = getUpdate(index);
           count && is(update, "dynamic_update_slice") && update->getNumOperands() > 2 &&
           update->getBlock() == &body && update->hasOneUse() &&
@@ -108,7 +114,8 @@ private:
     if (value.getParentBlock() != &test)
       return true;
     if (auto argument = dyn_cast<mlir::BlockArgument>(value))
-      return roles[argument.getArgNumber()] == Unchanged;
+      return body.back().getOperand(argument.getArgNumber()) ==
+             body.getArgument(argument.getArgNumber());
     Operation *op = value.getDefiningOp();
     return op->getNumRegions() == 0 && !is(op, "rng") &&
            llvm::all_of(op->getOperands(), [&](Value operand) { return isInvariant(operand); });
@@ -127,18 +134,18 @@ private:
     if (!is(sum, "add") || sum->getNumOperands() != 2 ||
         !llvm::is_contained(sum->getOperands(), body.getArgument(index)) ||
         llvm::none_of(sum->getOperands(), [](Value term) { return findSplat(term) == 1; }) ||
-        isFloat(node.inputs[index].type))
+        isFloat(node.inputs[getFirstPart(index)].type))
       return;
     if (std::optional<Expr> end =
             node.getKnownValues().find(node.scope.lookUp(compare->getOperand(1))[0], 0))
-      countUpTo(index, *end);
+      countUpTo(getFirstPart(index), *end);
   }
 
   Expected<Pass> runBody(ArrayRef<Tensor> current) {
     SmallVector<Operation *> updates;
-    for (auto [index, role] : llvm::enumerate(roles))
-      if (role == Stacked)
-        updates.push_back(getUpdate(index));
+    for (auto [part, role] : llvm::enumerate(roles))
+      if (role == Stacked && getFirstPart(owners[part]) == part)
+        updates.push_back(getUpdate(owners[part]));
     Pass pass;
     TENCAST_TRY(pass.values, node.scope.run(body, current, updates));
     TENCAST_CHECK(
@@ -147,8 +154,9 @@ private:
       TENCAST_TRY(value, node.conform(value, before.getShape(), "a carried value"));
     }
     for (Operation *update : updates) {
-      Tensors operands = node.scope.lookUp(update->getOperands());
-      pass.rows.push_back({operands[1], node.getKnownValues().find(operands[2], 0)});
+      Tensor start = node.scope.lookUp(update->getOperand(2))[0];
+      for (const Tensor &row : node.scope.lookUp(update->getOperand(1)))
+        pass.rows.push_back({row, node.getKnownValues().find(start, 0)});
     }
     return pass;
   }
@@ -156,6 +164,7 @@ private:
   Node &node;
   mlir::Block &test;
   mlir::Block &body;
+  SmallVector<size_t> owners; ///< For each tensor, the block argument of which it is a part.
 };
 
 /// What `jax.export` checks of its symbolic dimensions.
@@ -194,9 +203,9 @@ Expected<Tensors> lowerShapeAssertion(Node &node) {
 
 Operators getControlOperators() {
   return {
-      {"case", atLeast(0), lowerCase, 1},
-      {"if", 1, lowerIf, 2},
-      {"while", atLeast(0), [](Node &node) { return While(node).lower(); }, 2},
+      {"case", atLeast(0), lowerCase, 1, ComplexUse::Whole},
+      {"if", 1, lowerIf, 2, ComplexUse::Whole},
+      {"while", atLeast(0), [](Node &node) { return While(node).lower(); }, 2, ComplexUse::Whole},
       {"@shape_assertion", atLeast(0), lowerShapeAssertion},
   };
 }

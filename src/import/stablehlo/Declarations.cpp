@@ -57,7 +57,16 @@ llvm::DenseMap<Axis, StringRef> findDimNames(const Program &program) {
   return names;
 }
 
-std::vector<Placeholder> declareInputs(const Program &program, const Ranges &ranges, Namer &namer) {
+/// A complex port is a tensor of pairs.
+void addPairs(Placeholder &port, Type type, std::vector<PortForm> &forms) {
+  if (!isComplex(type))
+    return;
+  port.shape.push_back(2);
+  forms.push_back({.name = port.name, .isComplex = true});
+}
+
+std::vector<Placeholder> declareInputs(const Program &program, const Ranges &ranges, Namer &namer,
+                                       PortForms &forms) {
   llvm::DenseMap<Axis, StringRef> dimNames = findDimNames(program);
   std::vector<Placeholder> inputs;
   for (mlir::BlockArgument argument : program.getMain().getArguments()) {
@@ -73,12 +82,13 @@ std::vector<Placeholder> declareInputs(const Program &program, const Ranges &ran
           dim = dimNames.lookup_or({argument, axis}, dim).str();
         input.shape.push_back(mlir::ShapedType::isDynamic(extent) ? Expr::symbol(dim) : extent);
       }
+      addPairs(input, type, forms.inputs);
     }
   }
   return inputs;
 }
 
-std::vector<Placeholder> declareOutputs(mlir::func::FuncOp main, Namer &namer) {
+std::vector<Placeholder> declareOutputs(mlir::func::FuncOp main, Namer &namer, PortForms &forms) {
   std::vector<Placeholder> outputs;
   for (auto [index, result] : llvm::enumerate(main.getResultTypes())) {
     auto path = main.getResultAttrOfType<mlir::StringAttr>(index, "jax.result_info");
@@ -92,6 +102,7 @@ std::vector<Placeholder> declareOutputs(mlir::func::FuncOp main, Namer &namer) {
         output.shape.push_back(mlir::ShapedType::isDynamic(extent)
                                    ? Expr::symbol(name + ":" + std::to_string(axis))
                                    : extent);
+      addPairs(output, type, forms.outputs);
     }
   }
   return outputs;
@@ -99,14 +110,21 @@ std::vector<Placeholder> declareOutputs(mlir::func::FuncOp main, Namer &namer) {
 
 } // namespace
 
-Expected<Ports> declarePorts(const Program &program, const ImportOptions &options) {
+Expected<DeclaredPorts> declarePorts(const Program &program, ImportOptions options) {
   mlir::func::FuncOp main = program.getMain();
   if (getLeaves(main.getResultTypes()).empty() && !holdsEffects(main.front()))
     return makeError("the model has no outputs");
   Namer namer;
-  std::vector<Placeholder> inputs = declareInputs(program, options.dims, namer);
-  return Ports::select(std::move(inputs), declareOutputs(main, namer), options,
-                       [](StringRef dim) { return dim.contains(":size"); });
+  DeclaredPorts declared;
+  std::vector<Placeholder> inputs = declareInputs(program, options.dims, namer, declared.forms);
+  std::vector<Placeholder> outputs = declareOutputs(main, namer, declared.forms);
+  for (auto &[name, shape] : options.inputShapes)
+    if (findForm(declared.forms.inputs, name))
+      shape.push_back(2);
+  TENCAST_TRY(static_cast<Ports &>(declared),
+              Ports::select(std::move(inputs), outputs, options,
+                            [](StringRef dim) { return dim.contains(":size"); }));
+  return declared;
 }
 
 llvm::StringMap<mlir::ShapedType> findMissingConstants(const Program &program) {

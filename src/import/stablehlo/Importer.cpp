@@ -8,6 +8,7 @@
 #include "import/stablehlo/Effects.h"
 #include "import/stablehlo/GenericForm.h"
 #include "import/stablehlo/Node.h"
+#include "support/ComplexTypes.h"
 #include "support/Job.h"
 
 #include "mlir/IR/Verifier.h"
@@ -51,8 +52,10 @@ public:
 Expected<Summary> StableHloFrontend::summarize(const Source &source,
                                                const ImportOptions &options) const {
   TENCAST_TRY(Program program, parseSupported(source));
-  TENCAST_TRY(Ports declared, declarePorts(program, options));
+  TENCAST_TRY(DeclaredPorts declared, declarePorts(program, options));
   Summary summary{.signature = std::move(declared.signature)};
+  if (hasComplexPorts(&declared.forms))
+    summary.forms = std::make_shared<PortForms>(std::move(declared.forms));
   program.getMain().getBody().walk([&](Operation *op) {
     if (op != &op->getBlock()->back())
       ++summary.operators[getKind(op)];
@@ -64,11 +67,17 @@ Expected<mlir::OwningOpRef<mlir::ModuleOp>>
 StableHloFrontend::importModel(mlir::MLIRContext &context, const Source &source,
                                const ImportOptions &options) const {
   TENCAST_TRY(Program program, parseSupported(source));
-  TENCAST_TRY(Ports declared, declarePorts(program, options));
+  TENCAST_TRY(DeclaredPorts declared, declarePorts(program, options));
   Function function(context, declared.signature, options);
   Tensors arguments;
-  for (const Placeholder &input : declared.inputs)
-    arguments.push_back(function.inputs.at(input.name));
+  TensorBuilder edge(function.context, "port", "");
+  for (auto [input, type] :
+       llvm::zip_equal(declared.inputs, getLeaves(program.getMain().getArgumentTypes()))) {
+    Tensor given = function.inputs.at(input.name);
+    function.builder.setLoc(given.value.getLoc());
+    llvm::append_range(arguments,
+                       isComplex(type) ? deinterleave(edge, given).getParts() : Tensors{given});
+  }
 
   Scope scope(function);
   Expected<Tensors> results = scope.run(program.getMain().front(), arguments);
@@ -77,8 +86,12 @@ StableHloFrontend::importModel(mlir::MLIRContext &context, const Source &source,
     blockers.add("the function", results.takeError());
     return blockers.getError();
   }
-  for (auto [output, index] : llvm::zip_equal(declared.signature.outputs, declared.keptOutputs))
-    function.addOutput(output.name, (*results)[index]);
+  ComplexTensors outputs = joinParts(*results, program.getMain().getResultTypes());
+  for (auto [output, index] : llvm::zip_equal(declared.signature.outputs, declared.keptOutputs)) {
+    const ComplexTensor &result = outputs[index];
+    function.builder.setLoc(result.real.value.getLoc());
+    function.addOutput(output.name, result.isComplex() ? interleave(edge, result) : result.real);
+  }
   mlir::OwningOpRef<mlir::ModuleOp> module = function.finish();
 
   std::string problem;
@@ -94,16 +107,19 @@ StableHloFrontend::importModel(mlir::MLIRContext &context, const Source &source,
 Expected<std::vector<InputType>>
 StableHloFrontend::readInputTypes(const Source &source, ArrayRef<std::string> names) const {
   TENCAST_TRY(Program program, parseSupported(source));
-  TENCAST_TRY(Ports declared, declarePorts(program, {}));
+  TENCAST_TRY(DeclaredPorts declared, declarePorts(program, {}));
   llvm::StringMap<mlir::ShapedType> missing = findMissingConstants(program);
   std::vector<InputType> types;
   for (const std::string &name : names) {
     if (mlir::ShapedType type = missing.lookup(name)) {
       TENCAST_TRY(ElementType element, readElementType(type));
-      types.push_back({element, Ints(type.getShape())});
+      types.push_back({element, Ints(type.getShape()), isComplex(type)});
+      if (isComplex(type))
+        types.back().shape->push_back(2);
       continue;
     }
     TENCAST_TRY(types.emplace_back(), declared.getInputType(name));
+    types.back().isComplex = isComplexPort(&declared.forms, /*isInput=*/true, name);
   }
   return types;
 }

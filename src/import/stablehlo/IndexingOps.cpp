@@ -1,5 +1,6 @@
 // The operations whose places come from the data: dynamic slices, gather and scatter.
 #include "import/stablehlo/Scalars.h"
+#include "import/stablehlo/ScatterRows.h"
 
 namespace tencast::stablehlo {
 namespace {
@@ -183,31 +184,6 @@ Expected<Tensor> lowerGather(Node &node) {
   });
 }
 
-/// Several tensors that one region updates together, a row at a time.
-Expected<Tensors> scatterTogether(Node &node, ArrayRef<Tensor> bases, const Tensor &rows,
-                                  ArrayRef<Tensor> updates) {
-  return node.loop(
-      rows.getExtent(0), {}, bases,
-      [&](const Expr &step, ArrayRef<Tensor> old) -> Expected<Iteration> {
-        Iteration next;
-        for (auto [index, base] : llvm::enumerate(old)) {
-          Tensor row = node.map({1, base.getExtent(1)}, [&](Point &at) {
-            Scalars arguments;
-            for (const Tensor &tensor : old)
-              arguments.push_back(at.gather(tensor, at.getPosition(), 0, at.read(rows, step)));
-            for (const Tensor &tensor : updates)
-              arguments.push_back(at.read(tensor, {step, at[1]}));
-            return evaluate(at, node.op->getRegion(0), arguments)[index];
-          });
-          Value updated = node.getBuilder().scatter(
-              base.value, node.sliceAxis(rows, 0, step, 1).value, row.value,
-              [](graph::Body &, ValueRange, ValueRange fresh) { return Values(fresh); });
-          next.carried.push_back({updated, base.type});
-        }
-        return next;
-      });
-}
-
 /// As in XLA, a slice that is partly outside is dropped whole.
 Expected<Tensors> lowerScatter(Node &node) {
   size_t count = node.inputs.size() / 2;
@@ -269,12 +245,7 @@ Expected<Tensors> lowerScatter(Node &node) {
   mlir::Region &region = node.op->getRegion(0);
   TENCAST_CHECK(
       checkScalarRegion(region, llvm::to_vector(llvm::concat<ElementType>(types, types)), types));
-  if (count > 1) {
-    TENCAST_TRY(bases, scatterTogether(node, bases, rows, updates));
-  } else {
-    bases[0].value = node.getBuilder().scatter(bases[0].value, rows.value, updates[0].value,
-                                               fromRegion(region, bases));
-  }
+  TENCAST_TRY(bases, scatterRows(node, region, bases, rows, updates));
   for (Tensor &base : bases)
     base = node.reshape(base, shape);
   return bases;
@@ -283,12 +254,13 @@ Expected<Tensors> lowerScatter(Node &node) {
 } // namespace
 
 Operators getIndexingOperators() {
+  using enum ComplexUse;
   return {
-      {"dynamic_gather", 3, single(lowerGather)},
-      {"dynamic_slice", atLeast(1), single(lowerDynamicSlice)},
-      {"dynamic_update_slice", atLeast(2), single(lowerDynamicUpdateSlice)},
-      {"gather", 2, single(lowerGather)},
-      {"scatter", atLeast(3), lowerScatter, 1},
+      {"dynamic_gather", 3, single(lowerGather), 0, EachPart},
+      {"dynamic_slice", atLeast(1), single(lowerDynamicSlice), 0, EachPart},
+      {"dynamic_update_slice", atLeast(2), single(lowerDynamicUpdateSlice), 0, EachPart},
+      {"gather", 2, single(lowerGather), 0, EachPart},
+      {"scatter", atLeast(3), lowerScatter, 1, Whole},
   };
 }
 

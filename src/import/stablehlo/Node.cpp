@@ -245,14 +245,17 @@ bool Node::hasComplexResult(size_t index) const {
   return index < leaves.size() && isComplex(leaves[index]);
 }
 
-ComplexTensors Node::getComplexInputs() const {
+ComplexTensors joinParts(ArrayRef<Tensor> parts, mlir::TypeRange types) {
   ComplexTensors joined;
-  ArrayRef<Tensor> parts = inputs;
-  for (Type leaf : getLeaves(getOwnOperands(op).getTypes())) {
+  for (Type leaf : getLeaves(types)) {
     Tensor real = parts.consume_front();
     joined.emplace_back(real, isComplex(leaf) ? parts.consume_front() : Tensor());
   }
   return joined;
+}
+
+ComplexTensors Node::getComplexInputs() const {
+  return joinParts(inputs, getOwnOperands(op).getTypes());
 }
 
 Tensors Node::toResults(ArrayRef<ComplexTensor> results) {

@@ -34,6 +34,9 @@ private:
   llvm::StringMap<int64_t> nameCounts;
 };
 
+/// Puts the two parts of each complex value of these types together.
+ComplexTensors joinParts(ArrayRef<Tensor> parts, mlir::TypeRange types);
+
 /// All but those that tell a custom call the shapes of its results, which follow from the others.
 ValueRange getOwnOperands(Operation *op);
 

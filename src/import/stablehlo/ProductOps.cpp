@@ -17,15 +17,21 @@ constexpr int64_t minTiledColumns = 4;
 /// Casts the operands to the type that the sums need.
 void widenOperands(Node &node) {
   ElementType type = getAccumulatorType(node.getResultType());
-  for (const Tensor &input : ArrayRef(node.inputs).take_front(2))
+  size_t count = flatten(ArrayRef(node.getComplexInputs()).take_front(2)).size();
+  for (const Tensor &input : ArrayRef(node.inputs).take_front(count))
     if (isFloat(input.type) && (!isFloat(type) || getInfo(input.type).bytes > getInfo(type).bytes))
       type = getComputeType(input.type);
-  for (Tensor &input : llvm::MutableArrayRef(node.inputs).take_front(2))
+  for (Tensor &input : llvm::MutableArrayRef(node.inputs).take_front(count))
     input = node.cast(input, type);
 }
 
+/// No product is spent on the zeros of a real operand that was converted.
+ComplexTensor getFactor(Node &node, size_t index) {
+  return dropZeroImag(node.getComplexInput(index));
+}
+
 struct Factor {
-  Tensor tensor;
+  ComplexTensor tensor;
   Ints batch;
   Ints summed;
 
@@ -36,14 +42,16 @@ struct Factor {
   bool isSummedLast() const { return llvm::is_contained(summed, tensor.getRank() - 1); }
 
   /// As `[batch..., count, depth]`.
-  Expected<Tensor> arrange(Node &node, ArrayRef<Expr> batchShape,
-                           ArrayRef<Expr> summedShape) const {
+  Expected<ComplexTensor> arrange(Node &node, ArrayRef<Expr> batchShape,
+                                  ArrayRef<Expr> summedShape) const {
     Ints free = getFree();
-    Tensor x =
-        node.transpose(tensor, llvm::to_vector(llvm::concat<const int64_t>(batch, free, summed)));
-    TENCAST_TRY(x,
-                node.conform(x, join({batchShape, getExtents(free), summedShape}), "an operand"));
-    return node.reshape(x, join({batchShape, getCount(), product(summedShape)}));
+    return tensor.mapParts([&](const Tensor &part) -> Expected<Tensor> {
+      Tensor x =
+          node.transpose(part, llvm::to_vector(llvm::concat<const int64_t>(batch, free, summed)));
+      TENCAST_TRY(x,
+                  node.conform(x, join({batchShape, getExtents(free), summedShape}), "an operand"));
+      return node.reshape(x, join({batchShape, getCount(), product(summedShape)}));
+    });
   }
 };
 
@@ -61,7 +69,7 @@ bool wantsRowsLast(Operation *product, const Factor &lhs) {
          order.back() == std::ssize(lhs.batch) + std::ssize(lhs.getFree()) - 1;
 }
 
-Expected<Tensor> multiply(Node &node, const Factor &lhs, const Factor &rhs) {
+Expected<ComplexTensor> multiply(Node &node, const Factor &lhs, const Factor &rhs) {
   for (const Factor &factor : {lhs, rhs})
     TENCAST_CHECK(expectAxes({factor.batch, factor.summed}, factor.tensor.getRank()));
   TENCAST_CHECK(
@@ -71,53 +79,66 @@ Expected<Tensor> multiply(Node &node, const Factor &lhs, const Factor &rhs) {
   Exprs summed = lhs.getExtents(lhs.summed);
   Exprs shape = join({batch, lhs.getExtents(lhs.getFree()), rhs.getExtents(rhs.getFree())});
   TENCAST_CHECK(checkShape(shape));
-  TENCAST_TRY(Tensor a, lhs.arrange(node, batch, summed));
-  TENCAST_TRY(Tensor b, rhs.arrange(node, batch, summed));
+  TENCAST_TRY(ComplexTensor a, lhs.arrange(node, batch, summed));
+  TENCAST_TRY(ComplexTensor b, rhs.arrange(node, batch, summed));
   Expr rows = lhs.getCount();
   Expr columns = rhs.getCount();
   Expr depth = product(summed);
 
   // Only the right operand of a dot is packed, which for a constant costs nothing.
   auto isConstant = [&](const Factor &x) {
-    return node.getKnownValues().getDependence(x.tensor.value) <= Dependence::Weights;
+    return llvm::all_of(x.tensor.getParts(), [&](const Tensor &part) {
+      return node.getKnownValues().getDependence(part.value) <= Dependence::Weights;
+    });
   };
   auto isStreamed = [&](const Factor &matrix, const Expr &others) {
     return provablyLess(others, minTiledColumns) && matrix.isSummedLast() && !isConstant(matrix);
   };
-  Tensor y;
+  ComplexTensor y;
   if (depth == 1 || provablyLess(rows * columns * depth, maxUntiledProduct + 1) ||
       (isStreamed(lhs, columns) && !(isConstant(rhs) && columns != 1)) || isStreamed(rhs, rows)) {
-    Tensor terms = node.map(join({batch, rows, columns, depth}), [&](Point &at) {
+    ComplexTensor terms = mapComplex(node, join({batch, rows, columns, depth}), [&](Point &at) {
       ArrayRef<Expr> position = at.getPosition();
-      Scalar first = at.read(a, join({position.drop_back(2), position.back()}));
-      return first * at.read(b, join({position.drop_back(3), position.take_back(2)}));
+      Complex first = read(at, a, join({position.drop_back(2), position.back()}));
+      return first * read(at, b, join({position.drop_back(3), position.take_back(2)}));
     });
-    y = depth == 1 ? terms : node.reduce(terms, terms.getRank() - 1, Reduction::Sum);
-  } else if (isConstant(lhs) != isConstant(rhs)
-                 ? isConstant(lhs)
-                 : provablyLess(columns, minTiledColumns) || wantsRowsLast(node.op, lhs)) {
-    y = swapLastAxes(node, {node.getBuilder().dot(b.value, swapLastAxes(node, a).value), a.type});
+    y = depth == 1 ? terms : sum(node, terms, terms.getRank() - 1);
   } else {
+    bool isTransposed = isConstant(lhs) != isConstant(rhs)
+                            ? isConstant(lhs)
+                            : provablyLess(columns, minTiledColumns) || wantsRowsLast(node.op, lhs);
+    auto swapAxes = [&](const Tensor &x) { return swapLastAxes(node, x); };
     // Rows that keep their own axes can be read in place from any layout.
-    if (!lhs.getFree().empty())
-      a = node.reshape(a, join({batch, lhs.getExtents(lhs.getFree()), depth}));
-    y = {node.getBuilder().dot(a.value, swapLastAxes(node, b).value), a.type};
+    if (isTransposed)
+      std::swap(a, b);
+    else if (!lhs.getFree().empty())
+      a = a.mapParts([&](const Tensor &x) {
+        return node.reshape(x, join({batch, lhs.getExtents(lhs.getFree()), depth}));
+      });
+    auto dot = [&](const Tensor &left, const Tensor &right) -> Expected<Tensor> {
+      return Tensor{node.getBuilder().dot(left.value, right.value), left.type};
+    };
+    TENCAST_TRY(y, multiplyByParts(node, a, b.mapParts(swapAxes), dot));
+    if (isTransposed)
+      y = y.mapParts(swapAxes);
   }
-  return node.cast(node.reshape(y, shape), node.getResultType());
+  return y.mapParts([&](const Tensor &part) {
+    return node.cast(node.reshape(part, shape), node.getResultType());
+  });
 }
 
-Expected<Tensor> lowerDotGeneral(Node &node) {
+Expected<ComplexTensor> lowerDotGeneral(Node &node) {
   widenOperands(node);
   auto get = [&](StringRef field) { return readField(node.op, "dot_dimension_numbers", field); };
   return multiply(
-      node, {node.inputs[0], get("lhs_batching_dimensions"), get("lhs_contracting_dimensions")},
-      {node.inputs[1], get("rhs_batching_dimensions"), get("rhs_contracting_dimensions")});
+      node, {getFactor(node, 0), get("lhs_batching_dimensions"), get("lhs_contracting_dimensions")},
+      {getFactor(node, 1), get("rhs_batching_dimensions"), get("rhs_contracting_dimensions")});
 }
 
-Expected<Tensor> lowerDot(Node &node) {
+Expected<ComplexTensor> lowerDot(Node &node) {
   widenOperands(node);
-  return multiply(node, {node.inputs[0], {}, {node.inputs[0].getRank() - 1}},
-                  {node.inputs[1], {}, {0}});
+  return multiply(node, {getFactor(node, 0), {}, {node.inputs[0].getRank() - 1}},
+                  {getFactor(node, 1), {}, {0}});
 }
 
 /// From one of the three lists in `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`: the axis of each
@@ -228,16 +249,15 @@ bool wantsHighestPrecision(Operation *op) {
          });
 }
 
-Expected<Tensor> lowerConvolution(Node &node) {
-  widenOperands(node);
-  int64_t rank = node.inputs[0].getRank();
-  TENCAST_CHECK(expect(rank >= 2 && node.inputs[1].getRank() == rank, "the operands' ranks"));
+Expected<Tensor> convolveReals(Node &node, const Tensor &lhs, const Tensor &rhs) {
+  int64_t rank = lhs.getRank();
+  TENCAST_CHECK(expect(rank >= 2 && rhs.getRank() == rank, "the operands' ranks"));
   StringRef layouts = readText(node.op, "dimension_numbers");
   TENCAST_TRY(Ints inputOrder, readLayout(layouts, "b*f", rank));
   TENCAST_TRY(Ints filterOrder, readLayout(layouts, "*io", rank));
   TENCAST_TRY(Ints resultOrder, readLayout(layouts, "b*f", rank));
-  Tensor x = node.transpose(node.inputs[0], inputOrder);
-  Tensor filter = node.transpose(node.inputs[1], filterOrder);
+  Tensor x = node.transpose(lhs, inputOrder);
+  Tensor filter = node.transpose(rhs, filterOrder);
   TENCAST_TRY(Ints reversed, node.getList("window_reversal", rank - 2, 0));
   for (auto [axis, isReversed] : llvm::enumerate(reversed))
     filter = isReversed ? node.reverse(filter, int64_t(axis)) : filter;
@@ -259,7 +279,7 @@ Expected<Tensor> lowerConvolution(Node &node) {
   TENCAST_TRY(Window window,
               readWindow(node, x.getShape().slice(1, rank - 2), filter.getShape().drop_back(2),
                          "lhs_dilation", "rhs_dilation",
-                         node.inputs.size() > 2 ? node.inputs[2] : Tensor()));
+                         is(node.op, "dynamic_conv") ? node.inputs.back() : Tensor()));
 
   Exprs outputs = llvm::map_to_vector<4>(window, std::mem_fn(&WindowAxis::getOutputs));
   Exprs shape = join({x.getExtent(0), outputs, filter.getExtent(rank - 1)});
@@ -292,15 +312,27 @@ Expected<Tensor> lowerConvolution(Node &node) {
   return finish(y);
 }
 
+Expected<ComplexTensor> lowerConvolution(Node &node) {
+  widenOperands(node);
+  // A padding that only a run can tell gives each product's extents other names.
+  Tensor first;
+  auto convolve = [&](const Tensor &lhs, const Tensor &rhs) -> Expected<Tensor> {
+    TENCAST_TRY(Tensor y, convolveReals(node, lhs, rhs));
+    first = first ? first : y;
+    return node.conform(y, first.getShape(), "a product");
+  };
+  return multiplyByParts(node, getFactor(node, 0), getFactor(node, 1), convolve);
+}
+
 } // namespace
 
 Operators getProductOperators() {
-  return {
+  return withComplex({
       {"convolution", 2, single(lowerConvolution)},
       {"dot", 2, single(lowerDot)},
       {"dot_general", 2, single(lowerDotGeneral)},
       {"dynamic_conv", 3, single(lowerConvolution)},
-  };
+  });
 }
 
 } // namespace tencast::stablehlo

@@ -296,6 +296,12 @@ std::optional<double> findSplat(Value value) {
   auto splat = is(op, "constant")
                    ? dyn_cast_or_null<mlir::SplatElementsAttr>(findAttribute(op, "value"))
                    : nullptr;
+  if (splat && isComplex(splat.getType()) &&
+      isa<mlir::FloatType>(cast<mlir::ComplexType>(splat.getElementType()).getElementType())) {
+    auto number = splat.getSplatValue<std::complex<llvm::APFloat>>();
+    if (number.imag().isPosZero())
+      return mlir::FloatAttr::getValueAsDouble(number.real());
+  }
   if (!splat || !splat.getElementType().isIntOrFloat())
     return std::nullopt;
   if (isa<mlir::FloatType>(splat.getElementType()))

@@ -51,7 +51,7 @@ StringRef readEnum(Operation *op, StringRef name);
 /// A number or a list in that text.
 Ints readField(Operation *op, StringRef name, StringRef field);
 
-/// The number that every element of a constant is, behind any broadcast.
+/// The real number that every element of a constant is, behind any broadcast.
 std::optional<double> findSplat(Value value);
 
 /// The tensors that a type holds: itself, or the leaves of a tuple.

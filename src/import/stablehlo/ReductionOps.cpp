@@ -2,6 +2,7 @@
 // may go in any order; any other goes in order, from its initial value.
 #include "graph/Scans.h"
 #include "import/stablehlo/Scalars.h"
+#include "import/stablehlo/ScatterRows.h"
 #include "import/stablehlo/Window.h"
 
 #include "llvm/ADT/StringSwitch.h"
@@ -104,7 +105,7 @@ public:
     }
     TENCAST_CHECK(checkShape(shape));
     auto padded = llvm::map_to_vector(window, std::mem_fn(&WindowAxis::input));
-    for (auto [input, first] : llvm::zip_equal(inputs, initial)) {
+    for (auto [part, input, first] : llvm::enumerate(inputs, initial)) {
       Tensor x = monoid ? node.widen(input) : input;
       input = node.map(shape, [&](Point &at) {
         ArrayRef<Expr> rest = at.getPosition();
@@ -113,10 +114,8 @@ public:
           Expr output = rest.consume_front();
           position.push_back(axis.locate(output, axis.size != 1 ? rest.consume_front() : 0));
         }
-        return readPadded(
-            at, x, padded, position,
-            monoid ? at.constant(x.type, node.getIdentity(monoid->reduction, monoid->type, x.type))
-                   : at.read(first));
+        return readPadded(at, x, padded, position,
+                          monoid ? at.constant(x.type, getIdentity(part, x.type)) : at.read(first));
       });
     }
     return reduce(taps);
@@ -152,7 +151,7 @@ private:
 
   Error prepare() {
     TENCAST_CHECK(expect(node.inputs.size() == 2 * count + lists.size() &&
-                             getOwnOperands(node.op).size() == node.inputs.size(),
+                             getOwnOperands(node.op).size() == node.getComplexInputs().size(),
                          "an initial value for each input"));
     TENCAST_CHECK(conformAll(node, inputs));
     for (auto [index, input, first] : llvm::enumerate(inputs, initial)) {
@@ -163,18 +162,47 @@ private:
     SmallVector<ElementType> types = getTypes(inputs);
     TENCAST_CHECK(
         checkScalarRegion(region, llvm::to_vector(llvm::concat<ElementType>(types, types)), types));
-    monoid = count == 1 ? Monoid::find(region, types[0]) : std::nullopt;
+    monoid = region.getNumArguments() == 2 ? Monoid::find(region, types[0]) : std::nullopt;
+    // The order of complex numbers has no neutral element.
+    if (monoid && count == 2 && monoid->reduction > Reduction::Product)
+      monoid.reset();
     return Error::success();
   }
 
+  /// Of a monoid. That of complex numbers has no imaginary part.
+  mlir::TypedAttr getIdentity(size_t part, ElementType holder) {
+    return node.getIdentity(part == 0 ? monoid->reduction : Reduction::Sum, monoid->type, holder);
+  }
+
   /// Of a monoid: combines the initial value with a result.
-  Tensor finish(Tensor total) {
-    total = node.cast(total, monoid->type);
+  Tensors finish(Tensors totals) {
+    for (Tensor &total : totals)
+      total = node.cast(total, monoid->type);
     if (monoid->isNeutral(node.op->getOperand(1)))
-      return total;
-    return node.map(total.getShape(), [&](Point &at) {
-      return evaluate(at, region, {at.read(initial[0]), at.read(total)})[0];
-    });
+      return totals;
+    auto combine = [&](Point &at) {
+      Scalars arguments;
+      for (const Tensor &x : llvm::concat<Tensor>(initial, totals))
+        arguments.push_back(at.read(x));
+      Scalars parts = evaluate(at, region, arguments);
+      return count == 2 ? Complex(parts[0], parts[1]) : Complex(parts[0]);
+    };
+    return mapComplex(node, totals[0].getShape(), combine).getParts();
+  }
+
+  Tensors reduceByMonoid(ArrayRef<int64_t> axes) {
+    Tensors totals = inputs;
+    if (count == 1) {
+      totals = {node.reduce(inputs[0], axes, monoid->reduction)};
+    } else if (!axes.empty()) {
+      Values parts = node.getBuilder().reduce(
+          getValues(inputs), axes, {getIdentity(0, monoid->type), getIdentity(1, monoid->type)},
+          fromRegion(region, inputs));
+      totals = toTensors(parts, inputs);
+    }
+    for (Tensor &total : totals)
+      total = node.squeeze(total, axes);
+    return finish(totals);
   }
 
   /// JAX's `argmax` is not commutative where there are several NaNs.
@@ -195,7 +223,7 @@ private:
 
   Expected<Tensors> reduce(ArrayRef<int64_t> axes) {
     if (monoid)
-      return Tensors{finish(node.squeeze(node.reduce(inputs[0], axes, monoid->reduction), axes))};
+      return reduceByMonoid(axes);
     if (std::optional<Reduction> extremum = findArgExtremum(axes)) {
       auto [best, place] = node.reduceWithIndex(inputs[0], inputs[1], axes, *extremum, false);
       return Tensors{node.squeeze(node.cast(best, inputs[0].type), axes),
@@ -243,61 +271,78 @@ private:
       return along->input.high == 0 ? x : node.reverse(x, axis);
     };
     ElementType type = inputs[0].type;
-    Tensor lines =
-        node.cast(orient(inputs[0]), mayDrift(type, along->size) ? Float64 : getComputeType(type));
-    Value scanned = node.getBuilder().scan(lines.value, axis, fromRegion(region, lines))[0];
+    Tensors lines;
+    for (const Tensor &input : inputs)
+      lines.push_back(
+          node.cast(orient(input), mayDrift(type, along->size) ? Float64 : getComputeType(type)));
+    Values scanned = node.getBuilder().scan(getValues(lines), axis, fromRegion(region, lines));
     // The specification lets a window be reduced in any order.
-    if (!monoid)
-      scanned.getDefiningOp()->setAttr(graph::associativeAttribute,
-                                       node.getBuilder().getUnitAttr());
-    Tensor totals = orient({scanned, lines.type});
-    return Tensors{monoid ? finish(totals) : node.cast(totals, type)};
+    if (!monoid || count > 1)
+      scanned[0].getDefiningOp()->setAttr(graph::associativeAttribute,
+                                          node.getBuilder().getUnitAttr());
+    Tensors totals = toTensors(scanned, lines);
+    for (Tensor &total : totals)
+      total = node.cast(orient(total), type);
+    return monoid ? finish(totals) : totals;
   }
 
   /// As `cumlogsumexp` does. The specification has a window's initial value be neutral.
   bool startsAtMinusInfinity() const {
-    return count == 1 && findSplat(node.op->getOperand(1)) == -infinity;
+    return region.getNumArguments() == 2 && findSplat(node.op->getOperand(1)) == -infinity;
   }
 
   Node &node;
   mlir::Region &region;
-  size_t count;
+  size_t count; ///< Of the inputs, in which each part of a complex one counts.
   Tensors inputs;
   Tensors initial;
   Tensors lists; ///< That describe a dynamic window.
   std::optional<Monoid> monoid;
 };
 
-Expected<Tensor> lowerSelectAndScatter(Node &node) {
-  Tensor x = node.inputs[0];
+Expected<Tensors> lowerSelectAndScatter(Node &node) {
+  ComplexTensors operands = node.getComplexInputs();
+  ComplexTensor x = operands[0];
+  size_t parts = x.getParts().size();
   ElementType type = node.getResultType();
+  auto repeat = [](ElementType one, size_t count) { return SmallVector<ElementType>(count, one); };
   mlir::Region &selects = node.op->getRegion(0);
-  TENCAST_CHECK(checkScalarRegion(selects, {x.type, x.type}, Bool));
-  TENCAST_CHECK(checkScalarRegion(node.op->getRegion(1), {type, type}, type));
+  TENCAST_CHECK(expect(node.inputs.size() == 3 * parts && operands[1].isComplex() == x.isComplex(),
+                       "the operands' types"));
+  TENCAST_CHECK(checkScalarRegion(selects, repeat(x.getType(), 2 * parts), Bool));
+  TENCAST_CHECK(
+      checkScalarRegion(node.op->getRegion(1), repeat(type, 2 * parts), repeat(type, parts)));
   TENCAST_TRY(Ints given, node.getList("window_dimensions", x.getRank()));
   Exprs sizes(given.begin(), given.end());
   TENCAST_CHECK(checkShape(sizes));
-  TENCAST_CHECK(expect(node.inputs[2].getRank() == 0 && product(sizes) != 0,
+  TENCAST_CHECK(expect(operands[2].getRank() == 0 && product(sizes) != 0,
                        "a scalar initial value, and a window"));
   TENCAST_TRY(Window window, readWindow(node, x.getShape(), sizes, "", ""));
   Exprs outputs = llvm::map_to_vector<4>(window, std::mem_fn(&WindowAxis::getOutputs));
-  TENCAST_TRY(Tensor source, node.conform(node.cast(node.inputs[1], type), outputs, "the source"));
 
-  // A candidate is an element and its offset, which is negative in the padding.
+  // A candidate is an element's parts and its offset, which is negative in the padding.
   auto readTap = [&](Point &at, ArrayRef<Expr> output, const Expr &tap) {
     Exprs position = delinearize(tap, sizes);
     for (auto [index, axis, place] : llvm::zip_equal(position, window, output))
       index = axis.locate(place, index) - axis.input.low;
     Exprs guards = graph::getBoundsGuards(position, x.getShape());
-    Scalar element = at.read(x, position, guards);
+    Scalars candidate;
+    for (const Tensor &part : x.getParts())
+      candidate.push_back(at.read(part, position, guards));
     Scalar offset = at.index(getOffset(position, getDenseStrides(x.getShape())));
-    return Scalars{element, select(at.within(guards), offset, -1)};
+    candidate.push_back(select(at.within(guards), offset, -1));
+    return candidate;
   };
   auto choose = [&](Point &at, ArrayRef<Scalar> held, ArrayRef<Scalar> next) {
-    Scalar keeps = evaluate(at, selects, {held[0], next[0]})[0];
-    keeps = keeps & (held[1] >= 0);
-    keeps = keeps | (next[1] < 0);
-    return Scalars{select(keeps, held[0], next[0]), select(keeps, held[1], next[1])};
+    Scalars both(held.drop_back());
+    llvm::append_range(both, next.drop_back());
+    Scalar keeps = evaluate(at, selects, both)[0];
+    keeps = keeps & (held.back() >= 0);
+    keeps = keeps | (next.back() < 0);
+    Scalars winner;
+    for (auto [first, second] : llvm::zip_equal(held, next))
+      winner.push_back(select(keeps, first, second));
+    return winner;
   };
   int64_t taps = product(sizes).getConstantTerm();
   Tensor chosen;
@@ -306,11 +351,11 @@ Expected<Tensor> lowerSelectAndScatter(Node &node) {
       Scalars held = readTap(at, at.getPosition(), 0);
       for (int64_t tap = 1; tap < taps; ++tap)
         held = choose(at, held, readTap(at, at.getPosition(), tap));
-      return held[1];
+      return held.back();
     });
   } else {
     Tensors all;
-    for (size_t part : {0, 1})
+    for (size_t part = 0; part <= parts; ++part)
       all.push_back(node.map(join({Expr(taps), outputs}), [&](Point &at) {
         return readTap(at, ArrayRef(at.getPosition()).drop_front(), at[0])[part];
       }));
@@ -319,27 +364,33 @@ Expected<Tensor> lowerSelectAndScatter(Node &node) {
           Point at(body);
           return getValues(choose(at, toScalars(body, lhs, all), toScalars(body, rhs, all)));
         });
-    chosen = node.sliceAxis({held[1], Int64}, 0, taps - 1, 1);
+    chosen = node.sliceAxis({held.back(), Int64}, 0, taps - 1, 1);
   }
-  Tensor base = node.broadcast(node.cast(node.inputs[2], type), x.getElementCount());
-  Expr count = product(outputs);
-  Value spread = node.getBuilder().scatter(base.value, node.reshape(chosen, count).value,
-                                           node.reshape(source, count).value,
-                                           fromRegion(node.op->getRegion(1), base));
-  return node.reshape({spread, type}, x.getShape());
+  Tensors bases;
+  Tensors updates;
+  for (auto [source, first] : llvm::zip_equal(operands[1].getParts(), operands[2].getParts())) {
+    TENCAST_TRY(Tensor update, node.conform(node.cast(source, type), outputs, "the source"));
+    updates.push_back(node.reshape(update, {product(outputs), 1}));
+    bases.push_back(node.broadcast(node.cast(first, type), {product(x.getShape()), 1}));
+  }
+  TENCAST_TRY(bases, scatterRows(node, node.op->getRegion(1), bases,
+                                 node.reshape(chosen, product(outputs)), updates));
+  for (Tensor &base : bases)
+    base = node.reshape(base, x.getShape());
+  return bases;
 }
 
 } // namespace
 
 Operators getReductionOperators() {
-  return {
+  return withComplex({
       {"reduce", atLeast(2), [](Node &node) { return Reducer(node).lowerReduce(); }, 1},
       {"reduce_window", atLeast(2), [](Node &node) { return Reducer(node).lowerReduceWindow(); },
        1},
       {"@stablehlo.dynamic_reduce_window", atLeast(2 + windowOperands),
        [](Node &node) { return Reducer(node, windowOperands).lowerReduceWindow(); }, 1},
-      {"select_and_scatter", 3, single(lowerSelectAndScatter), 2},
-  };
+      {"select_and_scatter", 3, lowerSelectAndScatter, 2},
+  });
 }
 
 } // namespace tencast::stablehlo

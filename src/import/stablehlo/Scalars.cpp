@@ -5,6 +5,7 @@
 #include "import/Bits.h"
 #include "import/NarrowTypes.h"
 #include "import/stablehlo/Chains.h"
+#include "import/stablehlo/ComplexScalars.h"
 #include "import/stablehlo/SizeArithmetic.h"
 #include "import/stablehlo/Special.h"
 
@@ -64,14 +65,6 @@ Scalar compare(const Call &x) {
   if (direction == "EQ" || direction == "NE")
     return direction == "EQ" ? a == b : a != b;
   return direction.ends_with("T") ? a < b : a <= b;
-}
-
-/// A float saturates at the ends of any integer type.
-Scalar convertType(const Call &x) {
-  if (!isFloat(x.stored) || isFloat(x.result) || !isNarrow(x.result))
-    return x[0];
-  Interval limits = getLimits(x.result);
-  return clamp(x[0].to(Int32), double(limits.min), double(limits.max));
 }
 
 Scalar divide(const Call &x) {
@@ -179,7 +172,7 @@ constexpr auto rows = std::to_array<Row>({
     {"ceil", "f", apply<math::CeilOp>},
     {"clamp", "n==", [](const Call &x) { return clamp(x[1], x[0], x[2]); }},
     {"compare", "n=", compare},
-    {"convert", "r", convertType},
+    {"convert", "r", [](const Call &x) { return convertNumber(x[0], x.result); }},
     {"cosine", "f", apply<math::CosOp>},
     {"count_leading_zeros", "i", countLeadingZeros},
     {"divide", "n=", divide},
@@ -227,6 +220,7 @@ constexpr auto rows = std::to_array<Row>({
     {"chlo.atan", "f", apply<math::AtanOp>},
     {"chlo.atanh", "f", apply<math::AtanhOp>},
     {"chlo.bessel_i1e", "f", unary<scaledBesselI1>},
+    {"chlo.conj", "f", [](const Call &x) { return x[0]; }},
     {"chlo.cosh", "f", apply<math::CoshOp>},
     {"chlo.digamma", "f", unary<digamma>},
     {"chlo.erf", "f", apply<math::ErfOp>},
@@ -299,8 +293,8 @@ Scalar compute(Point &at, const Row &row, Operation *op, Scalars x, ElementType 
 }
 
 /// Whether it would give something else on wider floats, beyond rounding.
-bool dependsOnFormat(const Row &row) {
-  return llvm::is_contained({"bitcast_convert", "chlo.next_after", "convert"}, row.kind);
+bool dependsOnFormat(Operation *op) {
+  return is(op, "bitcast_convert") || is(op, "chlo.next_after") || is(op, "convert");
 }
 
 mlir::DenseElementsAttr findScalarConstant(Value value) {
@@ -311,11 +305,7 @@ mlir::DenseElementsAttr findScalarConstant(Value value) {
   return dense && dense.getType() == value.getType() && dense.size() == 1 ? dense : nullptr;
 }
 
-Scalar readScalarConstant(Point &at, Value value) {
-  mlir::DenseElementsAttr dense = findScalarConstant(value);
-  ElementType type = getType(value);
-  llvm::APInt bits = isFloat(type) ? dense.getSplatValue<llvm::APFloat>().bitcastToAPInt()
-                                   : dense.getSplatValue<llvm::APInt>();
+Scalar makeScalar(Point &at, ElementType type, const llvm::APInt &bits) {
   if (type == Bool)
     return at.constant(Bool, bits.getBoolValue());
   ElementType word = getUnsignedType(8 * getInfo(type).bytes);
@@ -323,6 +313,18 @@ Scalar readScalarConstant(Point &at, Value value) {
   return at
       .constant(word, mlir::IntegerAttr::get(holder, bits.zext(holder.getIntOrFloatBitWidth())))
       .bitcast(type);
+}
+
+Complex readScalarConstant(Point &at, Value value) {
+  mlir::DenseElementsAttr dense = findScalarConstant(value);
+  ElementType type = getType(value);
+  if (!isComplex(value.getType()))
+    return makeScalar(at, type,
+                      isFloat(type) ? dense.getSplatValue<llvm::APFloat>().bitcastToAPInt()
+                                    : dense.getSplatValue<llvm::APInt>());
+  auto number = dense.getSplatValue<std::complex<llvm::APFloat>>();
+  Scalar real = makeScalar(at, type, number.real().bitcastToAPInt());
+  return {real, makeScalar(at, type, number.imag().bitcastToAPInt())};
 }
 
 Expected<Tensor> lowerElementwise(Node &node, const Row &row) {
@@ -347,14 +349,15 @@ Expected<Tensor> lowerElementwise(Node &node, const Row &row) {
   });
 }
 
-Expected<Tensor> lowerMap(Node &node) {
+Expected<ComplexTensor> lowerMap(Node &node) {
   TENCAST_CHECK(conformAll(node, node.inputs));
-  TENCAST_CHECK(
-      checkScalarRegion(node.op->getRegion(0), getTypes(node.inputs), node.getResultType()));
-  return node.map(node.inputs[0].getShape(), [&](Point &at) {
-    return evaluate(
-        at, node.op->getRegion(0),
-        llvm::map_to_vector(node.inputs, [&](const Tensor &x) { return at.read(x); }))[0];
+  SmallVector<ElementType> parts(node.hasComplexResult() ? 2 : 1, node.getResultType());
+  TENCAST_CHECK(checkScalarRegion(node.op->getRegion(0), getTypes(node.inputs), parts));
+  return mapComplex(node, node.inputs[0].getShape(), [&](Point &at) {
+    Scalars result =
+        evaluate(at, node.op->getRegion(0),
+                 llvm::map_to_vector(node.inputs, [&](const Tensor &x) { return at.read(x); }));
+    return result.size() == 2 ? Complex(result[0], result[1]) : Complex(result[0]);
   });
 }
 
@@ -366,11 +369,15 @@ Error checkScalarRegion(mlir::Region &region, ArrayRef<ElementType> arguments,
     auto type = dyn_cast<mlir::RankedTensorType>(value.getType());
     return type && type.hasStaticShape() && type.getNumElements() == 1;
   };
-  auto fits = [&](Value value, ElementType type) {
-    return isScalar(value) && getType(value) == type;
+  auto fit = [&](ValueRange values, ArrayRef<ElementType> types) {
+    auto fits = [](Type part, ElementType type) {
+      return llvm::cantFail(readElementType(part)) == type;
+    };
+    return llvm::all_of(values, isScalar) &&
+           llvm::all_of_zip(getParts(values.getTypes()), types, fits);
   };
-  TENCAST_CHECK(expect(llvm::all_of_zip(region.getArguments(), arguments, fits) &&
-                           llvm::all_of_zip(region.front().back().getOperands(), results, fits),
+  TENCAST_CHECK(expect(fit(region.getArguments(), arguments) &&
+                           fit(region.front().back().getOperands(), results),
                        "the types of the region"));
   for (Operation &op : region.front()) {
     for (Value operand : op.getOperands())
@@ -380,38 +387,54 @@ Error checkScalarRegion(mlir::Region &region, ArrayRef<ElementType> arguments,
     if (&op == &region.front().back() ||
         (op.getNumResults() == 1 && findScalarConstant(op.getResult(0))))
       continue;
-    if (!findRow(&op))
+    if (!findRow(&op) && !(usesComplex(&op) && hasComplexForm(getKind(&op))))
       return makeError("its region may hold only elementwise operations, not {0}", getKind(&op));
-    TENCAST_CHECK(checkOperands(*findRow(&op), &op));
+    TENCAST_CHECK(usesComplex(&op) ? checkComplexOperands(&op) : checkOperands(*findRow(&op), &op));
   }
   return Error::success();
 }
 
 Scalars evaluate(Point &at, mlir::Region &region, ArrayRef<Scalar> arguments) {
-  llvm::DenseMap<Value, Scalar> values;
-  for (auto [argument, scalar] : llvm::zip_equal(region.getArguments(), arguments))
-    values.try_emplace(argument, scalar);
+  llvm::DenseMap<Value, Complex> values;
+  for (Value argument : region.getArguments()) {
+    Complex number = arguments.consume_front();
+    if (isComplex(argument.getType()))
+      number.imag = arguments.consume_front();
+    values.try_emplace(argument, number);
+  }
   auto widen = [&](ElementType type) {
-    for (auto [argument, scalar] : llvm::zip_equal(region.getArguments(), arguments))
+    for (Value argument : region.getArguments())
       if (getType(argument) == type)
-        return scalar.getType();
+        return values.at(argument).getType();
     return type;
   };
   auto getOperands = [&](Operation &op, bool areWide) {
     return llvm::map_to_vector<4>(op.getOperands(), [&](Value operand) {
-      Scalar x = values.contains(operand) ? values.at(operand) : readScalarConstant(at, operand);
+      Complex x = values.contains(operand) ? values.at(operand) : readScalarConstant(at, operand);
       return x.to(areWide ? widen(getType(operand)) : getType(operand));
     });
   };
-  for (Operation &op : llvm::drop_end(region.front())) {
-    if (const Row *row = findRow(&op)) {
-      bool isWide = !dependsOnFormat(*row);
-      ElementType result = getType(op.getResult(0));
-      values.try_emplace(op.getResult(0), compute(at, *row, &op, getOperands(op, isWide),
-                                                  isWide ? widen(result) : result));
+  auto getAllParts = [](ArrayRef<Complex> numbers) {
+    Scalars parts;
+    for (const Complex &number : numbers) {
+      parts.push_back(number.real);
+      if (number.imag)
+        parts.push_back(*number.imag);
     }
+    return parts;
+  };
+  for (Operation &op : llvm::drop_end(region.front())) {
+    if (is(&op, "constant"))
+      continue;
+    bool isWide = !dependsOnFormat(&op);
+    ElementType result = getType(op.getResult(0));
+    result = isWide ? widen(result) : result;
+    auto operands = getOperands(op, isWide);
+    values.try_emplace(op.getResult(0), usesComplex(&op) ? computeComplex(&op, operands, result)
+                                                         : compute(at, *findRow(&op), &op,
+                                                                   getAllParts(operands), result));
   }
-  return getOperands(region.front().back(), /*areWide=*/true);
+  return getAllParts(getOperands(region.front().back(), /*areWide=*/true));
 }
 
 Combine fromRegion(mlir::Region &region, ArrayRef<Tensor> inputs) {
@@ -421,6 +444,13 @@ Combine fromRegion(mlir::Region &region, ArrayRef<Tensor> inputs) {
     llvm::append_range(arguments, toScalars(body, rhs, inputs));
     return getValues(evaluate(at, region, arguments));
   };
+}
+
+Scalar convertNumber(const Scalar &x, ElementType type) {
+  if (!isFloat(x.getType()) || isFloat(type) || !isNarrow(type))
+    return x.to(type);
+  Interval limits = getLimits(type);
+  return clamp(x.to(Int32), double(limits.min), double(limits.max)).to(type);
 }
 
 bool isArithmetic(Operation *op) {
@@ -457,7 +487,8 @@ Error conformAll(Node &node, llvm::MutableArrayRef<Tensor> tensors) {
 }
 
 Expected<Tensor> promote(Node &node, const Tensor &input, size_t result) {
-  ElementType type = node.getResultType(result);
+  SmallVector<Type> parts = getParts(node.op->getResultTypes());
+  ElementType type = llvm::cantFail(readElementType(parts[std::min(result, parts.size() - 1)]));
   TENCAST_CHECK(expect(isFloat(input.type) == isFloat(type) &&
                            (input.type == Bool) == (type == Bool) &&
                            getInfo(input.type).bits <= getInfo(type).bits,
@@ -470,10 +501,17 @@ ElementType getUnsignedType(int64_t bits) {
 }
 
 Operators getElementwiseOperators() {
-  Operators operators{{"map", atLeast(1), single(lowerMap), 1}};
-  for (const Row &row : rows)
-    operators.push_back({row.kind, std::ssize(row.operands),
-                         single([&row](Node &node) { return lowerElementwise(node, row); })});
+  Operators operators = withComplex(
+      {{"map", atLeast(1), single(lowerMap), 1}, {"complex", 2, single(lowerComplexElementwise)}});
+  for (const Row &row : rows) {
+    auto lower = [&row](Node &node) -> Expected<ComplexTensor> {
+      if (usesComplex(node.op))
+        return lowerComplexElementwise(node);
+      return lowerElementwise(node, row);
+    };
+    operators.push_back({row.kind, std::ssize(row.operands), single(lower), 0,
+                         hasComplexForm(row.kind) ? ComplexUse::Whole : ComplexUse::Refused});
+  }
   return operators;
 }
 

@@ -8,6 +8,7 @@ namespace tencast::stablehlo {
 using Scalars = SmallVector<Scalar, 4>;
 
 /// Fails unless the region takes and gives scalars of these types, through elementwise operations.
+/// Here and below, a complex value of a region is two scalars.
 Error checkScalarRegion(mlir::Region &region, ArrayRef<ElementType> arguments,
                         ArrayRef<ElementType> results);
 /// The region must have passed that check. If the arguments are wider floats than it declares, all
@@ -17,6 +18,9 @@ Scalars evaluate(Point &at, mlir::Region &region, ArrayRef<Scalar> arguments);
 using Combine = std::function<Values(graph::Body &, ValueRange, ValueRange)>;
 /// For the graph's ops: a region that takes two elements of each of the `inputs`, which must last.
 Combine fromRegion(mlir::Region &region, ArrayRef<Tensor> inputs);
+
+/// As `convert` does: a float saturates at the ends of any integer type.
+Scalar convertNumber(const Scalar &x, ElementType type);
 
 /// Whether `op`, which may be null, is elementwise and computes 16-bit floats in float32.
 bool isArithmetic(Operation *op);
@@ -42,7 +46,8 @@ Tensors toTensors(ValueRange results, ArrayRef<Tensor> inputs);
 /// Gives them all the first one's shape, which they must have.
 Error conformAll(Node &node, llvm::MutableArrayRef<Tensor> tensors);
 
-/// Casts an input to the type of a result, which may only be a wider one of its kind.
+/// Casts an input to the type of a result, which may only be a wider one of its kind. Each part of
+/// a complex result counts.
 Expected<Tensor> promote(Node &node, const Tensor &input, size_t result);
 
 ElementType getUnsignedType(int64_t bits);

@@ -39,7 +39,7 @@ Expected<graph::Blob> getBytes(Node &node, mlir::ElementsAttr value, int64_t cou
   return copyBytes(SmallVector<char>(dense.value_begin<bool>(), dense.value_begin<bool>() + count));
 }
 
-Expected<Tensor> lowerConstant(Node &node) {
+Expected<ComplexTensor> lowerConstant(Node &node) {
   auto value = dyn_cast_or_null<mlir::ElementsAttr>(findAttribute(node.op, "value"));
   TENCAST_CHECK(
       expect(value && value.getType() == node.op->getResult(0).getType(), "the value's type"));
@@ -47,19 +47,28 @@ Expected<Tensor> lowerConstant(Node &node) {
   ElementType type = node.getResultType();
   if (value.empty())
     return node.fill(shape, type, 0);
+  auto split = [&](const Tensor &stored) {
+    return node.hasComplexResult() ? deinterleave(node, stored) : stored;
+  };
+  bool isSplat = isa<mlir::SplatElementsAttr>(value);
+  Exprs storedShape = isSplat ? Exprs() : shape;
+  if (node.hasComplexResult())
+    storedShape.push_back(2);
   if (auto resource = dyn_cast<mlir::DenseResourceElementsAttr>(value))
     if (Tensor given = node.scope.function.inputs.lookup(resource.getRawHandle().getKey());
-        given && !resource.getRawHandle().getBlob())
-      return given;
-  bool isSplat = isa<mlir::SplatElementsAttr>(value);
-  auto stored = graph::TensorType::get(isSplat ? Exprs() : shape,
+        given && !resource.getRawHandle().getBlob()) {
+      TENCAST_TRY(given, node.conform(given, storedShape, "the constant's value"));
+      return split(given);
+    }
+  auto stored = graph::TensorType::get(storedShape,
                                        graph::getScalarType(node.getBuilder().getContext(), type));
   TENCAST_TRY(graph::Blob bytes, getBytes(node, value, isSplat ? 1 : value.size()));
   TENCAST_CHECK(expect(stored.getByteSize() == bytes.size, "the size of the data"));
-  return node.broadcast({node.getBuilder().constant(stored, bytes, node.getName()), type}, shape);
+  return split({node.getBuilder().constant(stored, bytes, node.getName()), type})
+      .mapParts([&](const Tensor &part) { return node.broadcast(part, shape); });
 }
 
-Expected<Tensor> lowerIota(Node &node) {
+Expected<ComplexTensor> lowerIota(Node &node) {
   TENCAST_TRY(Exprs shape, getWantedShape(node));
   TENCAST_TRY(int64_t axis, node.getAxis("iota_dimension", std::ssize(shape)));
   return node.map(shape, [&](Point &at) { return at.index(at[axis], node.getResultType()); });
@@ -227,8 +236,8 @@ Expected<Tensors> lowerGetTupleElement(Node &node) {
                    ? dyn_cast<mlir::TupleType>(node.op->getOperand(0).getType())
                    : nullptr;
   TENCAST_TRY(int64_t index, node.getAxis("index", tuple ? int64_t(tuple.size()) : 0));
-  size_t first = getLeaves(tuple.getTypes().take_front(index)).size();
-  return Tensors(ArrayRef(node.inputs).slice(first, getLeaves(tuple.getType(index)).size()));
+  size_t first = getParts(tuple.getTypes().take_front(index)).size();
+  return Tensors(ArrayRef(node.inputs).slice(first, getParts(tuple.getType(index)).size()));
 }
 
 Expected<Tensors> passOn(Node &node) { return node.inputs; }
@@ -239,32 +248,33 @@ Expected<Tensor> getFirstId(Node &node) { return node.fill({}, node.getResultTyp
 } // namespace
 
 Operators getShapeOperators() {
+  using enum ComplexUse;
   return {
       {"bitcast_convert", 1, single(lowerBitcast)},
-      {"broadcast", 1, single(lowerBroadcast)},
-      {"broadcast_in_dim", 1, single(lowerBroadcastInDim)},
-      {"concatenate", atLeast(1), single(lowerConcatenate)},
-      {"constant", 0, single(lowerConstant)},
-      {"dynamic_broadcast_in_dim", 2, single(lowerBroadcastInDim)},
-      {"dynamic_iota", 1, single(lowerIota)},
-      {"dynamic_pad", 5, single(lowerPad)},
-      {"dynamic_reshape", 2, single(lowerReshape)},
-      {"get_dimension_size", 1, single(lowerGetDimensionSize)},
-      {"get_tuple_element", atLeast(0), lowerGetTupleElement},
-      {"iota", 0, single(lowerIota)},
-      {"optimization_barrier", atLeast(0), passOn},
-      {"pad", 2, single(lowerPad)},
+      {"broadcast", 1, single(lowerBroadcast), 0, EachPart},
+      {"broadcast_in_dim", 1, single(lowerBroadcastInDim), 0, EachPart},
+      {"concatenate", atLeast(1), single(lowerConcatenate), 0, EachPart},
+      {"constant", 0, single(lowerConstant), 0, Whole},
+      {"dynamic_broadcast_in_dim", 2, single(lowerBroadcastInDim), 0, EachPart},
+      {"dynamic_iota", 1, single(lowerIota), 0, Whole},
+      {"dynamic_pad", 5, single(lowerPad), 0, EachPart},
+      {"dynamic_reshape", 2, single(lowerReshape), 0, EachPart},
+      {"get_dimension_size", 1, single(lowerGetDimensionSize), 0, EachPart},
+      {"get_tuple_element", atLeast(0), lowerGetTupleElement, 0, Whole},
+      {"iota", 0, single(lowerIota), 0, Whole},
+      {"optimization_barrier", atLeast(0), passOn, 0, Whole},
+      {"pad", 2, single(lowerPad), 0, EachPart},
       {"partition_id", 0, single(getFirstId)},
-      {"real_dynamic_slice", 4, single(lowerSlice)},
+      {"real_dynamic_slice", 4, single(lowerSlice), 0, EachPart},
       {"replica_id", 0, single(getFirstId)},
-      {"reshape", 1, single(lowerReshape)},
-      {"reverse", 1, single(lowerReverse)},
-      {"set_dimension_size", 2, single(lowerSetDimensionSize)},
-      {"slice", 1, single(lowerSlice)},
-      {"transpose", 1, single(lowerTranspose)},
-      {"tuple", atLeast(0), passOn},
-      {"sdy.sharding_constraint", 1, passOn},
-      {"@Sharding", 1, passOn},
+      {"reshape", 1, single(lowerReshape), 0, EachPart},
+      {"reverse", 1, single(lowerReverse), 0, EachPart},
+      {"set_dimension_size", 2, single(lowerSetDimensionSize), 0, EachPart},
+      {"slice", 1, single(lowerSlice), 0, EachPart},
+      {"transpose", 1, single(lowerTranspose), 0, EachPart},
+      {"tuple", atLeast(0), passOn, 0, Whole},
+      {"sdy.sharding_constraint", 1, passOn, 0, Whole},
+      {"@Sharding", 1, passOn, 0, Whole},
   };
 }
 

@@ -30,18 +30,23 @@ Expected<Tensors> sortByRegion(Node &node, Tensors inputs, int64_t axis, const E
   TENCAST_CHECK(conformAll(node, inputs));
   Ints order = getOtherAxes({axis}, inputs[0].getRank());
   order.push_back(axis);
-  SmallVector<ElementType> pairs;
-  for (Tensor &input : inputs) {
+  for (Tensor &input : inputs)
     input = node.transpose(input, order);
-    pairs.append(2, input.type);
-  }
+  // The region takes both elements of each operand before those of the next.
+  auto pairUp = [operands = node.getComplexInputs()]<typename T>(ArrayRef<T> lhs, ArrayRef<T> rhs) {
+    SmallVector<T> pairs;
+    for (size_t index = 0; !lhs.empty(); ++index)
+      for (ArrayRef<T> *side : {&lhs, &rhs})
+        for (int part = 0; part <= int(operands[index].isComplex()); ++part)
+          pairs.push_back(side->consume_front());
+    return pairs;
+  };
   mlir::Region &region = node.op->getRegion(0);
-  TENCAST_CHECK(checkScalarRegion(region, pairs, ElementType::Bool));
+  SmallVector<ElementType> types = getTypes(inputs);
+  TENCAST_CHECK(
+      checkScalarRegion(region, pairUp(ArrayRef(types), ArrayRef(types)), ElementType::Bool));
   auto precedes = [&](Point &at, ArrayRef<Scalar> lhs, ArrayRef<Scalar> rhs) {
-    Scalars arguments;
-    for (auto [first, second] : llvm::zip_equal(lhs, rhs))
-      arguments.append({first, second});
-    return evaluate(at, region, arguments)[0];
+    return evaluate(at, region, pairUp(lhs, rhs))[0];
   };
   TENCAST_TRY(Tensors sorted, sortLines(node, inputs, count, precedes));
   sorted.pop_back();
@@ -97,7 +102,7 @@ Expected<Tensors> lowerTopK(Node &node) {
 
 Operators getSortOperators() {
   return {
-      {"sort", atLeast(1), lowerSort, 1},
+      {"sort", atLeast(1), lowerSort, 1, ComplexUse::Whole},
       {"chlo.top_k", 1, lowerTopK},
       {"@ApproxTopK", atLeast(2), lowerApproximateTopK, 1},
       {"@stablehlo.dynamic_approx_top_k", atLeast(3), lowerApproximateTopK, 1},
