@@ -144,7 +144,7 @@ std::string formatTensor(const Tensor &tensor) {
       named.isText ? std::ssize(strings) : host.getElementCount() / (named.isComplex ? 2 : 1);
   std::string line = llvm::formatv(
       "{0}: {1} [{2}]", tensor.name,
-      named.isText ? "string" : getTypeName(host.type, named.isComplex),
+      named.isText ? llvm::StringRef("string") : getTypeName(host.type, named.isComplex),
       llvm::iterator_range(llvm::ArrayRef(host.shape).drop_back(named.isText || named.isComplex)));
   for (int64_t i = 0; i < std::min(shown, count); ++i)
     line += " " + (named.isText      ? quoteString(strings[i])

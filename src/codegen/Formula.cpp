@@ -4,14 +4,42 @@
 #include "codegen/Scalars.h"
 #include "expr/IndexSpace.h"
 #include "graph/Maps.h"
+#include "graph/Parts.h"
 
 #include "llvm/ADT/BitVector.h"
 
 namespace tencast::codegen {
 
+/// A node and those that it depends on, as far down as `lowest`.
+static llvm::BitVector findNeeded(ArrayRef<Formula::Node> nodes, Formula::Id id,
+                                  Formula::Id lowest) {
+  llvm::BitVector needed(nodes.size());
+  needed.set(id);
+  for (; id > lowest; --id)
+    if (needed[id])
+      for (Formula::Id other : nodes[id].operands)
+        needed.set(other);
+  return needed;
+}
+
 Formula::Id Formula::append(Node node) {
   nodes.push_back(std::move(node));
   return nodes.size() - 1;
+}
+
+Formula::Id Formula::shareLast() {
+  const Node &last = nodes.back();
+  auto isEqual = [&](const Node &node) {
+    return node.kind == last.kind && node.operands == last.operands && node.buffer == last.buffer &&
+           node.exprs == last.exprs &&
+           (!node.op || mlir::OperationEquivalence::isEquivalentTo(
+                            node.op, last.op, mlir::OperationEquivalence::ignoreValueEquivalence,
+                            nullptr, mlir::OperationEquivalence::IgnoreLocations));
+  };
+  Id first = llvm::find_if(nodes, isEqual) - nodes.begin();
+  if (first + 1 < nodes.size())
+    nodes.pop_back();
+  return first;
 }
 
 Formula::Id Formula::add(Value tensor, ArrayRef<Expr> position) {
@@ -58,13 +86,15 @@ Formula::Id Formula::addLoad(Value tensor, ArrayRef<Expr> position, ArrayRef<Exp
 }
 
 Formula::Id Formula::addMap(graph::MapOp map, ArrayRef<Expr> position) {
+  bool repeatsWork = graph::isPart(map) || graph::givesPairs(map);
   llvm::DenseMap<Value, Id> ids;
   auto lookUp = [&](ValueRange values) {
     return llvm::map_to_vector<3>(values, [&](Value value) { return ids.at(value); });
   };
   for (Operation &op : map.getBody()->without_terminator()) {
     Id id = 0;
-    if (auto read = dyn_cast<graph::ReadOp>(op)) {
+    auto read = dyn_cast<graph::ReadOp>(op);
+    if (read) {
       Exprs at = compose(read.getPosition(), position);
       id = isa<mlir::BlockArgument>(read.getTensor())
                ? addLoad(read.getTensor(), at, compose(read.getGuards(), position),
@@ -77,7 +107,8 @@ Formula::Id Formula::addMap(graph::MapOp map, ArrayRef<Expr> position) {
     } else {
       id = append({.kind = Node::Scalar, .op = &op, .operands = lookUp(op.getOperands())});
     }
-    ids[op.getResult(0)] = id;
+    bool isNew = !read || isa<mlir::BlockArgument>(read.getTensor());
+    ids[op.getResult(0)] = repeatsWork && isNew ? shareLast() : id;
   }
   return ids.at(map.getYielded());
 }
@@ -88,21 +119,13 @@ const Formula::Node *Formula::findLoad(Id id) const {
   return nodes[id].kind == Node::Load ? &nodes[id] : nullptr;
 }
 
-bool Formula::dependsOn(Id id, Id operand) const {
-  llvm::BitVector needed(nodes.size());
-  needed.set(id);
-  for (; id > operand; --id)
-    if (needed[id])
-      for (Id other : nodes[id].operands)
-        needed.set(other);
-  return needed[operand];
-}
+bool Formula::dependsOn(Id id, Id operand) const { return findNeeded(nodes, id, operand)[operand]; }
 
 bool Formula::isUniform(Id id, ArrayRef<Expr> indices, int64_t moving) const {
   auto moves = [&](const Expr &expr) { return expr.compose(indices).usesIndex(moving); };
-  return llvm::none_of(nodes[id].exprs, moves) && llvm::all_of(nodes[id].operands, [&](Id from) {
-           return isUniform(from, indices, moving);
-         });
+  llvm::BitVector needed = findNeeded(nodes, id, 0);
+  return llvm::none_of(needed.set_bits(),
+                       [&](Id from) { return llvm::any_of(nodes[from].exprs, moves); });
 }
 
 int64_t Formula::getCost() const {

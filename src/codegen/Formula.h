@@ -44,6 +44,8 @@ public:
 
   /// The element of an argument, or of a tensor that the kernel computes.
   Id add(Value tensor, ArrayRef<Expr> position);
+  /// A further element of a map, which reads the tensors that the kernel computes as the first did.
+  Id addMap(graph::MapOp map, ArrayRef<Expr> position);
   /// The element in the buffer of one of the kernel's results: a Load, and a place to store to.
   Id addPlace(Value result, ArrayRef<Expr> position);
   /// `tensor` is the kernel's result, or the map that gives it reads each element of `tensor` once.
@@ -65,9 +67,10 @@ public:
   void store(Emitter &e, Value value, Id place, const Point &point) const;
 
 private:
-  Id addMap(graph::MapOp map, ArrayRef<Expr> position);
   Id addLoad(Value tensor, ArrayRef<Expr> position, ArrayRef<Expr> guards, ArrayRef<Id> dynamic);
   Id append(Node node);
+  /// Drops the last node if an earlier one is equal, and gives the one that stays.
+  Id shareLast();
   Value evaluateLoad(Emitter &e, Id id, ValueRange dynamic, const Point &point) const;
 
   const Kernel &kernel;

@@ -1,7 +1,9 @@
 // Compares where a kernel reads an argument with where it writes.
 #include "codegen/InPlace.h"
 
+#include "expr/IndexSpace.h"
 #include "graph/Maps.h"
+#include "graph/Parts.h"
 
 namespace tencast::codegen {
 
@@ -21,6 +23,18 @@ bool isReadOnlyWhereWritten(const Kernel &kernel, Value argument, Value result) 
   auto map = result.getDefiningOp<graph::MapOp>();
   return map && kernel.getResults().size() == 1 &&
          isReadPointwise(argument, graph::RowFrame(map.getShape(), {}), map);
+}
+
+bool isReadBeforeWritten(Value argument, Value result, const graph::RowFrame &frame) {
+  int64_t width = graph::givesPairs(result.getDefiningOp()) ? 2 : 1;
+  auto isOwn = [&](Operation *user) {
+    auto read = cast<graph::ReadOp>(user);
+    ArrayRef<Expr> points = graph::getPointShape(graph::getConsumer(read)->getResult(0));
+    Expr place = graph::getDenseOffset(read).recombine() - getDenseOffset(points) * width;
+    return graph::isUnconditional(read) && place.isNonNegative() && provablyLess(place, width);
+  };
+  return graph::getTensorType(argument).getElementCount() == product(frame.getShape()) * width &&
+         llvm::all_of(argument.getUsers(), isOwn);
 }
 
 void declareInPlace(Kernel &kernel,

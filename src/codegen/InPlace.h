@@ -13,6 +13,10 @@ bool isReadPointwise(Value argument, const graph::RowFrame &frame, Operation *re
 /// where it writes that element. An emitter that stores nothing else can then work in place.
 bool isReadOnlyWhereWritten(const Kernel &kernel, Value argument, Value result);
 
+/// For a kernel of maps alone, which at each point of the frame loads all before it stores
+/// anything: whether it reads of the argument only what the result has at that point.
+bool isReadBeforeWritten(Value argument, Value result, const graph::RowFrame &frame);
+
 /// Sets the kernel's `in_place`. It asks about the pairs that are dense, with elements of one size.
 void declareInPlace(Kernel &kernel,
                     llvm::function_ref<bool(Value argument, Value result)> mayOverwrite);

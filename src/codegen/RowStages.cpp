@@ -1,12 +1,14 @@
 // Finds the stages, and the simplest box for them.
 #include "codegen/RowStages.h"
 
+#include "graph/Parts.h"
+
 namespace tencast::codegen {
 
 graph::RowFrame getRowFrame(const Kernel &kernel) {
   auto reduces = kernel.body.getOps<graph::ReduceOp>();
   if (reduces.empty())
-    return {graph::getShape(kernel.getResults()[0]), {}};
+    return {graph::getPointShape(kernel.getResults()[0]), {}};
   return graph::RowFrame(*reduces.begin());
 }
 
@@ -20,13 +22,31 @@ RowStages::RowStages(const Kernel &kernel)
       stage.results.push_back(add(result));
     }
   }
+  bool takesPairs = stages.empty();
   for (bool isPerPoint : {false, true}) {
     Stage stage{.isPerPoint = isPerPoint};
-    for (Value result : kernel.getResults())
-      if (frame.isPerPoint(result) == isPerPoint)
+    for (Value result : kernel.getResults()) {
+      if (takesPairs && graph::givesPairs(result.getDefiningOp())) {
+        if (isPerPoint)
+          addPair(stage, result);
+      } else if (frame.isPerPoint(result) == isPerPoint) {
         stage.stores.push_back({add(result), formula.addPlace(result, frame.getPosition(result))});
+      }
+    }
     if (!stage.stores.empty())
       stages.push_back(stage);
+  }
+}
+
+void RowStages::addPair(Stage &stage, Value result) {
+  ArrayRef<Expr> shape = graph::getPointShape(result);
+  Exprs position = shape == frame.getShape() ? getIndices(shape)
+                                             : delinearize(getDenseOffset(frame.getShape()), shape);
+  position.emplace_back();
+  for (int64_t side : {0, 1}) {
+    position.back() = side;
+    stage.stores.push_back({formula.addMap(result.getDefiningOp<graph::MapOp>(), position),
+                            formula.addPlace(result, position)});
   }
 }
 

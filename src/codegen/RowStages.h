@@ -7,7 +7,8 @@
 
 namespace tencast::codegen {
 
-/// That of the kernel's first reduction. Without one, each element of the result is a row.
+/// That of the kernel's first reduction. Without one, each element of the result is a row, or
+/// each pair: see `graph/Parts.h`.
 graph::RowFrame getRowFrame(const Kernel &kernel);
 
 class RowStages {
@@ -45,6 +46,10 @@ protected:
   void moveInto(const IndexSpace &space);
 
   graph::RowFrame frame;
+
+private:
+  /// Two stores in a row, for the two elements that a map of pairs has at each point.
+  void addPair(Stage &stage, Value result);
 };
 
 } // namespace tencast::codegen

@@ -3,6 +3,7 @@
 #include "import/Complex.h"
 
 #include "graph/Maps.h"
+#include "graph/Parts.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -227,8 +228,10 @@ ComplexTensor mapComplex(TensorBuilder &e, ArrayRef<Expr> shape,
     return element.real;
   });
   auto map = result.real.value.getDefiningOp<graph::MapOp>();
-  if (imag)
+  if (imag) {
+    graph::mark(map, graph::partAttribute);
     result.imag = {graph::extractScalar(imag->getValue(), map), imag->getType()};
+  }
   graph::eraseDeadOps(*map.getBody());
   return result;
 }
@@ -303,11 +306,13 @@ Expected<ComplexTensor> matmul(TensorBuilder &e, const ComplexTensor &lhs,
 }
 
 Tensor interleave(TensorBuilder &e, const ComplexTensor &tensor) {
-  return e.map(join({tensor.getShape(), Expr(2)}), [&](Point &point) {
+  Tensor pairs = e.map(join({tensor.getShape(), Expr(2)}), [&](Point &point) {
     Complex element = read(point, tensor, ArrayRef(point.getPosition()).drop_back());
     Scalar isReal = point.within(-point.getPosition().back());
     return select(isReal, element.real, element.imag.value_or(0));
   });
+  graph::mark(pairs.value, graph::pairsAttribute);
+  return pairs;
 }
 
 ComplexTensor deinterleave(TensorBuilder &e, const Tensor &pairs) {

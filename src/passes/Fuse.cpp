@@ -10,9 +10,11 @@
 #include "graph/Contraction.h"
 #include "graph/Control.h"
 #include "graph/Maps.h"
+#include "graph/Parts.h"
 #include "graph/Rows.h"
 #include "graph/Windows.h"
 #include "passes/Bodies.h"
+#include "passes/Companions.h"
 #include "passes/FourierEpilogues.h"
 #include "passes/Kernels.h"
 
@@ -85,6 +87,10 @@ public:
     for (ReduceOp reduce : getAllOps<ReduceOp>(block))
       if (!leaders.contains(reduce))
         growRows(reduce);
+    Group ops = getAllOps(block);
+    for (Operation *op : llvm::reverse(ops))
+      if (auto map = dyn_cast<MapOp>(op); map && !leaders.contains(map) && !isWindowMap(map))
+        takeCompanions(map, op);
     makeKernels();
   }
 
@@ -260,7 +266,7 @@ private:
     }
     int64_t stored = likely(producer.getType().getElementCount());
     int64_t computed =
-        likely(consumer.getType().getElementCount()) * std::ssize(getReadsOf(consumer, producer));
+        likely(product(getPointShape(consumer))) * std::ssize(getReadsOf(consumer, producer));
     if (isConstant(consumer) ||
         computed * getCost(producer) <= stored * (getCost(producer) + rules.storeAndLoadCost))
       return "";
@@ -298,6 +304,8 @@ private:
         continue;
       llvm::for_each(getReadsOf(consumer, producer), inlineRead);
       simplifyBody(consumer);
+      if (isPart(producer))
+        mark(consumer, partAttribute);
       producer.erase();
     }
     eraseDeadOps(block);
@@ -400,6 +408,19 @@ private:
                                                          getOnlyConsumer(map) == reduce &&
                                                          rewrite(map, "fuse-rows"))
             add(map);
+    llvm::sort(group, [&](Operation *lhs, Operation *rhs) { return order[lhs] < order[rhs]; });
+    if (product(frame.getShape()) != 0)
+      takeCompanions(leader, group);
+  }
+
+  void takeCompanions(Operation *leader, ArrayRef<Operation *> group) {
+    SmallVector<MapOp> maps = findCompanions(group, [&](MapOp map) {
+      return !leaders.contains(map) && !map.getPinned() && !isWindowMap(map) &&
+             mayShareKernel(map, leader);
+    });
+    if (!maps.empty() && rewrite(leader, "fuse-parts"))
+      for (MapOp map : maps)
+        join(leader, map);
   }
 
   void makeKernels() {

@@ -6,6 +6,7 @@
 #include "graph/Action.h"
 #include "graph/Control.h"
 #include "graph/Maps.h"
+#include "graph/Parts.h"
 #include "import/Complex.h"
 #include "import/Pinning.h"
 #include "interpreter/LikelySizes.h"
@@ -96,8 +97,10 @@ private:
       return element.real.getValue();
     })};
     auto real = parts[0].getDefiningOp<graph::MapOp>();
-    if (imag)
+    if (imag) {
+      graph::mark(real, graph::partAttribute);
       parts.push_back(graph::extractScalar(imag, real));
+    }
     graph::eraseDeadOps(*real.getBody());
     return wrap(parts);
   }

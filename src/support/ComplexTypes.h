@@ -22,7 +22,7 @@ inline std::optional<ElementType> parseComplexName(llvm::StringRef name) {
 
 /// NumPy's name for the elements of a tensor that may hold pairs.
 inline llvm::StringRef getTypeName(ElementType type, bool isComplex) {
-  return isComplex ? getComplexName(type) : getInfo(type).name;
+  return isComplex ? getComplexName(type) : llvm::StringRef(getInfo(type).name);
 }
 
 /// `forms` may be null.

@@ -113,17 +113,16 @@ struct Arc {
     double large = getLimits(given).large;
     Scalar isHuge = sumOfAbs(given) > large;
     z = given * select(isHuge, 0.25, given.real.constant(1));
-    auto shorten = [&](const Scalar &x) { return select(isNaN(x), x, x * large); };
-    Complex direction = getDirection(given).mapParts(shorten);
-    z = select(isInfinite(given) & ~isNaN(given), direction, z);
-    z.imag = makeZeroPositive(z.getImag());
+    Complex direction = getDirection(given) * large;
+    z = select(isInfinite(given), direction, z);
+    z.real = select(isNaN(given), std::numeric_limits<double>::quiet_NaN(), z.real);
     below = sqrt(1 - z);
     above = sqrt(1 + z);
     Scalar first = below.real * above.getImag();
-    height = (first - below.getImag() * above.real).apply<math::AsinhOp>();
-    height = select(isHuge, height + copySign(2 * std::numbers::ln2, height), height);
-    height = select(isInfinite(given),
-                    select(given.getImag() < 0, -infinity, z.real.constant(infinity)), height);
+    height = importer::abs(first - below.getImag() * above.real).apply<math::AsinhOp>();
+    height = select(isHuge, height + 2 * std::numbers::ln2, height);
+    height = select(isInfinite(given), infinity, height);
+    height = select(given.getImag() < 0, -height, height);
   }
 
   Complex z;
@@ -145,7 +144,9 @@ Complex divide(const Complex &z, const Complex &w) {
   Complex top = select(isHuge, getDirection(z), z * 0.5);
   Complex limit = top * conj(select(isHuge, w, getDirection(w)));
   limit = limit * select(isHuge, infinity, z.real.constant(0));
-  return select(isLost & (isHuge | isTiny), limit, quotient);
+  quotient = select(isLost & (isHuge | isTiny), limit, quotient);
+  Complex pole = z * copySign(infinity, w.real);
+  return select(w == 0, pole, quotient);
 }
 
 Complex sign(const Complex &z) {
@@ -180,7 +181,7 @@ Complex tanh(const Complex &z) {
   Scalar odd = z.real.apply<math::SinhOp>();
   Scalar even = z.real.apply<math::CoshOp>();
   Scalar isFlat = importer::abs(z.real) > tanhSaturation;
-  Scalar divisor = select(isFlat, even, squaredNorm({odd, rotation.real}));
+  Scalar divisor = select(isFlat, even, squaredNorm(Complex(odd, rotation.real)));
   Scalar real = odd * even / divisor;
   Scalar imag = rotation.real * rotation.getImag() / divisor;
   real = select(isFlat & ~isNaN(imag), copySign(1, z.real), select(isFlat, imag, real));
@@ -244,7 +245,7 @@ Complex atanh(const Complex &z) {
   Scalar y = z.getImag();
   Scalar gap = 1 - x;
   Scalar ratio = 4 * x;
-  ratio = ratio / squaredNorm({gap, y});
+  ratio = ratio / squaredNorm(Complex(gap, y));
   // Beside the pole the square underflows, so take the fourth root of the ratio.
   Scalar isBesidePole = gap == 0;
   isBesidePole = isBesidePole & (importer::abs(y) < std::pow(large, -0.75));

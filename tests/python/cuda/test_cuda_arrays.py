@@ -139,7 +139,7 @@ def test_arrays_that_cannot_be_taken_are_refused(device, adder):
         (on_cpu, Produced(device, x), "'x' is on cuda:0, but the session runs on the CPU"),
         (adder, Produced(device, x, index=1), "'x' is on cuda:1, but the session runs on cuda:0"),
         (adder, Produced(device, x.astype(np.int32)), "has the type int32, but float32"),
-        (adder, Produced(device, x.astype(np.complex64)), "its type .* cannot be taken"),
+        (adder, Produced(device, x.astype(np.longdouble)), "its type .* cannot be taken"),
         (adder, Refusing(device, x), "'x' .* it requires a gradient"),
     ]:
         with pytest.raises(tencast.Error, match=message):

@@ -22,6 +22,8 @@ properties = settings(
 
 def noise(*shape, dtype=np.float32, seed=0):
     generator = np.random.default_rng([seed, *shape])
+    if jax.numpy.issubdtype(dtype, np.complexfloating):
+        return np.asarray(generator.standard_normal((*shape, 2)) @ [1, 1j]).astype(dtype)
     if jax.numpy.issubdtype(dtype, np.floating):
         return np.asarray(generator.standard_normal(shape)).astype(dtype)
     return np.asarray(generator.integers(-9, 10, shape)).astype(dtype)
@@ -31,8 +33,9 @@ def assert_close(actual, expected, tolerance=1e-5, floor=None):
     assert jax.tree.structure(actual) == jax.tree.structure(expected)
     for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        if jax.numpy.issubdtype(ours.dtype, np.floating):
-            wide = (np.asarray(x, np.float64) for x in (ours, theirs))
+        if jax.numpy.issubdtype(ours.dtype, np.inexact):
+            widest = np.complex128 if np.iscomplexobj(ours) else np.float64
+            wide = (np.asarray(x, widest) for x in (ours, theirs))
             np.testing.assert_allclose(*wide, tolerance, tolerance if floor is None else floor)
         else:
             np.testing.assert_array_equal(ours, theirs)

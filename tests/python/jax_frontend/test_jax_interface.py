@@ -16,14 +16,14 @@ from helpers.against_xla import assert_close, check_against_xla, noise, step
 
 def test_all_that_is_refused_is_listed_with_its_line():
     def f(x):
-        spectrum = jnp.fft.rfft(x).real
-        return spectrum, jnp.linalg.eigh(x)
+        narrow = x.astype(jnp.float8_e3m4).astype(x.dtype)
+        return narrow, jax.ffi.ffi_call("my_kernel", x)(x)
 
     with pytest.raises(tencast.Error) as refusal:
         tencast.jit(f)(noise(4, 4))
     line = f.__code__.co_firstlineno
-    assert f"fft at {__file__}:{line + 1}: the type complex<f32>" in str(refusal.value)
-    assert f"@lapack_syevd_ffi at {__file__}:{line + 2}: this custom call" in str(refusal.value)
+    assert f"convert at {__file__}:{line + 1}: the type f8E3M4" in str(refusal.value)
+    assert f"@my_kernel at {__file__}:{line + 2}: this custom call" in str(refusal.value)
 
 
 @pytest.mark.parametrize("is_einsum", [False, True])

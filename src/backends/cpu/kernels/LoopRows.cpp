@@ -60,6 +60,28 @@ Values takeAlternateLanes(Emitter &e, ValueRange lows, ValueRange highs, int64_t
   return taken;
 }
 
+/// Does two stores as one, if their lanes take turns in a run of memory.
+bool storeInterleaved(Emitter &e, const Formula &formula, LoopStages::Store first,
+                      LoopStages::Store second, const Formula::Point &point) {
+  const Formula::Node &place = formula[first.place];
+  const Lanes &lanes = point.lanes;
+  if (place.buffer != formula[second.place].buffer ||
+      place.exprs[0] + 1 != formula[second.place].exprs[0])
+    return false;
+  auto [start, steps] = e.splitOffset(place.exprs[0].compose(point.indices));
+  if (steps == 0 || steps != lanes.getIndex() * 2)
+    return false;
+  Lanes both = e.makeLanes(2 * lanes.width, lanes.count * 2);
+  both.avoidsMaskedStores = lanes.avoidsMaskedStores;
+  auto picks = llvm::map_to_vector(llvm::seq(both.width),
+                                   [&](int64_t lane) { return lane / 2 + lane % 2 * lanes.width; });
+  Value evens = e.broadcast(point.values.at(first.value), lanes.width);
+  Value odds = e.broadcast(point.values.at(second.value), lanes.width);
+  e.store(e.op<mlir::vector::ShuffleOp>(evens, odds, picks), *place.buffer, start + both.getIndex(),
+          both);
+  return true;
+}
+
 } // namespace
 
 void RowEmitter::hoist(Point &point, AxisSet moving) {
@@ -173,9 +195,12 @@ Values RowEmitter::emitPoint(const Stage &stage, Point &point) {
     inputs.push_back(formula.evaluate(e, input, point));
   for (LoopStages::Store store : stage.stores)
     formula.evaluate(e, store.value, point);
-  for (LoopStages::Store store : stage.stores) {
+  for (ArrayRef<LoopStages::Store> rest = stage.stores; !rest.empty();) {
+    LoopStages::Store store = rest.consume_front();
     Value value = point.values[store.value];
-    if (stage.reduce && shelf.buffers.contains(store.value))
+    if (!rest.empty() && storeInterleaved(e, formula, store, rest.front(), point))
+      rest.consume_front();
+    else if (stage.reduce && shelf.buffers.contains(store.value))
       e.store(value, shelf.buffers.at(store.value), locateOnShelf(point, all), all);
     else
       formula.store(e, value, store.place, point);

@@ -219,9 +219,9 @@ void LoopStages::clipWindows(const AxisSet &keptVectorAxes) {
 }
 
 bool loopsMayOverwrite(const Kernel &kernel, Operation *, Value argument, Value result) {
-  if (kernel.body.getOps<graph::ReduceOp>().empty())
-    return isReadOnlyWhereWritten(kernel, argument, result);
   graph::RowFrame frame = getRowFrame(kernel);
+  if (kernel.body.getOps<graph::ReduceOp>().empty())
+    return codegen::isReadBeforeWritten(argument, result, frame);
   return frame.isPerPoint(result) && codegen::isReadPointwise(argument, frame) &&
          !isReadAfterEarlyStore(kernel.body, argument, frame);
 }
