@@ -128,7 +128,7 @@ def particle_filter() -> Program:
 
     def advance(particles: Any, given: Any) -> Any:
         (move, pick), z = jax.random.split(given[0]), given[1]
-        particles = 0.9 * particles + jnp.sin(particles) + jax.random.normal(move, (1000,))
+        particles = (particles + jnp.sin(particles)) / 2.1 + jax.random.normal(move, (1000,))
         weights = jax.nn.softmax(-((z - particles) ** 2))
         marks = (jnp.arange(1000) + jax.random.uniform(pick)) / 1000
         return particles[jnp.searchsorted(jnp.cumsum(weights), marks)], weights @ particles

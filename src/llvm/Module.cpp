@@ -156,6 +156,18 @@ llvm::FunctionPassManager getTidyingPasses(const llvm::Triple &triple) {
   return passes;
 }
 
+/// System V has a caller save every float register, so a loop would keep its numbers in memory for
+/// the sake of a call that it hardly ever makes. This has the rare formulas save them instead.
+void keepRegistersOverColdCalls(llvm::Module &module) {
+  for (llvm::Function &function : module.getFunctionDefs())
+    if (function.hasLocalLinkage() && function.hasFnAttribute(llvm::Attribute::Cold) &&
+        function.getReturnType()->isFloatingPointTy()) {
+      function.setCallingConv(llvm::CallingConv::PreserveAll);
+      for (llvm::User *user : function.users())
+        cast<llvm::CallBase>(user)->setCallingConv(llvm::CallingConv::PreserveAll);
+    }
+}
+
 Error optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   llvm::PassInstrumentationCallbacks callbacks;
   callbacks.registerShouldRunOptionalPassCallback(
@@ -179,6 +191,8 @@ Error optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   if (machine.getTargetTriple().isX86() || machine.getTargetTriple().isAArch64())
     for (llvm::Function &function : module.getFunctionDefs())
       unmaskNarrowRuns(function, functions);
+  if (machine.getTargetTriple().isX86_64() && !machine.getTargetTriple().isOSWindows())
+    keepRegistersOverColdCalls(module);
   avoidBackEndFaults(module);
   return checkInterruption();
 }
