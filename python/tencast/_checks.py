@@ -91,6 +91,8 @@ class _Unknown:
     def __getitem__(self, _: object) -> "_Unknown":
         return self
 
+    __getattr__ = __getitem__
+
 
 def _lower_check(ctx: Any, *operands: Any, err_tree: Any, debug: bool) -> Any:
     """Of `checkify.check` and `check_error`. An error has a code for each place that may set it."""

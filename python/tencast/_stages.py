@@ -141,7 +141,9 @@ class Compiled(Caller):
         ]
         if faults:
             listed = "".join(faults[:_MAX_LISTED_ARGUMENTS])
-            raise TypeError(f"Argument types differ from those of the compiled {self._name}:{listed}")
+            raise TypeError(
+                f"Argument types differ from those of the compiled {self._name}:{listed}"
+            )
         return self._program
 
     def _check_keys(self, run: Callable[[], list[Any]], args: Args, kwargs: Kwargs) -> list[Any]:

@@ -46,6 +46,7 @@ def import_jax() -> Any:
 
 def lower(staged: Any, for_bundle: bool = False) -> Any:
     """Lowers what `jax.jit` has traced for the CPU."""
+    from jax._src.core import AbstractToken
     from jax.interpreters.mlir import LoweringParameters
 
     from tencast._checks import BUNDLE_RULES, JIT_RULES
@@ -54,6 +55,10 @@ def lower(staged: Any, for_bundle: bool = False) -> Any:
     reference = import_jax().ref.AbstractRef
     if any(isinstance(given.aval, reference) for given in (*jaxpr.constvars, *jaxpr.invars)):
         raise Error("a jax.Ref from outside the function is not supported; donate an array instead")
+    if any(isinstance(given.aval, AbstractToken) for given in (*jaxpr.invars, *jaxpr.outvars)):
+        raise Error(
+            "a token cannot be an argument or a result; leave it out, as effects keep order"
+        )
     own = LoweringParameters(override_lowering_rules=BUNDLE_RULES if for_bundle else JIT_RULES)
     return staged.lower(lowering_platforms=("cpu",), _private_parameters=own)
 

@@ -14,6 +14,11 @@ namespace tencast::session {
 /// Of a `tencast_call::device_status`, below the index of its check.
 constexpr int deviceStatusBits = 8;
 
+/// Such a call cannot start again, since the callbacks would repeat their effects.
+static bool hasCallbacks(const bundle::Entry &entry) {
+  return std::ranges::count(entry.checks, TENCAST_CALLBACK_FAILED, &bundle::Check::status) > 0;
+}
+
 Executable::Executable(Device &device, bundle::Loaded loaded, DeviceBuffer weights,
                        DeviceBuffer borrowedWeights)
     : device(device), pool(device.sharesHostMemory() ? nullptr : DevicePool::get(device)),
@@ -23,6 +28,9 @@ Executable::Executable(Device &device, bundle::Loaded loaded, DeviceBuffer weigh
       defersChecks(!this->loaded.getEntry().readsScalars && this->loaded.getEntry().checksData()),
       pastNeeds(this->loaded.getEntry().computedDims.size()) {
   signature.dims.resize(signature.dims.size() - keptState.getRoomCount());
+  if (hasCallbacks(getEntry()))
+    for (auto [need, dim] : llvm::zip_equal(pastNeeds, getEntry().computedDims))
+      need = dim.range.max < Expr::unboundedDim ? dim.range.max : 0;
   auto isPlain = [&](const Placeholder &port) {
     return !keptState.holdsSlot(port.slot) && port.capacity.empty() &&
            llvm::all_of(port.shape, std::mem_fn(&Expr::isConstant));
@@ -234,7 +242,7 @@ Expected<Executable::CallResult> Executable::call(Activations &activations, Work
 }
 
 std::optional<size_t> Executable::findOutgrown(const CallResult &result) const {
-  if (result.status == TENCAST_TOO_LARGE && result.failedCheck)
+  if (result.status == TENCAST_TOO_LARGE && result.failedCheck && !hasCallbacks(getEntry()))
     for (auto [index, dim] : llvm::enumerate(loaded.getEntry().computedDims))
       if (dim.name == result.failedCheck->dim && result.neededSize <= dim.range.max)
         return index;

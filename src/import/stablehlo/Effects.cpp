@@ -129,9 +129,8 @@ Operators getEffectOperators() {
 
 bool isCallback(Operation *op) {
   std::string kind = getKind(op);
-  return kind == callbackKind ||
-         (kind.starts_with("@xla_") && StringRef(kind).contains("_python_") &&
-          kind.ends_with("_callback"));
+  bool isXlas = kind.starts_with("@xla_ffi_") || kind.starts_with("@xla_python_");
+  return kind == callbackKind || (isXlas && kind.ends_with("_callback"));
 }
 
 Error refuseForeignCallback(Operation *op) {

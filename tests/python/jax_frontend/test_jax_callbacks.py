@@ -82,6 +82,16 @@ def test_printing_needs_no_result(capsys):
     assert capsys.readouterr().out == "0 of 2\n1 of 2\ndone\n"
 
 
+def test_tokens_stay_inside_the_function():
+    def function(x):
+        token = lax.after_all(lax.create_token(), lax.create_token())
+        return lax.fori_loop(0, 3, lambda _, state: (state[0], 2 * state[1]), (token, x))
+
+    assert tencast.jit(lambda x: function(x)[1])(1.0) == 8
+    with pytest.raises(tencast.Error, match="a token cannot be an argument or a result"):
+        tencast.jit(function)(1.0)
+
+
 def test_results_are_never_folded_or_shared():
     counts = iter(range(100))
 

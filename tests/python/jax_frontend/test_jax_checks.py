@@ -14,7 +14,8 @@ from jax.experimental import checkify, io_callback
 
 import tencast
 from helpers.against_xla import assert_close, run_xla
-from tencast._tracing import print_module
+from tencast import _native
+from tencast._tracing import lower, print_module
 
 MESSAGES = ["the first", 'the "second"', "the third"]
 
@@ -167,6 +168,19 @@ def test_diffrax_reports_its_failure_to_c_and_cpp(tmp_path, run_c):
           std::printf("%s", model.run() ? "no error" : model.error_msg());
         }"""
     assert run_c(cpp, "out/solve.o", language="c++17") == message
+
+
+def test_the_debugging_commands_take_checks(cli):
+    lowered = lower(jax.jit(count_down).trace(np.float32(0), 0), for_bundle=True)
+    (cli.folder / "net.mlir").write_text(print_module(lowered.compiler_ir()))
+    np.savez(cli.folder / "good.npz", x=np.float32(9), choice=np.int32(1))
+    np.savez(cli.folder / "bad.npz", x=np.float32(1), choice=np.int32(1))
+    cli("check", "net.mlir", "--input", "good.npz")
+    assert "net_map" in cli("profile", "net.mlir", "--input", "good.npz", "--runs", "1")
+    with pytest.raises(tencast.Error, match=MESSAGES[1]):
+        _native.interpret(
+            bytes(cli.folder / "net.mlir"), True, dict(np.load(cli.folder / "bad.npz"))
+        )
 
 
 def talkative(x):
