@@ -4,10 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from bench.bundle_runner import Toolchain
+from bench.cortex_m.board import BOARDS, compile_runner
 
 import tencast
 from helpers.against_xla import check_against_xla, noise
 from helpers.eigenproblems import adjoint, check_eigh, check_svd, make_hard_matrices, open_exported
+from helpers.firmware import CheckedFirmware
+from helpers.machines import TARGETS
+from tencast._internal import interpret
 
 TYPES = ["float32", "float64", "complex64", "complex128"]
 ORDERS = [1, 2, 3, 8, 9, 12, 13, 16, 17, 31, 32, 65, 130]
@@ -76,3 +81,28 @@ def test_eigh_tridiagonal():
         return jax.scipy.linalg.eigh_tridiagonal(diagonal, beside, eigvals_only=True)
 
     check_against_xla(find, noise(40), noise(39))
+
+
+@pytest.mark.parametrize("n", [3, 19])
+@pytest.mark.parametrize("target", [*TARGETS, "m4", "m55", "interpreter"])
+def test_other_targets(target, n, tencast_tool, tmp_path):
+    """Under Linux, there are guard pages beside the buffers, and the activations are poisoned."""
+
+    def decompose(a):
+        return *jnp.linalg.eigh(a), *jnp.linalg.svd(a)
+
+    names, a = make_hard_matrices(n, n, np.float32, is_hermitian=True)
+    path, feeds = tmp_path / "model.mlir", {"arg0": a}
+    module = jax.jit(decompose).lower(a).compiler_ir()
+    path.write_text(module.operation.get_asm(print_generic_op_form=True))
+    like = [np.zeros(x.shape, x.dtype) for x in jax.eval_shape(decompose, a)]
+    if target in TARGETS:
+        toolchain = Toolchain(tencast_tool, TARGETS[target][-1], tmp_path)
+        results = toolchain.build(path, {}, tmp_path / "bundle").run({}, feeds, like)
+    elif target in BOARDS:
+        runner = compile_runner(BOARDS[target], tmp_path)
+        results = CheckedFirmware(BOARDS[target], runner, path, tmp_path)(feeds, like).outputs
+    else:
+        results = interpret(path, feeds)
+    check_eigh(a, *results[:2], names)
+    check_svd(a, *results[2:], names)
