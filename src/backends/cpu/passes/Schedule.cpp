@@ -6,6 +6,7 @@
 #include "backends/cpu/passes/NarrowTensors.h"
 #include "backends/cpu/passes/Passes.h"
 #include "backends/cpu/passes/Storage.h"
+#include "backends/cpu/passes/ThinConvolutions.h"
 #include "backends/cpu/passes/ThinProducts.h"
 #include "backends/cpu/schedule/Depthwise.h"
 #include "backends/cpu/schedule/MachinePass.h"
@@ -163,6 +164,8 @@ public:
         continue;
       if (auto dot = dyn_cast<DotOp>(op);
           dot && !constants.isFixed(dot.getRhs()) && reduceThinProduct(dot, likely))
+        continue;
+      if (auto conv = dyn_cast<ConvOp>(op); conv && reduceThinConvolution(conv, machine, likely))
         continue;
       const MatrixInstruction *forTaps = Contraction(&op).isDepthwise
                                              ? storeDepthwiseInput(&op, machine, likely, constants)
