@@ -18,6 +18,7 @@ const Families &getFamilies() {
       {"Reductions", getReductionOperators()},
       {"Sorting", getSortOperators()},
       {"Products", getProductOperators()},
+      {"Sparse matrices", getSparseOperators()},
       {"Normalisations", getNormalizationOperators()},
       {"Linear algebra", getLinearAlgebraOperators()},
       {"QR, and general eigenvalues", getHouseholderOperators()},

@@ -126,6 +126,7 @@ Operators getRandomOperators();
 Operators getReductionOperators();
 Operators getShapeOperators();
 Operators getSortOperators();
+Operators getSparseOperators();
 Operators getSpectralOperators();
 
 /// Lists every operation and every type in the function that cannot be compiled.
