@@ -79,7 +79,7 @@ public:
       takeFourierMaps(transform);
     for (Operation *op : getAllOps(block)) {
       order.try_emplace(op, order.size());
-      if (isa<ScanOp, ScatterOp, SortOp>(op))
+      if (isa<ScanOp, ScatterOp, SortOp>(op) && !slowsScan(op))
         takeOperandMaps(op, op->getOperands());
       else if (auto forest = dyn_cast<ForestOp>(op))
         takeOperandMaps(op, op->getOperands().take_front(forest.getCategories() ? 2 : 1));
@@ -135,6 +135,24 @@ private:
         join(attend, view);
     join(attend, dot);
     join(attend, attend.getScores().getDefiningOp());
+  }
+
+  /// A scan of floats with few lines takes one element at a time, where a map of its own would take
+  /// whole vectors.
+  bool slowsScan(Operation *op) const {
+    auto scan = dyn_cast<ScanOp>(op);
+    if (!scan)
+      return false;
+    Exprs lines(getShape(op->getResult(0)));
+    lines[scan.getAxis()] = 1;
+    return likely(product(lines)) < rules.minScanLines &&
+           llvm::any_of(
+               op->getOperands(),
+               [&](Value operand) {
+                 auto map = operand.getDefiningOp<MapOp>();
+                 return map && !getElementType(map).isInteger() &&
+                        getCost(map) > 2 * rules.storeAndLoadCost;
+               });
   }
 
   /// For an op that reads each element of these operands once.

@@ -12,6 +12,8 @@ struct FusionRules {
   /// A map over more elements than this does not join a reduction of them all to one number: one
   /// worker would then do all of it.
   int64_t maxSingleRow;
+  /// A scan with fewer lines than this leaves heavy maps to kernels of their own.
+  int64_t minScanLines = 0;
   /// Whether the op's emitter can apply a map, the epilogue, to its results before it stores them.
   bool (*takesEpilogue)(Operation *op);
   /// Whether that emitter can store a result of this shape at `offset`, which is over its indices.
