@@ -1,4 +1,5 @@
 // Constants, and the operations that only move elements to places that shapes decide.
+#include "graph/Maps.h"
 #include "import/Bits.h"
 #include "import/stablehlo/Scalars.h"
 #include "import/stablehlo/Window.h"
@@ -125,9 +126,44 @@ Expected<Tensor> lowerReverse(Node &node) {
   return x;
 }
 
+/// A longer roll is faster as two copies.
+constexpr int64_t maxStencilReach = 4;
+
+/// `jnp.roll` joins the end of a tensor and its start. As one view, that is never stored, so a
+/// stencil on a periodic grid takes one pass. Null for any other parts.
+Tensor findRoll(Node &node, int64_t axis) {
+  if (node.inputs.size() != 2)
+    return {};
+  auto [end, start] = std::tie(node.inputs[0], node.inputs[1]);
+  graph::ReadOp endRead = graph::getViewRead(end.value.getDefiningOp());
+  graph::ReadOp startRead = graph::getViewRead(start.value.getDefiningOp());
+  if (!endRead || !startRead || endRead.getTensor() != startRead.getTensor())
+    return {};
+  Tensor whole{endRead.getTensor(), end.type};
+  if (whole.getRank() != end.getRank() || whole.getRank() != start.getRank())
+    return {};
+  auto isSlice = [&](const Tensor &part, graph::ReadOp read, const Expr &from, const Expr &to) {
+    Exprs at = getIndices(part.getShape());
+    at[axis] += from;
+    return part.getShape() == ArrayRef<Expr>(replace(whole.getShape(), axis, to - from)) &&
+           read.getPosition() == ArrayRef<Expr>(at);
+  };
+  Expr shift = start.getExtent(axis);
+  Expr extent = whole.getExtent(axis);
+  if (!provablyLess(minimum(shift, end.getExtent(axis)), maxStencilReach + 1) ||
+      !provablyLess(0, extent) || !isSlice(start, startRead, 0, shift) ||
+      !isSlice(end, endRead, shift, extent))
+    return {};
+  return node.map(whole.getShape(), [&](Point &at) {
+    return at.read(whole, replace(at.getPosition(), axis, mod(at[axis] + shift, extent)));
+  });
+}
+
 Expected<Tensor> lowerConcatenate(Node &node) {
   TENCAST_TRY(int64_t axis, node.getAxis("dimension", node.inputs[0].getRank()));
   TENCAST_CHECK(expect(llvm::all_equal(getTypes(node.inputs)), "the operands' types"));
+  if (Tensor rolled = findRoll(node, axis))
+    return rolled;
   return node.concat(node.inputs, axis);
 }
 

@@ -208,3 +208,14 @@ def test_an_update_of_one_element_needs_no_second_array(tmp_path):
 
     tencast.export(smooth, noise(10_000), output_dir=tmp_path)
     assert json.loads((tmp_path / "smooth.json").read_text())["memory"]["activations"] < 1000
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_registers_survive_the_call_for_a_huge_angle(dtype):
+    def step(totals, angle):
+        waves = jnp.sin(angle), jnp.cos(angle)
+        return [total / 2 + waves[index % 2] for index, total in enumerate(totals)], waves
+
+    with jax.enable_x64(dtype == np.float64):
+        angles = np.array([1, 3e9, -2e30, 0.5, 7e6], dtype)
+        check_against_xla(lambda *a: lax.scan(step, *a), [*noise(20, dtype=dtype)], angles)

@@ -313,7 +313,7 @@ private:
       moving.set(plan.blockAxis);
 
     RowEmitter rows(e, stages, stages.formula, plan, longSums);
-    e.loop(e.define(vectors - skipped, length + 1), [&](const Expr &index) {
+    auto emitEdge = [&](const Expr &index) {
       Expr isBehind = begin == 0 ? 1 : minimum(maximum(index - begin * ratio + 1, 0), 1);
       Expr first =
           e.define(start + index + skipped * isBehind, ceilDiv(length, edgeStep)) * edgeStep;
@@ -326,7 +326,12 @@ private:
         rows.prefetchAhead(line);
         rows.emitRow(line);
       });
-    });
+    };
+    Expr edges = e.define(vectors - skipped, length + 1);
+    if (nest.reduced.none() && edges.isConstant() && edges.getConstantTerm() <= plan.unrolledSteps)
+      llvm::for_each(llvm::seq(edges.getConstantTerm()), emitEdge);
+    else
+      e.loop(edges, emitEdge);
   }
 
   Emitter &e;

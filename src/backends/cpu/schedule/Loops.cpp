@@ -49,6 +49,8 @@ constexpr int64_t shortRowPoints = 256;
 constexpr int64_t minShortRows = 8;
 /// Enough for a window of 3 by 3, or one line of the largest that is common.
 constexpr int64_t maxUnrolledSteps = 13;
+/// Each is a copy of the body.
+constexpr int64_t maxUnrolledEdges = 6;
 
 /// On Zen 5, 2 KiB and 8 KiB do equally well.
 constexpr int64_t edgePrefetchBytes = 4096;
@@ -76,6 +78,7 @@ public:
       considerPacking(axis);
     }
     considerScalars();
+    unrollWrappingEdges();
     chooseTasks();
     best.inlinesAsScalars = prefersScalars();
     best.expectsUnitLines = mayHaveUnitLines();
@@ -231,6 +234,32 @@ private:
       return;
     if (double own = LoopCost(nest, 1, likely)(plan); own < leastCost)
       std::tie(leastCost, best) = std::pair(own, plan);
+  }
+
+  /// Where a line wraps around, as a roll's does, a vector at a known place is a few loads and a
+  /// shuffle. In a loop it would be a gather.
+  void unrollWrappingEdges() {
+    int64_t axis = nest.getRank() - 1;
+    int64_t length = nest.extents[axis].asConstant().value_or(0);
+    auto wraps = [&](const LoopAccess &access) {
+      return llvm::any_of(access.offset.getTerms(), [&](const Term &term) {
+        const Atom *atom = Expr::fromTerm(term).asAtom() ? term.factors[0].get() : nullptr;
+        return atom && atom->kind == Atom::Mod && atom->rhs == length &&
+               (atom->lhs - Expr::index(axis, length)).isConstant();
+      });
+    };
+    if (nest.reduced.any() || lanes == 1 || length <= lanes || best.squareSide ||
+        best.vectorAxis != axis || llvm::none_of(nest.accesses, wraps))
+      return;
+    bool isShort = length <= maxUnrolledEdges * lanes;
+    best = {.vectorAxis = axis, .width = lanes, .edgeWidth = lanes};
+    chooseBlocks(best);
+    best.blockLines = std::min(best.blockLines, streamedLines);
+    best.peelsBorders = !isShort;
+    best.goesByColumns = isShort;
+    best.unrolledSteps = maxUnrolledEdges;
+    // The cost model would count gathers.
+    leastCost = double(nest.cost + 2 * std::ssize(nest.accesses)) / double(lanes);
   }
 
   void chooseTasks() {
