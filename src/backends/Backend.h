@@ -15,6 +15,9 @@ class Backend {
 public:
   virtual ~Backend() = default;
 
+  /// Whether kernels run on the host, which can then read their results without a wait.
+  virtual bool runsOnHost() const = 0;
+
   /// Passes that choose the types in which products are computed.
   virtual void addArithmeticPasses(PassList &passes) const = 0;
   /// Passes that choose among algorithms, once layouts are settled.

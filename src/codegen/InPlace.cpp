@@ -37,6 +37,15 @@ bool isReadBeforeWritten(Value argument, Value result, const graph::RowFrame &fr
          llvm::all_of(argument.getUsers(), isOwn);
 }
 
+/// Whether the two buffers' elements, in order, have the same offsets.
+static bool lieAlike(program::BufferType lhs, program::BufferType rhs) {
+  ArrayRef<Expr> shape = lhs.getTensor().getShape();
+  if (program::isDense(lhs) && program::isDense(rhs))
+    return true;
+  return shape == rhs.getTensor().getShape() && getOffset(getIndices(shape), lhs.getStrides()) ==
+                                                    getOffset(getIndices(shape), rhs.getStrides());
+}
+
 void declareInPlace(Kernel &kernel,
                     llvm::function_ref<bool(Value argument, Value result)> mayOverwrite) {
   mlir::Builder builder(kernel.op);
@@ -44,8 +53,7 @@ void declareInPlace(Kernel &kernel,
   unsigned argumentCount = kernel.body.getNumArguments();
   for (auto [from, argument] : llvm::enumerate(kernel.body.getArguments())) {
     for (auto [to, result] : llvm::enumerate(kernel.getResults())) {
-      bool fits = program::isDense(kernel.op.getBuffer(from)) &&
-                  program::isDense(kernel.op.getBuffer(argumentCount + to)) &&
+      bool fits = lieAlike(kernel.op.getBuffer(from), kernel.op.getBuffer(argumentCount + to)) &&
                   graph::getByteWidth(graph::getElementType(argument)) ==
                       graph::getByteWidth(graph::getElementType(result));
       if (fits && mayOverwrite(argument, result))

@@ -17,7 +17,8 @@ bool isReadOnlyWhereWritten(const Kernel &kernel, Value argument, Value result);
 /// anything: whether it reads of the argument only what the result has at that point.
 bool isReadBeforeWritten(Value argument, Value result, const graph::RowFrame &frame);
 
-/// Sets the kernel's `in_place`. It asks about the pairs that are dense, with elements of one size.
+/// Sets the kernel's `in_place`. It asks about the pairs that are laid out alike, with
+/// elements of one size.
 void declareInPlace(Kernel &kernel,
                     llvm::function_ref<bool(Value argument, Value result)> mayOverwrite);
 

@@ -302,6 +302,11 @@ private:
   Value emitStep(CallEmitter &e, program::DimOp op) {
     const Expr &dim = op.getDims()[0];
     return withScalar(e, op.getValue(), [&](Value value) {
+      if (op.getClamped()) {
+        value = e.op<arith::MinSIOp>(value, e.materialize(dim.getRange().max));
+        storeDim(e, dim, e.op<arith::MaxSIOp>(value, e.materialize(dim.getRange().min)));
+        return e.int32(0);
+      }
       Value isValid = e.compare(CmpIPredicate::sge, value, e.materialize(dim.getRange().min));
       return e.then(failUnless(e, isValid, firstChecks.at(op)),
                     [&] { return define(e, op, dim, value); });

@@ -6,6 +6,7 @@
 #include "driver/ImportPass.h"
 #include "passes/KeepState.h"
 #include "passes/LowerPrecision.h"
+#include "passes/LowerUpdates.h"
 #include "passes/Passes.h"
 #include "passes/fixed/UseFixedPoint.h"
 #include "program/Passes.h"
@@ -23,6 +24,8 @@ Pipeline buildPipeline(const Backend &backend, const Options &options, StringRef
   PassList &graph = pipeline.graph;
   // The importer writes an op for every reshape and transpose. Later passes see them inlined.
   graph.add(passes::createSimplifyPass());
+  // Early, so that a weight that is made by updates is a constant to the passes below.
+  graph.add(passes::createLowerUpdatesPass(backend.runsOnHost()));
   // Needs each weight one view away from its product.
   graph.add(passes::createFlushDenormalWeightsPass());
   // Needs a lookup's bounds as single views of its offsets.
@@ -50,8 +53,10 @@ Pipeline buildPipeline(const Backend &backend, const Options &options, StringRef
 
   pipeline.bufferize.add(program::createBufferizePass(prefix));
 
-  // Needs the buffers' strides. The three after it rely on what it declares.
+  // Needs the buffers' strides. The four after it rely on what it declares.
   pipeline.plan.add(backend.createScheduleKernelsPass());
+  // While the calls are in the order of `insert-copies`, in which an old value is read first.
+  pipeline.plan.add(program::createRemoveCopiesPass(), options.reusesMemory);
   // The order decides which call is the last to need a buffer, and may overwrite it.
   pipeline.plan.add(program::createOrderKernelsPass());
   pipeline.plan.add(program::createWorkInPlacePass(), options.reusesMemory);

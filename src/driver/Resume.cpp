@@ -50,6 +50,7 @@ PassList getRemaining(Operation *op, PassList passes) {
     passes.skipThrough(inferProgress(function));
   } else if (getProgress(op) != "bufferize") {
     // Calls that may already overwrite each other's buffers must keep their order.
+    passes.remove("remove-copies");
     passes.remove("order-kernels");
     passes.remove("work-in-place");
   }

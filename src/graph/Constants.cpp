@@ -44,7 +44,7 @@ Constants::Constants(mlir::Block &block) {
 }
 
 void Constants::update(Operation *op) {
-  if (op->getNumResults() == 0 || isControl(op) || dependsOnRun(op))
+  if (op->getNumResults() == 0 || isControl(op) || dependsOnRun(op) || isa<UpdateOp>(op))
     return;
   auto kernel = dyn_cast<KernelOp>(op);
   if (kernel && !kernel.getConstant())
@@ -113,6 +113,7 @@ bool usesDimensions(Operation *op) {
         })
         .Case([&](IndexOp index) { visit(index.getExprs()); })
         .Case([&](WithinOp within) { visit(within.getGuards()); })
+        .Case([&](UpdateOp update) { visit(update.getOrigin()); })
         .Case([&](ConvOp conv) { visit(conv.getPadding()); });
   });
   return uses;

@@ -53,6 +53,42 @@ Error concatenate(graph::ConcatOp op, TensorLookup lookup, const HostTensor &res
   return Error::success();
 }
 
+int64_t readIndex(const HostTensor &tensor) {
+  int64_t value = 0;
+  std::memcpy(&value, tensor.data.get(), sizeof(value));
+  return value;
+}
+
+Error replaceBox(graph::UpdateOp op, TensorLookup lookup, const DimValues &dims,
+                 const HostTensor &result) {
+  std::copy_n(lookup(op.getBase()).data.get(), result.getByteSize(), result.data.get());
+  HostTensor patch = lookup(op.getPatch());
+  if (patch.getElementCount() == 0)
+    return Error::success();
+  SmallVector<int64_t> origin;
+  for (auto [start, size, extent] : llvm::zip_equal(op.getOrigin(), patch.shape, result.shape)) {
+    Expr known = start.bind(dims).substitute([&](const Atom &atom) -> std::optional<Expr> {
+      if (atom.kind != Atom::Operand)
+        return std::nullopt;
+      return maximum(minimum(readIndex(lookup(op.getDynamic()[atom.id])), atom.lhs - 1), 0);
+    });
+    TENCAST_TRY(origin.emplace_back(), known.evaluate(dims));
+    if (origin.back() < 0 || origin.back() + size > extent)
+      return makeError("its box lies outside its base");
+  }
+  int64_t width = getInfo(result.type).bytes;
+  for (int64_t element = 0; element < patch.getElementCount(); ++element) {
+    int64_t offset = 0;
+    for (int64_t axis = std::ssize(origin), rest = element, stride = 1; axis-- > 0;) {
+      offset += (origin[axis] + rest % patch.shape[axis]) * stride;
+      rest /= patch.shape[axis];
+      stride *= result.shape[axis];
+    }
+    std::copy_n(patch.data.get() + (element * width), width, result.data.get() + (offset * width));
+  }
+  return Error::success();
+}
+
 Error checkRequirement(graph::RequireOp op, const DimValues &dims) {
   TENCAST_TRY(SmallVector<int64_t> values, evaluateAll(op.getConditions(), dims));
   if (llvm::any_of(values, [](int64_t value) { return value < 0; }))
@@ -117,6 +153,8 @@ Expected<Tensors> compute(Operation *op, TensorLookup lookup, const DimValues &d
     TENCAST_CHECK(evaluateWinogradOutput(last, lookup, dims, results[0]));
   else if (auto concat = dyn_cast<graph::ConcatOp>(op))
     TENCAST_CHECK(concatenate(concat, lookup, results[0]));
+  else if (auto update = dyn_cast<graph::UpdateOp>(op))
+    TENCAST_CHECK(replaceBox(update, lookup, dims, results[0]));
   else
     return makeError("the interpreter does not know this operation");
   return results;
@@ -254,9 +292,10 @@ struct Runner {
     if (auto assertion = dyn_cast<graph::AssertOp>(op))
       return checkAssertion(assertion, lookup);
     auto dim = cast<graph::DimOp>(op);
-    int64_t value = 0;
-    std::memcpy(&value, lookup(dim.getValue()).data.get(), sizeof(value));
-    return define(dim.getDims()[0], value);
+    int64_t value = readIndex(lookup(dim.getValue()));
+    Interval range = dim.getDims()[0].getRange();
+    return define(dim.getDims()[0],
+                  dim.getClamped() ? std::clamp(value, range.min, range.max) : value);
   }
 
   Expected<Tensors> run(Operation *op, TensorLookup lookup) {

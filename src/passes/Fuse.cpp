@@ -17,6 +17,7 @@
 #include "passes/Companions.h"
 #include "passes/FourierEpilogues.h"
 #include "passes/Kernels.h"
+#include "passes/OldValues.h"
 
 namespace tencast::passes {
 
@@ -188,10 +189,10 @@ private:
   }
 
   /// A scatter can write into its base only if that is a buffer, which its kernel reads for nothing
-  /// else. In a loop, that saves a copy of the whole for each few elements that change.
+  /// else. That saves a copy of the whole for each few elements that change.
   static bool keepsScatterFromBase(MapOp map, Operation *op) {
     auto scatter = dyn_cast<ScatterOp>(op);
-    if (!scatter || !op->getParentOfType<LoopOp>())
+    if (!scatter)
       return false;
     Value base = scatter.getBase();
     if (auto view = base.getDefiningOp<MapOp>(); view && isReshape(view))
@@ -464,6 +465,9 @@ private:
 
 } // namespace
 
-void fuse(mlir::func::FuncOp function, const FusionRules &rules) { Fuser(function, rules).run(); }
+void fuse(mlir::func::FuncOp function, const FusionRules &rules) {
+  saveOldValues(function);
+  Fuser(function, rules).run();
+}
 
 } // namespace tencast::passes

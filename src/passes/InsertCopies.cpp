@@ -5,7 +5,9 @@
 #include "graph/Pass.h"
 #include "graph/Windows.h"
 #include "passes/Kernels.h"
+#include "passes/OldValues.h"
 #include "passes/Passes.h"
+#include "passes/Patches.h"
 
 namespace tencast::passes {
 
@@ -42,16 +44,13 @@ public:
 
 private:
   static void copy(mlir::OpOperand &operand, bool isConstant = false) {
-    Builder builder(operand.getOwner());
-    Value tensor = operand.get();
-    operand.set(builder.view(tensor, getShape(tensor), [](const Exprs &at) { return at; }));
-    makeKernel(operand.get().getDefiningOp(), isConstant);
+    operand.set(makeCopy(operand.get(), operand.getOwner(), isConstant));
   }
 
   /// Claims the choice of where the operand is written, if that is open.
   bool claim(mlir::OpOperand &operand) {
     Operation *writer = operand.get().getDefiningOp();
-    return (llvm::isa_and_present<KernelOp, ConcatOp>(writer) || isControl(writer)) &&
+    return (llvm::isa_and_present<KernelOp, ConcatOp, UpdateOp>(writer) || isControl(writer)) &&
            writer->getBlock() == operand.getOwner()->getBlock() &&
            placed.insert(operand.get()).second;
   }
@@ -67,7 +66,7 @@ private:
   }
 
   /// State is written last, by copies, when nothing needs its old value and nothing can fail.
-  /// `work-in-place` removes those that turn out to be needless.
+  /// `remove-copies` removes those that turn out to be needless.
   void placeOutputs(llvm::MutableArrayRef<mlir::OpOperand> outputs) {
     Signature signature = getSignature(function);
     llvm::DenseMap<int64_t, Value> inputs; ///< By slot.
@@ -131,9 +130,9 @@ private:
       Value tensor = part.get();
       Operation *writer = tensor.getDefiningOp();
       // A constant that others use too must stay dense, at its own place in the weights.
-      if (writer && !isControl(writer) && positions.lookup(writer) >= known &&
-          constants.contains(tensor) == isConstant && (!isConstant || tensor.hasOneUse()) &&
-          claim(part))
+      if (writer && !isControl(writer) && !isa<UpdateOp>(writer) &&
+          positions.lookup(writer) >= known && constants.contains(tensor) == isConstant &&
+          (!isConstant || tensor.hasOneUse()) && claim(part))
         earliest[tensor] = known;
       else
         copy(part, isConstant);
@@ -158,7 +157,11 @@ public:
   static constexpr llvm::StringLiteral name = "insert-copies";
   static constexpr llvm::StringLiteral summary = "Give each output and concatenated part a writer";
 
-  void runOnOperation() override { Placer(getOperation()).run(); }
+  void runOnOperation() override {
+    readOldValuesFirst(getOperation());
+    placePatches(getOperation());
+    Placer(getOperation()).run();
+  }
 };
 
 } // namespace

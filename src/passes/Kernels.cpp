@@ -22,7 +22,8 @@ KernelOp makeKernel(ArrayRef<Operation *> ops, bool isConstant) {
         inputs.insert(operand);
     // A sort works in its results' buffers, so it needs the unused ones too.
     for (Value result : op->getResults())
-      if (isa<SortOp>(op) || !llvm::all_of(result.getUses(), isInside))
+      if (isa<SortOp>(op) || (isa<MapOp>(op) && ops.size() == 1) ||
+          !llvm::all_of(result.getUses(), isInside))
         results.push_back(result);
     op->walk([&](Operation *nested) { locations.insert(nested->getLoc()); });
   }
@@ -46,6 +47,16 @@ KernelOp makeKernel(ArrayRef<Operation *> ops, bool isConstant) {
   builder.setInsertionPointToEnd(&body);
   YieldOp::create(builder, results);
   return kernel;
+}
+
+Value makeKernelOf(Value map, bool isConstant) {
+  return makeKernel(map.getDefiningOp(), isConstant).getResult(0);
+}
+
+Value makeCopy(Value tensor, Operation *anchor, bool isConstant) {
+  return makeKernelOf(
+      Builder(anchor).view(tensor, getShape(tensor), [](const Exprs &at) { return at; }),
+      isConstant);
 }
 
 SmallVector<Operation *> getHeavyOps(mlir::Block &body) {

@@ -9,6 +9,11 @@ namespace tencast::passes {
 /// that place may use their results.
 graph::KernelOp makeKernel(ArrayRef<Operation *> ops, bool isConstant);
 
+/// Wraps a new map in a kernel of its own, and gives the kernel's result.
+Value makeKernelOf(Value map, bool isConstant = false);
+/// A new kernel before `anchor` that copies a tensor.
+Value makeCopy(Value tensor, Operation *anchor, bool isConstant = false);
+
 /// The ops of a kernel that are not maps.
 SmallVector<Operation *> getHeavyOps(mlir::Block &body);
 /// The only one of those, or null.

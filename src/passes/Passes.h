@@ -11,7 +11,8 @@ class Pass;
 namespace tencast::passes {
 
 /// `simplify`: folds scalar constants and identities, inlines views into the maps that read them,
-/// folds tiny constant tensors, and shares equal ops.
+/// folds tiny constant tensors, and shares equal ops. Loops and branches lose the results that they
+/// leave unchanged, or that nothing needs.
 ///
 ///     map { read (transpose x)[i, j] * 1.0 }   =>   map { read x[j, i] }
 std::unique_ptr<mlir::Pass> createSimplifyPass();
@@ -43,7 +44,9 @@ std::unique_ptr<mlir::Pass> createChooseLayoutsPass();
 /// `insert-copies`: a kernel writes straight into an output, the result of a branch, a loop's
 /// stack, or its part of a concatenation. This adds a copying kernel wherever there is no such
 /// kernel, it already writes elsewhere, or it runs before the place is known. State that a call
-/// reads is written by a copy at the end, unless the call only appends to it.
+/// reads is written by a copy at the end, unless the call only appends to it. An update becomes a
+/// copy of its base and a kernel that writes the box. Old values are read first, so that
+/// `remove-copies` can remove most of these copies again.
 ///
 ///     return x, x   =>   return x, kernel { copy x }
 std::unique_ptr<mlir::Pass> createInsertCopiesPass();

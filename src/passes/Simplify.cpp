@@ -7,6 +7,7 @@
 #include "graph/Pass.h"
 #include "interpreter/Interpreter.h"
 #include "passes/Bodies.h"
+#include "passes/Carried.h"
 #include "passes/OneHot.h"
 #include "passes/Passes.h"
 
@@ -87,15 +88,22 @@ public:
     eraseDeadOps(block);
     simplifyBlock(block);
     eraseDeadOps(block);
+    dropDeadResults(block);
   }
 
 private:
   void simplifyBlock(mlir::Block &block) {
     llvm::DenseSet<Operation *, EqualOps> seen;
     for (Operation &op : llvm::make_early_inc_range(block.without_terminator())) {
-      if (isControl(&op))
-        for (mlir::Region &region : op.getRegions())
-          simplifyBlock(region.front());
+      if (isControl(&op)) {
+        auto simplifyRegions = [&] {
+          for (mlir::Region &region : op.getRegions())
+            simplifyBlock(region.front());
+        };
+        simplifyRegions();
+        while (bypassUnchanged(&op))
+          simplifyRegions();
+      }
       if (op.getNumResults() == 0 || isControl(&op) || isa<CallbackOp>(op))
         continue;
       if (Value simpler = simplify(&op); simpler != op.getResult(0))

@@ -136,6 +136,18 @@ public:
         position[concat.getAxis()] += graph::getShape(part)[concat.getAxis()];
       }
     }
+    // One kernel writes all of an update's result, and the next its box.
+    for (auto update : graph::getAllOps<graph::UpdateOp>(block)) {
+      Exprs origin(update.getOrigin());
+      auto place = [&](Value part, const Exprs &position) {
+        return part.getDefiningOp<graph::KernelOp>() && !isPlaced(part) &&
+               parts.try_emplace(part, update, position).second;
+      };
+      if (!update.getDynamic().empty())
+        return update.emitError("its origin is data; run lower-updates first");
+      if (!place(update.getBase(), Exprs(origin.size())) || !place(update.getPatch(), origin))
+        return update.emitError("an operand has no kernel of its own; run insert-copies first");
+    }
     llvm::for_each(block.getTerminator()->getOperands(),
                    [&](Value output) { absorbReshape(output); });
 
@@ -198,7 +210,8 @@ private:
     if (!kernel || array.getState() || !isDense(array.getType()) || !isReshape(*kernel.getBody()))
       return;
     Value source = kernel.getInputs()[0];
-    if (isPlaced(source) || !isa<graph::KernelOp, graph::ConcatOp>(source.getDefiningOp()) ||
+    if (isPlaced(source) ||
+        !isa<graph::KernelOp, graph::ConcatOp, graph::UpdateOp>(source.getDefiningOp()) ||
         !rewrite(kernel, "make-view"))
       return;
     model.buffers[source] = ViewOp::create(model.builder, source.getLoc(), getDenseType(source),
@@ -312,7 +325,8 @@ private:
       CallbackOp::create(model.builder, op->getLoc(), callback.getIndex(), callback.getSource(),
                          inputs, getBuffers(callback.getResults()));
     } else if (auto dim = dyn_cast<graph::DimOp>(op)) {
-      DimOp::create(model.builder, dim.getLoc(), dim.getDims(), getBuffer(model, dim.getValue()));
+      DimOp::create(model.builder, dim.getLoc(), dim.getDims(), getBuffer(model, dim.getValue()),
+                    dim.getClamped());
     } else if (auto length = dyn_cast<graph::LengthOp>(op)) {
       LengthOp::create(model.builder, length.getLoc(), getPlaceholder(length.getInput()).getIndex(),
                        graph::getShape(length.getInput()).take_front(), getBuffer(model, length));
@@ -320,7 +334,7 @@ private:
       SeedOp::create(model.builder, op->getLoc(), getBuffer(model, op->getResult(0)));
     } else if (isa<graph::RequireOp>(op)) {
       model.builder.clone(*op);
-    } else if (!isa<graph::ConstantOp, graph::WeightOp, graph::ConcatOp>(op)) {
+    } else if (!isa<graph::ConstantOp, graph::WeightOp, graph::ConcatOp, graph::UpdateOp>(op)) {
       return op->emitOpError("is outside any kernel; run fuse first");
     }
     return mlir::success();
@@ -353,8 +367,11 @@ private:
       Value base = getBuffer(program, whole);
       auto type = BufferType::get(builder.getContext(), getTensorType(tensor),
                                   Exprs(getBufferType(base).getStrides()));
-      return ViewOp::create(builder, type, base,
-                            ArrayRef<Expr>(getOffset(position, type.getStrides())));
+      auto view = ViewOp::create(builder, type, base,
+                                 ArrayRef<Expr>(getOffset(position, type.getStrides())));
+      if (whole.getDefiningOp<graph::ConcatOp>())
+        view->setAttr(partAttribute, builder.getUnitAttr());
+      return view;
     }
 
     BufferType type = getDenseType(tensor);
@@ -383,7 +400,7 @@ private:
   graph::Constants constants;
   Program model;
   Program weights;
-  /// For each part of a concatenation: the whole, and where in it the part starts.
+  /// For each part of a concatenation or an update: the whole, and where in it the part starts.
   llvm::DenseMap<Value, std::pair<Value, Exprs>> parts;
   llvm::DenseSet<Operation *> absorbed; ///< Reshapes whose sources lie in their results.
   int64_t constantsSize = 0;

@@ -4,7 +4,7 @@
 #include "graph/Pass.h"
 #include "memory/Order.h"
 #include "program/Passes.h"
-#include "program/Program.h"
+#include "program/Views.h"
 
 namespace tencast::program {
 namespace {
@@ -43,9 +43,15 @@ public:
 private:
   /// The steps that have used an array so far.
   struct Uses {
-    SmallVector<size_t> writers;
+    SmallVector<std::pair<size_t, Value>> writers; ///< Each with `getWhole` of its buffer.
     SmallVector<size_t> readers;
   };
+
+  /// The concatenation that a buffer is part of, or null. Its parts may be written in any order.
+  static Value getWhole(Value buffer) {
+    auto view = buffer.getDefiningOp<ViewOp>();
+    return view && view->hasAttr(partAttribute) ? view.getBase() : nullptr;
+  }
 
   void add(Operation *op) {
     size_t index = steps.size();
@@ -57,14 +63,21 @@ private:
       bool isState = array && array.getState();
       Uses &earlier = isState ? stateUses[array.getIndex()] : uses[root];
       bool writes = call && operand.getOperandNumber() >= call.getInputs().size();
-      // Only state is written twice. Several writers of anything else have a part each.
-      if (!writes || isState)
-        llvm::append_range(step.after, earlier.writers);
-      if (writes && isState) {
+      Value whole = writes ? getWhole(operand.get()) : nullptr;
+      for (auto [writer, writersWhole] : earlier.writers)
+        if (!whole || whole != writersWhole)
+          step.after.push_back(writer);
+      if (writes)
         llvm::append_range(step.after, earlier.readers);
+      if (writes && isState)
         llvm::append_range(step.after, lastCheck);
-      }
-      (writes ? earlier.writers : earlier.readers).push_back(index);
+      // Whoever follows this step follows all of those too.
+      if (writes && !whole)
+        earlier = {};
+      if (writes)
+        earlier.writers.emplace_back(index, whole);
+      else
+        earlier.readers.push_back(index);
       if (auto activation = dyn_cast<ActivationOp>(root))
         if (size_t buffer = getBuffer(activation); !llvm::is_contained(step.buffers, buffer))
           step.buffers.push_back(buffer);
@@ -74,6 +87,8 @@ private:
       lastCheck = {index};
     }
     llvm::erase(step.after, index);
+    llvm::sort(step.after);
+    step.after.erase(llvm::unique(step.after), step.after.end());
     steps.push_back(std::move(step));
     stepOps.push_back(op);
   }

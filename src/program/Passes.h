@@ -18,17 +18,23 @@ constexpr llvm::StringLiteral weightsModule = "weights";
 /// `bufferize`: turns a module's function of kernels into two programs, each in a module of its
 /// own. `@weights` runs once, in the compiler, and fills the constants region. `@model` is the
 /// bundle, with the entry point `name`. Equal kernels are kept once. The parts of a concatenation
-/// become views of it, and slices and reshapes views of their sources.
+/// or an update become views of it, and slices and reshapes views of their sources.
 std::unique_ptr<mlir::Pass> createBufferizePass(llvm::StringRef name);
+
+/// `remove-copies`: on a program's module, puts the source and the target of a copy in one memory,
+/// if they never hold different values that are both needed. So loops, branches, updates, scatters
+/// and state work in place. Where a loop's copy must stay, its buffers take turns instead.
+///
+///     move %a to %b; call @patch out view %b   =>   call @patch out view %a
+std::unique_ptr<mlir::Pass> createRemoveCopiesPass();
 
 /// `order-kernels`: moves calls, where that lowers the peak of live bytes.
 ///
 ///     a = grow(x); b = grow(x); shrink(a); shrink(b)   =>   a = grow(x); shrink(a); b = ...
 std::unique_ptr<mlir::Pass> createOrderKernelsPass();
 
-/// `work-in-place`: on a program's module, lets a call write over an activation that it is the last
-/// to need, if its kernel declares that it can, and computes the next value of a state, or of what
-/// a loop carries, in its own memory where that is safe.
+/// `work-in-place`: on a program's module, lets a call write over a buffer that it is the last to
+/// need, if its kernel declares that it can.
 ///
 ///     %b = activation; call @relu in %a out %b   =>   %b = view %a[0]; call @relu in %a out %b
 std::unique_ptr<mlir::Pass> createWorkInPlacePass();

@@ -159,17 +159,22 @@ std::vector<Check> getChecks(EntryOp entry) {
   for (auto op : getAll<CallbackOp>(entry))
     checks.push_back({op, TENCAST_CALLBACK_FAILED,
                       llvm::formatv("the callback at {0} has failed", op.getSource())});
+  llvm::StringSet<> clamped;
   for (auto op : getAll<DimOp>(entry)) {
     const Atom &dim = *op.getDims()[0].asAtom();
-    checks.push_back({op, TENCAST_BAD_DIMENSION,
-                      llvm::formatv("the size '{0}' is below {1}", dim.name, dim.range.min)});
+    if (op.getClamped())
+      clamped.insert(dim.name);
+    else
+      checks.push_back({op, TENCAST_BAD_DIMENSION,
+                        llvm::formatv("the size '{0}' is below {1}", dim.name, dim.range.min)});
   }
   for (const Expr &symbol : ComputedDims(entry).all) {
     const Atom &dim = *symbol.asAtom();
-    checks.push_back(
-        {nullptr, TENCAST_TOO_LARGE,
-         llvm::formatv("the size '{0}' is past its bound of {1}", dim.name, dim.range.max),
-         std::nullopt, dim.name});
+    if (!clamped.contains(dim.name))
+      checks.push_back(
+          {nullptr, TENCAST_TOO_LARGE,
+           llvm::formatv("the size '{0}' is past its bound of {1}", dim.name, dim.range.max),
+           std::nullopt, dim.name});
   }
   return checks;
 }

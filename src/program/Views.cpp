@@ -4,6 +4,8 @@
 #include "expr/IndexSpace.h"
 #include "graph/Maps.h"
 
+#include "llvm/ADT/StringSet.h"
+
 namespace tencast::program {
 namespace {
 
@@ -15,6 +17,27 @@ graph::ReadOp getOnlyRead(mlir::Block &body) {
 }
 
 } // namespace
+
+bool isWhole(Value buffer) {
+  Value root = getRoot(buffer)->getResult(0);
+  return isDense(getBufferType(buffer)) && isDense(getBufferType(root)) &&
+         getOffsetInRoot(buffer) == 0 && getBytes(buffer) == getBytes(root);
+}
+
+void eraseUnused(mlir::ModuleOp module) {
+  llvm::StringSet<> called;
+  for (EntryOp entry : module.getOps<EntryOp>()) {
+    SmallVector<Operation *> ops = getAll<Operation *>(entry);
+    for (Operation *op : llvm::reverse(ops))
+      if (auto call = dyn_cast<CallOp>(op))
+        called.insert(call.getKernel());
+      else if (isa<ViewOp, ActivationOp>(op) && op->use_empty())
+        op->erase();
+  }
+  for (KernelOp kernel : llvm::make_early_inc_range(module.getOps<KernelOp>()))
+    if (!called.contains(kernel.getSymName()))
+      kernel.erase();
+}
 
 bool isReshape(mlir::Block &body) {
   graph::ReadOp read = getOnlyRead(body);

@@ -16,6 +16,8 @@ public:
   CpuBackend(Target target, Options options)
       : target(std::move(target)), options(std::move(options)) {}
 
+  bool runsOnHost() const override { return true; }
+
   void addArithmeticPasses(PassList &passes) const override {
     // First, so that types and layouts are chosen for the runs of a window, and not for all of it.
     passes.add(passes::createSlideWindowsPass());

@@ -12,6 +12,8 @@ class CudaBackend final : public Backend {
 public:
   CudaBackend(Target host, const Gpu &gpu) : host(std::move(host)), gpu(gpu) {}
 
+  bool runsOnHost() const override { return false; }
+
   void addArithmeticPasses(PassList &passes) const override {}
 
   void addAlgorithmPasses(PassList &passes) const override {

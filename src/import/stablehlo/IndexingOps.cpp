@@ -34,6 +34,29 @@ Expected<SmallVector<Start>> getStarts(Node &node, ArrayRef<Tensor> indices, Arr
   return starts;
 }
 
+/// The starts, as `TensorBuilder::update` takes them.
+struct Box {
+  Box(Node &node, ArrayRef<Start> starts) {
+    for (const Start &start : starts) {
+      origin.push_back(start.known.value_or(Expr::operand(std::ssize(dynamic), start.last + 1)));
+      if (!start.known)
+        dynamic.push_back(node.map({}, [&](Point &at) { return toIndex(at.read(start.value)); }));
+    }
+  }
+
+  /// The element of `x` that lies at the point's position in the box.
+  Scalar read(Point &at, const Tensor &x) const {
+    Exprs source = at.getPosition();
+    for (auto [index, start] : llvm::zip_equal(source, origin))
+      index += start;
+    auto readStart = [&](const Tensor &start) { return at.read(start); };
+    return at.readAt(x, source, llvm::map_to_vector(dynamic, readStart));
+  }
+
+  Exprs origin;
+  Tensors dynamic;
+};
+
 Expected<Tensor> lowerDynamicSlice(Node &node) {
   Ints given = readInts(node.op, "slice_sizes");
   Exprs sizes(given.begin(), given.end());
@@ -55,31 +78,8 @@ Expected<Tensor> lowerDynamicUpdateSlice(Node &node) {
   Tensor update = node.inputs[1];
   TENCAST_CHECK(expect(x.type == update.type, "the operands' types"));
   TENCAST_TRY(auto starts, getStarts(node, ArrayRef(node.inputs).drop_front(2), update.getShape()));
-  if (update.getElementCount() == 0)
-    return x;
-  return node.map(x.getShape(), [&](Point &at) {
-    Exprs source = at.getPosition();
-    Exprs guards;
-    Scalars dynamic;
-    Scalar isNew = at.constant(Bool, 1);
-    for (auto [index, start, size] : llvm::zip_equal(source, starts, update.getShape())) {
-      if (start.known) {
-        index += -*start.known;
-        llvm::append_range(guards, graph::getBoundsGuards(index, size));
-        continue;
-      }
-      Scalar first = max(toIndex(at.read(start.value)), 0);
-      first = min(first, at.index(start.last));
-      Scalar offset = at.index(index) - first;
-      isNew = isNew & (offset >= 0);
-      isNew = isNew & (offset < at.index(size));
-      index = Expr::operand(std::ssize(dynamic), size);
-      dynamic.push_back(offset);
-    }
-    Scalar fresh = at.readAt(update, source, dynamic, guards);
-    isNew = isNew & at.within(guards);
-    return select(isNew, fresh, at.read(x));
-  });
+  Box box(node, starts);
+  return node.update(x, update, box.origin, box.dynamic);
 }
 
 /// What gather and scatter share. The result, or the updates, have a slice for each place of a
@@ -184,6 +184,48 @@ Expected<Tensor> lowerGather(Node &node) {
   });
 }
 
+/// A scatter of one slice, as `x.at[i].set(...)` gives, is an update of a box of `sizes`.
+Expected<Tensors> scatterOnce(Node &node, const Indexing &how, Tensors bases,
+                              ArrayRef<Tensor> updates, ArrayRef<Expr> sizes) {
+  SmallVector<Start> starts(sizes.size(), {.known = 0});
+  Exprs guards;
+  for (auto [component, axis] : llvm::enumerate(how.indexed)) {
+    Start &start = starts[axis];
+    start.last = bases[0].getExtent(axis) - sizes[axis];
+    start.known = node.getKnownValues().find(how.indices, int64_t(component));
+    if (start.known) {
+      llvm::append_range(guards, graph::getBoundsGuards(*start.known, start.last + 1));
+      start.known = minimum(maximum(*start.known, 0), start.last);
+    } else {
+      Exprs place = join({Exprs(how.batch.size()), Expr(int64_t(component))});
+      start.value = node.map({}, [&](Point &at) { return at.read(how.indices, place); });
+    }
+  }
+  Box box(node, starts);
+  Tensors old = bases;
+  for (auto [index, base] : llvm::enumerate(bases)) {
+    Tensor patch = node.map(sizes, [&](Point &at) {
+      Scalar isInside = at.within(guards);
+      for (const Start &start : starts) {
+        if (start.known)
+          continue;
+        Scalar first = toIndex(at.read(start.value));
+        isInside = isInside & (first >= 0);
+        isInside = isInside & (first <= at.index(start.last));
+      }
+      Scalars arguments;
+      for (const Tensor &tensor : old)
+        arguments.push_back(box.read(at, tensor));
+      for (const Tensor &tensor : updates)
+        arguments.push_back(at.read(tensor));
+      Scalar fresh = evaluate(at, node.op->getRegion(0), arguments)[index];
+      return select(isInside, fresh, arguments[index]);
+    });
+    base = node.update(base, patch, box.origin, box.dynamic);
+  }
+  return bases;
+}
+
 /// As in XLA, a slice that is partly outside is dropped whole.
 Expected<Tensors> lowerScatter(Node &node) {
   size_t count = node.inputs.size() / 2;
@@ -204,6 +246,23 @@ Expected<Tensors> lowerScatter(Node &node) {
   for (auto [axis, size] : llvm::zip_equal(how.sliced, window)) {
     TENCAST_CHECK(node.require(shape[axis] - size, "an update is larger than the input"));
     sizes[axis] = size;
+  }
+
+  for (auto [index, base, update] : llvm::enumerate(bases, updates)) {
+    TENCAST_TRY(update, node.conform(node.transpose(update, order),
+                                     join({how.getBatchShape(), window}), "the updates"));
+    TENCAST_CHECK(expect(update.type == base.type, "the updates have the input's type"));
+    TENCAST_TRY(update, promote(node, update, index));
+    base = node.cast(base, update.type);
+  }
+  SmallVector<ElementType> types = getTypes(bases);
+  mlir::Region &region = node.op->getRegion(0);
+  TENCAST_CHECK(
+      checkScalarRegion(region, llvm::to_vector(llvm::concat<ElementType>(types, types)), types));
+  if (product(how.getBatchShape()) == 1 && product(shape).getRange().min > 0) {
+    for (Tensor &update : updates)
+      update = node.reshape(update, sizes);
+    return scatterOnce(node, how, bases, updates, sizes);
   }
 
   // The last axes that each slice covers whole make a row.
@@ -234,17 +293,10 @@ Expected<Tensors> lowerScatter(Node &node) {
   });
   rows = node.reshape(rows, product(places));
 
-  for (auto [index, base, update] : llvm::enumerate(bases, updates)) {
-    TENCAST_TRY(update, node.conform(node.transpose(update, order),
-                                     join({how.getBatchShape(), window}), "the updates"));
-    TENCAST_CHECK(expect(update.type == base.type, "the updates have the input's type"));
-    TENCAST_TRY(update, promote(node, node.reshape(update, {product(places), width}), index));
-    base = node.cast(node.reshape(base, {product(outer), width}), update.type);
+  for (auto [base, update] : llvm::zip_equal(bases, updates)) {
+    update = node.reshape(update, {product(places), width});
+    base = node.reshape(base, {product(outer), width});
   }
-  SmallVector<ElementType> types = getTypes(bases);
-  mlir::Region &region = node.op->getRegion(0);
-  TENCAST_CHECK(
-      checkScalarRegion(region, llvm::to_vector(llvm::concat<ElementType>(types, types)), types));
   TENCAST_TRY(bases, scatterRows(node, region, bases, rows, updates));
   for (Tensor &base : bases)
     base = node.reshape(base, shape);

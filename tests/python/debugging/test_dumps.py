@@ -60,7 +60,7 @@ def test_every_dump_of_a_module_compiles_to_the_same_bundle(shell):
     flags = ("--dim", "height=1..32", "--alias", "next=count")
     shell(*COMPILE, *flags, "--mlir-print-ir-before=simplify", EVERY_PASS[1], *WHOLE_TREE)
     dumps = get_dumps(shell)
-    assert len(dumps) == 36
+    assert len(dumps) == 40
     assert "winograd" in get_dump(shell, "after_fuse").read_text()
     for dump in dumps:
         shell("compile", dump, "-o", "again", "--name", "model")
@@ -107,7 +107,7 @@ def test_what_opt_prints_runs(shell, passes):
 )
 def test_every_dump_parses(shell, repository, flags):
     shell("compile", repository / "examples/demo/digits.onnx", "-o", "out", *TREE, *flags)
-    assert len(get_dumps(shell)) == 33
+    assert len(get_dumps(shell)) == 37
     for dump in get_dumps(shell):
         assert shell.opt(dump).stdout
 

@@ -95,7 +95,9 @@ Expr emitScatter(Emitter &e, const Kernel &kernel, Operation *scatter) {
   codegen::Tuples indices(kernel, indexFormula, op.getIndices(), getIndices(updated.front()), {},
                           {});
 
-  Expr vectors = floorDiv(product(shape) + product(updated), fitLanes(plan.lanes, product(shape)));
+  bool isInPlace = op->hasAttr(graph::overwritesBaseAttribute);
+  Expr vectors = floorDiv((isInPlace ? 0 : product(shape)) + product(updated),
+                          fitLanes(plan.lanes, product(shape)));
   Expr worthwhile = floorDiv(vectors, updated[0] * indexTestWork + plan.taskWork);
   Expr tasks = maximum(minimum(minimum(worthwhile, plan.maxTasks), shape[0]), 1);
   Expr task = e.define(kernel.task, tasks);
@@ -111,11 +113,12 @@ Expr emitScatter(Emitter &e, const Kernel &kernel, Operation *scatter) {
   if (auto base = kernel.buffers.find(op.getBase()); base != kernel.buffers.end())
     isApart = e.op<mlir::LLVM::ICmpOp>(mlir::LLVM::ICmpPredicate::ne, base->second.pointer,
                                        kernel.buffers.at(op.getResult()).pointer);
-  e.when(isApart, [&] {
-    forEachInBox(
-        e, plan.lanes, origin, joinLastAxes(copyFormula, extents),
-        [&](const Point &point) { rows.storeResults(e, rows.readInputs(e, point), point); });
-  });
+  if (!isInPlace)
+    e.when(isApart, [&] {
+      forEachInBox(
+          e, plan.lanes, origin, joinLastAxes(copyFormula, extents),
+          [&](const Point &point) { rows.storeResults(e, rows.readInputs(e, point), point); });
+    });
 
   Value count = e.materialize(std::exchange(extents[0], 1));
   extents = joinLastAxes(updateFormula, extents);

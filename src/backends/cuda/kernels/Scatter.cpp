@@ -37,9 +37,10 @@ public:
 
   Grid emit() {
     // The grid is bounded, since a few updates in place leave nothing to do for most of it.
-    Expr rows = namesRowsOnce ? updateCount : maximum(rowCount, updateCount);
+    bool goesByUpdates = namesRowsOnce || op->hasAttr(graph::overwritesBaseAttribute);
+    Expr rows = goesByUpdates ? updateCount : maximum(rowCount, updateCount);
     blocks = minimum(ceilDiv(rows * pieces, scatterThreads), plan.maxBlocks);
-    if (namesRowsOnce) {
+    if (goesByUpdates) {
       goByUpdates();
     } else if (kernel.buffers.contains(op.getBase())) {
       Value isInPlace =
