@@ -3,47 +3,68 @@
 
 #include "graph/Fourier.h"
 
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <numeric>
 
 namespace tencast::codegen {
 
+static bool isZeroPart(Value x) { return mlir::matchPattern(x, mlir::m_PosZeroFloat()); }
+
 Value Butterflies::getNumber(Value model, double number) {
-  Values both{model, e.constant(e.getFloatAttr(mlir::getElementTypeOrSelf(model), number))};
-  e.unify(both);
-  return both[1];
+  return e.constant(e.getFloatAttr(mlir::getElementTypeOrSelf(model), number));
+}
+
+Value Butterflies::negate(Value x) { return isZeroPart(x) ? x : e.op<arith::NegFOp>(x); }
+
+Value Butterflies::add(Value lhs, Value rhs) {
+  if (isZeroPart(lhs) || isZeroPart(rhs))
+    return isZeroPart(lhs) ? rhs : lhs;
+  return e.op<arith::AddFOp>(lhs, rhs);
+}
+
+Value Butterflies::multiplyAdd(Value x, Value factor, Value sum) {
+  if (isZeroPart(x))
+    return sum;
+  Values factors{x, factor};
+  e.unify(factors);
+  return isZeroPart(sum) ? e.op<arith::MulFOp>(x, factors[1])
+                         : e.op<LLVM::FMulAddOp>(x, factors[1], sum);
 }
 
 ComplexValue Butterflies::add(const ComplexValue &lhs, const ComplexValue &rhs) {
-  return {e.op<arith::AddFOp>(lhs.real, rhs.real), e.op<arith::AddFOp>(lhs.imag, rhs.imag)};
+  return {add(lhs.real, rhs.real), add(lhs.imag, rhs.imag)};
 }
 
 ComplexValue Butterflies::subtract(const ComplexValue &lhs, const ComplexValue &rhs) {
-  return {e.op<arith::SubFOp>(lhs.real, rhs.real), e.op<arith::SubFOp>(lhs.imag, rhs.imag)};
+  return add(lhs, {negate(rhs.real), negate(rhs.imag)});
 }
 
 ComplexValue Butterflies::multiply(const ComplexValue &lhs, const ComplexValue &rhs) {
-  Values factor{rhs.real, rhs.imag, lhs.real};
-  e.unify(factor);
-  Value real = negate(e.op<arith::MulFOp>(lhs.imag, factor[1]));
-  Value imag = e.op<arith::MulFOp>(lhs.real, factor[1]);
-  return {e.op<LLVM::FMulAddOp>(lhs.real, factor[0], real),
-          e.op<LLVM::FMulAddOp>(lhs.imag, factor[0], imag)};
+  Value zero = getZero(lhs.real);
+  Value real = negate(multiplyAdd(lhs.imag, rhs.imag, zero));
+  Value imag = multiplyAdd(lhs.real, rhs.imag, zero);
+  return {multiplyAdd(lhs.real, rhs.real, real), multiplyAdd(lhs.imag, rhs.real, imag)};
 }
 
 ComplexValue Butterflies::scale(const ComplexValue &x, double factor) {
-  Value number = getNumber(x.real, factor);
-  return {e.op<arith::MulFOp>(x.real, number), e.op<arith::MulFOp>(x.imag, number)};
+  return addScaled(x, factor, {getZero(x.real), getZero(x.real)});
 }
 
 ComplexValue Butterflies::addScaled(const ComplexValue &x, double factor, const ComplexValue &sum) {
   // With one constant for both signs, fewer of them compete for registers.
   Value number = getNumber(x.real, std::abs(factor));
   auto addPart = [&](Value part, Value total) {
-    return e.op<LLVM::FMulAddOp>(factor < 0 ? negate(part) : part, number, total);
+    return multiplyAdd(factor < 0 ? negate(part) : part, number, total);
   };
   return {addPart(x.real, sum.real), addPart(x.imag, sum.imag)};
+}
+
+std::pair<ComplexValue, ComplexValue> Butterflies::joinBins(const ComplexValue &even,
+                                                            const ComplexValue &odd) {
+  ComplexValue turned{negate(odd.imag), odd.real};
+  return {add(even, turned), subtract(even, turned)};
 }
 
 ComplexValue Butterflies::rotate(const ComplexValue &x, int64_t turns, int64_t period) {
@@ -69,16 +90,13 @@ ComplexValues Butterflies::transformPrime(ArrayRef<ComplexValue> x) {
   }
   for (int64_t k : half) {
     ComplexValue even = x[0];
-    ComplexValue odd;
+    ComplexValue odd{getZero(even.real), getZero(even.real)};
     for (int64_t j : half) {
       std::complex<double> root = graph::getUnitRoot(j * k, length);
       even = addScaled(sums[j], root.real(), even);
-      odd =
-          j == 1 ? scale(differences[j], root.imag()) : addScaled(differences[j], root.imag(), odd);
+      odd = addScaled(differences[j], root.imag(), odd);
     }
-    ComplexValue turned{negate(odd.imag), odd.real};
-    bins[k] = add(even, turned);
-    bins[length - k] = subtract(even, turned);
+    std::tie(bins[k], bins[length - k]) = joinBins(even, odd);
   }
   return bins;
 }

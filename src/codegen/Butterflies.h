@@ -12,6 +12,7 @@ struct ComplexValue {
 
 using ComplexValues = SmallVector<ComplexValue, 8>;
 
+/// It emits nothing for a part that is a constant zero, so real numbers cost about half.
 class Butterflies {
 public:
   explicit Butterflies(Emitter &e) : e(e) {}
@@ -25,6 +26,11 @@ public:
   ComplexValue multiply(const ComplexValue &lhs, const ComplexValue &rhs);
   ComplexValue scale(const ComplexValue &x, double factor);
   ComplexValue conjugate(const ComplexValue &x) { return {x.real, negate(x.imag)}; }
+  /// Bins `k` and `-k` of an odd length, from their sums over the cosines and over the sines.
+  std::pair<ComplexValue, ComplexValue> joinBins(const ComplexValue &even, const ComplexValue &odd);
+  /// `x * factor + sum`. `factor` may be a scalar.
+  Value multiplyAdd(Value x, Value factor, Value sum);
+  Value getZero(Value model) { return e.constant(e.getZeroAttr(model.getType())); }
 
 private:
   ComplexValues transformPrime(ArrayRef<ComplexValue> x);
@@ -33,7 +39,8 @@ private:
   ComplexValue rotate(const ComplexValue &x, int64_t turns, int64_t period);
   /// `x * factor + sum`.
   ComplexValue addScaled(const ComplexValue &x, double factor, const ComplexValue &sum);
-  Value negate(Value x) { return e.op<arith::NegFOp>(x); }
+  Value add(Value lhs, Value rhs);
+  Value negate(Value x);
   Value getNumber(Value model, double number);
 
   Emitter &e;

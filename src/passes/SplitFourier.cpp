@@ -20,10 +20,12 @@ using graph::FourierShape;
 using importer::Complex;
 using importer::ComplexTensor;
 using importer::Point;
+using importer::Scalar;
 
-/// The butterfly of 31 takes 30 instructions for each point, a third of what Bluestein's algorithm
-/// does. A larger one would take too long to compile.
-constexpr int64_t maxButterflyPrime = 31;
+/// A prime's butterfly takes as many instructions for each point. Bluestein's algorithm takes about
+/// this many, in full vectors, but its further kernels do not pay for a prime below the second.
+constexpr double chirpWork = 300;
+constexpr int64_t minChirpPrime = 32;
 /// A larger table of twiddles would crowd the data out of L2, so it is the product of two.
 constexpr int64_t maxTwiddles = 16 << 10;
 /// One vector of a shorter line takes no longer than the call of a second kernel.
@@ -31,10 +33,6 @@ constexpr int64_t minSplitLength = 32;
 /// Two steps that fill their vectors take this many times as long as one, and a real transform's
 /// further passes as much again.
 constexpr double splitPenalty = 1.5;
-
-bool isSmooth(int64_t length) {
-  return length == 1 || graph::getPrimeFactors(length).back() <= maxButterflyPrime;
-}
 
 /// The least length from `least` on whose steps are cheap and fill their vectors.
 int64_t findConvolutionLength(int64_t least) {
@@ -58,7 +56,8 @@ public:
   void run() {
     FourierShape shape(op);
     ComplexTensor x = wrap(op.getInputs());
-    if (hasButterflies(shape) && (shape.kind == FourierShape::Complex || rules.takesReal) &&
+    if ((shape.kind == FourierShape::Complex || rules.takesReal) &&
+        !needsChirp(x, shape.axis, shape.getComplexLength()) &&
         !chooseLastStep(x, shape.axis, shape.getComplexLength(), shape.kind))
       return;
     ComplexTensor y = shape.kind == FourierShape::Complex ? transform(x, shape.axis)
@@ -141,8 +140,22 @@ private:
   /// The share of the lanes that lines along an axis of this extent use.
   double getFill(const ComplexTensor &x, const Expr &extent) const {
     int64_t lanes = std::max<int64_t>(rules.vectorBytes / getInfo(x.getType()).bytes, 1);
-    int64_t count = std::max<int64_t>(likely(extent), 1);
+    int64_t count = estimateLines(extent, likely);
     return double(count) / double(llvm::alignTo(count, lanes));
+  }
+
+  /// That of the best axis but the transform's.
+  double getBestFill(const ComplexTensor &x, int64_t axis) const {
+    double fill = getFill(x, 1);
+    for (const Expr &extent : splice(x.getShape(), axis, {}))
+      fill = std::max(fill, getFill(x, extent));
+    return fill;
+  }
+
+  bool needsChirp(const ComplexTensor &x, int64_t axis, int64_t length) const {
+    int64_t prime = length == 1 ? 1 : graph::getPrimeFactors(length).back();
+    double fill = std::max(getBestFill(x, axis), getFill(x, length / prime));
+    return prime > rules.maxPrime || (prime >= minChirpPrime && double(prime) > chirpWork * fill);
   }
 
   /// The length of the last of several steps, or 0 if one kernel should do it all.
@@ -150,19 +163,16 @@ private:
                          FourierShape::Kind kind = FourierShape::Complex) const {
     // Lanes lie along the last axis that is not the transform's, or along an earlier one.
     double innerFill = getFill(x, axis + 1 < x.getRank() ? x.getShape().back() : 1);
-    double fill = innerFill;
-    for (const Expr &extent : splice(x.getShape(), axis, {}))
-      fill = std::max(fill, getFill(x, extent));
     auto getWaste = [&](int64_t extent) { return 1 / std::max(getFill(x, extent), innerFill); };
 
     int64_t best = 0;
     double leastCost = HUGE_VAL;
-    for (int64_t last = 2; last <= std::max(rules.maxStepLength, maxButterflyPrime); ++last) {
+    for (int64_t last = 2; last <= std::max(rules.maxLength, rules.maxPrime); ++last) {
       if (length % last || last == length ||
-          (last > rules.maxStepLength && graph::getPrimeFactors(last).size() > 1))
+          (last > rules.maxLength && graph::getPrimeFactors(last).size() > 1))
         continue;
       int64_t rest = length / last;
-      double earlier = std::ceil(std::log2(rest) / std::log2(rules.maxStepLength));
+      double earlier = std::ceil(std::log2(rest) / std::log2(rules.maxLength));
       // Among equals, steps of one length win.
       double imbalance = std::abs(std::log2(last) - (std::log2(length) / (earlier + 1))) / 16;
       if (double cost = (earlier * getWaste(last)) + getWaste(rest) + imbalance; cost < leastCost)
@@ -172,7 +182,7 @@ private:
       return best;
     int64_t passes = kind == FourierShape::Complex ? 1 : 2;
     bool fillsVectors = length >= minSplitLength * passes &&
-                        leastCost / 2 * std::pow(splitPenalty, passes) < 1 / fill;
+                        leastCost / 2 * std::pow(splitPenalty, passes) < 1 / getBestFill(x, axis);
     return fillsVectors && rewrite(op, "fill-fourier-lanes") ? best : 0;
   }
 
@@ -180,7 +190,7 @@ private:
     int64_t length = getLength(x, axis);
     if (length == 1)
       return x;
-    if (!isSmooth(length))
+    if (needsChirp(x, axis, length))
       return convolveWithChirp(x, axis);
     if (int64_t last = chooseLastStep(x, axis, length))
       return transformInSteps(x, axis, last);
@@ -265,8 +275,9 @@ private:
     int64_t length = getLength(x, axis);
     int64_t half = length / 2;
     Exprs shape = splice(x.getShape(), axis, Expr(half + 1));
-    auto readAt = [&](Point &at, const ComplexTensor &tensor, const Expr &index) {
-      return read(at, tensor, splice(at.getPosition(), axis, index));
+    auto readAt = [&](Point &at, const ComplexTensor &tensor, const Expr &index,
+                      ArrayRef<Expr> guards = {}) {
+      return read(at, tensor, splice(at.getPosition(), axis, index), guards);
     };
     if (length % 2) {
       ComplexTensor bins = transform(
@@ -283,11 +294,16 @@ private:
     ComplexTensor bins = transform(pairs, axis);
     ComplexTensor roots = getPairingRoots(x.getType(), length);
     return map(shape, [&](Point &at) {
-      Complex own = readAt(at, bins, mod(at[axis], half));
-      Complex mirrored = conj(readAt(at, bins, mod(half - at[axis], half)));
+      Exprs inside{at[axis] - 1, half - 1 - at[axis]};
+      Complex own = readAt(at, bins, at[axis], inside);
+      Complex mirrored = conj(readAt(at, bins, half - at[axis], inside));
       Complex root = read(at, roots, {0, at[axis]});
       Complex odd = (own - mirrored) * root;
-      return (own + mirrored + odd) * 0.5;
+      Complex bin = (own + mirrored + odd) * 0.5;
+      Complex sums = readAt(at, bins, 0);
+      Scalar opposite = -sums.getImag();
+      Scalar end = sums.real + select(at.within(-at[axis]), sums.getImag(), opposite);
+      return select(at.within(inside), bin, end);
     });
   }
 
@@ -330,8 +346,13 @@ private:
 
 } // namespace
 
-bool hasButterflies(const FourierShape &shape) {
-  return isSmooth(shape.length) && (shape.kind == FourierShape::Complex || shape.length % 2 == 0);
+int64_t estimateLines(const Expr &extent, const SizeEstimator &likely) {
+  // The likely length of a signal is too short to say how many frames it has.
+  constexpr int64_t likelyFrames = 128;
+  const Atom *dim = extent.asAtom();
+  return dim && dim->isVariable()
+             ? likely(extent)
+             : std::max(likely(extent), std::min(extent.getRange().max, likelyFrames));
 }
 
 void splitFourier(mlir::func::FuncOp function, const FourierRules &rules) {

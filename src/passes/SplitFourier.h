@@ -2,6 +2,7 @@
 // end calls this from a pass of its own, with its rules.
 #pragma once
 
+#include "expr/SizeEstimator.h"
 #include "graph/Fourier.h"
 
 namespace tencast::passes {
@@ -9,17 +10,15 @@ namespace tencast::passes {
 struct FourierRules {
   /// Of the vectors whose lanes each take a line. With 0, no lane can stay idle.
   int64_t vectorBytes;
-  /// The longest complex line that one kernel should take.
+  /// The longest complex line that one kernel should take. Only a prime may be longer.
   int64_t maxLength;
-  /// That of each step, where several are needed anyway. Only a prime may be longer.
-  int64_t maxStepLength;
-  /// Whether a kernel takes real lines of even lengths.
+  /// The largest prime factor of such a length.
+  int64_t maxPrime;
   bool takesReal;
 };
 
-/// Whether butterflies can do it: its length has only small prime factors, and is even if it is
-/// real. `splitFourier` leaves no other.
-bool hasButterflies(const graph::FourierShape &shape);
+/// The likely extent of an axis that is not the transform's.
+int64_t estimateLines(const Expr &extent, const SizeEstimator &likely);
 
 /// A real transform becomes a complex one, of half its length if that is even. A long one takes
 /// steps, and one with a large prime factor becomes a convolution, by Bluestein's algorithm.

@@ -15,7 +15,12 @@ from helpers.spectra import Transform, assert_within_bound, make_transforms
 
 GROUPS = {
     "butterflies": [
-        Transform("fft", (length, 3), 0) for length in (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17)
+        Transform("fft", (length, 3), 0) for length in (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16)
+    ],
+    "primes": [
+        Transform("fft", (34, 16), 0),
+        Transform("rfft", (16, 17 * 19)),
+        Transform("irfft", (43, 16), 0),
     ],
     # The last vector of lines, and the last square, overlap the ones before them.
     "rows": [
@@ -33,12 +38,14 @@ GROUPS = {
     "steps": [Transform("fft", (1000,)), Transform("rfft", (2, 512)), Transform("irfft", (280,))],
     "odd reals": [
         Transform("rfft", (3, 45)),
+        Transform("rfft", (375,)),
+        Transform("irfft", (225,)),
         Transform("irfft", (21, 2), 0),
         Transform("irfft", (1,)),
     ],
-    "chirps": [Transform("fft", (2, 37)), Transform("irfft", (82,), dtype=np.float64)],
+    "chirps": [Transform("fft", (2, 131)), Transform("irfft", (82,), dtype=np.float64)],
 }
-PORTABLE = [one for name in ("rows", "columns", "steps") for one in GROUPS[name][:3:2]]
+PORTABLE = [one for name in ("rows", "columns", "steps", "primes") for one in GROUPS[name][:3:2]]
 
 
 def as_results(exact, transforms):

@@ -6,7 +6,6 @@
 #include "codegen/InPlace.h"
 #include "graph/Contraction.h"
 #include "graph/Windows.h"
-#include "passes/SplitFourier.h"
 
 namespace tencast::cpu {
 namespace {
@@ -43,11 +42,6 @@ Operation *findIm2col(mlir::Block &body) {
   return dot && hasSchedule<Im2colSchedule>(dot) ? dot : nullptr;
 }
 
-Operation *findFourier(mlir::Block &body) {
-  auto op = dyn_cast_or_null<graph::FourierOp>(findAmongMaps<graph::FourierOp>(body));
-  return op && passes::hasButterflies(graph::FourierShape(op)) ? op : nullptr;
-}
-
 /// For an emitter whose only stores are those of its epilogue.
 bool epilogueMayOverwrite(const Kernel &kernel, Operation *, Value argument, Value result) {
   return isReadOnlyWhereWritten(kernel, argument, result);
@@ -75,7 +69,8 @@ constexpr auto emitters = std::to_array<KernelEmitter>({
     {findAmongMaps<graph::SortOp>, emitSort, scheduleSort},
     {findAmongMaps<graph::LookupOp>, emitLookup, scheduleLookup},
     {findAmongMaps<graph::ForestOp>, emitForest, nullptr, nullptr, getForestScratch},
-    {findFourier, emitFourier, scheduleFourier, fourierMayOverwrite, getFourierScratch},
+    {findAmongMaps<graph::FourierOp>, emitFourier, scheduleFourier, fourierMayOverwrite,
+     getFourierScratch},
 });
 
 } // namespace

@@ -97,8 +97,9 @@ private:
                      llvm::function_ref<void(FourierStages, const Expr &, const Vector &)> visit) {
     auto visitAll = [&](const Expr &lines) {
       e.loop(elements, [&](const Expr &index) {
-        for (int64_t vector : llvm::seq(vectors))
+        e.loop(vectors, [&](const Expr &vector) {
           visit(getStages(vector), index, acrossLines(item, vector, index, lines));
+        });
       });
     };
     e.when(extent >= width, [&] { visitAll(width); });

@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/FourierStages.h"
 #include "backends/cpu/schedule/Tasks.h"
 #include "codegen/FourierMaps.h"
+#include "passes/SplitFourier.h"
 
 namespace tencast::cpu {
 namespace {
@@ -12,6 +13,11 @@ constexpr int64_t maxFourierStackBytes = 72 << 10;
 constexpr int64_t maxSmallFourierStackBytes = 1 << 10;
 /// The butterflies repeat a map that they evaluate themselves, once for each of their elements.
 constexpr int64_t maxUnstagedCost = 8;
+
+/// Elements that lie a multiple of this apart compete for a few sets of each cache, and defeat the
+/// prefetchers. Runs of four cache lines then go twice as fast as single ones: measured on Zen 5.
+constexpr int64_t farStrideBytes = 1024;
+constexpr int64_t farRunBytes = 4 * cacheLineBytes;
 
 /// Where a formula loads or stores.
 struct FourierAccess {
@@ -67,6 +73,67 @@ int64_t countSlotBytes(const graph::FourierShape &shape, const FourierSchedule &
          graph::getByteWidth(shape.element);
 }
 
+struct FourierLanes {
+  FourierSchedule schedule;
+  int64_t vectors = 1;
+  double vectorWork = HUGE_VAL;
+
+  double getWork() const { return double(vectors) * vectorWork; }
+};
+
+/// Tries each axis. The transform's own has a single line.
+FourierLanes chooseFourierLanes(graph::FourierOp op, codegen::FourierMaps &maps,
+                                const Machine &machine, const SizeEstimator &likely) {
+  graph::FourierShape shape(op);
+  int64_t mostLanes =
+      machine.isSmall() ? 1 : machine.vectorBytes / graph::getByteWidth(shape.element);
+  auto length = double(shape.getComplexLength());
+  // For each point: a few instructions for each halving, and as many as each odd prime factor.
+  double butterflyWork = length * ((4 * std::log2(length)) + 4);
+  for (int64_t prime : graph::getPrimeFactors(shape.getComplexLength()))
+    butterflyWork += prime > 2 ? length * double(prime) : 0;
+  FourierLanes best;
+  auto lines = llvm::map_to_vector(
+      shape.lines, [&](const Expr &extent) { return passes::estimateLines(extent, likely); });
+  for (auto [axis, extent] : llvm::enumerate(lines)) {
+    FourierSchedule schedule{.lanes = std::min(mostLanes, int64_t(llvm::PowerOf2Ceil(extent))),
+                             .laneAxis = int64_t(axis)};
+    double work =
+        butterflyWork +
+        chooseSide(schedule.input, getOperandAccesses(maps), op.getInputs(), shape.axis, schedule) +
+        chooseSide(schedule.output, getResultAccesses(maps), op.getResults(), shape.axis, schedule);
+    Exprs vectors(lines.begin(), lines.end());
+    vectors[axis] = ceilDiv(extent, schedule.lanes);
+    if (FourierLanes choice{schedule, likely(product(vectors)), work};
+        choice.getWork() <= best.getWork())
+      best = choice;
+  }
+  return best;
+}
+
+int64_t chooseBlockVectors(const graph::FourierShape &shape, codegen::FourierMaps &maps,
+                           const FourierSchedule &schedule, const Machine &machine,
+                           const SizeEstimator &likely) {
+  int64_t elementBytes = graph::getByteWidth(shape.element);
+  int64_t bytes = likely(product(shape.lines)) * shape.getComplexLength() * 2 * elementBytes;
+  auto isFar = [&](const FourierAccess &access) {
+    int64_t stride = likely(access.node->exprs[0].getStride(shape.axis).value_or(0)) * elementBytes;
+    return stride >= farStrideBytes &&
+           bytes > (stride % farStrideBytes ? 2 * machine.l2Bytes : 2 * machine.l1Bytes);
+  };
+  bool needsRuns =
+      (!schedule.input.isTransposed && llvm::any_of(getOperandAccesses(maps), isFar)) ||
+      (!schedule.output.isTransposed && llvm::any_of(getResultAccesses(maps), isFar));
+  std::optional<int64_t> lines = shape.lines[schedule.laneAxis].asConstant();
+  if (!needsRuns || !lines)
+    return 1;
+  // The last item overlaps the one before it, which may repeat an eighth of the work.
+  int64_t run = farRunBytes / elementBytes;
+  while (run > schedule.lanes && int64_t(llvm::alignTo(*lines, run)) > *lines + (*lines / 8))
+    run /= 2;
+  return run / schedule.lanes;
+}
+
 } // namespace
 
 void scheduleFourier(const Kernel &kernel, Operation *fourier, const Machine &machine,
@@ -74,42 +141,21 @@ void scheduleFourier(const Kernel &kernel, Operation *fourier, const Machine &ma
   auto op = cast<graph::FourierOp>(fourier);
   graph::FourierShape shape(op);
   codegen::FourierMaps maps(kernel, op);
-  int64_t elementBytes = graph::getByteWidth(shape.element);
-  int64_t length = shape.getComplexLength();
-  // Three or four instructions for each halving, and the loads and stores of a stage.
-  double butterflyWork = double(length) * ((4 * std::log2(length)) + 4);
-
-  FourierSchedule best;
-  double leastWork = HUGE_VAL;
-  int64_t bestVectors = 1;
-  for (auto [axis, extent] : llvm::enumerate(shape.lines)) {
-    int64_t lines = likely(extent);
-    FourierSchedule schedule{.laneAxis = int64_t(axis)};
-    if (!machine.isSmall())
-      schedule.lanes =
-          std::min<int64_t>(machine.vectorBytes / elementBytes, int64_t(llvm::PowerOf2Ceil(lines)));
-    int64_t vectors =
-        likely(product(shape.lines)) / lines * llvm::divideCeilSigned(lines, schedule.lanes);
-    double work =
-        butterflyWork +
-        chooseSide(schedule.input, getOperandAccesses(maps), op.getInputs(), shape.axis, schedule) +
-        chooseSide(schedule.output, getResultAccesses(maps), op.getResults(), shape.axis, schedule);
-    if (work *= double(std::max<int64_t>(vectors, 1)); work <= leastWork)
-      std::tie(best, leastWork, bestVectors) =
-          std::tuple(schedule, work, std::max<int64_t>(vectors, 1));
-  }
-
+  auto [schedule, vectors, vectorWork] = chooseFourierLanes(op, maps, machine, likely);
   // A butterfly's elements fill the registers.
-  best.maxRadix = machine.isSmall() ? 4 : machine.vectorRegisters / 2;
-  best.input.isStaged = machine.isSmall() || maps.before.getCost() > maxUnstagedCost;
-  best.output.isStaged = machine.isSmall() || maps.after.getCost() > maxUnstagedCost;
-  best.usesScratch = countSlotBytes(shape, best) >
-                     (machine.isSmall() ? maxSmallFourierStackBytes : maxFourierStackBytes);
-  if (best.usesScratch)
-    best.maxTasks = machine.isSmall() ? 1 : plannedThreads;
-  best.taskItems = getItemsPerTask(llvm::divideCeilSigned(bestVectors, best.blockVectors),
-                                   int64_t(leastWork) / bestVectors * best.blockVectors);
-  setSchedule(op, best);
+  schedule.maxRadix = machine.isSmall() ? 4 : machine.vectorRegisters / 2;
+  schedule.input.isStaged = machine.isSmall() || maps.before.getCost() > maxUnstagedCost;
+  schedule.output.isStaged = machine.isSmall() || maps.after.getCost() > maxUnstagedCost;
+  if (!machine.isSmall())
+    schedule.blockVectors = chooseBlockVectors(shape, maps, schedule, machine, likely);
+  int64_t items = llvm::divideCeilSigned(vectors, schedule.blockVectors);
+  schedule.taskItems = getItemsPerTask(items, int64_t(vectorWork) * schedule.blockVectors);
+  schedule.usesScratch = countSlotBytes(shape, schedule) >
+                         (machine.isSmall() ? maxSmallFourierStackBytes : maxFourierStackBytes);
+  if (schedule.usesScratch && !machine.isSmall())
+    schedule.maxTasks =
+        product(shape.lines).isConstant() ? std::min(items, plannedThreads) : plannedThreads;
+  setSchedule(op, schedule);
 }
 
 /// An item reads all of its lines before it writes any. But two items may share lines.

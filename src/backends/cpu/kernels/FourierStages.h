@@ -30,14 +30,22 @@ public:
 private:
   using ComplexValue = codegen::ComplexValue;
 
+  using GetElement = llvm::function_ref<ComplexValue(const Expr &index)>;
+  using PutBin = llvm::function_ref<void(const Expr &bin, const ComplexValue &)>;
+
   void runStage(size_t stage, Load load, Store store);
+  void loopButterfly(int64_t prime, GetElement getElement, PutBin putBin);
+  ComplexValue loadInput(const Expr &element, Load load);
+  void storeOutput(const Expr &bin, const ComplexValue &value, Store store);
+  void mirrorBins();
   void separateBins();
   void pairBins();
   /// The element in which the stages leave a bin.
   Expr locateBin(const Expr &bin);
   ComplexValue loadElement(const Expr &element);
   void storeElement(const Expr &element, const ComplexValue &value);
-  Value loadSlot(const Expr &slot);
+  Value loadSlot(const Buffer &buffer, const Expr &slot);
+  void storeSlots(const Buffer &buffer, const Expr &first, ValueRange values);
   /// Among `count` of `getRoot`, which all kernels that give the same name share.
   ComplexValue loadRoot(const llvm::Twine &name, int64_t count, const Expr &index,
                         llvm::function_ref<std::complex<double>(int64_t)> getRoot);
@@ -46,12 +54,11 @@ private:
   codegen::Butterflies math;
   const graph::FourierShape &shape;
   int64_t lanes;
+  int64_t maxRadix;
   int64_t length; ///< Of the complex transform.
+  bool isHalved;  ///< Whether each of its elements is two real ones.
   SmallVector<int64_t> radices;
   Buffer slots;
 };
-
-/// Those of the fewest stages, and then of the most even ones.
-SmallVector<int64_t> chooseRadices(int64_t length, int64_t maxRadix);
 
 } // namespace tencast::cpu

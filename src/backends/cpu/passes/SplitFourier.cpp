@@ -7,9 +7,15 @@
 namespace tencast::cpu {
 namespace {
 
+/// Two steps then reach a million points, and a vector of lines takes 128 kB at most. A third pass
+/// through memory costs more than shorter lines would save.
+constexpr int64_t maxVectorLength = 1024;
 /// Without vectors, steps would only add code and tables.
-constexpr passes::FourierRules scalarFourierRules{
-    .vectorBytes = 0, .maxLength = 4096, .maxStepLength = 1024, .takesReal = true};
+constexpr int64_t maxScalarLength = 4096;
+
+/// The table of a prime's butterfly grows with its square: these take 32 kB and 2 kB in float32.
+constexpr int64_t maxVectorPrime = 127;
+constexpr int64_t maxScalarPrime = 31;
 
 class SplitFourierPass : public MachinePass<SplitFourierPass> {
 public:
@@ -19,12 +25,11 @@ public:
       "Make Fourier transforms of ones that fit a kernel";
 
   void runFor(const Machine &machine) {
-    passes::splitFourier(
-        getOperation(), machine.isSmall() ? scalarFourierRules
-                                          : passes::FourierRules{.vectorBytes = machine.vectorBytes,
-                                                                 .maxLength = 512,
-                                                                 .maxStepLength = 256,
-                                                                 .takesReal = true});
+    passes::splitFourier(getOperation(),
+                         {.vectorBytes = machine.isSmall() ? 0 : machine.vectorBytes,
+                          .maxLength = machine.isSmall() ? maxScalarLength : maxVectorLength,
+                          .maxPrime = machine.isSmall() ? maxScalarPrime : maxVectorPrime,
+                          .takesReal = true});
   }
 };
 

@@ -6,7 +6,6 @@
 #include "codegen/InPlace.h"
 #include "graph/Contraction.h"
 #include "passes/Kernels.h"
-#include "passes/SplitFourier.h"
 
 namespace tencast::cuda {
 
@@ -41,10 +40,7 @@ Operation *findProduct(mlir::Block &body) {
 
 Operation *findFourier(mlir::Block &body) {
   auto op = dyn_cast_or_null<graph::FourierOp>(passes::findAmongMaps<graph::FourierOp>(body));
-  if (!op)
-    return nullptr;
-  graph::FourierShape shape(op);
-  return shape.kind == graph::FourierShape::Complex && passes::hasButterflies(shape) ? op : nullptr;
+  return op && op.getNumOperands() == op.getNumResults() ? op : nullptr;
 }
 
 /// For an emitter whose only stores are those of its epilogue.

@@ -7,9 +7,9 @@
 namespace tencast::cuda {
 namespace {
 
-/// A thread holds a whole line. In float64, that is 64 of its 255 registers.
+/// A thread holds a whole line. In float64, 16 points take 64 of its 255 registers, and 31 half.
 constexpr passes::FourierRules fourierRules{
-    .vectorBytes = 0, .maxLength = 16, .maxStepLength = 16, .takesReal = false};
+    .vectorBytes = 0, .maxLength = 16, .maxPrime = 31, .takesReal = false};
 
 class SplitFourierPass : public graph::Pass<SplitFourierPass> {
 public:
