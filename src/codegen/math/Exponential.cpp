@@ -2,6 +2,9 @@
 #include "codegen/math/Coefficients.h"
 #include "codegen/math/Functions.h"
 
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
+
 #include <cmath>
 #include <numbers>
 
@@ -140,6 +143,37 @@ Number areaFunction(Number x, Number argumentLessOne) {
   return select(isLarge, logarithm + ln2, logarithm);
 }
 
+/// The products' rounding errors add up to about this many ULP.
+constexpr double maxExponentByProducts = 8;
+
+/// Twice the exponent, if that is a small constant like the -1.5 of gravity.
+std::optional<int> countHalves(Number exponent) {
+  mlir::Value source = exponent.value;
+  if (auto repeated = source.getDefiningOp<mlir::vector::BroadcastOp>())
+    source = repeated.getSource();
+  llvm::APFloat constant(0.0);
+  if (!mlir::matchPattern(source, mlir::m_ConstantFloat(&constant)))
+    return std::nullopt;
+  double y = constant.convertToDouble();
+  if (y == 0 || std::abs(y) > maxExponentByProducts || 2 * y != std::round(2 * y))
+    return std::nullopt;
+  return int(2 * y);
+}
+
+/// Each step leads towards the result, so none overflows or underflows unless that does.
+Number powByProducts(Number base, int halves) {
+  if (halves == -1)
+    return 1 / sqrt(base);
+  if (halves < 0)
+    return powByProducts(1 / base, -halves);
+  if (halves <= 2)
+    return halves == 1 ? sqrt(base) : base;
+  if (halves % 4 != 0)
+    return powByProducts(base, halves - (2 - halves % 2)) * powByProducts(base, 2 - halves % 2);
+  Number root = powByProducts(base, halves / 2);
+  return root * root;
+}
+
 } // namespace
 
 Number exp(Number x) { return splitExponential(x).getValue(); }
@@ -185,8 +219,12 @@ Number log1p(Number x) {
 
 Number pow(Number x, Number y) {
   Number base = abs(x);
-  Number magnitude = x.getWidth() == 64 ? powInDouble(base, y)
-                                        : toFloat(exp(toFloat(y, 64) * log(toFloat(base, 64))), 32);
+  Number wide = toFloat(base, 64);
+  std::optional<int> halves = countHalves(y);
+  Number magnitude = halves               ? powByProducts(wide, *halves)
+                     : x.getWidth() == 64 ? powInDouble(base, y)
+                                          : exp(toFloat(y, 64) * log(wide));
+  magnitude = toFloat(magnitude, x.getWidth());
   magnitude = select((y == 0) | (base == 1), 1, magnitude);
   Number isWhole = roundEven(y) == y;
   Number isOdd = isWhole & (roundEven(0.5 * y) != 0.5 * y);

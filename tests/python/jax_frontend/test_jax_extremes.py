@@ -107,3 +107,26 @@ def test_arithmetic_on_a_counter_wraps():
         )
 
     check_against_xla(f, noise(4), quick=False)
+
+
+@pytest.mark.parametrize(("dtype", "allowed_ulp"), [(np.float32, 1), (np.float64, 10)])
+def test_powers_with_small_constant_exponents(dtype, allowed_ulp):
+    exponents = [half / 2 for half in range(-17, 18) if half not in (4, 6)]  # Those are products.
+    limits = np.finfo(dtype)
+    sizes = (
+        np.geomspace(limits.tiny, limits.max / 2, 2000),
+        np.linspace(0, 3, 500),
+        [np.inf, np.nan],
+    )
+    x = np.concatenate([sign * np.array(part) for part in sizes for sign in (1, -1)]).astype(dtype)
+    with jax.enable_x64(dtype == np.float64):
+        results = tencast.jit(lambda x: [x**y for y in exponents])(x)
+    for y, result in zip(exponents, map(np.asarray, results), strict=True):
+        with np.errstate(all="ignore"):
+            exact = np.power(x.astype(np.longdouble), np.full(len(x), y))
+            expected = exact.astype(dtype)
+        is_plain = np.isfinite(expected) & (abs(expected) >= limits.tiny)
+        flushed = np.where(abs(expected) < limits.tiny, 0, expected)
+        np.testing.assert_array_equal(result[~is_plain], flushed[~is_plain], err_msg=f"x ** {y}")
+        errors = abs(result[is_plain] - exact[is_plain]) / np.spacing(abs(expected[is_plain]))
+        assert errors.max() <= (allowed_ulp if abs(y) <= 8 else 50), f"x ** {y}"
