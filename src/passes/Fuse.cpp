@@ -28,6 +28,8 @@ namespace {
 /// Bodies stop growing at this cost, and kernels at this many ops, to keep compile time linear.
 constexpr int64_t maxBodyCost = 192;
 constexpr size_t maxRowKernelOps = 16;
+/// With fewer rows, a further kernel costs more than strided stores do.
+constexpr int64_t minStridedRows = 64;
 /// How many ops deep a lookup computes its bounds itself.
 constexpr int maxBoundSteps = 3;
 
@@ -382,11 +384,15 @@ private:
     // A row is one task, and a map of its own is many.
     bool isOneLongRow = getTensorType(leader.getResult(0)).getElementCount() == 1 &&
                         likely(product(frame.getShape())) > rules.maxSingleRow;
+    int64_t rows = likely(getTensorType(leader.getResult(0)).getElementCount());
+    bool isStrided = rows >= minStridedRows &&
+                     leader.getAxes() == ArrayRef<int64_t>(std::ssize(frame.getShape()) - 1) &&
+                     provablyLess(frame.getShape().back(), rules.maxStridedRow + 1);
     auto fits = [&](Operation *op) {
       if (auto reduce = dyn_cast<ReduceOp>(op))
         return frame.isAligned(reduce) &&
                llvm::none_of(reduce.getInputs(), [&](Value v) { return frame.isPerRow(v); });
-      if (isOneLongRow && frame.isPerPoint(op->getResult(0)))
+      if ((isOneLongRow || isStrided) && frame.isPerPoint(op->getResult(0)))
         return false;
       return llvm::all_of(cast<MapOp>(op).getOps<ReadOp>(), [&](ReadOp read) {
         return !isMember(read.getTensor().getDefiningOp()) || frame.isAligned(read);

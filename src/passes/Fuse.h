@@ -12,6 +12,9 @@ struct FusionRules {
   /// A map over more elements than this does not join a reduction of them all to one number: one
   /// worker would then do all of it.
   int64_t maxSingleRow;
+  /// Nor does it join a reduction along a last axis as short as this, such as a point's
+  /// coordinates. Each lane is then a row, and the map's stores would be strided.
+  int64_t maxStridedRow = 0;
   /// A scan with fewer lines than this leaves heavy maps to kernels of their own.
   int64_t minScanLines = 0;
   /// Whether the op's emitter can apply a map, the epilogue, to its results before it stores them.

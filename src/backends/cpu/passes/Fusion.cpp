@@ -98,6 +98,7 @@ bool readsInPlace(MapOp view, mlir::OpOperand &operand) {
 
 constexpr passes::FusionRules fusionRules{.storeAndLoadCost = 4,
                                           .maxSingleRow = 32 << 10,
+                                          .maxStridedRow = 4,
                                           .minScanLines = 4,
                                           .takesEpilogue = takesEpilogue,
                                           .canStoreAt = canStoreAt,
