@@ -126,19 +126,20 @@ Scalar multiplyHigh(const Call &x) {
   return high + (second >> 32);
 }
 
+/// It compares bits, so it also steps through denormals where those are flushed.
 Scalar stepTowards(const Call &x) {
-  Scalar from = x[0].to(getComputeType(x.stored));
-  Scalar to = x[1].to(from.getType());
   ElementType word = getUnsignedType(std::max<int64_t>(x.getBits(), 8));
-  Scalar bits = x[0].bitcast(word);
-  Scalar isPositive = from > 0;
-  Scalar shrinks = isPositive ^ (to > from);
-  Scalar smaller = bits - 1;
-  Scalar next = select(shrinks, smaller, bits + 1);
-  Scalar sign = x[1].bitcast(word) & (bits.constant(1) << double(x.getBits() - 1));
-  next = select(from == 0, sign | 1, next).bitcast(x.stored);
-  next = select(from == to, x[1], next);
-  return select(isNaN(from), x[0], select(isNaN(to), x[1], next));
+  Scalar from = x[0].bitcast(word);
+  Scalar to = x[1].bitcast(word);
+  Scalar signBit = from.constant(1) << double(x.getBits() - 1);
+  Scalar fromSize = from & (signBit - 1);
+  Scalar toSize = to & (signBit - 1);
+  Scalar shrinks = (fromSize > toSize) | ((from ^ to) >= signBit);
+  Scalar next = select(shrinks, from - 1, from + 1);
+  next = select(fromSize == 0, (to & signBit) | 1, next);
+  next = select((from == to) | ((fromSize | toSize) == 0), to, next).bitcast(x.stored);
+  ElementType computed = getComputeType(x.stored);
+  return select(isNaN(x[0].to(computed)), x[0], select(isNaN(x[1].to(computed)), x[1], next));
 }
 
 Scalar reducePrecision(const Call &x) {
