@@ -31,7 +31,6 @@ void describeNumpy(PyArray_Descr *type, std::span<const npy_intp> shape, Descrip
 struct Shortcut {
   nb::object settings;
   nb::object signature; ///< The pytrees' structure, and the static arguments.
-  Py_hash_t hash;       ///< Of the signature, as it was. A static argument may be modified.
   Description description;
   nb::object run;
   nb::object unflatten;
@@ -47,8 +46,7 @@ public:
              nb::object describeOther)
       : readers(std::move(readers)), parse(std::move(parse)), staticNumbers(parseOptions[0]),
         staticNames(parseOptions[1]), registry(parseOptions[2]),
-        describeOther(std::move(describeOther)),
-        hasStatics(nb::len(staticNumbers) + nb::len(staticNames) > 0) {}
+        describeOther(std::move(describeOther)) {}
 
   static nb::object call(nb::pointer_and_handle<Dispatcher> self, const nb::args &args,
                          const nb::kwargs &kwargs) {
@@ -82,10 +80,9 @@ public:
 
   void addShortcut(nb::object signature, const nb::list &leaves, nb::object run,
                    nb::object unflatten) {
-    Py_hash_t hash = getHash(signature);
     auto added =
-        std::make_shared<const Shortcut>(readSettings(), std::move(signature), hash,
-                                         describe(leaves), std::move(run), std::move(unflatten));
+        std::make_shared<const Shortcut>(readSettings(), std::move(signature), describe(leaves),
+                                         std::move(run), std::move(unflatten));
     auto longer = std::make_shared<Shortcuts>(1, std::move(added));
     std::copy_n(shortcuts->begin(), std::min(shortcuts->size(), maxShortcuts - 1),
                 std::back_inserter(*longer));
@@ -104,15 +101,13 @@ private:
     return settings;
   }
 
-  Py_hash_t getHash(nb::handle signature) const { return hasStatics ? nb::hash(signature) : 0; }
-
   Description describe(const nb::list &leaves) const {
     Description words;
     words.reserve(leaves.size());
     for (nb::handle leaf : leaves) {
       PyObject *object = leaf.ptr();
       if (isJaxArray(leaf)) {
-        words.push_back(recall(leaf).kind);
+        words.push_back(getKindId(leaf));
       } else if (PyArray_CheckExact(object)) {
         auto *array = reinterpret_cast<PyArrayObject *>(object);
         describeNumpy(PyArray_DESCR(array), {PyArray_SHAPE(array), size_t(PyArray_NDIM(array))},
@@ -149,10 +144,9 @@ private:
     nb::object signature = parsed[0];
     leaves = parsed[1];
     Description description = describe(nb::borrow<nb::list>(leaves));
-    Py_hash_t hash = getHash(signature);
     auto found = std::find_if(first, all->end(), [&](auto &one) {
-      return one->hash == hash && one->description == description &&
-             one->signature.equal(signature) && (one == *first || one->settings.equal(settings));
+      return one->description == description && one->signature.equal(signature) &&
+             (one == *first || one->settings.equal(settings));
     });
     return found == all->end() ? nullptr : *found;
   }
@@ -163,7 +157,6 @@ private:
   nb::object staticNames;
   nb::object registry;
   nb::object describeOther;
-  bool hasStatics;
   std::shared_ptr<const Shortcuts> shortcuts = std::make_shared<Shortcuts>(); ///< Newest first.
 };
 

@@ -12,16 +12,20 @@ namespace {
 /// With a thousand leaves and their successors, nine in ten have a slot to themselves.
 constexpr int arraySlotBits = 14;
 constexpr int kindSlotBits = 10;
+/// Of the Python object. It need not be exact.
+constexpr size_t minArrayBytes = 256;
 
 /// Fibonacci hashing.
 size_t getSlot(uintptr_t key, int bits) { return key * 0x9e3779b97f4a7c15 >> (64 - bits); }
 uintptr_t toKey(nb::handle object) { return reinterpret_cast<uintptr_t>(object.ptr()); }
 
 struct ArraySlot {
-  /// Python gives all who ask the same weak reference to an object, so this identifies the array,
-  /// and no later one at its address.
+  PyObject *address = nullptr;
+  /// Python gives all who ask the same weak reference to an object, so this tells the array from a
+  /// later one at its address. It is null if the array has only been noticed.
   nb::object reference;
-  ArrayFacts facts;
+  ValueId kind = 0;
+  const void *data = nullptr;
 };
 
 /// Saves hashing and comparing the very objects that an earlier array had.
@@ -45,12 +49,17 @@ struct Knowledge {
   std::array<KindSlot, 1 << kindSlotBits> kinds;
 };
 
-/// It is never destroyed. A static's own guard could deadlock with the GIL.
+/// It is never destroyed. A local static's guard could deadlock with the GIL.
+Knowledge *knowledge = nullptr;
+
+[[gnu::noinline]] void makeKnowledge() {
+  if (auto made = std::make_unique<Knowledge>(); !knowledge)
+    knowledge = made.release();
+}
+
 Knowledge &getKnowledge() {
-  static Knowledge *knowledge = nullptr;
   if (!knowledge)
-    if (auto made = std::make_unique<Knowledge>(); !knowledge)
-      knowledge = made.release();
+    makeKnowledge();
   return *knowledge;
 }
 
@@ -58,8 +67,28 @@ nb::object getWeakReference(nb::handle array) {
   return stealChecked(PyWeakref_NewRef(array.ptr(), nullptr));
 }
 
+/// Quicker than a call through nanobind's back end.
+nb::object callOn(nb::handle function, nb::handle array) {
+  return stealChecked(PyObject_CallFunctionObjArgs(function.ptr(), array.ptr(), nullptr));
+}
+
 ArraySlot &findSlot(nb::handle array) {
-  return getKnowledge().arrays[getSlot(toKey(array), arraySlotBits)];
+  // Arrays that lie side by side, as a call's results do, get slots side by side.
+  uintptr_t place = toKey(array) / minArrayBytes;
+  auto &slots = getKnowledge().arrays;
+  return slots[(place + getSlot(place >> arraySlotBits, arraySlotBits)) % slots.size()];
+}
+
+ArraySlot *findRemembered(nb::handle array) {
+  ArraySlot &slot = findSlot(array);
+  if (slot.address != array.ptr() || !slot.reference.is_valid())
+    return nullptr;
+  // To make a reference may start the collector, and so let another thread change the slot.
+  nb::object reference = getWeakReference(array);
+  if (slot.reference.is(reference))
+    return &slot;
+  slot = {};
+  return nullptr;
 }
 
 } // namespace
@@ -87,30 +116,54 @@ ValueId getKindId(nb::handle aval, nb::handle sharding, bool isCommitted) {
 
 bool isJaxArray(nb::handle object) { return object.type().is(getKnowledge().arrayType); }
 
-ArrayFacts recall(nb::handle array) {
+ValueId getKindId(nb::handle array) {
   static nb::handle avalName = intern("aval");
   static nb::handle shardingName = intern("_sharding");
   static nb::handle committedName = intern("_committed");
-  nb::object reference = getWeakReference(array);
-  ArraySlot &slot = findSlot(array);
-  if (slot.reference.is(reference))
-    return slot.facts;
-  ValueId kind = getKindId(nb::getattr(array, avalName), nb::getattr(array, shardingName),
-                           nb::getattr(array, committedName).is(Py_True));
-  slot = {std::move(reference), {kind}};
-  return {kind};
+  if (ArraySlot *slot = findRemembered(array))
+    return slot->kind;
+  return getKindId(nb::getattr(array, avalName), nb::getattr(array, shardingName),
+                   nb::getattr(array, committedName).is(Py_True));
 }
 
-void remember(nb::handle array, ArrayFacts facts) {
-  findSlot(array) = {getWeakReference(array), facts};
+void remember(nb::handle array, ValueId kind, const void *data) {
+  findSlot(array) = {array.ptr(), getWeakReference(array), kind, data};
 }
 
-bool isDeleted(nb::handle array) { return getKnowledge().isDeleted(array).is(Py_True); }
+void notice(nb::handle array, const void *data) {
+  if (ArraySlot &slot = findSlot(array); slot.address == array.ptr() && slot.data == data)
+    remember(array, getKindId(array), data);
+  else
+    slot = {.address = array.ptr(), .data = data};
+}
+
+const void *recallData(nb::handle array) {
+  ArraySlot *slot = findRemembered(array);
+  return slot ? slot->data : nullptr;
+}
+
+bool forget(nb::handle array) {
+  ArraySlot *slot = findRemembered(array);
+  if (slot)
+    *slot = {};
+  return slot;
+}
+
+bool isDeleted(nb::handle array) { return callOn(getKnowledge().isDeleted, array).is(Py_True); }
 
 void *askForAddress(nb::handle array) {
-  return PyLong_AsVoidPtr(getKnowledge().getAddress(array).ptr());
+  return PyLong_AsVoidPtr(callOn(getKnowledge().getAddress, array).ptr());
 }
 
-void waitUntilReady(const nb::list &arrays) { getKnowledge().wait(arrays); }
+bool waitUntilReady(const nb::list &arrays) {
+  try {
+    getKnowledge().wait(arrays);
+    return true;
+  } catch (const nb::python_error &error) {
+    if (!error.matches(PyExc_RuntimeError))
+      throw;
+    return false;
+  }
+}
 
 } // namespace tencast::python

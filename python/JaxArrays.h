@@ -1,7 +1,7 @@
 // What is known of the `jax.Array`s that calls have seen or made.
 //
 // To ask jaxlib for an array's type, place, layout and address costs more than `jax.jit` spends on
-// the whole leaf. None of them ever changes, so each array is asked once. All of this needs the
+// the whole leaf. None of them ever changes, so they are remembered. All of this needs the
 // GIL.
 #pragma once
 
@@ -18,22 +18,24 @@ ValueId getValueId(nb::handle value);
 /// For an array's abstract value, its sharding, and whether it is committed.
 ValueId getKindId(nb::handle aval, nb::handle sharding, bool isCommitted);
 
-struct ArrayFacts {
-  ValueId kind = 0;
-  /// Set only for an array that is ready and dense in the host's memory. It dangles once the array
-  /// has been deleted.
-  const void *data = nullptr;
-};
-
 /// Whether it is a concrete `jax.Array` of numbers. Only such go to the functions below.
 bool isJaxArray(nb::handle object);
 
-ArrayFacts recall(nb::handle array);
-void remember(nb::handle array, ArrayFacts facts);
+ValueId getKindId(nb::handle array);
+
+/// For an array that is ready, and dense in the host's memory at `data`.
+void remember(nb::handle array, ValueId kind, const void *data);
+/// The same, for an array that may never come again. It is remembered when it does.
+void notice(nb::handle array, const void *data);
+/// Null unless the array is remembered. It dangles if the array has been deleted.
+const void *recallData(nb::handle array);
+/// For an array that is about to be deleted. False if it was not remembered.
+bool forget(nb::handle array);
 
 bool isDeleted(nb::handle array);
 /// It does not wait for the array's value.
 void *askForAddress(nb::handle array);
-void waitUntilReady(const nb::list &arrays);
+/// False if one has been deleted, or its computation has failed.
+bool waitUntilReady(const nb::list &arrays);
 
 } // namespace tencast::python

@@ -21,8 +21,7 @@ struct Input {
   explicit Input(nb::handle source)
       : leaf(nb::cast<size_t>(source.attr("leaf"))), bytes(nb::cast<size_t>(source.attr("size"))),
         fixed(source.attr("fixed")), dtype(source.attr("dtype")), layout(source.attr("layout")),
-        access(nb::cast<Access>(source.attr("access"))),
-        isDeleted(nb::cast<bool>(source.attr("is_deleted"))) {}
+        access(nb::cast<Access>(source.attr("access"))) {}
 
   enum class Access : uint8_t {
     Converted, ///< By NumPy, which can read any leaf.
@@ -43,7 +42,6 @@ struct Input {
   nb::object dtype;
   nb::object layout;
   Access access;
-  bool isDeleted;
   size_t offset = 0; ///< Of its copy.
 };
 
@@ -121,6 +119,8 @@ public:
         isCommitted(nb::cast<bool>(placement.attr("is_committed"))) {
     for (nb::handle source : sources) {
       Input &input = inputs.emplace_back(source);
+      if (nb::cast<bool>(source.attr("is_deleted")))
+        deleted.push_back(input.leaf);
       if (input.access == Input::Access::Donated)
         donated.push_back(inputs.size() - 1);
       if (constexpr size_t step = alignof(std::max_align_t); input.access == Input::Access::Copied)
@@ -135,9 +135,19 @@ public:
     if (!collectDonors(leaves, donors))
       return runOnCopies(leaves);
     HeldInputs held(inputs.size(), copiedBytes);
-    read(leaves, held);
+    if (donated.size() < inputs.size())
+      read(leaves, held);
     // Only now, so that a leaf that is both read and donated is copied.
-    Reservation targets = reserver ? reserver->reserve(donors) : Reservation();
+    Reservation targets;
+    try {
+      if (reserver)
+        targets = reserver->reserve(donors);
+    } catch (const nb::python_error &) {
+      // XLA takes all or none. That run meets a deleted array too, and gets JAX's usual message.
+      if (std::any_of(donors.begin(), donors.end(), isDeleted))
+        return runOnCopies(leaves);
+      throw;
+    }
     for (size_t i = 0; i < donated.size(); ++i)
       held.addresses[donated[i]] = targets.addresses[i];
 
@@ -151,9 +161,8 @@ public:
       session.runAt({held.addresses, addresses}, interrupter);
     });
 
-    for (const Input &input : inputs)
-      if (input.isDeleted)
-        leaves[input.leaf].attr("delete")();
+    for (size_t leaf : deleted)
+      leaves[leaf].attr("delete")();
     return makeResults(targets, blocks);
   }
 
@@ -162,58 +171,66 @@ private:
   bool collectDonors(const nb::list &leaves, nb::list &donors) const {
     std::vector<PyObject *> seen;
     seen.reserve(donated.size());
+    bool mayRepeat = false;
     for (size_t index : donated) {
-      nb::object leaf = leaves[inputs[index].leaf];
       const Input &input = inputs[index];
-      if (isDeleted(leaf) ||
-          !(input.layout.is_none() || recall(leaf).data || input.hasUsualLayout(leaf)))
-        return false;
+      nb::object leaf = leaves[input.leaf];
+      // An array that is passed twice has been forgotten by the second time.
+      if (!forget(leaf)) {
+        if (isDeleted(leaf) || !input.hasUsualLayout(leaf))
+          return false;
+        mayRepeat = true;
+      }
       donors.append(leaf);
       seen.push_back(leaf.ptr());
     }
+    if (!mayRepeat)
+      return true;
     std::ranges::sort(seen);
     return std::ranges::adjacent_find(seen) == seen.end();
   }
 
-  /// Gives each input that is to be copied the address of its array, unless the layout is unusual.
-  void locateCopied(const nb::list &leaves, std::vector<const void *> &addresses) const {
-    std::vector<std::pair<size_t, ValueId>> unknown;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].access != Input::Access::Copied)
-        continue;
-      ArrayFacts facts = recall(leaves[inputs[i].leaf]);
-      addresses[i] = facts.data;
-      if (!facts.data)
-        unknown.emplace_back(i, facts.kind);
-    }
-    if (unknown.empty())
-      return;
-    nb::list awaited;
-    for (auto [i, kind] : unknown)
-      awaited.append(leaves[inputs[i].leaf]);
-    waitUntilReady(awaited);
-    for (auto [i, kind] : unknown)
-      if (nb::object leaf = leaves[inputs[i].leaf]; inputs[i].hasUsualLayout(leaf))
-        remember(leaf, {kind, addresses[i] = askForAddress(leaf)});
-  }
-
   /// It leaves out the inputs that are donated.
   void read(const nb::list &leaves, HeldInputs &held) const {
-    locateCopied(leaves, held.addresses);
+    std::vector<size_t> unknown;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Input &input = inputs[i];
       if (input.access == Input::Access::Donated)
         continue;
       nb::object leaf = input.fixed.is_none() ? leaves[input.leaf] : input.fixed;
-      const void *&address = held.addresses[i];
-      address = address && !isDeleted(leaf) ? held.copy(input, address)
-                                            : held.hold(input, std::move(leaf));
+      if (input.access != Input::Access::Copied)
+        held.addresses[i] = held.hold(input, std::move(leaf));
+      else if (const void *data = recallData(leaf); data && !isDeleted(leaf))
+        held.addresses[i] = held.copy(input, data);
+      else
+        unknown.push_back(i);
+    }
+    if (!unknown.empty())
+      readUnknown(leaves, unknown, held);
+  }
+
+  void readUnknown(const nb::list &leaves, std::span<const size_t> unknown,
+                   HeldInputs &held) const {
+    nb::list arrays;
+    for (size_t i : unknown)
+      arrays.append(leaves[inputs[i].leaf]);
+    // Otherwise NumPy's way to the array that is at fault has JAX's usual message.
+    bool areSound = waitUntilReady(arrays);
+    for (size_t i : unknown) {
+      nb::object leaf = leaves[inputs[i].leaf];
+      if (areSound && inputs[i].hasUsualLayout(leaf)) {
+        const void *data = askForAddress(leaf);
+        held.addresses[i] = held.copy(inputs[i], data);
+        notice(leaf, data);
+      } else {
+        held.addresses[i] = held.hold(inputs[i], std::move(leaf));
+      }
     }
   }
 
-  nb::list makeResults(const Reservation &targets,
-                       std::vector<std::shared_ptr<char>> &blocks) const {
-    nb::list results;
+  nb::object makeResults(const Reservation &targets,
+                         std::vector<std::shared_ptr<char>> &blocks) const {
+    nb::object results = stealChecked(PyList_New(std::ssize(outputs)));
     auto block = blocks.begin();
     for (const Output &output : outputs) {
       nb::object result =
@@ -221,8 +238,8 @@ private:
       if (!output.reinterpret.is_none())
         result = output.reinterpret(makeList(result));
       else if (output.target >= 0)
-        remember(result, {output.kind, targets.addresses[output.target]});
-      results.append(result);
+        remember(result, output.kind, targets.addresses[output.target]);
+      PyList_SetItem(results.ptr(), &output - outputs.data(), result.release().ptr());
     }
     return results;
   }
@@ -244,6 +261,7 @@ private:
   bool isCommitted;
   std::vector<Input> inputs;
   std::vector<size_t> donated; ///< Of the inputs. They become the first targets.
+  std::vector<size_t> deleted; ///< Of the leaves, after the call.
   size_t copiedBytes = 0;
   std::vector<Output> outputs;
 };

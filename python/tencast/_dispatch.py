@@ -92,10 +92,17 @@ os.register_at_fork(after_in_child=_find_call.cache_clear)
 os.register_at_fork(after_in_child=_shortcuts.cache_clear)
 
 
+class LeafTypeError(TypeError):
+    """A leaf is neither an array nor a number."""
+
+
 def _describe_other(leaf: Any) -> object:
     if isinstance(leaf, core.Tracer):
         raise core.escaped_tracer_error(leaf)
-    dispatch.check_arg(leaf)
+    try:
+        dispatch.check_arg(leaf)
+    except TypeError as error:
+        raise LeafTypeError(*error.args) from None
     if isinstance(leaf, np.ma.MaskedArray):
         raise ValueError("a masked array cannot be an argument; use its method filled()")
     return type(leaf), jax.typeof(leaf)

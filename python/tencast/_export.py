@@ -18,7 +18,9 @@ from tencast._tracing import (
     Names,
     Numbers,
     import_jax,
+    keep_all_frames,
     lower,
+    make_hashable,
     pair_donations,
     print_module,
 )
@@ -63,7 +65,8 @@ def _get_module(jax: Any, traced: Any, args: tuple[Any, ...], lowered: Any) -> s
     exporter = jax.export.export(
         traced, platforms=["cpu"], disabled_checks=allowed, _override_lowering_rules=BUNDLE_RULES
     )
-    text = exporter(*args).mlir_module()
+    with keep_all_frames():
+        text = exporter(*args).mlir_module()
     with mlir.make_ir_context():
         return print_module(mlir.ir.Module.parse(text))
 
@@ -128,6 +131,7 @@ def _lower_function(
     for pair in ("static_argnums", "static_argnames"), ("donate_argnums", "donate_argnames"):
         if own and all(roles[role] is None for role in pair):
             roles |= {role: getattr(own, role) for role in pair}
+    fn = make_hashable(fn)
     traced = jax.jit(fn, keep_unused=True, **roles)
     if holds_error(traced.eval_shape(*example_args)):
         traced = jax.jit(check_errors(fn), keep_unused=True, **roles)

@@ -10,10 +10,12 @@ from jax._src import api, config, core, pjit
 from jax._src.traceback_util import api_boundary
 from jax.experimental.key_reuse._core import call_impl_with_key_reuse_checks
 
-from tencast._dispatch import Args, Caller, Kwargs, find_program, forget_calls
+from tencast._dispatch import Args, Caller, Kwargs, LeafTypeError, find_program, forget_calls
 from tencast._program import Program
 from tencast._stages import Lowered, Traced
-from tencast._tracing import Function, lower
+from tencast._tracing import Function, lower, make_hashable
+
+_FILTER_ADVICE = "To make every leaf static that is no array, use tencast.filter_jit."
 
 
 class Jitted(Caller):
@@ -23,6 +25,7 @@ class Jitted(Caller):
         for name, value in getattr(function, "__dict__", {}).items():
             if not hasattr(self, name):  # An object's attribute must not hide a method.
                 vars(self)[name] = value
+        function = make_hashable(function)
         traced: Any = jax.jit(function, **roles)
         info = traced._jit_info
         super().__init__(info.fun_sourceinfo, info.static_argnums, info.static_argnames)
@@ -62,7 +65,15 @@ class Jitted(Caller):
     def _call(self, args: Args, kwargs: Kwargs) -> Any:
         if not core.trace_state_clean() or config.disable_jit.value:
             return self._traced(*args, **kwargs)  # It becomes part of the function around it.
-        return super()._call(args, kwargs)
+        try:
+            return super()._call(args, kwargs)
+        except LeafTypeError as error:
+            fault = error
+        try:
+            self._traced.trace(*args, **kwargs)  # Its message has the path of the leaf.
+        except TypeError as error:
+            raise TypeError(f"{error} {_FILTER_ADVICE}") from None
+        raise TypeError(*fault.args)
 
     def _get_identity(self) -> tuple[Any, ...]:
         return self._function, self._settings

@@ -1,5 +1,6 @@
 """Gets StableHLO from JAX, which is imported only when a function is traced."""
 
+import contextlib
 import functools
 import importlib
 import math
@@ -44,6 +45,24 @@ def import_jax() -> Any:
     return jax
 
 
+def make_hashable(function: Function) -> Function:
+    """Caches hash a function, which fails for a module that holds arrays."""
+    try:
+        hash(function)
+    except TypeError:
+        return functools.partial(function)
+    return function
+
+
+@contextlib.contextmanager
+def keep_all_frames() -> Iterator[None]:
+    """For a lowering, since the user's line may be many frames above a library's."""
+    from jax._src import config
+
+    with config.include_full_tracebacks_in_locations(True), config.traceback_in_locations_limit(-1):
+        yield
+
+
 def lower(staged: Any, for_bundle: bool = False) -> Any:
     """Lowers what `jax.jit` has traced for the CPU."""
     from jax._src.core import AbstractToken
@@ -60,7 +79,8 @@ def lower(staged: Any, for_bundle: bool = False) -> Any:
             "a token cannot be an argument or a result; leave it out, as effects keep order"
         )
     own = LoweringParameters(override_lowering_rules=BUNDLE_RULES if for_bundle else JIT_RULES)
-    return staged.lower(lowering_platforms=("cpu",), _private_parameters=own)
+    with keep_all_frames():
+        return staged.lower(lowering_platforms=("cpu",), _private_parameters=own)
 
 
 def print_module(module: Any, limit: int | None = None) -> str:
