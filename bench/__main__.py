@@ -11,6 +11,7 @@ from bench import (
     BUILD,
     REPOSITORY,
     TENCAST,
+    calls,
     chart,
     checks,
     compilation,
@@ -49,6 +50,7 @@ OWN_PARTS = (
     "streams",
     "xla",
     "science",
+    "calls",
     "fourier",
     "solvers",
     "passes",
@@ -296,6 +298,8 @@ def main() -> int:
             xla.report_networks(arguments.threads, track)
         if "science" in parts:
             xla.report_science(arguments.threads, track)
+        if "calls" in parts:
+            calls.report_calls(max(arguments.threads), track)
         if "solvers" in parts:
             names = arguments.solver or list(solvers.SOLVERS)
             solvers.report_solvers(arguments.threads, track, names, arguments.size or solvers.SIZES)

@@ -21,6 +21,8 @@ from bench.race import REST_SECONDS, Track
 Program = tuple[Callable[..., Any], tuple[Any, ...]]
 # It is sent to other processes, so it is a module's function, or a partial of one.
 Builder = Callable[[], Program]
+# Given the compiler's module and a program, it gives the function that is timed.
+Starter = Callable[[str, Program], Callable[[], Any]]
 
 # The relative error that passes in float64.
 MAX_DOUBLE_ERROR = 1e-9
@@ -47,21 +49,29 @@ def _hold_to(threads: int) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
 
 
-def _open(compiler: str, build: Builder, is_double: bool) -> tuple[list[Array], float]:
+def _start_calls(compiler: str, program: Program) -> Callable[[], Any]:
+    import jax
+
+    function, arguments = program
+    compiled, on_device = importlib.import_module(compiler).jit(function), jax.device_put(arguments)
+    if compiler == OURS:
+        return lambda: compiled(*on_device)  # It returns when the results are ready.
+    return lambda: jax.block_until_ready(compiled(*on_device))
+
+
+def _open(
+    compiler: str, build: Builder, is_double: bool, starter: Starter = _start_calls
+) -> tuple[list[Array], float]:
     """The first results, and the seconds that tracing, compiling and one run take."""
     import jax
 
     jax.config.update("jax_enable_x64", is_double)
-    function, arguments = build()
-    compiled, on_device = importlib.import_module(compiler).jit(function), jax.device_put(arguments)
-    if compiler == OURS:
-        _opened[:] = [lambda _: compiled(*on_device)]  # It returns when the results are ready.
-    else:
-        _opened[:] = [lambda _: jax.block_until_ready(compiled(*on_device))]
+    run = starter(compiler, build())
+    _opened[:] = [lambda _: run()]
     start = time.perf_counter()
     results = _opened[0]({})
     seconds = time.perf_counter() - start
-    return [np.asarray(leaf) for leaf in jax.tree.leaves(results)], seconds
+    return [np.array(leaf) for leaf in jax.tree.leaves(results)], seconds
 
 
 def _take_turn(seconds: float) -> float:
@@ -78,17 +88,17 @@ class Lap:
 
 
 @contextmanager
-def open_race(threads: int, track: Track) -> Iterator[Callable[[Builder, bool], list[Lap]]]:
-    """Gives `race(build, is_double)`, which returns our lap and then XLA's."""
+def open_race(threads: int, track: Track) -> Iterator[Callable[..., list[Lap]]]:
+    """Gives `race(build, is_double[, starter])`, which returns our lap and then XLA's."""
     context = multiprocessing.get_context("spawn")
     with (
         ProcessPoolExecutor(1, context, _hold_to, (threads,)) as ours,
         ProcessPoolExecutor(1, context, _hold_to, (threads,)) as xla,
     ):
 
-        def race(build: Builder, is_double: bool) -> list[Lap]:
+        def race(build: Builder, is_double: bool, starter: Starter = _start_calls) -> list[Lap]:
             laps = [
-                Lap(*process.submit(_open, compiler, build, is_double).result())
+                Lap(*process.submit(_open, compiler, build, is_double, starter).result())
                 for process, compiler in ((ours, OURS), (xla, "jax"))
             ]
             order = list(zip((ours, xla), laps, strict=True))
