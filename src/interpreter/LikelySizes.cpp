@@ -1,6 +1,7 @@
 // Interprets the few scalar maps that give a dimension its value.
 #include "interpreter/LikelySizes.h"
 
+#include "expr/LikelyCounter.h"
 #include "graph/Control.h"
 #include "graph/Maps.h"
 #include "interpreter/Interpreter.h"
@@ -52,6 +53,8 @@ SizeEstimator estimateSizes(mlir::func::FuncOp function) {
         std::memcpy(&size, value->data.get(), sizeof(size));
       likely[dim.asAtom()->name] = contains(dim.getRange(), size) && size > 0 ? size : guess(dim);
     }
+    if (auto loop = dyn_cast<graph::LoopOp>(op))
+      addLikelyCounter(likely, loop.getCounter()[0], loop.getLimit()[0]);
   }
   return SizeEstimator(std::move(likely));
 }

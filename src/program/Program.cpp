@@ -1,6 +1,7 @@
 // The program dialect's registration, types and verifiers.
 #include "program/Program.h"
 
+#include "expr/LikelyCounter.h"
 #include "graph/Control.h"
 #include "tencast.h"
 
@@ -113,6 +114,8 @@ DimValues getLikelySizes(EntryOp entry) {
   DimValues sizes;
   for (auto [dim, size] : llvm::zip_equal(entry.getDims(), entry.getLikely()))
     sizes[dim.asAtom()->name] = size;
+  entry.walk<mlir::WalkOrder::PreOrder>(
+      [&](LoopOp loop) { addLikelyCounter(sizes, loop.getCounter()[0], loop.getLimit()[0]); });
   return sizes;
 }
 

@@ -68,6 +68,13 @@ ComplexTensor store(TensorBuilder &e, const ComplexTensor &x) {
   });
 }
 
+Expr padForCache(const Expr &columns, ElementType type) {
+  constexpr int64_t lineBytes = 64;
+  int64_t line = lineBytes / getInfo(type).bytes;
+  // An odd number of lines.
+  return (floorDiv(ceilDiv(columns, line), 2) * 2 + 1) * line;
+}
+
 /// A product cannot read its operand through a negation, so an adjoint's sign is taken out of it.
 static std::pair<Tensor, bool> splitSign(const Tensor &x) {
   auto map = x.value.getDefiningOp<graph::MapOp>();

@@ -38,7 +38,12 @@ ComplexTensor update(TensorBuilder &e, const ComplexTensor &base, const ComplexT
 /// A dense copy, which no reader inlines.
 ComplexTensor store(TensorBuilder &e, const ComplexTensor &x);
 
-/// `a` may be a view in any order. `b` is read in place if its rows are contiguous, and else copied.
+/// At least `columns`, for a work matrix. Rows of a round length would all compete for the
+/// same few sets of a cache.
+Expr padForCache(const Expr &columns, ElementType type);
+
+/// `a` may be a view in any order. `b` is read in place if its rows are contiguous, and else
+/// copied.
 Matrices multiply(TensorBuilder &e, const Matrices &a, const Matrices &b);
 /// `c - a b`.
 Matrices subtractProduct(TensorBuilder &e, const Matrices &c, const Matrices &a, const Matrices &b);

@@ -1,6 +1,6 @@
-// Matrix products: MatMul, Gemm, GroupedMatMul and Einsum.
+// Matrix products: MatMul, Gemm, GroupedMatMul and Einsum; and Det.
 #include "import/Indexing.h"
-#include "import/onnx/Determinant.h"
+#include "import/linalg/Solvers.h"
 #include "import/onnx/Node.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -255,6 +255,22 @@ private:
   Labels output;
   std::map<int64_t, Expr> extents;
 };
+
+Expected<Tensor> lowerDet(Node &node) {
+  Tensor x = node.getInput(0);
+  TENCAST_CHECK(checkMinRank(x, 2));
+  TENCAST_TRY(linalg::Matrices a, linalg::toMatrices(node, x, /*isSquare=*/true));
+  TENCAST_TRY(linalg::Lu lu, linalg::factorLu(node, a));
+  // A product of some of the pivots may be far outside the range of the whole.
+  Tensor pivots = node.map(a.getShape().drop_back(), [&](Point &at) {
+    Scalar pivot = at.read(lu.factors.real, {at[0], at[1], at[1]}).to(ElementType::Float64);
+    Scalar row = at.read(lu.pivots, {at[0], at[1], 0});
+    Scalar hasStayed = row == at.index(at[1], row.getType());
+    return select(hasStayed, pivot, -pivot);
+  });
+  return node.reshape(node.cast(node.reduce(pivots, 1, Reduction::Product), x.type),
+                      x.getShape().drop_back(2));
+}
 
 } // namespace
 

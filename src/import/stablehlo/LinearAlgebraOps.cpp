@@ -1,187 +1,169 @@
-// Cholesky, LU and triangular solves, each a loop that eliminates one column of a batch of matrices
-// at a time. They suit the small matrices of control code: nothing is blocked.
+// Cholesky, LU, and triangular and tridiagonal solves: StableHLO's operations, and JAX's calls of
+// LAPACK. The algorithms are in import/linalg.
+#include "import/linalg/Solvers.h"
 #include "import/stablehlo/Node.h"
 
 namespace tencast::stablehlo {
 namespace {
 
-using enum ElementType;
+using linalg::Matrices;
+using linalg::restoreBatch;
 
-/// As `[batch, rows, columns]`, in a type to compute in.
-Expected<Tensor> getMatrices(Node &node, const Tensor &x, bool isSquare) {
-  TENCAST_CHECK(expect(x.getRank() >= 2 && isFloat(x.type), "an operand holds matrices of floats"));
-  Exprs shape = join({product(x.getShape().drop_back(2)), x.getShape().take_back(2)});
-  return node.conform(node.widen(node.reshape(x, shape)),
-                      replace(shape, 2, shape[isSquare ? 1 : 2]), "the matrix");
-}
-
-Tensor restore(Node &node, const Tensor &matrices, const Tensor &original) {
-  return node.cast(node.reshape(matrices, original.getShape()), original.type);
-}
-
-Tensor flip(Node &node, const Tensor &matrices) { return node.transpose(matrices, {0, 2, 1}); }
-
-/// LAPACK's `info`: the place, from 1, of the first element of the diagonal that is bad, or 0.
-Tensor findFirstBad(Node &node, const Tensor &matrices,
-                    llvm::function_ref<Scalar(const Scalar &)> isBad) {
-  Expr size = minimum(matrices.getExtent(1), matrices.getExtent(2));
-  Tensor places = node.map({matrices.getExtent(0), size}, [&](Point &at) {
-    Scalar bad = isBad(at.read(matrices, {at[0], at[1], at[1]}));
-    return select(bad, at.index(at[1] + 1, Int32), INT32_MAX);
+/// LAPACK's `info`, as `[batch]`: the place, from 1, of the first pivot that `fails`, or 0. The
+/// pivots are the diagonal of `a`, or its only column.
+Tensor findFirstFailure(Node &node, const Matrices &a, const Expr &count,
+                        llvm::function_ref<Scalar(const Complex &)> fails) {
+  Tensor places = node.map({a.getExtent(0), count}, [&](Point &at) {
+    Scalar hasFailed = fails(read(at, a, {at[0], at[1], a.getExtent(2) == 1 ? 0 : at[1]}));
+    return select(hasFailed, at.index(at[1] + 1, ElementType::Int32), INT32_MAX);
   });
-  return node.unary(node.reduce(places, 1, Reduction::Min),
-                    [](const Scalar &first) { return select(first == INT32_MAX, 0, first); });
+  Tensor first = node.reshape(node.reduce(places, 1, Reduction::Min), a.getExtent(0));
+  return node.unary(first,
+                    [](const Scalar &place) { return select(place == INT32_MAX, 0, place); });
 }
 
-/// Gives the factor and `info`. It reads one triangle, and leaves zeros in the other.
-Expected<Tensors> factorCholesky(Node &node, bool isLower) {
-  TENCAST_TRY(Tensor a, getMatrices(node, node.inputs[0], /*isSquare=*/true));
-  auto eliminate = [&](const Expr &step, ArrayRef<Tensor> rest) -> Expected<Iteration> {
-    Tensor column = node.map(a.getShape().drop_back(), [&](Point &at) {
-      Scalar root = sqrt(at.read(rest[0], {at[0], step, step}));
-      Scalar element = at.read(rest[0], {at[0], at[1], step}) / root;
-      return select(at.within(at[1] - step), element, 0);
-    });
-    Tensor reduced = node.map(a.getShape(), [&](Point &at) {
-      Scalar term = at.read(column, {at[0], at[1]});
-      term = term * at.read(column, {at[0], at[2]});
-      return at.read(rest[0]) - term;
-    });
-    return Iteration{{reduced}, {column}};
-  };
-  TENCAST_TRY(Tensors results,
-              node.loop(a.getExtent(1), {}, isLower ? a : flip(node, a), eliminate));
-  Tensor factor = node.transpose(results[1], isLower ? Ints{1, 2, 0} : Ints{1, 0, 2});
-  return Tensors{factor, findFirstBad(node, factor, [](const Scalar &x) { return ~(x > 0); })};
+Scalar isZeroPivot(const Complex &pivot) { return pivot == 0; }
+
+/// Gives the factor, with zeros in the other triangle, and `info`.
+Expected<ComplexTensors> factorTriangle(Node &node, bool isLower,
+                                        llvm::function_ref<Scalar(const Complex &)> fails) {
+  TENCAST_TRY(Matrices a, linalg::toMatrices(node, node.getComplexInput(0), /*isSquare=*/true));
+  // The transpose of a Hermitian matrix has the transposed factor.
+  TENCAST_TRY(Matrices u, linalg::factorCholesky(node, isLower ? linalg::transpose(node, a) : a));
+  return ComplexTensors{isLower ? linalg::transpose(node, u) : u,
+                        findFirstFailure(node, u, a.getExtent(1), fails)};
 }
 
-Expected<Tensor> lowerCholesky(Node &node) {
-  TENCAST_TRY(Tensors results, factorCholesky(node, readInt(node.op, "lower")));
-  Tensor factor = node.map(results[0].getShape(), [&](Point &at) {
-    Scalar isWhole = at.read(results[1], {at[0], 0}) == 0;
-    return select(isWhole, at.read(results[0]), std::numeric_limits<double>::quiet_NaN());
+Expected<ComplexTensor> lowerCholesky(Node &node) {
+  TENCAST_TRY(ComplexTensors results,
+              factorTriangle(node, readInt(node.op, "lower"),
+                             [](const Complex &root) { return ~(root.real > 0); }));
+  Matrices factor = results[0].mapParts([&](const Tensor &part) {
+    return node.map(part.getShape(), [&](Point &at) {
+      Scalar isWhole = at.read(results[1].real, at[0]) == 0;
+      return select(isWhole, at.read(part), std::numeric_limits<double>::quiet_NaN());
+    });
   });
-  return restore(node, factor, node.inputs[0]);
+  return restoreBatch(node, factor, node.getComplexInput(0));
 }
 
+Tensors restoreResults(Node &node, ComplexTensors results, const ComplexTensor &original) {
+  for (ComplexTensor &result : results)
+    result = restoreBatch(node, result, original);
+  return node.toResults(results);
+}
+
+/// As in the OpenBLAS that JAX calls, a NaN is no failure. It spreads to what depends on it.
 Expected<Tensors> lowerPotrf(Node &node) {
-  Tensor x = node.inputs[0];
-  bool isLower = readInt(node.op, "uplo") == 'L';
-  TENCAST_TRY(Tensors results, factorCholesky(node, isLower));
-  Tensor given = node.widen(node.reshape(x, results[0].getShape()));
-  Tensor factor = node.map(given.getShape(), [&](Point &at) {
-    Scalar isFactor = at.within(isLower ? at[1] - at[2] : at[2] - at[1]);
-    Scalar element = at.read(results[0]);
-    return select(isFactor, element, at.read(given));
-  });
-  return Tensors{restore(node, factor, x), node.reshape(results[1], x.getShape().drop_back(2))};
+  TENCAST_TRY(ComplexTensors results,
+              factorTriangle(node, readInt(node.op, "uplo") == 'L',
+                             [](const Complex &root) { return root.real <= 0; }));
+  return restoreResults(node, results, node.getComplexInput(0));
 }
 
-/// With partial pivoting. Gives L and U in one matrix, the pivots' rows from 1, and `info`.
+/// Gives L and U in one matrix, the pivots' rows from 1, and `info`.
 Expected<Tensors> lowerGetrf(Node &node) {
-  Tensor x = node.inputs[0];
-  TENCAST_TRY(Tensor a, getMatrices(node, x, /*isSquare=*/false));
-  Exprs column(a.getShape().drop_back());
-  auto eliminate = [&](const Expr &step, ArrayRef<Tensor> old) -> Expected<Iteration> {
-    Tensor sizes = node.map(column, [&](Point &at) {
-      Scalar size = abs(at.read(old[0], {at[0], at[1], step}));
-      return select(at.within(at[1] - step), size, -1);
-    });
-    Tensor rows = node.map(column, [](Point &at) { return at.index(at[1], Int32); });
-    Tensor pivots = node.reduceWithIndex(sizes, rows, 1, Reduction::Max, false).second;
-    Tensor swapped = node.map(a.getShape(), [&](Point &at) {
-      Scalar pivot = at.read(pivots, {at[0], 0});
-      Scalar row = at.index(at[1], Int32);
-      Scalar current = at.index(step, Int32);
-      Scalar other = select(row == pivot, current, row);
-      return at.gather(old[0], at.getPosition(), 1, select(row == current, pivot, other));
-    });
-    Tensor factors = node.map(column, [&](Point &at) {
-      Scalar element = at.read(swapped, {at[0], at[1], step});
-      Scalar pivot = at.read(swapped, {at[0], step, step});
-      Scalar factor = element / pivot;
-      return select(pivot == 0, element, factor);
-    });
-    Tensor reduced = node.map(a.getShape(), [&](Point &at) {
-      Scalar element = at.read(swapped);
-      Scalar factor = at.read(factors, {at[0], at[1]});
-      Scalar rest = element - factor * at.read(swapped, {at[0], step, at[2]});
-      rest = select(at.within(at[2] - step - 1), rest, factor);
-      return select(at.within({at[1] - step - 1, at[2] - step}), rest, element);
-    });
-    return Iteration{{reduced}, {node.unary(pivots, [](const Scalar &row) { return row + 1; })}};
-  };
-  Expr steps = minimum(a.getExtent(1), a.getExtent(2));
-  TENCAST_TRY(Tensors results, node.loop(steps, {}, a, eliminate));
-  ArrayRef<Expr> batch = x.getShape().drop_back(2);
-  Tensor info = findFirstBad(node, results[0], [](const Scalar &pivot) { return pivot == 0; });
-  return Tensors{restore(node, results[0], x),
-                 node.reshape(node.transpose(results[1], {1, 0, 2}), join({batch, steps})),
-                 node.reshape(info, batch)};
+  TENCAST_TRY(Matrices a, linalg::toMatrices(node, node.getComplexInput(0)));
+  TENCAST_TRY(linalg::Lu lu, linalg::factorLu(node, a));
+  Tensor pivots = node.unary(node.squeeze(lu.pivots, 2), [](const Scalar &row) { return row + 1; });
+  Tensor info = findFirstFailure(node, lu.factors, pivots.getExtent(1), isZeroPivot);
+  return restoreResults(node, {lu.factors, pivots, info}, node.getComplexInput(0));
 }
 
-struct Triangle {
+struct TriangularSystem {
+  linalg::Triangle triangle;
   bool isLeft;
-  bool isLower;
   bool isTransposed;
-  bool hasUnitDiagonal;
+  bool isConjugated;
 };
 
-Expected<Tensor> solve(Node &node, const Triangle &how) {
-  TENCAST_TRY(Tensor a, getMatrices(node, node.inputs[0], /*isSquare=*/true));
-  TENCAST_TRY(Tensor b, getMatrices(node, node.inputs[1], /*isSquare=*/false));
-  TENCAST_CHECK(expect(a.type == b.type, "the operands' types"));
-  // Each case is a lower triangle on the left, seen transposed or from the other end.
-  bool flips = how.isTransposed == how.isLeft;
-  a = flips ? flip(node, a) : a;
-  b = how.isLeft ? b : flip(node, b);
-  TENCAST_TRY(b, node.conform(b, replace(a.getShape(), 2, b.getExtent(2)), "the right side"));
-  bool goesUp = how.isLower == flips;
-  Expr size = a.getExtent(1);
-  auto eliminate = [&](const Expr &counter, ArrayRef<Tensor> rest) -> Expected<Iteration> {
-    Expr step = goesUp ? size - 1 - counter : counter;
-    Tensor row = node.map({b.getExtent(0), b.getExtent(2)}, [&](Point &at) {
-      Scalar element = at.read(rest[0], {at[0], step, at[1]});
-      return how.hasUnitDiagonal ? element : element / at.read(a, {at[0], step, step});
-    });
-    // The other triangle reaches only rows that are done with.
-    Tensor reduced = node.map(b.getShape(), [&](Point &at) {
-      Scalar term = at.read(a, {at[0], at[1], step});
-      term = term * at.read(row, {at[0], at[2]});
-      return at.read(rest[0]) - term;
-    });
-    return Iteration{{reduced}, {row}};
+Expected<ComplexTensor> solveSystem(Node &node, TriangularSystem system) {
+  TENCAST_TRY(Matrices a, linalg::toMatrices(node, node.getComplexInput(0), /*isSquare=*/true));
+  TENCAST_TRY(Matrices b, linalg::toMatrices(node, node.getComplexInput(1)));
+  TENCAST_CHECK(
+      expect(a.getType() == b.getType() && a.isComplex() == b.isComplex(), "the operands' types"));
+  // Each case is a triangle on the left, once the whole equation is transposed or conjugated.
+  if (system.isTransposed == system.isLeft) {
+    a = linalg::transpose(node, a);
+    system.triangle.isLower = !system.triangle.isLower;
+  }
+  auto arrange = [&](const Matrices &sides) {
+    Matrices x = system.isLeft ? sides : linalg::transpose(node, sides);
+    return system.isConjugated ? conj(node, x) : x;
   };
-  TENCAST_TRY(Tensors results, node.loop(size, {}, b, eliminate));
-  Tensor rows = goesUp ? node.reverse(results[1], 0) : results[1];
-  return restore(node, node.transpose(rows, how.isLeft ? Ints{1, 0, 2} : Ints{1, 2, 0}),
-                 node.inputs[1]);
+  b = arrange(b);
+  TENCAST_TRY(b, b.mapParts([&](const Tensor &part) {
+    return node.conform(part, importer::replace(a.getShape(), 2, part.getExtent(2)),
+                        "the right side");
+  }));
+  TENCAST_TRY(Matrices x, linalg::solveTriangular(node, a, b, system.triangle));
+  return restoreBatch(node, arrange(x), node.getComplexInput(1));
 }
 
-Expected<Tensor> lowerTriangularSolve(Node &node) {
+Expected<ComplexTensor> lowerTriangularSolve(Node &node) {
   auto isSet = [&](StringRef name) { return readInt(node.op, name) != 0; };
-  return solve(node, {isSet("left_side"), isSet("lower"),
-                      readEnum(node.op, "transpose_a") != "NO_TRANSPOSE", isSet("unit_diagonal")});
+  StringRef how = readEnum(node.op, "transpose_a");
+  return solveSystem(node, {.triangle = {isSet("lower"), isSet("unit_diagonal")},
+                            .isLeft = isSet("left_side"),
+                            .isTransposed = how != "NO_TRANSPOSE",
+                            .isConjugated = how == "ADJOINT"});
 }
 
-Expected<Tensor> lowerTrsm(Node &node) {
+Expected<ComplexTensor> lowerTrsm(Node &node) {
   auto has = [&](StringRef name, char letter) { return readInt(node.op, name) == letter; };
   // Older releases of JAX also pass a factor, which is 1.
-  TENCAST_CHECK(
-      expect(node.inputs.size() < 3 || findSplat(node.op->getOperand(2)) == 1, "alpha is 1"));
-  return solve(node, {has("side", 'L'), has("uplo", 'L'), !has("trans_x", 'N'), has("diag", 'U')});
+  TENCAST_CHECK(expect(getOwnOperands(node.op).size() < 3 || findSplat(node.op->getOperand(2)) == 1,
+                       "alpha is 1"));
+  return solveSystem(node, {.triangle = {has("uplo", 'L'), has("diag", 'U')},
+                            .isLeft = has("side", 'L'),
+                            .isTransposed = !has("trans_x", 'N'),
+                            .isConjugated = has("trans_x", 'C')});
+}
+
+Expected<linalg::TridiagonalSolution> solveDiagonals(Node &node, bool perturbs) {
+  ComplexTensors operands = node.getComplexInputs();
+  TENCAST_TRY(Matrices b, linalg::toMatrices(node, operands[3]));
+  linalg::Diagonals a;
+  for (auto [diagonal, given] : llvm::zip_first(a, operands)) {
+    TENCAST_CHECK(
+        expect(given.getType() == operands[3].getType() && given.isComplex() == b.isComplex(),
+               "the operands' types"));
+    TENCAST_TRY(diagonal, given.mapParts([&](const Tensor &part) -> Expected<Tensor> {
+      TENCAST_TRY(Tensor all, node.conform(part, operands[3].getShape().drop_back(), "a diagonal"));
+      return node.widen(node.reshape(all, importer::replace(b.getShape(), 2, 1)));
+    }));
+  }
+  return linalg::solveTridiagonal(node, a, b, perturbs);
+}
+
+/// Gives U's third, first and second diagonal, the solution, and `info`.
+Expected<Tensors> lowerGtsv(Node &node) {
+  TENCAST_TRY(linalg::TridiagonalSolution solution, solveDiagonals(node, /*perturbs=*/false));
+  const linalg::Diagonals &u = solution.factor;
+  ComplexTensors results;
+  for (const Matrices &diagonal : {u[2], u[0], u[1]})
+    results.push_back(diagonal.mapParts([&](const Tensor &part) { return node.squeeze(part, 2); }));
+  results.append({solution.x, findFirstFailure(node, u[0], u[0].getExtent(1), isZeroPivot)});
+  return restoreResults(node, results, node.getComplexInput(3));
+}
+
+Expected<ComplexTensor> lowerPerturbedSolve(Node &node) {
+  TENCAST_TRY(linalg::TridiagonalSolution solution, solveDiagonals(node, /*perturbs=*/true));
+  return restoreBatch(node, solution.x, node.getComplexInput(3));
 }
 
 } // namespace
 
 Operators getLinearAlgebraOperators() {
-  return {
+  return withComplex({
       {"cholesky", 1, single(lowerCholesky)},
       {"triangular_solve", 2, single(lowerTriangularSolve)},
       {"@lapack_getrf_ffi", 1, lowerGetrf},
+      {"@lapack_gtsv_ffi", 4, lowerGtsv},
       {"@lapack_potrf_ffi", 1, lowerPotrf},
       {"@lapack_trsm_ffi", atLeast(2), single(lowerTrsm)},
-  };
+      {"@tridiagonal_solve_perturbed_ffi", 4, single(lowerPerturbedSolve)},
+  });
 }
 
 } // namespace tencast::stablehlo

@@ -31,6 +31,7 @@ namespace {
 
 /// A computed operand is used in place if no more tiles than this would share a packed copy.
 constexpr int64_t maxTilesWithoutPacking = 4;
+constexpr int64_t maxTilesOnSpreadRows = 16;
 
 /// Lays a part out as [batch..., panel, taps..., depth, column in panel], the order in which the
 /// tiles read it. A group of neighbours along the depth lies side by side in each column.
@@ -88,8 +89,13 @@ bool isUsableInPlace(Value operand, const Contraction &shape, TileShape tile,
   int64_t columnAxis = getTensorType(operand).getRank() - 1;
   if (view && shape.columns != 1 && getDenseOffset(view).getStride(columnAxis) != Expr(1))
     return false;
-  return shape.isDepthwise || likely(shape.columns) <= 2 * tile.getPanelWidth() ||
-         likely(product(shape.rows)) <= maxTilesWithoutPacking * tile.rows;
+  if (shape.isDepthwise || likely(shape.columns) <= 2 * tile.getPanelWidth())
+    return true;
+  // Rows of an odd number of cache lines are aligned, and a panel of them fills all sets evenly.
+  Expr rowBytes = getStoredStride(operand, columnAxis - 1) * getByteWidth(getElementType(operand));
+  bool isSpread = mod(rowBytes, 2 * cacheLineBytes) == cacheLineBytes;
+  return likely(product(shape.rows)) <=
+         (isSpread ? maxTilesOnSpreadRows : maxTilesWithoutPacking) * tile.rows;
 }
 
 /// Attaches a contraction's schedule, and returns its tile.

@@ -17,6 +17,19 @@ namespace {
 constexpr int64_t maxThinRows = 4;
 /// A shorter sum spends its time on adding up the lanes.
 constexpr int64_t minThinDepth = 64;
+/// With a single row or column, a tile or its packing wastes still more.
+constexpr int64_t minVectorDepth = 8;
+
+/// Every row of the matrix reads the vector again, so one that is a column of a matrix is copied.
+Value makeContiguous(Builder &builder, Value vector, int64_t depthAxis) {
+  if (getStoredStride(vector, depthAxis) == 1)
+    return vector;
+  auto copy = builder.view(vector, getShape(vector), [](const Exprs &at) { return at; })
+                  .getDefiningOp<MapOp>();
+  copy.setPinned(true);
+  passes::inlineViews(copy);
+  return copy;
+}
 
 Value reduceAlongRows(Builder &builder, DotOp dot) {
   // The rows come after the columns, so that the matrix is read once.
@@ -26,16 +39,22 @@ Value reduceAlongRows(Builder &builder, DotOp dot) {
   box.push_back(shape.columns);
   llvm::append_range(box, shape.rows);
   box.push_back(shape.depth);
-  auto terms = builder
-                   .map(box,
-                        [&](Body &body) {
-                          Exprs at = body.getPosition();
-                          std::rotate(at.begin() + batchRank, at.begin() + batchRank + 1, at.end());
-                          return body.op<arith::MulFOp>(
-                              body.read(dot.getLhs(), compose(shape.lhsPosition, at)),
-                              body.read(dot.getRhs(), compose(shape.rhsPosition, at)));
-                        })
-                   .getDefiningOp<MapOp>();
+  Value lhs = dot.getLhs();
+  Value rhs = dot.getRhs();
+  if (shape.columns == 1)
+    rhs = product(shape.rows) == 1 ? rhs : makeContiguous(builder, rhs, int64_t(batchRank));
+  else
+    lhs = makeContiguous(builder, lhs, getTensorType(lhs).getRank() - 1);
+  auto terms =
+      builder
+          .map(box,
+               [&](Body &body) {
+                 Exprs at = body.getPosition();
+                 std::rotate(at.begin() + batchRank, at.begin() + batchRank + 1, at.end());
+                 return body.op<arith::MulFOp>(body.read(lhs, compose(shape.lhsPosition, at)),
+                                               body.read(rhs, compose(shape.rhsPosition, at)));
+               })
+          .getDefiningOp<MapOp>();
   passes::inlineViews(terms);
   Value sums = builder.reduce<arith::AddFOp>(terms, std::ssize(box) - 1,
                                              builder.getZeroAttr(dot.getType().getElementType()));
@@ -48,16 +67,23 @@ Value reduceAlongRows(Builder &builder, DotOp dot) {
 
 } // namespace
 
+Expr getStoredStride(Value operand, int64_t axis) {
+  ReadOp view = getViewRead(operand.getDefiningOp());
+  return view ? getDenseOffset(view).getStride(axis).value_or(0)
+              : getDenseStrides(getShape(operand))[axis];
+}
+
 bool reduceThinProduct(DotOp dot, const SizeEstimator &likely) {
   Contraction shape(dot);
   Expr rows = product(shape.rows);
-  ReadOp view = getViewRead(dot.getRhs().getDefiningOp());
-  bool isThin = provablyLess(rows, maxThinRows + 1);
-  if (!view || dot.getType().getElementType().isInteger() || shape.columns == 1 ||
-      getDenseOffset(view).getStride(std::ssize(shape.batch)) != Expr(1) ||
-      likely(shape.depth) < minThinDepth ||
-      !(isThin || (shape.batch.empty() && likely(rows) <= maxThinRows)) ||
-      !rewrite(dot, "reduce-thin-product"))
+  bool isThin = shape.columns == 1 || provablyLess(rows, maxThinRows + 1);
+  // A tile of one column would use one lane.
+  bool pays = shape.columns == 1
+                  ? likely(shape.depth) >= minVectorDepth
+                  : getStoredStride(dot.getRhs(), std::ssize(shape.batch)) == 1 &&
+                        likely(shape.depth) >= (rows == 1 ? minVectorDepth : minThinDepth) &&
+                        (isThin || (shape.batch.empty() && likely(rows) <= maxThinRows));
+  if (dot.getType().getElementType().isInteger() || !pays || !rewrite(dot, "reduce-thin-product"))
     return false;
 
   Builder builder(dot);

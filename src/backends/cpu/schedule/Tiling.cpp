@@ -140,6 +140,9 @@ private:
       return tasks > wantedTasks * 2 ? work * (1 + parallelWeight)
                                      : rateTasks(work, tasks, work * share);
     };
+    if (!rhs.isConstant && !rhs.instruction && rows == 1 && !tileVectors &&
+        columns >= 2 * 8 * tiling.lanes)
+      tileVectors = 8;
     // Only a sentence's length is likely enough to fit the tile to.
     int64_t fitted = hasFixedRows || shape.batch.empty() ? rows : anyTileRows;
     TileShape tile = chooseTile(tiling.lanes, rows < maxTileRows ? rows : fitted, columns, machine,

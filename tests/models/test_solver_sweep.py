@@ -1,0 +1,44 @@
+"""The checks of tests/python/jax_frontend/test_solvers.py, at each size where a method changes."""
+
+import itertools
+
+import pytest
+
+from helpers import solver_residuals as residuals
+
+SIZES = [2, 5, 6, 12, 13, 16, 17, 31, 32, 33, 48, 49, 63, 64, 65, 96, 127, 129, 300]
+# Each size meets two of the four types, and a batch in one of them.
+CASES = [
+    (size, dtype, batch)
+    for size, dtypes in zip(SIZES, itertools.cycle(["fD", "dF", "Fd", "Df"]))
+    for dtype, batch in zip(dtypes, [None, 11], strict=True)
+]
+FLAGS = ["".join(each) for each in itertools.product(*(["", letter] for letter in "RUTCO"))]
+
+
+@pytest.mark.parametrize(("size", "dtype", "batch"), CASES)
+def test_square_matrices(size, dtype, batch):
+    residuals.check_lu(size, size, dtype, batch)
+    residuals.check_cholesky(size, dtype, batch)
+    residuals.check_triangular(size, size + 3, dtype, batch, FLAGS[size % len(FLAGS)])
+    residuals.check_tridiagonal(size, 1 + size % 5, dtype, batch)
+
+
+@pytest.mark.parametrize("shape", itertools.permutations([1, 4, 49, 64, 100], 2), ids=str)
+def test_lu_of_any_shape(shape):
+    residuals.check_lu(*shape, "fdFD"[sum(shape) % 4])
+
+
+@pytest.mark.parametrize("flags", FLAGS)
+@pytest.mark.parametrize(("size", "sides"), [(4, 2), (50, 1), (77, 18)])
+def test_every_kind_of_triangle(size, sides, flags):
+    residuals.check_triangular(size, sides, "F" if "C" in flags else "d", flags=flags)
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "batch"), [(3, "f", 40_001), (8, "F", 3001), (40, "d", 99)]
+)
+def test_batches_that_go_in_parts(size, dtype, batch):
+    residuals.check_lu(size, size, dtype, batch)
+    residuals.check_cholesky(size, dtype, batch)
+    residuals.check_triangular(size, 2, dtype, batch, "UT")
