@@ -119,10 +119,10 @@ def _lower_check(ctx: Any, *operands: Any, err_tree: Any, debug: bool) -> Any:
 
 
 # For JAX's `override_lowering_rules`.
-JIT_RULES = (
+JIT_RULES: Any = (
     (jax_callback.pure_callback_p, functools.partial(_lower_pure_callback, for_bundle=False)),
 )
-BUNDLE_RULES = (
+BUNDLE_RULES: Any = (
     (jax_callback.pure_callback_p, functools.partial(_lower_pure_callback, for_bundle=True)),
     (check_p, _lower_check),
     (jax_callback.io_callback_p, _lower_refused),

@@ -16,6 +16,7 @@ from jax.experimental import io_callback
 
 import tencast
 from helpers.against_xla import assert_close, check_against_xla, noise, run_xla
+from tencast import _native
 
 
 def on_host(function, x):
@@ -236,3 +237,21 @@ def test_a_callback_goes_with_its_function():
     jax.clear_caches()
     gc.collect()
     assert alive() is None
+
+
+def test_a_call_that_needs_much_room_repeats_no_callback():
+    """Without callbacks, a call on a GPU starts again when a size outgrows its first room."""
+    text = b"""
+    "func.func"() <{function_type = () -> tensor<?xi32>, sym_name = "main"}> ({
+      %n = "stablehlo.custom_call"() <{call_target_name = "tencast.callback"}> {index = 0}
+          : () -> tensor<1xi32>
+      %y = "stablehlo.dynamic_iota"(%n) <{iota_dimension = 0}> : (tensor<1xi32>) -> tensor<?xi32>
+      "func.return"(%y) : (tensor<?xi32>) -> ()
+    }) : () -> ()"""
+    sizes = [100_000, 3]
+    options = {"device": "cuda", "dims": {"dynamic_iota:size": (0, 200_000)}}
+    session = _native.Session(text, False, options)
+    with pytest.raises(tencast.Error, match=r"only tencast\.jit"):
+        session.run({})
+    _native.set_callbacks(session, (lambda _: [np.int32(sizes.pop(0)).tobytes()],))
+    assert (len(session.run({})[0]), sizes) == (100_000, [3])
