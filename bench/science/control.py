@@ -89,11 +89,11 @@ def path_integral_control() -> Program:
 
         return lax.scan(advance, start, forces)[1].mean()
 
-    def plan(start: Any, forces: Any) -> Any:
-        plans = forces + 3 * jax.random.normal(jax.random.key(0), (512, 30))
+    def plan(start: Any, forces: Any, key: Any) -> Any:
+        plans = forces + 3 * jax.random.normal(key, (512, 30))
         return jax.nn.softmax(-jax.vmap(cost, (None, 0))(start, plans)) @ plans
 
-    return plan, (real([0, 0, 0.2, 0]), normal(30))
+    return plan, (real([0, 0, 0.2, 0]), normal(30), jax.random.key(0))
 
 
 @in_float64

@@ -133,11 +133,11 @@ def particle_filter() -> Program:
         marks = (jnp.arange(1000) + jax.random.uniform(pick)) / 1000
         return particles[jnp.searchsorted(jnp.cumsum(weights), marks)], weights @ particles
 
-    def track(seen: Any) -> Any:
-        keys = jax.random.split(jax.random.key(0), len(seen))
+    def track(seen: Any, key: Any) -> Any:
+        keys = jax.random.split(key, len(seen))
         return lax.scan(advance, jnp.zeros(1000), (keys, seen))[1]
 
-    return track, (normal(50),)
+    return track, (normal(50), jax.random.key(0))
 
 
 @in_float64

@@ -5,7 +5,6 @@ from typing import Any
 import diffrax
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.experimental.ode import odeint
 
@@ -127,8 +126,8 @@ def stochastic_volatility() -> Program:
         variance += 2 * (0.09 - variance) * h + 0.1 * (0.8 * noise[1] - 0.6 * noise[0])
         return (price * (1 + 0.03 * h + noise[0]), variance), price.mean()
 
-    def simulate(seed: Any) -> Any:
+    def simulate(key: Any) -> Any:
         start = jnp.ones(1024), jnp.full(1024, 0.09)
-        return lax.scan(advance, start, jax.random.split(jax.random.key(seed), 100))
+        return lax.scan(advance, start, jax.random.split(key, 100))
 
-    return simulate, (np.int32(0),)
+    return simulate, (jax.random.key(0),)

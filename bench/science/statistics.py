@@ -72,7 +72,7 @@ def gaussian_mixture() -> Program:
 def hamiltonian_monte_carlo() -> Program:
     """100 samples of ten leapfrog steps, for a robust regression on ten features."""
 
-    def sample(x: Any, y: Any) -> Any:
+    def sample(x: Any, y: Any, key: Any) -> Any:
         def energy(w: Any) -> Any:
             return w @ w / 2 - jsp.stats.t.logpdf(y - x @ w, 4).sum()
 
@@ -88,6 +88,7 @@ def hamiltonian_monte_carlo() -> Program:
             gain = energy(w) + speed @ speed / 2 - energy(new) - last @ last / 2
             return (jnp.where(jnp.log(jax.random.uniform(coin)) < gain, new, w),) * 2
 
-        return lax.scan(advance, jnp.zeros(10), jax.random.split(jax.random.key(0), 100))[1]
+        return lax.scan(advance, jnp.zeros(10), jax.random.split(key, 100))[1]
 
-    return sample, (normal(100, 10), normal(100, 10) @ normal(10) / 4 + normal(100))
+    x = normal(100, 10)
+    return sample, (x, x @ normal(10) / 4 + normal(100), jax.random.key(0))
