@@ -24,20 +24,32 @@ bool isThinConvolution(ConvOp conv, const Machine &machine, const SizeEstimator 
   Type element = conv.getType().getElementType();
   int64_t lanes = machine.vectorBytes / getByteWidth(element);
   return !element.isInteger() && !machine.isSmall() && !shape.taps.empty() &&
-         conv.getStrides().back() == 1 && likely(shape.rows.back()) >= lanes &&
+         likely(shape.rows.back()) >= lanes &&
          likely(conv.getType().getShape().back()) <=
              std::max<int64_t>(lanes / reductionSlowdown, 1) &&
          likely(getShape(conv.getInput()).back()) < minHiddenChannels &&
          likely(product(shape.getSummedExtents())) >= minThinTerms;
 }
 
-/// `[N, C, spatial...]`, with the padding in it.
+/// `[N, C, spatial..., stride, length]`, with the padding in it. The last axis is dealt out to one
+/// line for each phase of its stride, so that neighbouring outputs read neighbouring inputs.
 Value storePlanes(Builder &builder, ConvOp conv) {
   Value padded = padInMemory(conv);
-  SmallVector<int64_t> order = llvm::to_vector(llvm::seq(getTensorType(padded).getRank()));
-  std::rotate(order.begin() + 1, order.end() - 1, order.end());
-  auto planes = builder.transpose(padded, order).getDefiningOp<MapOp>();
-  inlineRead(getViewRead(planes));
+  int64_t stride = conv.getStrides().back();
+  Exprs shape(getShape(padded));
+  std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+  Expr length = std::exchange(shape.back(), stride);
+  shape.push_back(ceilDiv(length, stride));
+  auto read = [&](Body &body) {
+    Exprs at = body.getPosition();
+    Expr place = at.pop_back_val() * stride;
+    place = at.back() += place;
+    std::rotate(at.begin() + 1, at.begin() + 2, at.end());
+    return body.read(padded, at, getBoundsGuards(place, length));
+  };
+  auto planes = builder.map(shape, read).getDefiningOp<MapOp>();
+  if (ReadOp copy = getReads(planes).front(); canInline(copy))
+    inlineRead(copy);
   passes::inlineViews(planes);
   planes.setPinned(true);
   return planes;
@@ -66,6 +78,9 @@ bool reduceThinConvolution(ConvOp conv, const Machine &machine, const SizeEstima
     for (auto [output, tap, stride, dilation] :
          llvm::zip(at.drop_front(2), inFilter, conv.getStrides(), conv.getDilations()))
       inPlanes.push_back(output * stride + tap * dilation);
+    Expr place = inPlanes.pop_back_val();
+    inPlanes.append(
+        {mod(place, conv.getStrides().back()), floorDiv(place, conv.getStrides().back())});
     inFilter.push_back(at[1]);
     Value input = body.read(planes, inPlanes);
     return body.op<arith::MulFOp>(input, body.read(conv.getFilter(), inFilter));
