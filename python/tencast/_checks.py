@@ -34,7 +34,7 @@ def _is_from_equinox(callback: Any, name: str) -> bool:
     return own == ("equinox._errors", name)
 
 
-def _emit_call(target: str, operands: list[Any], values: Sequence[Any], **attributes: Any) -> Any:
+def emit_call(target: str, operands: list[Any], values: Sequence[Any], **attributes: Any) -> Any:
     """A custom call that passes `values` on. If there are any, it is dropped when they are."""
     attributes["call_target_name"] = ir.StringAttr.get(target)
     attributes.setdefault("has_side_effect", ir.BoolAttr.get(not values))
@@ -45,7 +45,7 @@ def _emit_call(target: str, operands: list[Any], values: Sequence[Any], **attrib
 
 def _emit_check(holds: Any, choice: Any, messages: Iterable[str], values: Sequence[Any]) -> Any:
     listed = ir.ArrayAttr.get([ir.StringAttr.get(message) for message in messages])
-    return _emit_call(_CHECK, [holds, choice], values, messages=listed)
+    return emit_call(_CHECK, [holds, choice], values, messages=listed)
 
 
 def _emit_zeros(ctx: Any) -> Any:
@@ -57,7 +57,7 @@ def _emit_zeros(ctx: Any) -> Any:
 def _lower_refused(ctx: Any, *_: Any, has_effects: bool = True, **__: Any) -> Any:
     """Leaves the compiler a callback to refuse by its line. JAX's own rule needs fixed shapes."""
     ctx.set_tokens_out(ctx.tokens_in)
-    return _emit_call(_CALLBACK, [], _emit_zeros(ctx), has_side_effect=ir.BoolAttr.get(has_effects))
+    return emit_call(_CALLBACK, [], _emit_zeros(ctx), has_side_effect=ir.BoolAttr.get(has_effects))
 
 
 def _lower_pure_callback(

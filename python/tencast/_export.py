@@ -59,7 +59,7 @@ def _get_module(jax: Any, traced: Any, args: tuple[Any, ...], lowered: Any) -> s
     # Only `jax.export` works the dimensions out from the inputs, and checks them.
     from jax.interpreters import mlir
 
-    from tencast._checks import BUNDLE_RULES, BUNDLE_TARGETS
+    from tencast._lowering import BUNDLE_RULES, BUNDLE_TARGETS
 
     allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in BUNDLE_TARGETS]
     exporter = jax.export.export(

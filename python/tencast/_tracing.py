@@ -68,7 +68,7 @@ def lower(staged: Any, for_bundle: bool = False) -> Any:
     from jax._src.core import AbstractToken
     from jax.interpreters.mlir import LoweringParameters
 
-    from tencast._checks import BUNDLE_RULES, JIT_RULES
+    from tencast._lowering import BUNDLE_RULES, JIT_RULES
 
     jaxpr = staged.jaxpr.jaxpr
     reference = import_jax().ref.AbstractRef

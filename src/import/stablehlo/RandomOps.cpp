@@ -17,11 +17,10 @@ Scalar unite(const Scalar &low, const Scalar &high) {
   return upper | low.to(UInt64);
 }
 
-Scalars runThreefry(const Scalar &key, const Scalar &counter) {
+/// The key and the counter have two words each.
+Scalars runThreefry(Scalars keys, Scalars x) {
   constexpr std::array rotations{13, 15, 26, 6, 17, 29, 16, 24};
-  Scalars keys = split(key);
   keys.push_back(keys[0] ^ keys[1] ^ 0x1BD11BDA);
-  Scalars x = split(counter);
   for (int round = 0; round <= 20; ++round) {
     if (int turn = round / 4; round % 4 == 0) {
       x[0] = x[0] + keys[turn % 3];
@@ -106,8 +105,8 @@ Expected<Tensors> lowerBitGenerator(Node &node) {
         at, isThreefry ? getOffset(replace(at.getPosition(), axis, group), getDenseStrides(counted))
                        : group);
     Scalar key = at.read(state, Expr(0));
-    Scalars words =
-        isThreefry ? runThreefry(key, counter[0]) : runPhilox(key, counter[0], counter[1]);
+    Scalars words = isThreefry ? runThreefry(split(key), split(counter[0]))
+                               : runPhilox(key, counter[0], counter[1]);
     for (int64_t pair = 0; isWide && pair < perCounter; ++pair)
       words[pair] = unite(words[2 * pair], words[2 * pair + 1]);
     Scalar word = pick(at, ArrayRef(words).take_front(perCounter), mod(place, perCounter));
@@ -152,6 +151,26 @@ Expected<Tensor> lowerRng(Node &node) {
   });
 }
 
+/// JAX's `threefry2x32`, as python/tencast/_lowering.py writes it: two words of a key, and two of a
+/// counter. One map gives both results, so that the rounds are not repeated.
+Expected<Tensors> lowerThreefry(Node &node) {
+  Tensors words = node.inputs;
+  for (Tensor &word : words) {
+    TENCAST_CHECK(expect(word.type == UInt32, "each word is a uint32"));
+    TENCAST_TRY(word, node.conform(word, node.inputs[0].getShape(), "a word"));
+  }
+  Tensor both = node.map(words[0].getShape(), [&](Point &at) {
+    Scalars x =
+        runThreefry({at.read(words[0]), at.read(words[1])}, {at.read(words[2]), at.read(words[3])});
+    return unite(x[0], x[1]);
+  });
+  Tensors results;
+  for (size_t word : {0, 1})
+    results.push_back(
+        node.map(both.getShape(), [&](Point &at) { return split(at.read(both))[word]; }));
+  return results;
+}
+
 } // namespace
 
 Operators getRandomOperators() {
@@ -159,6 +178,7 @@ Operators getRandomOperators() {
       {"rng", 3, single(lowerRng)},
       {"rng_bit_generator", 1, lowerBitGenerator},
       {"@stablehlo.dynamic_rng_bit_generator", 2, lowerBitGenerator},
+      {"@tencast.threefry", 4, lowerThreefry},
   };
 }
 

@@ -71,14 +71,16 @@ Scalar inverseErf(const Scalar &x) {
   Scalar size = abs(x);
   Scalar y = estimateInverseErf(size, w);
   if (x.getType() == ElementType::Float64) {
-    y = select(w < 16, y, sqrt(w + std::numbers::ln2 - log(pi * w) / 2));
-    // Halley's steps. In the tail, only erfc shows the error.
-    for (int step = 0; step < 3; ++step) {
-      Scalar inside = y.apply<math::ErfOp>() - size;
-      Scalar error = select(size < 0.5, inside, (1 - size) - y.apply<math::ErfcOp>());
-      Scalar newton = error * exp(y * y) / (2 * std::numbers::inv_sqrtpi);
-      y = y - newton / (1 + y * newton);
-    }
+    // Past float32's range: a least-squares fit, within 6e-7 as the estimate is.
+    constexpr std::array far{4.84990653,      1.01030061,     -0.000141221943,
+                             -0.000215435509, 8.28727543e-05, -2.01748308e-05};
+    y = select(w < 16, y,
+               sumSeries(sqrt(w) - 5, far.size(), [&](int k) { return x.constant(far[k]); }));
+    // One step of Halley's cubes that error. In the tail, only erfc shows it.
+    Scalar inside = y.apply<math::ErfOp>() - size;
+    Scalar error = select(size < 0.5, inside, (1 - size) - y.apply<math::ErfcOp>());
+    Scalar newton = error * exp(y * y) / (2 * std::numbers::inv_sqrtpi);
+    y = y - newton / (1 + y * newton);
   }
   return withSign(select(size == 1, infinity, y), x);
 }

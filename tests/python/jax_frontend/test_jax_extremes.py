@@ -1,10 +1,13 @@
 """Programs at the ends of their types' ranges, which are right under XLA."""
 
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from scipy import special
 
 import tencast
 from helpers.against_xla import assert_close, check_against_xla, noise
@@ -130,3 +133,22 @@ def test_powers_with_small_constant_exponents(dtype, allowed_ulp):
         np.testing.assert_array_equal(result[~is_plain], flushed[~is_plain], err_msg=f"x ** {y}")
         errors = abs(result[is_plain] - exact[is_plain]) / np.spacing(abs(expected[is_plain]))
         assert errors.max() <= (allowed_ulp if abs(y) <= 8 else 50), f"x ** {y}"
+
+
+def test_inverse_erf_in_float64_up_to_its_last_argument():
+    x = np.r_[np.geomspace(1e-300, 0.5, 500), 1 - np.geomspace(2.0**-53, 0.5, 2000)]
+    with jax.enable_x64():
+        np.testing.assert_allclose(tencast.jit(lax.erf_inv)(-x), -special.erfinv(x), rtol=1e-15)
+
+
+def test_random_numbers_of_a_free_count_store_no_rounds(tmp_path):
+    def draw(keys):
+        return jax.vmap(lambda key: jax.random.uniform(key, (1000,)))(keys)
+
+    (count,) = jax.export.symbolic_shape("count")
+    keys = jax.ShapeDtypeStruct((count, 2), np.uint32)
+    tencast.export(draw, keys, output_dir=tmp_path, dims={"count": (1, 50)})
+    assert json.loads((tmp_path / "draw.json").read_text())["memory"]["activations"] < 4000
+    given = np.asarray(jax.random.split(jax.random.PRNGKey(0), 3))
+    (ours,) = tencast.InferenceSession(tmp_path).run(None, {"keys": given})
+    np.testing.assert_array_equal(ours, draw(given))
