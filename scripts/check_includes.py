@@ -15,6 +15,8 @@ from pathlib import Path
 
 # The one file outside the back ends' folders that may name them.
 BACKEND_LIST = Path("src/backends/Backends.cpp")
+# Beside the front ends, and for all of them.
+LINEAR_ALGEBRA = Path("src/import/linalg")
 # Clang loads this code as a plugin, without the rest of the compiler.
 ADVISOR = Path("src/llvm/regalloc")
 ADVISOR_NEEDS = (Path("runtime"), Path("src/support"))
@@ -83,7 +85,8 @@ class Tree:
                 return None if file == BACKEND_LIST else f"only {BACKEND_LIST} may name a back end"
             if our_family == ADVISOR and theirs not in ADVISOR_NEEDS:
                 return f"{ADVISOR} may include only {' and '.join(map(str, ADVISOR_NEEDS))}"
-            if len(our_family.parts) == 3 and our_family.parent == their_family.parent:
+            are_siblings = len(our_family.parts) == 3 and our_family.parent == their_family.parent
+            if are_siblings and their_family != LINEAR_ALGEBRA:
                 return f"{our_family} and {their_family} must not know each other"
         if self.order.index(theirs) > self.order.index(ours):
             return f"{theirs} comes after {ours} in src/CMakeLists.txt"

@@ -18,7 +18,7 @@ def _lower_threefry(ctx: Any, *words: Any) -> Any:
     return _checks.emit_call(_THREEFRY, alike[:2], alike[2:])
 
 
-JIT_RULES = (*_checks.JIT_RULES, (threefry2x32_p, _lower_threefry))
+JIT_RULES: Any = (*_checks.JIT_RULES, (threefry2x32_p, _lower_threefry))
 BUNDLE_RULES = (*_checks.BUNDLE_RULES, (threefry2x32_p, _lower_threefry))
 # The custom calls that `BUNDLE_RULES` write.
 BUNDLE_TARGETS = (*_checks.BUNDLE_TARGETS, _THREEFRY)
