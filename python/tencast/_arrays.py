@@ -70,7 +70,11 @@ def _to_array(name: str, value: object, expected: str | None) -> Array:
         if array.dtype.kind not in "biufc":
             raise ValueError("it holds something other than numbers")
         converted = np.array(value, dtype=get_dtype(expected))
-        if "float" not in expected and "complex" not in expected and not np.array_equal(converted, array):
+        if (
+            "float" not in expected
+            and "complex" not in expected
+            and not np.array_equal(converted, array)
+        ):
             raise ValueError("its values would change")
     except (TypeError, ValueError, OverflowError) as error:
         raise InvalidArgument(

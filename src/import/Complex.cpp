@@ -306,6 +306,16 @@ Expected<ComplexTensor> matmul(TensorBuilder &e, const ComplexTensor &lhs,
 }
 
 Tensor interleave(TensorBuilder &e, const ComplexTensor &tensor) {
+  // The pieces of a concatenation can then be written where they belong.
+  auto reals = tensor.real.value.getDefiningOp<graph::ConcatOp>();
+  auto imags = tensor.imag ? tensor.imag.value.getDefiningOp<graph::ConcatOp>() : nullptr;
+  if (reals && imags && reals->getOperandTypes() == imags->getOperandTypes() &&
+      reals.getAxis() == imags.getAxis()) {
+    Values pieces;
+    for (auto [real, imag] : llvm::zip_equal(reals.getInputs(), imags.getInputs()))
+      pieces.push_back(interleave(e, {{real, tensor.getType()}, {imag, tensor.getType()}}).value);
+    return {e.getBuilder().concat(pieces, int64_t(reals.getAxis())), tensor.getType()};
+  }
   Tensor pairs = e.map(join({tensor.getShape(), Expr(2)}), [&](Point &point) {
     Complex element = read(point, tensor, ArrayRef(point.getPosition()).drop_back());
     Scalar isReal = point.within(-point.getPosition().back());

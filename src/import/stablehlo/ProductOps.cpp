@@ -92,7 +92,10 @@ Expected<ComplexTensor> multiply(Node &node, const Factor &lhs, const Factor &rh
     });
   };
   auto isStreamed = [&](const Factor &matrix, const Expr &others) {
-    return provablyLess(others, minTiledColumns) && matrix.isSummedLast() && !isConstant(matrix);
+    // As dots, a complex product would read the matrix twice.
+    bool isDouble = lhs.tensor.isComplex() && rhs.tensor.isComplex() && others == 1;
+    return provablyLess(others, minTiledColumns) && (matrix.isSummedLast() || isDouble) &&
+           !isConstant(matrix);
   };
   ComplexTensor y;
   if (depth == 1 || provablyLess(rows * columns * depth, maxUntiledProduct + 1) ||

@@ -56,21 +56,12 @@ decltype(Operator::lower) ofComplex(Scalar (*compute)(Scalar real, Scalar imagin
   };
 }
 
-/// No square overflows, or is lost below the smallest float.
-Scalar getMagnitude(Scalar real, Scalar imaginary) {
-  Scalar across = abs(real);
-  Scalar up = abs(imaginary);
-  Scalar larger = max(across, up);
-  Scalar ratio = min(across, up) / larger;
-  ratio = select(across == up, 1, ratio);
-  return larger * sqrt(ratio * ratio + 1);
-}
-
 } // namespace
 
 Operators getSignalOperators() {
   return {
-      {"COMPLEX_ABS", "a", ofComplex(getMagnitude)},
+      {"COMPLEX_ABS", "a",
+       ofComplex([](Scalar real, Scalar imaginary) { return hypot(real, imaginary); })},
       {"IMAG", "a", ofComplex([](Scalar, Scalar imaginary) { return imaginary; })},
       {"REAL", "a", ofComplex([](Scalar real, Scalar) { return real; })},
       {"RFFT2D", "fx", lowerRealFourier},

@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from jax import lax
 
 import tencast
@@ -20,12 +19,28 @@ def test_arithmetic_conversions_and_constants():
     def f(z, w, x):
         holes = jnp.where(x > 0, z, np.nan)
         return (
-            [z + w, z - x, -z * w, z / w, x / z, z**3, z**-2, z.conj() * 2j, abs(z), z.real * w.imag],
+            [
+                z + w,
+                z - x,
+                -z * w,
+                z / w,
+                x / z,
+                z**3,
+                z**-2,
+                z.conj() * 2j,
+                abs(z),
+                z.real * w.imag,
+            ],
             [z == z.at[0].get(), z != w, z < w, z >= z.real, jnp.maximum(z, w), jnp.minimum(z, w)],
             [jnp.where(x > 0, z, 1j), holes * (x > 0), lax.complex(x, -x), jnp.isnan(holes)],
             [jax.nn.sigmoid(z), lax.atan2(z, w), jnp.round(z * 3), jnp.arange(5, dtype=z.dtype)],
             [lax.convert_element_type(y, z.dtype) for y in (x, x > 0, x.astype(jnp.bfloat16))],
-            [z[:, :3] * table, z[0] @ large.T, jnp.full((40, 35), 1 - 2j) + z[0], z.view(np.float32)],
+            [
+                z[:, :3] * table,
+                z[0] @ large.T,
+                jnp.full((40, 35), 1 - 2j) + z[0],
+                z.view(np.float32),
+            ],
         )
 
     check_against_xla(f, waves(4, 35), waves(4, 35, seed=1), noise(4, 35))
@@ -36,9 +51,15 @@ def test_moves_and_indexing():
         patch = z[:2, :3] * 1j
         return (
             [z.T, z[::-1, 1::2], z.reshape(7, 6), jnp.tile(z, (2, 1, 1)), jnp.roll(z, 2, 1), z[:0]],
-            [jnp.concatenate([z, z.real], 1), lax.pad(z, np.complex64(2 - 1j), [(1, -1, 1), (0, 2, 0)])],
+            [
+                jnp.concatenate([z, z.real], 1),
+                lax.pad(z, np.complex64(2 - 1j), [(1, -1, 1), (0, 2, 0)]),
+            ],
             [z[rows], lax.dynamic_slice(z, (start, 1), (2, 3)), jnp.triu(z), jnp.diag(z[0])],
-            [lax.dynamic_update_slice(z, patch, (start, start)), lax.optimization_barrier((z, rows))],
+            [
+                lax.dynamic_update_slice(z, patch, (start, start)),
+                lax.optimization_barrier((z, rows)),
+            ],
             [getattr(z.at[rows], how)(z[2:] / 2) for how in ("add", "subtract", "mul", "max")],
             [z.at[rows[:3]].set(z[3:]), z.at[rows[:3], 2].apply(jnp.exp)],
         )
@@ -89,10 +110,16 @@ def test_control_flow_and_gradients():
         return lax.scan(step, (z, 0), rates, reverse=True)
 
     def f(z, rates):
-        halved = lax.while_loop(lambda s: abs(s[0]).max() > 0.1, lambda s: (s[0] / 2j, s[1]), (z, z))
+        halved = lax.while_loop(
+            lambda s: abs(s[0]).max() > 0.1, lambda s: (s[0] / 2j, s[1]), (z, z)
+        )
         loss = lambda z, rates: (abs(evolve(z, rates)[1][0]) ** 2).sum()  # noqa: E731
         return (
-            [evolve(z, rates), halved, lax.switch(z.real.argmax(), [jnp.negative, jnp.conj] * 3, z)],
+            [
+                evolve(z, rates),
+                halved,
+                lax.switch(z.real.argmax(), [jnp.negative, jnp.conj] * 3, z),
+            ],
             [jax.grad(loss, (0, 1))(z, rates), jax.jvp(jnp.tanh, (z,), (z,))],
             [jax.vmap(jax.grad(lambda z: jnp.log(z) / jnp.sqrt(z), holomorphic=True))(z)],
         )
@@ -102,7 +129,11 @@ def test_control_flow_and_gradients():
 
 def test_complex128():
     def f(z, narrow):
-        return z @ z.T * narrow, jnp.exp(z).cumsum(1).astype(narrow.dtype), (z * (0.1 + 0.7j)).prod()
+        return (
+            z @ z.T * narrow,
+            jnp.exp(z).cumsum(1).astype(narrow.dtype),
+            (z * (0.1 + 0.7j)).prod(),
+        )
 
     with jax.enable_x64(True):
         arguments = waves(9, 12, dtype=np.complex128), waves(9)

@@ -104,7 +104,7 @@ def test_a_function_is_right_everywhere(name, part):
     rounded = exact.astype(ours.dtype)
 
     def assert_none(is_wrong):
-        assert not is_wrong.any(), [*zip(z[is_wrong], ours[is_wrong], rounded[is_wrong])][:4]
+        assert not is_wrong.any(), np.stack([z, ours, rounded], 1)[is_wrong][:4]
 
     is_finite = np.isfinite(rounded) & (abs(exact) < info.max * 0.999)
     is_finite &= np.isfinite(z) & np.isfinite(np.roll(z, 7)) | (name in STANDARD)
@@ -116,7 +116,11 @@ def test_a_function_is_right_everywhere(name, part):
     for take in np.real, np.imag:
         is_plain = ~np.isnan(rounded)
         assert_none(is_plain & np.isinf(take(rounded)) & (take(ours) != take(rounded)))
-        assert_none(is_plain & (np.signbit(take(ours)) != np.signbit(take(rounded))) & is_sure(z, exact, take))
+        assert_none(
+            is_plain
+            & (np.signbit(take(ours)) != np.signbit(take(rounded)))
+            & is_sure(z, exact, take)
+        )
 
 
 def is_sure(z, exact, take):
@@ -131,8 +135,8 @@ def test_branch_cuts_and_special_quotients_are_as_in_xla():
     huge = np.array([np.inf, complex(np.inf, -np.inf), complex(1, np.inf), 0, 1 + 2j], np.complex64)
 
     def f(z, top, bottom):
-        names = "sqrt log log1p arcsin arccos arctan arcsinh arccosh arctanh sign angle".split()
-        return [getattr(jnp, name)(z) for name in names], z[4:] ** 0.5, top / bottom
+        names = "sqrt log log1p arcsin arccos arctan arcsinh arccosh arctanh sign angle"
+        return [getattr(jnp, name)(z) for name in names.split()], z[4:] ** 0.5, top / bottom
 
     arguments = z, np.repeat(huge, 5), np.tile(huge, 5)
     assert_close(tencast.jit(f)(*arguments), run_xla(f, *arguments))
@@ -141,17 +145,38 @@ def test_branch_cuts_and_special_quotients_are_as_in_xla():
 def test_operations_that_jax_spells_out():
     def f(z, w):
         low, high = operation("minimum")(z, w), operation("maximum")(z, w)
-        return low, high, operation("clamp")(low, z * w, high), operation("cbrt")(z), operation("logistic")(z)
+        return (
+            low,
+            high,
+            operation("clamp")(low, z * w, high),
+            operation("cbrt")(z),
+            operation("logistic")(z),
+        )
 
     z, w = (np.round(noise(50, dtype=np.complex64, seed=seed) * 2) + 0.5 for seed in (0, 1))
     low, high = np.minimum(z, w), np.maximum(z, w)
-    expected = low, high, np.minimum(np.maximum(z * w, low), high), z ** (1 / 3), 1 / (1 + np.exp(-z))
+    expected = (
+        low,
+        high,
+        np.minimum(np.maximum(z * w, low), high),
+        z ** (1 / 3),
+        1 / (1 + np.exp(-z)),
+    )
     assert_close(tencast.jit(f)(z, w), expected)
 
 
 def test_powers():
     z, w = noise(200, dtype=np.complex64) * 3, noise(200, dtype=np.complex64, seed=1)
-    pairs = [(0, 0), (0, 2), (0, 2 + 1j), (np.inf, 0), (np.inf, -1), (np.inf, 2), (1, np.inf), (2, 10)]
+    pairs = [
+        (0, 0),
+        (0, 2),
+        (0, 2 + 1j),
+        (np.inf, 0),
+        (np.inf, -1),
+        (np.inf, 2),
+        (1, np.inf),
+        (2, 10),
+    ]
     exact = [1, 0, 0, 1, 0, np.inf, 1, 1024]
     # In the last, the size of the base alone would overflow, and its angle alone underflow.
     bases, exponents = np.array([*pairs, (-1e20, 3 + 30j)], np.complex64).T
