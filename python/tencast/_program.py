@@ -38,10 +38,8 @@ class Program:
     def __init__(self, lowered: Any, fun_name: str, options: dict[str, Any]) -> None:
         """`options` are as `_native.Session` takes them."""
         results, self.tree = lowered._lowering.compile_args["global_out_avals"], lowered.out_tree
-        # JAX leaves unused arguments out, and may put large constants in front of the others.
-        hoisted = lowered._lowering.const_args
-        kept = sorted(lowered._lowering.compile_args["kept_var_idx"])[len(hoisted) :]
-        self._used = [index - len(hoisted) for index in kept]
+        # JAX leaves unused arguments out.
+        self._used = sorted(lowered._lowering.compile_args["kept_var_idx"])
         self.session = None
         self.inputs: list[Input] = []
         self.outputs: list[Any] = []
@@ -49,8 +47,7 @@ class Program:
             return
 
         module, arguments = lowered.compiler_ir("stablehlo"), jax.tree.leaves(lowered.args_info)
-        sources = dict(enumerate(self._used, len(hoisted)))
-        donated = {place: arguments[sources[place]] for place in _find_donated(module)}
+        donated = {place: arguments[self._used[place]] for place in _find_donated(module)}
         message = "Finished Tencast compilation of {fun_name} in {elapsed_time:.9f} sec"
         with dispatch.log_elapsed_time(message, fun_name, dispatch.BACKEND_COMPILE_EVENT):
             text, constants = split_constants(module)
@@ -65,10 +62,8 @@ class Program:
         places = {name: place for place, (name, *_) in enumerate(outputs)}
         takers = {donor: places[taker] for taker, donor in aliases}
         for place, (name, type_name, *_) in enumerate(self.session.inputs()):
-            dtype, leaf = get_dtype(type_name), sources.get(place)
-            if leaf is None:
-                given = Input(dtype, fixed=np.array(hoisted[place], dtype))
-            elif arguments[leaf].dtype == jax.float0:  # An integer's gradient holds no data.
+            dtype, leaf = get_dtype(type_name), self._used[place]
+            if arguments[leaf].dtype == jax.float0:  # An integer's gradient holds no data.
                 given = Input(dtype, fixed=np.zeros(arguments[leaf].shape, dtype))
             else:
                 given = Input(dtype, leaf, place in donated, takers.get(name))

@@ -5,6 +5,8 @@
 #include "import/stablehlo/ComplexFunctions.h"
 #include "import/stablehlo/Scalars.h"
 
+#include <numbers>
+
 namespace tencast::stablehlo {
 namespace {
 
@@ -82,10 +84,18 @@ constexpr auto complexRows = std::to_array<ComplexRow>({
     {"convert", "**", [](const ComplexCall &z) { return z[0]; }},
     {"cosine", "cc", ofOne<complex::cos>},
     {"divide", "ccc", ofTwo<complex::divide>},
+    {"exp2", "cc",
+     [](const ComplexCall &z) {
+       return complex::exp(z[0] * z[0].real.constant(std::numbers::ln2));
+     }},
     {"exponential", "cc", ofOne<complex::exp>},
     {"exponential_minus_one", "cc", ofOne<complex::expm1>},
     {"imag", "cf", [](const ComplexCall &z) -> Complex { return z[0].getImag(); }},
     {"log", "cc", ofOne<complex::log>},
+    {"log2", "cc",
+     [](const ComplexCall &z) {
+       return complex::log(z[0]) * z[0].real.constant(std::numbers::log2e);
+     }},
     {"log_plus_one", "cc", ofOne<complex::log1p>},
     {"logistic", "cc", ofOne<complex::logistic>},
     {"maximum", "ccc", ofTwo<takeGreater>},

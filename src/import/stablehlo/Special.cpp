@@ -57,7 +57,42 @@ Scalar estimateInverseErf(const Scalar &x, const Scalar &w) {
                        [&](int k) { return select(isCentral, x.constant(central[k]), tail[k]); });
 }
 
+/// Where the fields of a float32 or a float64 lie.
+struct FloatFields {
+  explicit FloatFields(ElementType type)
+      : word(type == Float64 ? Int64 : Int32), fractionBits(type == Float64 ? 52 : 23),
+        bias(type == Float64 ? 1023 : 127) {}
+
+  ElementType word;
+  int fractionBits;
+  int bias;
+};
+
 } // namespace
+
+Scalar raiseTwo(const Scalar &x) {
+  auto [word, fractionBits, bias] = FloatFields(x.getType());
+  // Each half of the power is then a normal number.
+  Scalar bounded = clamp(x, 2 - 2 * bias, 2 * bias - 2);
+  Scalar whole = roundEven(bounded);
+  Scalar result = exp((bounded - whole) * std::numbers::ln2);
+  Scalar power = whole.to(Int32);
+  Scalar half = power >> 1;
+  for (const Scalar &part : {half, power - half})
+    result = result * ((part.to(word) + bias) << fractionBits).bitcast(x.getType());
+  return result;
+}
+
+Scalar takeBinaryLogarithm(const Scalar &x) {
+  auto [word, fractionBits, bias] = FloatFields(x.getType());
+  Scalar bits = x.bitcast(word);
+  Scalar field = bits >> fractionBits;
+  Scalar isAboveDenormals = field > 0;
+  Scalar nearest = (bits - x.constant(std::numbers::sqrt2 / 2).bitcast(word)) >> fractionBits;
+  Scalar power = select(isAboveDenormals & (field <= 2 * bias), nearest, 0);
+  Scalar rest = log((bits - (power << fractionBits)).bitcast(x.getType())) * std::numbers::log2e;
+  return power.to(Int32).to(x.getType()) + rest;
+}
 
 Scalar cubeRoot(const Scalar &x) {
   Scalar root = withSign(raise(abs(x), 1.0 / 3), x);

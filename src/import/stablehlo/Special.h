@@ -7,6 +7,10 @@ namespace tencast::stablehlo {
 
 using importer::Scalar;
 
+/// It is exact on whole numbers.
+Scalar raiseTwo(const Scalar &x);
+/// It is exact on the powers of two that are normal numbers.
+Scalar takeBinaryLogarithm(const Scalar &x);
 Scalar cubeRoot(const Scalar &x);
 Scalar inverseErf(const Scalar &x);
 

@@ -8,7 +8,9 @@ import tencast
 
 # Each reference runs once, on small arrays. XLA's older emitters, without LLVM's optimisations,
 # compile it in half the time.
-QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+QUICK_COMPILATION = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 12):  # Later ones lack the older emitters.
+    QUICK_COMPILATION["xla_cpu_use_fusion_emitters"] = False
 
 # Each example is a compilation on both sides.
 properties = settings(

@@ -135,7 +135,8 @@ def test_the_other_keywords_of_jax():
     options = {"inline": True, "in_shardings": None, "compiler_options": None, "backend": "cpu"}
     assert not tencast.jit(f, **options)(X, fixed).committed
     assert tencast.jit(f, keep_unused=True, device=jax.devices()[0])(X, fixed).committed
-    assert "jit" not in str(jax.make_jaxpr(tencast.jit(f, inline=True))(X, X))
+    ours, theirs = (jax.make_jaxpr(jit(f, inline=True))(X, X) for jit in (tencast.jit, jax.jit))
+    assert str(ours) == str(theirs)
     with pytest.warns(UserWarning, match="ignores"):
         tencast.jit(f, compiler_options={"xla_cpu_enable_fast_math": True})
     with pytest.raises(tencast.Error, match="one device"):

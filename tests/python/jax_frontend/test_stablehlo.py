@@ -237,3 +237,35 @@ def test_a_function_that_calls_itself():
       func.func private @f(%x: T) -> T { %y = call @f(%x) : (T) -> T  return %y : T }"""
     with pytest.raises(tencast.Error, match="call itself"):
         tencast.InferenceSession(text.replace("T", "tensor<f32>").encode())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_operations_that_newer_versions_of_jax_write(dtype):
+    limits = np.finfo(dtype)
+    wholes = np.arange(limits.minexp, limits.maxexp).astype(dtype)
+    special = np.array([0, -1, np.inf, -np.inf, np.nan, limits.max, limits.tiny / 8, -5000], dtype)
+    x = np.concatenate([wholes, 2**wholes, special, 30 * noise(500), 1 + noise(500) / 99])
+    own = f"tensor<{x.size}xf{limits.bits}>"
+    heads = ['exp2"(%x)', 'log2"(%x)', 'fma"(%x, %x, %x)']
+    heads += [f'custom_call"(%x) {{call_target_name = "cpu_{f}gamma_ffi"}}' for f in ("l", "di")]
+    heads = [f"stablehlo.{head}" for head in heads] + ['chlo.lgamma"(%x)', 'chlo.digamma"(%x)']
+    lines = [
+        f'%{i} = "{head} : ({", ".join([own] * head.count("%x"))}) -> {own}'
+        for i, head in enumerate(heads)
+    ]
+    values, types = ", ".join(f"%{i}" for i in range(len(heads))), ", ".join([own] * len(heads))
+    text = f""""func.func"() <{{function_type = ({own}) -> ({types}), sym_name = "main"}}> ({{
+        ^bb0(%x: {own}): {" ".join(lines)} "func.return"({values}) : ({types}) -> ()
+    }}) : () -> ()"""
+    power, logarithm, fused, *gammas = tencast.InferenceSession(text.encode()).run(
+        None, {"arg0": x}
+    )
+    with np.errstate(all="ignore"):
+        wide = x.astype(np.longdouble)
+        expected = [y.astype(dtype) for y in (np.exp2(wide), np.log2(wide), wide * wide + wide)]
+    assert_close([power, logarithm], expected[:2], 4 * limits.eps, limits.smallest_subnormal)
+    assert_close(fused, expected[2], 2 * limits.eps)
+    assert_close(
+        [power[: wholes.size], logarithm[wholes.size :][: wholes.size]], [2**wholes, wholes], 0
+    )
+    assert_close(gammas[:2], gammas[2:], 0)
