@@ -80,7 +80,7 @@ class _Filtered:
 
     def __get__(self, instance: object, owner: type | None = None) -> Function:
         # A Partial is a pytree, so the instance's arrays stay arguments wherever the method goes.
-        return self if instance is None else _get_jax().tree_util.Partial(self, instance)  # type: ignore[no-any-return]
+        return self if instance is None else _get_jax().tree_util.Partial(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not args and self._donate.endswith("first"):  # It may be given by its name.

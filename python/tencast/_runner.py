@@ -67,7 +67,7 @@ def _choose_access(example: Any, dtype: np.dtype[Any]) -> Access:
 
 
 def _plan_source(given: Input, examples: list[Any], is_taken: bool, donates: bool) -> _Source:
-    example = examples[given.leaf] if given.fixed is None else given.fixed
+    example: Any = examples[given.leaf] if given.fixed is None else given.fixed
     access = Access.DONATED if is_taken else _choose_access(example, given.dtype)
     shape, layout = np.shape(example), None
     if access in (Access.COPIED, Access.DONATED) and sum(extent > 1 for extent in shape) > 1:

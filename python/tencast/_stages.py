@@ -127,7 +127,8 @@ class Compiled(Caller):
 
     def _get_program(self, args: Args, kwargs: Kwargs) -> Program:
         leaves, tree = jax.tree.flatten_with_path((args, kwargs))
-        if tree != (wanted := jax.tree.structure(self.args_info)):
+        wanted: Any = jax.tree.structure(self.args_info)
+        if wanted != tree:
             raise TypeError(
                 f"{self._name} was compiled for the input pytree {wanted}, which does not match "
                 f"{tree}; pass the arguments as they were lowered, but for the static ones"

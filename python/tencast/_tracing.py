@@ -78,7 +78,7 @@ def lower(staged: Any, for_bundle: bool = False) -> Any:
         raise Error(
             "a token cannot be an argument or a result; leave it out, as effects keep order"
         )
-    rules = BUNDLE_RULES if for_bundle else JIT_RULES
+    rules: Any = BUNDLE_RULES if for_bundle else JIT_RULES
     # Newer versions of JAX would turn what the function closes over into arguments.
     own = LoweringParameters(override_lowering_rules=rules, hoist_constants_as_args=False)
     with keep_all_frames():
