@@ -26,7 +26,7 @@ def with_float64():
 
 
 def run(function, a, is_batch):
-    """A single matrix gets other kernels than a batch does, and at some sizes another method."""
+    """A single matrix gets other kernels than a batch does."""
     compiled = tencast.jit(function)
     if is_batch:
         return jax.tree.map(np.asarray, compiled(a))
@@ -78,9 +78,11 @@ def test_many_sparse_matrices_of_few_values(n, dtype):
 
 def test_eigh_tridiagonal():
     def find(diagonal, beside):
-        return jax.scipy.linalg.eigh_tridiagonal(diagonal, beside, eigvals_only=True)
+        values, vectors = jax.scipy.linalg.eigh_tridiagonal(diagonal, beside)
+        return values, abs(vectors)
 
-    check_against_xla(find, noise(40), noise(39))
+    diagonal, beside = noise(40, dtype=np.float64), noise(39, dtype=np.float64)
+    check_against_xla(find, diagonal, beside, tolerance=1e-10)
 
 
 @pytest.mark.parametrize("n", [3, 19])

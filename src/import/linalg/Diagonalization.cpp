@@ -55,7 +55,6 @@ Tensor isAnyPositive(TensorBuilder &e, const Tensor &flags) {
   return e.map({}, [&](Point &at) { return at.readOnly(total) > 0; });
 }
 
-double getEpsilon(ElementType type) { return type == Float64 ? 0x1p-52 : 0x1p-23; }
 double getLeastNormal(ElementType type) { return type == Float64 ? 0x1p-1022 : 0x1p-126; }
 
 Scalar roundDownToPowerOfTwo(const Scalar &x) {

@@ -22,9 +22,7 @@ Diagonalization sortValues(TensorBuilder &e, const Diagonalization &found, Spect
 /// One bool, for a loop's condition. No element of `flags` may be negative.
 Tensor isAnyPositive(TensorBuilder &e, const Tensor &flags);
 
-/// The distance from 1 to the next float32 or float64.
-double getEpsilon(ElementType type);
-/// The least positive one that is not a denormal.
+/// The least positive float32 or float64 that is not a denormal.
 double getLeastNormal(ElementType type);
 /// The greatest power of two that is not above `x`, which is positive and not a denormal.
 Scalar roundDownToPowerOfTwo(const Scalar &x);

@@ -15,7 +15,7 @@
 namespace tencast::linalg {
 namespace {
 
-/// Convergence is quadratic. The worst of the tests' matrices takes 16 sweeps.
+/// Convergence is quadratic. Random matrices take up to 8 sweeps, and clustered ones twice that.
 constexpr int64_t maxJacobiSweeps = 64;
 
 /// The rotations of one round, by the place that a row moves to. With the versine

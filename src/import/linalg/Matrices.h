@@ -11,6 +11,11 @@ using namespace importer;
 /// trust that the shapes fit, as graph::Builder does.
 using Matrices = ComplexTensor;
 
+/// The distance from 1 to the next float32 or float64.
+inline double getEpsilon(ElementType type) {
+  return type == ElementType::Float64 ? 0x1p-52 : 0x1p-23;
+}
+
 /// Joins all axes but the last two, and widens 16-bit floats. Fails unless `x` holds matrices of
 /// floats, which are square if that is asked for.
 Expected<Matrices> toMatrices(TensorBuilder &e, const ComplexTensor &x, bool isSquare = false);

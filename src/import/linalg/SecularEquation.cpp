@@ -4,8 +4,8 @@
 namespace tencast::linalg {
 namespace {
 
-/// Most levels take five, and the worst of the tests' matrices 15. Beyond that, a root would only
-/// be wandering within the rounding error of the sum.
+/// A level takes about five on a random matrix, and 15 on a clustered one. At this limit, a root
+/// would only be wandering within the rounding error of the sum.
 constexpr int64_t maxSecularSteps = 64;
 
 /// The equation at a root's estimate, mirrored if the root is below its origin, so that the shift

@@ -130,13 +130,11 @@ TridiagonalSolution solveTridiagonal(TensorBuilder &e, const Diagonals &a, const
   if (perturbs) {
     auto largest = llvm::map_to_vector(
         solution.factor, [&](const Matrices &diagonal) { return findLargest(e, diagonal, 1); });
-    double epsilon = b.getType() == ElementType::Float32 ? std::numeric_limits<float>::epsilon()
-                                                         : std::numeric_limits<double>::epsilon();
     upwards.push_back(layout.map(shape, [&](Point &at, const Place &p) {
       Scalar most = at.constant(b.getType(), 0);
       for (const Tensor &ofDiagonal : largest)
         most = max(most, at.read(ofDiagonal, {p.item, 0, 0}));
-      return most * epsilon;
+      return most * getEpsilon(b.getType());
     }));
   }
   // The state's first two places hold the last two unknowns.
