@@ -15,6 +15,9 @@
 namespace tencast::linalg {
 namespace {
 
+/// Where divide and conquer takes about as long, with AVX2 and with AVX-512. The batch plays no
+/// part, so that `vmap` does not change the method, and with it the signs of the vectors.
+constexpr int64_t maxJacobiOrder = 12;
 /// Convergence is quadratic. Random matrices take up to 8 sweeps, and clustered ones twice that.
 constexpr int64_t maxJacobiSweeps = 64;
 
@@ -191,11 +194,8 @@ private:
 
 } // namespace
 
-bool suitsJacobi(const Expr &order, ElementType type) {
-  // Where the two take about as long with AVX-512. The batch plays no part, so that `vmap` does not
-  // change the signs of the vectors.
-  int64_t maxOrder = type == ElementType::Float64 ? 12 : 16;
-  return order.isConstant() && order.getConstantTerm() <= maxOrder;
+bool suitsJacobi(const Expr &order) {
+  return order.isConstant() && order.getConstantTerm() <= maxJacobiOrder;
 }
 
 Expected<Diagonalization> solveByJacobi(TensorBuilder &e, const Tensor &a, Spectrum spectrum,

@@ -6,7 +6,7 @@
 namespace tencast::linalg {
 
 /// Whether it is faster than divide and conquer for matrices of that order.
-bool suitsJacobi(const Expr &order, ElementType type);
+bool suitsJacobi(const Expr &order);
 
 /// `a` is square, of a fixed order, scaled by `Normalization`, and for eigenvalues symmetric. The
 /// values come in no order, and singular values with either sign.

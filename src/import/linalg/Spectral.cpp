@@ -8,7 +8,7 @@
 namespace tencast::linalg {
 
 static bool goesStraightToJacobi(const Matrices &a) {
-  return !a.isComplex() && suitsJacobi(a.getExtent(2), a.getType());
+  return !a.isComplex() && suitsJacobi(a.getExtent(2));
 }
 
 static Expected<Diagonalization> solveDense(TensorBuilder &e, const Tensor &a, Spectrum spectrum,
@@ -22,7 +22,7 @@ static Expected<Diagonalization> solveBanded(TensorBuilder &e, const Tensor &dia
                                              const Tensor &offDiagonal, Spectrum spectrum,
                                              bool wantsVectors) {
   const Expr &n = diagonal.getExtent(1);
-  if (!suitsJacobi(n, diagonal.type)) {
+  if (!suitsJacobi(n)) {
     TENCAST_TRY(Diagonalization found,
                 divideAndConquer(e, diagonal, offDiagonal, spectrum, wantsVectors));
     return sortValues(e, found, spectrum);
