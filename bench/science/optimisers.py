@@ -36,7 +36,7 @@ def curve_fit() -> Program:
         return p[0] * jnp.exp(-p[1] * t) * jnp.cos(p[2] * t + p[3])
 
     def fit(guess: Any, seen: Any) -> Any:
-        solver = optimistix.LevenbergMarquardt(rtol=1e-10, atol=1e-10)
+        solver: Any = optimistix.LevenbergMarquardt(rtol=1e-10, atol=1e-10)
         return optimistix.least_squares(lambda p, y: wave(p) - y, solver, guess, seen).value
 
     seen = real(wave([2, 0.5, 3, 0.4])) + normal(200) / 1000
@@ -46,7 +46,7 @@ def curve_fit() -> Program:
 @in_float64
 def bfgs() -> Program:
     def minimise(start: Any) -> Any:
-        solver = optimistix.BFGS(rtol=1e-12, atol=1e-12)
+        solver: Any = optimistix.BFGS(rtol=1e-12, atol=1e-12)
         return optimistix.minimise(_rosenbrock, solver, start, max_steps=2000).value
 
     return minimise, (real(np.zeros(10)),)
@@ -60,7 +60,7 @@ def implicit_gradient() -> Program:
         return jnp.diff(jnp.pad(u, 1), 2) * 33**2 + heat * jnp.exp(u)
 
     def peak(heat: Any) -> Any:
-        solver = optimistix.Newton(rtol=1e-10, atol=1e-10)
+        solver: Any = optimistix.Newton(rtol=1e-10, atol=1e-10)
         return optimistix.root_find(imbalance, solver, jnp.zeros(32), heat).value[16]
 
     return jax.value_and_grad(peak), (real(2),)
