@@ -50,7 +50,7 @@ def _build_stepper(shape: Sequence[int]) -> Program:
 
 def list_programs() -> dict[str, Entry]:
     shapes = [*((length,) for length in LENGTHS), *BATCHES]
-    builders = {
+    builders: dict[tuple[str, tuple[int, ...]], Any] = {
         **{
             (kind, s): partial(_build, kind, s) for kind in ("fft", "rfft", "irfft") for s in shapes
         },
