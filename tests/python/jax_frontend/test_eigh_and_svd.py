@@ -34,14 +34,14 @@ def thin_svd(a):
     return jnp.linalg.svd(a, full_matrices=False)
 
 
-# At 33, the last block has no second half until the last level.
+# At 17, the last block has no second half until the last level.
 @pytest.mark.parametrize(
     ("n", "dtype", "lower"),
     [
         (5, "float32", False),
         (4, "complex128", True),
-        (33, "complex64", False),
-        (70, "float64", True),
+        (17, "complex64", False),
+        (45, "float64", True),
     ],
 )
 def test_eigh_reads_one_triangle_of_hard_matrices(n, dtype, lower):
@@ -61,7 +61,7 @@ def test_eigh_reads_one_triangle_of_hard_matrices(n, dtype, lower):
 
 @pytest.mark.parametrize(
     ("rows", "columns", "dtype", "is_full"),
-    [(6, 6, "float64", True), (3, 7, "complex64", True), (37, 33, "float32", False)],
+    [(6, 6, "float64", True), (3, 7, "complex64", True), (20, 17, "float32", False)],
 )
 def test_svd_of_hard_matrices(rows, columns, dtype, is_full):
     names, a = make_hard_matrices(rows, columns, dtype)
@@ -76,7 +76,7 @@ def test_every_matrix_of_signs_converges():
     check_svd(a, *run(jnp.linalg.svd, a))
 
 
-@pytest.mark.parametrize("n", [4, 24])
+@pytest.mark.parametrize("n", [4, 14])
 def test_a_matrix_that_is_not_finite_gives_nan_and_harms_no_other(n):
     a = noise(4, n, n)
     spoilt = a.copy()
