@@ -18,6 +18,8 @@ constexpr int64_t maxUnstagedCost = 8;
 /// prefetchers. Runs of four cache lines then go twice as fast as single ones: measured on Zen 5.
 constexpr int64_t farStrideBytes = 1024;
 constexpr int64_t farRunBytes = 4 * cacheLineBytes;
+/// If a line spans a multiple of this, all the stores of its last butterfly fall in one set of L1.
+constexpr int64_t aliasedLineBytes = 32 << 10;
 
 /// Where a formula loads or stores.
 struct FourierAccess {
@@ -42,6 +44,13 @@ SmallVector<FourierAccess> getResultAccesses(codegen::FourierMaps &maps) {
                                    return output.place == id && output.isPaired;
                                  })});
   return accesses;
+}
+
+/// From one element of a line to the next.
+int64_t getStrideBytes(const FourierAccess &access, const graph::FourierShape &shape,
+                       const SizeEstimator &likely) {
+  return likely(access.node->exprs[0].getStride(shape.axis).value_or(0)) *
+         graph::getByteWidth(shape.element);
 }
 
 /// The instructions for a vector along an axis: a few contiguous loads and shuffles, or a gather.
@@ -117,7 +126,7 @@ int64_t chooseBlockVectors(const graph::FourierShape &shape, codegen::FourierMap
   int64_t elementBytes = graph::getByteWidth(shape.element);
   int64_t bytes = likely(product(shape.lines)) * shape.getComplexLength() * 2 * elementBytes;
   auto isFar = [&](const FourierAccess &access) {
-    int64_t stride = likely(access.node->exprs[0].getStride(shape.axis).value_or(0)) * elementBytes;
+    int64_t stride = getStrideBytes(access, shape, likely);
     return stride >= farStrideBytes &&
            bytes > (stride % farStrideBytes ? 2 * machine.l2Bytes : 2 * machine.l1Bytes);
   };
@@ -145,7 +154,11 @@ void scheduleFourier(const Kernel &kernel, Operation *fourier, const Machine &ma
   // A butterfly's elements fill the registers.
   schedule.maxRadix = machine.isSmall() ? 4 : machine.vectorRegisters / 2;
   schedule.input.isStaged = machine.isSmall() || maps.before.getCost() > maxUnstagedCost;
-  schedule.output.isStaged = machine.isSmall() || maps.after.getCost() > maxUnstagedCost;
+  schedule.output.isStaged =
+      machine.isSmall() || maps.after.getCost() > maxUnstagedCost ||
+      llvm::any_of(getResultAccesses(maps), [&](const FourierAccess &access) {
+        return getStrideBytes(access, shape, likely) * shape.length % aliasedLineBytes == 0;
+      });
   if (!machine.isSmall())
     schedule.blockVectors = chooseBlockVectors(shape, maps, schedule, machine, likely);
   int64_t items = llvm::divideCeilSigned(vectors, schedule.blockVectors);

@@ -608,8 +608,6 @@ struct FourierSchedule {
   int64_t maxRadix = 2;
   Side input;
   Side output;
-  /// Whether an item prefetches what the next will read and write.
-  bool prefetches = false;
   /// Whether an item's lines lie in the worker's scratch, and not on its stack.
   bool usesScratch = false;
   int64_t taskItems = 1;
@@ -626,7 +624,6 @@ struct FourierSchedule {
     visit("transpose_input", self.input.isTransposed);
     visit("stage_output", self.output.isStaged);
     visit("transpose_output", self.output.isTransposed);
-    visit("prefetch", self.prefetches);
     visit("scratch", self.usesScratch);
     visit("task_items", self.taskItems);
     visit("max_tasks", self.maxTasks);
