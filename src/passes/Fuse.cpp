@@ -5,6 +5,7 @@
 #include "expr/SizeEstimator.h"
 #include "graph/Action.h"
 #include "graph/Attention.h"
+#include "graph/Barriers.h"
 #include "graph/Builder.h"
 #include "graph/Constants.h"
 #include "graph/Contraction.h"
@@ -469,9 +470,22 @@ private:
   llvm::DenseMap<Operation *, size_t> order;
 };
 
+/// One into which a view has been inlined stays a copy: its readers are scheduled for a dense
+/// tensor.
+void dropBarriers(mlir::Block &block) {
+  for (MapOp map : getAllOps<MapOp>(block)) {
+    if (!map->removeAttr(barrierAttribute) || !isReshape(map))
+      continue;
+    map.setPinned(false);
+    if (Value source = getViewRead(map).getTensor(); source.getType() == map.getType())
+      replace(map, source);
+  }
+}
+
 } // namespace
 
 void fuse(mlir::func::FuncOp function, const FusionRules &rules) {
+  dropBarriers(function.front());
   saveOldValues(function);
   Fuser(function, rules).run();
 }

@@ -22,8 +22,10 @@ using Spans = llvm::DenseMap<Operation *, std::pair<Operation *, Operation *>>;
 /// A run of movable ops in one block.
 class Segment {
 public:
-  Segment(ArrayRef<Operation *> ops, const Spans &spans, const SizeEstimator &likely)
-      : ops(ops), members(llvm::from_range, ops), spans(spans), likely(likely) {
+  Segment(ArrayRef<Operation *> ops, const Spans &spans, const SizeEstimator &likely,
+          bool countsOutputs)
+      : ops(ops), members(llvm::from_range, ops), spans(spans), likely(likely),
+        countsOutputs(countsOutputs) {
     for (Operation *op : ops)
       if (isStep(op))
         add(op);
@@ -78,8 +80,8 @@ private:
         earlier.writers.emplace_back(index, whole);
       else
         earlier.readers.push_back(index);
-      if (auto activation = dyn_cast<ActivationOp>(root))
-        if (size_t buffer = getBuffer(activation); !llvm::is_contained(step.buffers, buffer))
+      if (isa<ActivationOp>(root) || (countsOutputs && canLend(root)))
+        if (size_t buffer = getBuffer(root); !llvm::is_contained(step.buffers, buffer))
           step.buffers.push_back(buffer);
     }
     if (!call) {
@@ -93,17 +95,18 @@ private:
     stepOps.push_back(op);
   }
 
-  size_t getBuffer(ActivationOp activation) {
-    auto [found, isNew] = bufferIndices.try_emplace(activation, buffers.size());
+  size_t getBuffer(Operation *root) {
+    auto [found, isNew] = bufferIndices.try_emplace(root, buffers.size());
     if (isNew) {
-      Expr size = activation.getType().getTensor().getByteSize();
+      Expr size = getBytes(root->getResult(0));
       bool isBounded = true;
       size.walk([&](const Atom &atom) { isBounded &= atom.range.max < Expr::unboundedDim; });
-      bool isOuter = activation->getBlock() != ops.front()->getBlock();
-      auto [first, last] = spans.at(activation);
+      bool isOuter = root->getBlock() != ops.front()->getBlock();
+      auto [first, last] = spans.at(root);
       buffers.push_back(
           {std::clamp<int64_t>(isBounded ? size.getRange().max : likely(size), 0, maxBytes),
-           isOuter || !members.contains(first), isOuter || !members.contains(last)});
+           isOuter || !members.contains(first),
+           isOuter || !members.contains(last) || canLend(root)});
     }
     return found->second;
   }
@@ -123,6 +126,7 @@ private:
   llvm::DenseSet<Operation *> members;
   const Spans &spans;
   const SizeEstimator &likely;
+  bool countsOutputs;
   std::vector<memory::Step> steps;
   std::vector<Operation *> stepOps;
   std::vector<memory::OrderedBuffer> buffers;
@@ -134,7 +138,7 @@ private:
   mlir::Block::iterator end;
 };
 
-void orderBlock(mlir::Block &block, const SizeEstimator &likely) {
+void orderBlock(mlir::Block &block, const SizeEstimator &likely, bool countsOutputs) {
   Spans spans;
   auto ops = llvm::to_vector(llvm::make_pointer_range(block));
   for (Operation *op : ops)
@@ -146,12 +150,13 @@ void orderBlock(mlir::Block &block, const SizeEstimator &likely) {
        rest = rest.drop_while(std::not_fn(isMovable))) {
     ArrayRef<Operation *> run = rest.take_while(isMovable);
     if (llvm::count_if(run, isStep) > 2)
-      Segment(run, spans, likely).reorder();
+      Segment(run, spans, likely, countsOutputs).reorder();
     rest = rest.drop_front(run.size());
   }
   for (Operation *op : ops)
     for (mlir::Region &region : op->getRegions())
-      orderBlock(region.front(), likely);
+      if (!countsOutputs)
+        orderBlock(region.front(), likely, /*countsOutputs=*/false);
 }
 
 class OrderKernelsPass : public graph::Pass<OrderKernelsPass, EntryOp> {
@@ -161,7 +166,12 @@ public:
   static constexpr llvm::StringLiteral summary = "Order the calls for a low peak of live bytes";
 
   void runOnOperation() override {
-    orderBlock(*getOperation().getBody(), SizeEstimator(getLikelySizes(getOperation())));
+    mlir::Block &block = *getOperation().getBody();
+    SizeEstimator likely(getLikelySizes(getOperation()));
+    orderBlock(block, likely, /*countsOutputs=*/false);
+    // An output holds activations until it is written, so it matters which is written first.
+    if (llvm::count_if(llvm::make_pointer_range(block), canLend) > 1)
+      orderBlock(block, likely, /*countsOutputs=*/true);
   }
 };
 

@@ -40,8 +40,9 @@ std::unique_ptr<mlir::Pass> createOrderKernelsPass();
 std::unique_ptr<mlir::Pass> createWorkInPlacePass();
 
 /// `plan-memory`: gives each call the scratch that its kernel declares, and each activation its
-/// lifetime, and its offset if every size has a bound. Without `reuse`, all live from the first
-/// step to the last.
+/// lifetime, and its offset if every size has a bound. Where that lowers the peak, an activation
+/// lies in an output that is written later. Without `reuse`, all live from the first step to the
+/// last.
 std::unique_ptr<mlir::Pass> createPlanMemoryPass(bool reuse = true);
 
 } // namespace tencast::program

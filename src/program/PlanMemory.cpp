@@ -1,9 +1,10 @@
 // The pass `plan-memory`.
 #include "graph/Action.h"
 #include "graph/Pass.h"
-#include "memory/Planner.h"
+#include "graph/Updates.h"
+#include "memory/Lending.h"
 #include "program/Passes.h"
-#include "program/Program.h"
+#include "program/Views.h"
 
 #include "tencast.h"
 
@@ -42,6 +43,8 @@ public:
   explicit Lifetimes(EntryOp entry) { visit(*entry.getBody()); }
 
   Requests requests;
+  /// For each output that can lend: the first step that uses it, or the loop around that.
+  llvm::MapVector<Operation *, int64_t> firstUses;
 
 private:
   void visit(mlir::Block &block) {
@@ -66,6 +69,10 @@ private:
   /// Keeps the op's buffers from `first` until now, but for those that are made inside `loop`.
   void extend(Operation *op, int64_t first, Operation *loop = nullptr) {
     for (Value buffer : op->getOperands()) {
+      if (canLend(getRoot(buffer))) {
+        int64_t &earliest = firstUses.try_emplace(getRoot(buffer), first).first->second;
+        earliest = std::min(earliest, first);
+      }
       auto activation = dyn_cast<ActivationOp>(getRoot(buffer));
       if (!activation || (loop && loop->isAncestor(activation)))
         continue;
@@ -78,6 +85,53 @@ private:
   llvm::DenseSet<Operation *> unused; ///< So far.
   int64_t step = 0;
 };
+
+/// Of the elements of a buffer and of its views.
+int64_t getWidestElement(Value buffer) {
+  int64_t widest = graph::getByteWidth(getBufferType(buffer).getTensor().getElementType());
+  for (Operation *user : buffer.getUsers())
+    if (isa<ViewOp>(user))
+      widest = std::max(widest, getWidestElement(user->getResult(0)));
+  return widest;
+}
+
+/// Makes activations views of the outputs that are written only after their last use.
+void borrowOutputs(EntryOp entry) {
+  Lifetimes lifetimes(entry);
+  if (lifetimes.firstUses.empty() ||
+      llvm::any_of(llvm::make_second_range(lifetimes.requests), [](const memory::Request &request) {
+        return request.size > maxActivationBytes;
+      }))
+    return;
+  SmallVector<memory::Lender> lenders;
+  for (auto [output, first] : lifetimes.firstUses)
+    lenders.push_back({first, getBytes(output->getResult(0)).getConstantTerm()});
+  auto activations = llvm::to_vector(llvm::make_first_range(lifetimes.requests));
+  auto getOutput = [&](size_t lender) {
+    return lifetimes.firstUses.begin()[lender].first->getResult(0);
+  };
+  // An output is aligned only for its own elements. A small loop keeps tiny buffers itself.
+  auto mayLend = [&](size_t request, size_t lender) {
+    ActivationOp activation = activations[request];
+    return !graph::fitsInRegisters(activation.getType().getTensor()) &&
+           getWidestElement(activation) <=
+               graph::getByteWidth(getBufferType(getOutput(lender)).getTensor().getElementType());
+  };
+  std::vector<std::optional<memory::Loan>> loans =
+      memory::borrow(llvm::to_vector(llvm::make_second_range(lifetimes.requests)), lenders,
+                     TENCAST_ALIGNMENT, mayLend);
+  for (auto [activation, loan] : llvm::zip_equal(activations, loans)) {
+    if (!loan || !rewrite(activation, "borrow-output"))
+      continue;
+    mlir::OpBuilder builder(activation);
+    Expr offset =
+        loan->offset / graph::getByteWidth(activation.getType().getTensor().getElementType());
+    activation->replaceAllUsesWith(ViewOp::create(builder, activation.getLoc(),
+                                                  activation.getType(), getOutput(loan->lender),
+                                                  ArrayRef(offset)));
+    activation.erase();
+  }
+}
 
 class PlanMemoryPass : public graph::Pass<PlanMemoryPass, EntryOp> {
 public:
@@ -93,6 +147,10 @@ public:
 
   void runOnOperation() override {
     EntryOp entry = getOperation();
+    // Once, and before there is any scratch, which must be aligned to more than its elements.
+    auto isPlanned = [](ActivationOp activation) { return activation.getLive().has_value(); };
+    if (reuse && llvm::none_of(getAll<ActivationOp>(entry), isPlanned))
+      borrowOutputs(entry);
     addScratch(entry);
     Requests requests = Lifetimes(entry).requests;
     int64_t end = 0;

@@ -24,6 +24,14 @@ bool isWhole(Value buffer) {
          getOffsetInRoot(buffer) == 0 && getBytes(buffer) == getBytes(root);
 }
 
+bool canLend(Operation *op) {
+  // Less is not worth the loss of an activation's alignment, which an output need not have.
+  constexpr int64_t minLentBytes = 4 << 10;
+  auto array = dyn_cast<PlaceholderOp>(op);
+  return array && array.getOutput() && !array.getState() && isDense(array.getType()) &&
+         getBytes(array).isConstant() && getBytes(array).getConstantTerm() >= minLentBytes;
+}
+
 void eraseUnused(mlir::ModuleOp module) {
   llvm::StringSet<> called;
   for (EntryOp entry : module.getOps<EntryOp>()) {

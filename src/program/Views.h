@@ -13,6 +13,9 @@ inline Expr getBytes(Value buffer) { return getBufferType(buffer).getTensor().ge
 /// Whether the buffer is all of its root's memory, in order.
 bool isWhole(Value buffer);
 
+/// Whether the op is an output that can hold activations until it is written.
+bool canLend(Operation *op);
+
 /// Erases the views and the activations that nothing uses, and the kernels that nothing calls.
 void eraseUnused(mlir::ModuleOp module);
 

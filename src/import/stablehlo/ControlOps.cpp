@@ -101,6 +101,10 @@ private:
         role = Unchanged;
     if (!holdsEffects(test)) // A loop with a count does not run its test.
       findCounter();
+    // `fori_loop` carries its index beside the counter of the `scan` that it becomes.
+    for (auto [part, index] : llvm::enumerate(owners))
+      if (count && countsUp(index))
+        makeCounter(part);
     for (auto [index, role] : llvm::zip_equal(owners, roles))
       if (Operation *update = getUpdate(index);
           count && is(update, "dynamic_update_slice") && update->getNumOperands() > 2 &&
@@ -121,6 +125,17 @@ private:
            llvm::all_of(op->getOperands(), [&](Value operand) { return isInvariant(operand); });
   }
 
+  /// Whether the value is one integer, to which each iteration adds 1.
+  bool countsUp(size_t index) {
+    Operation *sum = getUpdate(index);
+    if (!is(sum, "add") || sum->getNumOperands() != 2 || !llvm::is_contained(owners, index))
+      return false;
+    const Tensor &first = node.inputs[getFirstPart(index)];
+    return !isFloat(first.type) && first.type != Bool && first.getElementCount() == 1 &&
+           llvm::is_contained(sum->getOperands(), body.getArgument(index)) &&
+           llvm::any_of(sum->getOperands(), [](Value term) { return findSplat(term) == 1; });
+  }
+
   /// `for (i = start; i < end; ++i)`, with known bounds. The test must just have run on the inputs.
   void findCounter() {
     Operation *compare = test.back().getOperand(0).getDefiningOp();
@@ -130,11 +145,7 @@ private:
         readEnum(compare, "comparison_direction") != "LT" || !isInvariant(compare->getOperand(1)))
       return;
     size_t index = counter.getArgNumber();
-    Operation *sum = getUpdate(index);
-    if (!is(sum, "add") || sum->getNumOperands() != 2 ||
-        !llvm::is_contained(sum->getOperands(), body.getArgument(index)) ||
-        llvm::none_of(sum->getOperands(), [](Value term) { return findSplat(term) == 1; }) ||
-        isFloat(node.inputs[getFirstPart(index)].type))
+    if (!countsUp(index))
       return;
     if (std::optional<Expr> end =
             node.getKnownValues().find(node.scope.lookUp(compare->getOperand(1))[0], 0))

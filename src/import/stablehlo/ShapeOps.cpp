@@ -1,5 +1,7 @@
 // Constants, and the operations that only move elements to places that shapes decide.
+#include "graph/Barriers.h"
 #include "graph/Maps.h"
+#include "graph/Updates.h"
 #include "import/Bits.h"
 #include "import/stablehlo/Scalars.h"
 #include "import/stablehlo/Window.h"
@@ -278,6 +280,23 @@ Expected<Tensors> lowerGetTupleElement(Node &node) {
 
 Expected<Tensors> passOn(Node &node) { return node.inputs; }
 
+/// `jax.checkpoint` computes a tensor again from what passes here. Weights and a few numbers need
+/// no barrier, and later operations may need to know them.
+Expected<Tensors> lowerBarrier(Node &node) {
+  Tensors results = node.inputs;
+  for (Tensor &tensor : results) {
+    if (graph::fitsInRegisters(graph::getTensorType(tensor.value)) ||
+        node.getKnownValues().getDependence(tensor.value) != Dependence::Inputs)
+      continue;
+    tensor.value =
+        node.getBuilder().view(tensor.value, tensor.getShape(), [](const Exprs &at) { return at; });
+    auto copy = tensor.value.getDefiningOp<graph::MapOp>();
+    copy.setPinned(true);
+    copy->setAttr(graph::barrierAttribute, node.getBuilder().getUnitAttr());
+  }
+  return results;
+}
+
 /// On one device.
 Expected<Tensor> getFirstId(Node &node) { return node.fill({}, node.getResultType(), 0); }
 
@@ -298,7 +317,7 @@ Operators getShapeOperators() {
       {"get_dimension_size", 1, single(lowerGetDimensionSize), 0, EachPart},
       {"get_tuple_element", atLeast(0), lowerGetTupleElement, 0, Whole},
       {"iota", 0, single(lowerIota), 0, Whole},
-      {"optimization_barrier", atLeast(0), passOn, 0, Whole},
+      {"optimization_barrier", atLeast(0), lowerBarrier, 0, Whole},
       {"pad", 2, single(lowerPad), 0, EachPart},
       {"partition_id", 0, single(getFirstId)},
       {"real_dynamic_slice", 4, single(lowerSlice), 0, EachPart},
