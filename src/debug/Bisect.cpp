@@ -107,9 +107,9 @@ private:
     *filter.count = 0;
     auto outputs = llvm::expectedToOptional(spacious.run({&filter}));
     if (outputs && comparator.compare(*outputs, expected).agrees())
-      return ChildOutput{blame("plan-memory",
-                               "it, or 'work-in-place', lets buffers overlap that are "
-                               "both in use: --no-memory-reuse cures it")};
+      return ChildOutput{blame(
+          "plan-memory", "it, 'remove-copies' or 'work-in-place' lets buffers overlap that are "
+                         "both in use: --no-memory-reuse cures it")};
 
     *filter.count = 0;
     TENCAST_TRY(KernelReport kernels, checkKernels(workload, tolerance, {&filter}));

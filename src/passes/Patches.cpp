@@ -136,6 +136,10 @@ void placePatch(UpdateOp update, const Signature &signature) {
   } else {
     if (reads && !reads->isSafe)
       note({kernel, update}, "the patch is copied into its box: it may read what it would write");
+    // A part of the base must really be copied out of it, and not become a view.
+    if (kernel && getViewed(update.getPatch()) != update.getPatch() &&
+        getViewed(update.getPatch()) == getViewed(base))
+      cast<MapOp>(kernel.getBody()->back().getPrevNode()).setPinned(true);
     update.getPatchMutable().assign(makeCopy(update.getPatch(), update));
   }
   update.getBaseMutable().assign(copy);

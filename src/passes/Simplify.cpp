@@ -11,6 +11,8 @@
 #include "passes/OneHot.h"
 #include "passes/Passes.h"
 
+#include "mlir/IR/Matchers.h"
+
 #include <map>
 
 namespace tencast::passes {
@@ -54,6 +56,31 @@ Value foldEmpty(Operation *op) {
     return parts.empty() ? makeZeros(builder, concat.getType()) : parts[0];
   concat.getInputsMutable().assign(parts);
   return nullptr;
+}
+
+/// `c < x` is `c < max(x, c)`. The gradient of a Relu then reads its result, which is kept anyway,
+/// and nothing needs `x` stored.
+void compareAfterMaximum(MapOp map) {
+  auto compare = map.getYielded().getDefiningOp<arith::CmpFOp>();
+  auto read = compare ? compare.getRhs().getDefiningOp<ReadOp>() : nullptr;
+  mlir::Attribute bound;
+  if (!read || compare.getPredicate() != arith::CmpFPredicate::OLT || !isUnconditional(read) ||
+      !matchPattern(compare.getLhs(), mlir::m_Constant(&bound)))
+    return;
+  for (Operation *user : read.getTensor().getUsers()) {
+    auto other = dyn_cast<MapOp>(getConsumer(user));
+    auto maximum = other ? other.getYielded().getDefiningOp<arith::MaximumFOp>() : nullptr;
+    mlir::Attribute floor;
+    if (!maximum || maximum.getLhs() != user->getResult(0) ||
+        !matchPattern(maximum.getRhs(), mlir::m_Constant(&floor)) || floor != bound ||
+        other->getBlock() != map->getBlock() || !other->isBeforeInBlock(map) ||
+        other.getShape() != map.getShape() || !isUnconditional(cast<ReadOp>(user)) ||
+        cast<ReadOp>(user).getPosition() != read.getPosition() ||
+        !rewrite(map, "compare-after-maximum"))
+      continue;
+    read.getTensorMutable().assign(other);
+    return read.setPosition(getIndices(map.getShape()));
+  }
 }
 
 /// Builds a concatenation on an earlier one that it starts with, as in a DenseNet. The earlier one
@@ -129,6 +156,8 @@ private:
       if (Value gathered = gatherForOneHot(dot))
         return gathered;
     Value result = collapseViews(op->getResult(0));
+    if (auto map = dyn_cast<MapOp>(op))
+      compareAfterMaximum(map);
     if (result != op->getResult(0) || !isTinyConstant(op) || !rewrite(op, "fold-constant"))
       return result;
     Expected<HostTensor> folded = interpreter::evaluateConstant(result);

@@ -216,7 +216,7 @@ bool collectTerms(Value tensor, Changes &terms) {
   return !summands.empty() && collectTerms(summands[0], terms) && collectTerms(summands[1], terms);
 }
 
-/// As in XLA, the elements outside the changes are left as they are, where adding 0 would turn a
+/// The elements outside the changes are left as they are, where adding 0 would turn a
 /// negative zero into a positive one.
 void narrowSum(MapOp map, const SizeEstimator &likely) {
   Values summands = findSummands(map);

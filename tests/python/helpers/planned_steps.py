@@ -13,10 +13,14 @@ class Write(NamedTuple):
     line: str
 
 
-def list_writes(shell, function, *arguments, flags=()):
-    """One for each buffer that a step writes. A scatter in place does not count."""
+def save_stablehlo(shell, function, *arguments):
     lowered = jax.jit(function, keep_unused=True).lower(*arguments).compiler_ir()
     (shell.folder / "f.mlir").write_text(lowered.operation.get_asm(print_generic_op_form=True))
+
+
+def list_writes(shell, function, *arguments, flags=()):
+    """One for each buffer that a step writes. A scatter in place does not count."""
+    save_stablehlo(shell, function, *arguments)
     command = "compile", "f.mlir", "-o", "out", "--mlir-print-ir-after=plan-memory", *flags
     dump = shell(*command).stderr
     pattern = r"^( *)program\.kernel (@\w+) (.*?)^\1}"

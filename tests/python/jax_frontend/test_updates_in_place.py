@@ -6,10 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.interpreters import mlir
 
 import tencast
-from helpers.against_xla import check_against_xla, noise
-from helpers.planned_steps import list_writes
+from helpers.against_xla import assert_close, check_against_xla, noise, run_xla
+from helpers.planned_steps import list_writes, save_stablehlo
 from helpers.random_updates import check_random_program
 
 ROWS, COLUMNS = 64, 24
@@ -176,6 +177,49 @@ def test_donated_state_costs_only_what_changes(shell, function):
         np.testing.assert_allclose(ours, theirs, 1e-5, 1e-5)
 
 
+def test_state_is_written_only_after_what_can_fail(shell):
+    def function(cache, row):
+        cache = cache.at[3].set(row)
+        return cache, lax.while_loop(lambda total: total < cache[3, 0], jnp.exp, row[0])
+
+    flags = ["--alias", "result.0=arg0"]
+    writes = list_writes(shell, function, noise(ROWS, COLUMNS), noise(COLUMNS), flags=flags)
+    assert writes[-1].elements == ROWS * COLUMNS
+
+
+@pytest.mark.parametrize("function", [add_at_data, swap_rows, vectorised_branch])
+def test_the_interpreter_agrees(shell, function):
+    save_stablehlo(shell, function, noise(ROWS, COLUMNS))
+    shell("check", "f.mlir")
+
+
+def test_free_sizes(shell):
+    def function(x):
+        return repeat(lambda i, x: x.at[jnp.argmax(x[i])].add(x[i]).at[i].set(x[::-1].sum(0)), x, 5)
+
+    shape = jax.export.symbolic_shape("n + 5, m")
+    exported = jax.export.export(jax.jit(function))(jax.ShapeDtypeStruct(shape, np.float32))
+    with mlir.make_ir_context():
+        module = mlir.ir.Module.parse(exported.mlir_module())
+        (shell.folder / "f.mlir").write_text(module.operation.get_asm(print_generic_op_form=True))
+    session = tencast.InferenceSession(str(shell.folder / "f.mlir"))
+    for x in noise(6, 9), noise(70, 33):
+        (result,) = session.run(None, {session.get_inputs()[0].name: x})
+        np.testing.assert_allclose(result, run_xla(function, x), 1e-4, 1e-4)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_random_programs(seed):
     check_random_program(seed)
+
+
+def test_updates_on_a_gpu():
+    """The tensor is too large to be updated by a map."""
+
+    def function(x, i):
+        step = lambda k, x: x.at[k + 1, 2:9].add(x[k, :7]).at[i + k, 5:20].set(x[i, :15])  # noqa: E731
+        return repeat(step, x, 3)
+
+    x, i = noise(300, 240), np.int32(297)
+    assert_close(tencast.jit(function, device="cuda")(x, i), run_xla(function, x, i))
+    check_random_program(1, device="cuda")
