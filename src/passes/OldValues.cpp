@@ -93,6 +93,24 @@ private:
   llvm::DenseSet<Operation *> found;
 };
 
+/// The shape of the read's map, with 1 for the axes along which it only repeats an element. A map
+/// that may be empty reads nothing then, so such an axis stays.
+Exprs getReadShape(ReadOp read) {
+  Exprs shape(cast<MapOp>(read->getParentOp()).getShape());
+  auto isScalar = [](Value start) {
+    auto source = start.getDefiningOp<ReadOp>();
+    return source && source.getPosition().empty() && isUnconditional(source);
+  };
+  if (!read.getGuards().empty() || !llvm::all_of(read.getDynamic(), isScalar))
+    return shape;
+  for (auto [axis, extent] : llvm::enumerate(shape))
+    if (extent.getRange().min > 0 && llvm::none_of(read.getPosition(), [&](const Expr &at) {
+          return at.usesIndex(int64_t(axis));
+        }))
+      extent = 1;
+  return shape;
+}
+
 class OldValueSaver {
 public:
   OldValueSaver(Operation *writer, const SizeEstimator &likely)
@@ -106,12 +124,15 @@ public:
         reads.push_back(read);
     for (ReadOp read : reads) {
       auto map = cast<MapOp>(read->getParentOp());
-      if (likely(map.getType().getElementCount()) > most || map->getBlock() != writer->getBlock())
+      if (map->getBlock() != writer->getBlock() || likely(product(getReadShape(read))) > most)
         continue;
-      if (followers.contains(map))
+      llvm::DenseSet<Operation *> seen;
+      bool isFollower = followers.contains(map);
+      if (!isFollower && (map.getPinned() || !mayFuseWithFollower(map, seen)))
+        continue;
+      if (isFollower || likely(map.getType().getElementCount()) > most)
         extract(read, map);
-      else if (llvm::DenseSet<Operation *> seen;
-               !map.getPinned() && mayFuseWithFollower(map, seen) && rewrite(map, "save-old-value"))
+      else if (rewrite(map, "save-old-value"))
         map.setPinned(true);
     }
   }
@@ -132,13 +153,18 @@ private:
   }
 
   void extract(ReadOp read, MapOp map) {
-    auto saved = extractScalar(read, map).getDefiningOp<MapOp>();
-    if (followers.usesFound(saved) || !rewrite(map, "save-old-value"))
-      return saved.erase();
-    saved.setPinned(true);
-    Body body(read.getLoc(), map.getBody(), map.getShape());
-    body.setInsertionPoint(read);
-    read.replaceAllUsesWith(body.read(saved, body.getPosition()));
+    auto repeated = extractScalar(read, map).getDefiningOp<MapOp>();
+    if (!followers.usesFound(repeated) && rewrite(map, "save-old-value")) {
+      auto saved = Builder(map)
+                       .view(repeated, getReadShape(read), [](const Exprs &at) { return at; })
+                       .getDefiningOp<MapOp>();
+      inlineRead(getViewRead(saved));
+      saved.setPinned(true);
+      Body body(read.getLoc(), map.getBody(), map.getShape());
+      body.setInsertionPoint(read);
+      read.replaceAllUsesWith(body.readBroadcast(saved));
+    }
+    repeated.erase();
   }
 
   Operation *writer;

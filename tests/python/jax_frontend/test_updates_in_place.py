@@ -48,6 +48,11 @@ def read_old_and_new(x):
     return repeat(step, (x, x[0]))
 
 
+def repeat_old_element(x):
+    """The second patch broadcasts an element that the first has replaced."""
+    return repeat(lambda i, x: x.at[i, 0].set(1).at[:2].add(x[i, 0] / 8), x)
+
+
 def branch(x):
     sides = [lambda x, i: x, lambda x, i: x.at[i].set(1), lambda x, i: x.at[:, i].add(2)]
     return repeat(lambda i, x: lax.switch(jnp.argmax(x[i, :3]), sides, x, i), x)
@@ -110,6 +115,7 @@ def permutation(x):
         scatter_rows,
         swap_rows,
         read_old_and_new,
+        repeat_old_element,
         branch,
         table,
         nested_search,
