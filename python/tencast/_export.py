@@ -29,6 +29,12 @@ _COMPILE_OPTIONS = get_options("compile")
 # Between the parts of one value, by the type of its option.
 _SEPARATORS = {"ranges": "..", "shapes": "x"}
 
+# `jax.export` refuses these, since it cannot promise that a later XLA will read them.
+_UNSTABLE_LAPACK_TARGETS = [
+    f"lapack_{routine}_ffi"
+    for routine in ["sgeqp3", "dgeqp3", "cgeqp3", "zgeqp3", "sormqr", "dormqr", "cunmqr", "zunmqr"]
+]
+
 
 def _format_value(kind: str, value: Any) -> str:
     if kind == "constants":
@@ -61,7 +67,8 @@ def _get_module(jax: Any, traced: Any, args: tuple[Any, ...], lowered: Any) -> s
 
     from tencast._lowering import BUNDLE_RULES, BUNDLE_TARGETS
 
-    allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in BUNDLE_TARGETS]
+    targets = [*BUNDLE_TARGETS, *_UNSTABLE_LAPACK_TARGETS]
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
     exporter = jax.export.export(
         traced, platforms=["cpu"], disabled_checks=allowed, _override_lowering_rules=BUNDLE_RULES
     )

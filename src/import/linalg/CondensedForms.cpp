@@ -5,9 +5,6 @@
 namespace tencast::linalg {
 namespace {
 
-/// Up to here a matrix neither shrinks nor defers its updates. Measured on Zen 5.
-constexpr int64_t maxUnblockedReduction = 48;
-
 /// The real part of one element of each `[1, length]`.
 Tensor pickReal(TensorBuilder &e, const Matrices &x, const Expr &index) {
   return getBlock(e, x.real, 0, index, 1, 1).real;
@@ -157,7 +154,7 @@ Matrices padToBlocks(TensorBuilder &e, const Matrices &a, const Blocking &blocks
 
 Expected<Tridiagonal> reduceToTridiagonal(TensorBuilder &e, const Matrices &a) {
   const Expr &size = a.getExtent(1);
-  Blocking blocks(size, maxUnblockedReduction);
+  Blocking blocks(size);
   Matrices columns = mapComplex(e, a.getShape(), [&](Point &at) {
     Complex below = read(at, a, {at[0], at[2], at[1]});
     Complex other = select(at.within(at[1] - at[2] - 1), conj(read(at, a)), Complex(below.real));
@@ -173,7 +170,7 @@ Expected<Tridiagonal> reduceToTridiagonal(TensorBuilder &e, const Matrices &a) {
 
 Expected<Bidiagonal> reduceToBidiagonal(TensorBuilder &e, const Matrices &a) {
   const Expr &size = a.getExtent(2);
-  Blocking blocks(size, maxUnblockedReduction);
+  Blocking blocks(size);
   auto reduce = [&](const Expr &, const Expr &step, ArrayRef<Matrices> old) -> Expected<Swept> {
     TwoSided matrix(e, old);
     Reflector left = makeReflector(e, matrix.getColumn(step), step);
@@ -194,7 +191,7 @@ Expected<Bidiagonal> reduceToBidiagonal(TensorBuilder &e, const Matrices &a) {
 
 Expected<Hessenberg> reduceToHessenberg(TensorBuilder &e, const Matrices &a) {
   const Expr &size = a.getExtent(1);
-  Blocking blocks(size, maxUnblockedReduction);
+  Blocking blocks(size);
   auto reduce = [&](const Expr &first, const Expr &step,
                     ArrayRef<Matrices> old) -> Expected<Swept> {
     TwoSided matrix(e, old);

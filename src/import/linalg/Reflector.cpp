@@ -6,9 +6,7 @@
 namespace tencast::linalg {
 namespace {
 
-/// Up to this many reflectors, or for this few columns, a block's triangle costs more than its
-/// products save. Measured on Zen 5.
-constexpr int64_t maxReflectorsAppliedSingly = 48;
+/// For this few columns, a block's triangle costs more than its products save.
 constexpr int64_t maxColumnsReflectedSingly = 8;
 
 struct FloatLayout {
@@ -67,14 +65,13 @@ Expected<Matrices> reflectByAll(TensorBuilder &e, const Reflectors &q, const Mat
   if (q.getCount() == 0 || product(columns.getShape()) == 0)
     return columns;
   Matrices taus = q.taus.mapParts([&](const Tensor &part) { return e.alignTo(part, 0, 3); });
-  Blocking blocks(q.getCount(), provablyLess(columns.getExtent(1), maxColumnsReflectedSingly + 1)
-                                    ? Expr::unboundedDim
-                                    : maxReflectorsAppliedSingly);
+  Blocking blocks(q.getCount());
   auto reflectSingly = [&](const Expr &step, ArrayRef<Matrices> old) -> Expected<ComplexTensors> {
     Expr own = isAdjoint ? step : q.getCount() - 1 - step;
     Matrices tau = getBlock(e, taus, own, 0, 1, 1);
-    return ComplexTensors{reflectColumns(e, old[0], getBlock(e, q.vectors, own, 0, 1, q.getOrder()),
-                                         isAdjoint ? conj(e, tau) : tau)};
+    return ComplexTensors{
+        reflectColumns(e, old[0], getPaddedBlock(e, q.vectors, own, 0, 1, old[0].getExtent(2)),
+                       isAdjoint ? conj(e, tau) : tau)};
   };
   auto reflectBlock = [&](const Expr &step, ArrayRef<Matrices> old) -> Expected<ComplexTensors> {
     Expr first = (isAdjoint ? step : blocks.count - 1 - step) * blocks.width;
@@ -87,10 +84,11 @@ Expected<Matrices> reflectByAll(TensorBuilder &e, const Reflectors &q, const Mat
     return ComplexTensors{setBlock(e, old[0], firstColumn, first, part)};
   };
   Matrices padded =
-      getPaddedBlock(e, columns, 0, 0, columns.getExtent(1), blocks.roundUp(q.getOrder()));
-  TENCAST_TRY(ComplexTensors last, blocks.isBlocked()
-                                       ? repeat(e, blocks.count, padded, reflectBlock)
-                                       : repeat(e, q.getCount(), padded, reflectSingly));
+      getPaddedBlock(e, columns, 0, 0, columns.getExtent(1), blocks.padLength(columns));
+  bool goesSingly =
+      !blocks.isBlocked() || provablyLess(columns.getExtent(1), maxColumnsReflectedSingly + 1);
+  TENCAST_TRY(ComplexTensors last, goesSingly ? repeat(e, q.getCount(), padded, reflectSingly)
+                                              : repeat(e, blocks.count, padded, reflectBlock));
   return getBlock(e, last[0], 0, 0, columns.getExtent(1), q.getOrder());
 }
 

@@ -2,6 +2,7 @@
 #include "import/linalg/Schur.h"
 
 #include "import/linalg/Balancing.h"
+#include "import/linalg/Diagonalization.h"
 #include "import/linalg/Reflector.h"
 #include "import/linalg/ShiftedQr.h"
 
@@ -143,7 +144,7 @@ Matrices readEigenvalues(TensorBuilder &e, const Matrices &t) {
 Expected<BalancedSchur> findBalancedSchur(TensorBuilder &e, const Matrices &a, bool mayScale,
                                           bool wantsVectors) {
   // As in LAPACK, scale no further than to where a product of two elements is safe.
-  double least = std::sqrt(getNegligibleSize(a.getType()) / getSpacingAtOne(a.getType()));
+  double least = std::sqrt(getNegligibleSize(a.getType()) / getEpsilon(a.getType()));
   Tensor largest = findLargest(e, a, {1, 2});
   Tensor scale = e.unary(largest, [&](const Scalar &size) {
     return getUnitScale(size) / getUnitScale(clamp(size, least, 1 / least));
@@ -199,8 +200,8 @@ Expected<Matrices> findTriangleVectors(TensorBuilder &e, const Matrices &t,
     });
     return ComplexTensors{mapComplex(e, t.getShape(), [&](Point &at) {
       Complex gap = read(at, values) - read(at, values, {at[0], own, 0});
-      Scalar least = max(getSpacingAtOne(t.getType()) * sumOfAbs(read(at, values)),
-                         getNegligibleSize(t.getType()));
+      Scalar least =
+          max(getEpsilon(t.getType()) * sumOfAbs(read(at, values)), getNegligibleSize(t.getType()));
       gap = select(sumOfAbs(gap) < least, Complex(least), gap);
       Scalar bound = max(abs(gap), maxOfAbs(read(at, sums)));
       Complex found = read(at, sums) / bound * conj(getPhase(gap));
@@ -221,25 +222,26 @@ Matrices reverseBoth(TensorBuilder &e, const Matrices &m) {
 /// vectors exactly as real or as conjugate as their `values`.
 Matrices normalizeEigenvectors(TensorBuilder &e, const Matrices &rows, const Matrices &values,
                                bool isReal) {
-  Tensor norms = getRowNorms(e, rows, 0);
-  Tensor sizes = e.map(rows.getShape(),
-                       [&](Point &at) { return squaredNorm(read(at, rows) / at.read(norms)); });
+  Tensor sizes = e.map(rows.getShape(), [&](Point &at) { return abs(read(at, rows)); });
   Tensor places = e.map(rows.getShape(), [](Point &at) { return at.index(at[2]); });
   Tensor largest = e.reduceWithIndex(sizes, places, 2, Reduction::Max, false).second;
-  Matrices phases = mapComplex(e, norms.getShape(), [&](Point &at) {
+  Matrices phases = mapComplex(e, largest.getShape(), [&](Point &at) {
     Complex phase = conj(getPhase(gather(at, rows, at.getPosition(), 2, at.read(largest))));
     return isReal ? select(phase.real < 0, -phase, phase) : phase;
   });
-  Matrices unit = mapComplex(e, rows.getShape(), [&](Point &at) {
-    Complex element = read(at, rows) / at.read(norms) * read(at, phases);
-    return select(at.index(at[2]) == at.read(largest), Complex(element.real), element);
+  Matrices turned = mapComplex(e, rows.getShape(), [&](Point &at) {
+    Complex element = read(at, rows) * read(at, phases);
+    Scalar losesImag = at.index(at[2]) == at.read(largest);
+    if (isReal)
+      losesImag = losesImag | (at.read(values.imag) == 0);
+    return select(losesImag, Complex(element.real), element);
   });
+  Matrices unit = undoScale(e, turned, getRowNorms(e, turned, 0));
   if (!isReal)
     return unit;
   return mapComplex(e, rows.getShape(), [&](Point &at) {
-    Scalar imag = at.read(values.imag);
-    Complex own = select(imag == 0, Complex(at.read(unit.real)), read(at, unit));
-    return select(imag < 0, conj(readOrZero(at, unit, at[1] - 1, at[2])), own);
+    return select(at.read(values.imag) < 0, conj(readOrZero(at, unit, at[1] - 1, at[2])),
+                  read(at, unit));
   });
 }
 

@@ -2,6 +2,7 @@
 // the identity, so no position in a step depends on data.
 #include "import/linalg/ShiftedQr.h"
 
+#include "import/linalg/Diagonalization.h"
 #include "import/linalg/Reflector.h"
 
 namespace tencast::linalg {
@@ -22,7 +23,7 @@ public:
   QrSweep(TensorBuilder &e, const Matrices &work)
       : e(e), work(work), size(work.getExtent(1) - 1), reach(work.isComplex() ? 2 : 3),
         single{work.getExtent(0), 1, 1}, perRow(importer::replace(single, 1, size)),
-        spacing(getSpacingAtOne(work.getType())) {}
+        epsilon(getEpsilon(work.getType())) {}
 
   /// Zeroes what is negligible below the diagonal, and finds the last block that needs work.
   void deflate() {
@@ -86,9 +87,9 @@ private:
     Scalar gap = sumOfAbs(get(at, k - 1, k - 1) - get(at, k, k));
     Scalar total = max(own, gap) + max(below, above);
     Scalar coupling = min(below, above) * (max(below, above) / total);
-    Scalar allowed = spacing * (min(own, gap) * (max(own, gap) / total));
+    Scalar allowed = epsilon * (min(own, gap) * (max(own, gap) / total));
     double least = getNegligibleSize(work.getType());
-    return (below <= least) | ((below <= spacing * beside) & (coupling <= max(allowed, least)));
+    return (below <= least) | ((below <= epsilon * beside) & (coupling <= max(allowed, least)));
   }
 
   /// Exceptional shifts take turns between the block's ends.
@@ -173,7 +174,7 @@ private:
     Scalar spill = getSize(at, m, m - 1) * (reach == 2 ? getBulge(1) : getBulge(1) + getBulge(2));
     Scalar beside = getSize(at, m - 1, m - 1) + getSize(at, m, m) + getSize(at, m + 1, m + 1);
     Scalar isInside = (at.index(m) >= at.read(low)) & (at.index(m + reach - 1) <= at.read(high));
-    return isInside & (spill <= spacing * getBulge(0) * beside);
+    return isInside & (spill <= epsilon * getBulge(0) * beside);
   }
 
   /// The reflector that moves the bulge to the rows from `k` on: beta, tau, and `v` but for its 1.
@@ -239,23 +240,14 @@ private:
   int64_t reach; ///< The length of a reflector.
   Exprs single;
   Exprs perRow;
-  double spacing;
+  double epsilon;
   Tensor low;
   Tensor high;
 };
 
 } // namespace
 
-double getSpacingAtOne(ElementType type) {
-  return type == ElementType::Float32 ? std::numeric_limits<float>::epsilon()
-                                      : std::numeric_limits<double>::epsilon();
-}
-
-double getNegligibleSize(ElementType type) {
-  double least = type == ElementType::Float32 ? std::numeric_limits<float>::min()
-                                              : std::numeric_limits<double>::min();
-  return least / getSpacingAtOne(type);
-}
+double getNegligibleSize(ElementType type) { return getLeastNormal(type) / getEpsilon(type); }
 
 Expected<Deflated> iterateShiftedQr(TensorBuilder &e, const Matrices &h, const Matrices &vectors) {
   const Expr &size = h.getExtent(1);

@@ -6,8 +6,6 @@
 
 namespace tencast::linalg {
 
-/// The distance from 1 to the next number of a type.
-double getSpacingAtOne(ElementType type);
 /// Below this, a number is as good as zero, since its rounding error would underflow.
 double getNegligibleSize(ElementType type);
 

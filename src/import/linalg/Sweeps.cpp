@@ -1,14 +1,33 @@
 // Builds the sweeps from `TensorBuilder::loop`.
 #include "import/linalg/Sweeps.h"
 
+#include "import/linalg/Diagonalization.h"
+#include "import/linalg/Layout.h"
+
+#include <bit>
+
 namespace tencast::linalg {
 namespace {
 
 /// A wider block makes better use of the tile routine, but leaves more work to single reflectors.
-/// On Zen 5, the wide one wins from this many steps on.
-constexpr int64_t narrowSweepBlock = 16;
-constexpr int64_t wideSweepBlock = 32;
-constexpr int64_t minStepsForWideBlocks = 200;
+/// These are the fastest on Zen 5.
+struct SweepWidth {
+  int64_t maxSteps;
+  int64_t width;
+};
+constexpr auto sweepWidths =
+    std::to_array<SweepWidth>({{20, 4}, {64, 8}, {640, 16}, {Expr::unboundedDim, 32}});
+
+/// Up to here a loop of single steps is faster, and may be a small loop.
+constexpr int64_t maxUnblockedSteps = 16;
+
+/// Shorter rows do not evict each other, whatever their distance.
+constexpr int64_t minAliasingLength = 200;
+
+/// The widest vector. A row that is shorter is padded only by a few, since on a CPU with no vectors
+/// that is all loss.
+constexpr int64_t paddedVectorBytes = 64;
+constexpr int64_t maxShortPadding = 4;
 
 /// With the length that its rows have in the first step.
 Matrices padToFirstLength(TensorBuilder &e, const Matrices &rows, const Expr &counter) {
@@ -32,13 +51,29 @@ Matrices joinSteps(TensorBuilder &e, const ComplexTensor &stack) {
 
 } // namespace
 
-Blocking::Blocking(const Expr &steps, int64_t maxUnblocked) : width(steps) {
-  if (provablyLess(steps, maxUnblocked + 1))
+Blocking::Blocking(const Expr &steps) : width(steps) {
+  int64_t most = std::min(steps.getRange().max, Expr::unboundedDim);
+  if (most <= maxUnblockedSteps)
     return;
-  Expr chosen = provablyLess(steps, minStepsForWideBlocks) ? narrowSweepBlock : wideSweepBlock;
-  count = ceilDiv(steps, chosen);
+  width = std::ranges::lower_bound(sweepWidths, most, {}, &SweepWidth::maxSteps)->width;
+  count = ceilDiv(steps, width);
+}
+
+Expr Blocking::padLength(const Matrices &columns) const {
+  const Expr &length = columns.getExtent(2);
   if (isBlocked())
-    width = chosen;
+    return provablyLess(length, minAliasingLength)
+               ? roundUp(length)
+               : padForCache(roundUp(length), columns.getType());
+  if (!length.isConstant() || suitsLanes(columns))
+    return length;
+  // A load must wait for a masked store to the same cache line.
+  int64_t line = paddedVectorBytes / getInfo(columns.getType()).bytes;
+  auto given = uint64_t(length.getConstantTerm());
+  auto whole = int64_t(std::min(std::bit_ceil(given), llvm::alignTo(given, line)));
+  return length.getConstantTerm() > line || whole - length.getConstantTerm() <= maxShortPadding
+             ? whole
+             : length;
 }
 
 Matrices getPaddedBlock(TensorBuilder &e, const Matrices &a, const Expr &row, const Expr &column,
@@ -98,9 +133,8 @@ Expected<ComplexTensors> repeatWhileAny(TensorBuilder &e, const Expr &limit,
     return ComplexTensors(initial);
   auto body = [&](const Expr &counter, ArrayRef<Tensor> parts) -> Expected<Iteration> {
     TENCAST_TRY(ComplexTensors next, step(counter, unflatten(parts, initial)));
-    Tensor flags = next.pop_back_val().real;
-    Tensor any = e.reduce(flags, getAxisRange(0, flags.getRank()), Reduction::Max);
-    return Iteration{flatten(next), {}, e.map({}, [&](Point &at) { return at.readOnly(any) > 0; })};
+    Tensor goesOn = isAnyPositive(e, next.pop_back_val().real);
+    return Iteration{flatten(next), {}, goesOn};
   };
   TENCAST_TRY(Tensors last,
               e.loop(limit, e.fill({}, ElementType::Bool, 1), flatten(initial), body));

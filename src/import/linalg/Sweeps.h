@@ -8,14 +8,17 @@ namespace tencast::linalg {
 /// Steps in blocks of one width. Zeros pad the matrix so that the last block is whole, since a
 /// reflector of zeros changes nothing. No kernel then needs code for a remainder.
 struct Blocking {
-  /// One block, with no padding, if the steps are sure to be at most `maxUnblocked`.
-  Blocking(const Expr &steps, int64_t maxUnblocked);
+  /// If the steps are sure to be few, there is one block, and it has no padding.
+  explicit Blocking(const Expr &steps);
 
   bool isBlocked() const { return count != 1; }
   /// What an extent is padded to.
   Expr roundUp(const Expr &extent) const {
     return isBlocked() ? ceilDiv(extent, width) * width : extent;
   }
+  /// What the rows of `columns` are padded to, so that their loads and stores do not hinder each
+  /// other.
+  Expr padLength(const Matrices &columns) const;
 
   Expr count = 1;
   Expr width;

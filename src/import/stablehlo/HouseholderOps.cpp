@@ -1,5 +1,7 @@
 // The calls of LAPACK that make or use Householder reflectors. They keep each reflector's vector in
 // the part of the matrix that it has cleared.
+#include "import/linalg/ItemLanes.h"
+#include "import/linalg/Layout.h"
 #include "import/linalg/Reflector.h"
 #include "import/linalg/Schur.h"
 #include "import/stablehlo/Node.h"
@@ -171,7 +173,7 @@ Expected<Tensors> lowerGeev(Node &node) {
 } // namespace
 
 Operators getHouseholderOperators() {
-  return withComplex({
+  Operators rows{
       {"@Qr", 1, lowerGeqrf},
       {"@ProductOfElementaryHouseholderReflectors", 2, lowerOrgqr},
       {"@lapack_gees_ffi", 1, lowerGees},
@@ -185,7 +187,14 @@ Operators getHouseholderOperators() {
       {"@lapack_sytrd_ffi", 1, lowerSytrd},
       {"@lapack_ungqr_ffi", 2, lowerOrgqr},
       {"@lapack_unmqr_ffi", 3, lowerOrmqr},
-  });
+  };
+  for (Operator &row : rows)
+    row.lower = [lower = row.lower](Node &node) -> Expected<Tensors> {
+      TENCAST_TRY(Matrices a, linalg::toMatrices(node, node.getComplexInput(0)));
+      return linalg::suitsLanes(a) ? linalg::emitInItemLanes(node, [&] { return lower(node); })
+                                   : lower(node);
+    };
+  return withComplex(rows);
 }
 
 } // namespace tencast::stablehlo
