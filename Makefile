@@ -156,6 +156,7 @@ lint: build demo-bundle
 	PYTHONPATH=tests/python .venv/bin/python -m helpers.wavenet_example build/bin/tencast build/wavenet
 	PYTHONPATH=tests/python .venv/bin/python -m helpers.forest_example build/bin/tencast build/forest
 	PYTHONPATH=build/python .venv/bin/python examples/jax/export.py build/reach
+	PYTHONPATH=build/python .venv/bin/python examples/mpc/controller.py build/mpc
 	scripts/lint.sh
 
 format:

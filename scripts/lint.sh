@@ -46,16 +46,18 @@ to_batches() {
 
 # C++ is compiled as CMake does it, with the precompiled header. C files and examples stand alone.
 # Programs for Windows are left out, since only `make test-platforms` installs their headers.
+# So is a board's start-up code, which names the registers of Arm.
 tidy_cpp() {
   sources "$@" | sed -n '/^examples/d; /^scripts/d; /\.cpp$/p' | to_batches | tidy -p build
 }
 tidy_alone() {
   local includes=(-Iruntime -isystem build/demo -isystem build/vad/out -isystem build/text/out
     -isystem build/reach -isystem build/cuda/out -isystem build/wavenet/out
-    -isystem build/forest/out)
+    -isystem build/forest/out -isystem build/mpc)
   local status=0
   sources "$@" | sed -n '/\/windows\//d; /\.c$/p' | tidy -- -std=c99 "${includes[@]}" || status=1
-  sources "$@" | sed -n '/^examples.*\.cpp$/p' | tidy -- -std=c++17 "${includes[@]}" || status=1
+  sources "$@" | sed -n '/\/board\.cpp$/d; /^examples.*\.cpp$/p' |
+    tidy -- -std=c++17 "${includes[@]}" || status=1
   return $status
 }
 
