@@ -4,6 +4,7 @@ Further arguments are the target and its CPU.
 """
 
 import sys
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -74,14 +75,15 @@ def improve(start: Array, plan: Array) -> Array:
     changes, gains = find_policy(states, last, plan)
 
     def try_step(size: Array) -> tuple[Array, Array]:
-        def follow(state: Array, period: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+        def follow(state: Array, period: Any) -> tuple[Array, Any]:
             planned_state, planned_force, change, gain = period
             force = planned_force + size * change + gain @ (state - planned_state)
             force = jnp.clip(force, -MAX_FORCE, MAX_FORCE)
             cost = (FORCE_WEIGHT * force) ** 2 + jnp.square(STATE_WEIGHTS * state).sum()
             return move(state, force), (force, cost)
 
-        end, (forces, costs) = lax.scan(follow, start, (states, plan, changes, gains))
+        end, trail = lax.scan(follow, start, (states, plan, changes, gains))
+        forces, costs = trail
         return forces, costs.sum() + jnp.square(FINAL_WEIGHTS * end).sum()
 
     plans, costs = jax.vmap(try_step)(STEP_SIZES)
@@ -96,6 +98,7 @@ def mpc(state: Array, plan: Array) -> dict[str, Array]:
 
 if __name__ == "__main__":
     folder, *machine = sys.argv[1:]
+    options: dict[str, Any] = dict(zip(["target", "cpu"], machine, strict=False))
     tencast.export(
         mpc,
         jnp.zeros(4),
@@ -103,5 +106,5 @@ if __name__ == "__main__":
         donate_argnames="plan",
         output_dir=folder,
         embed_weights=True,
-        **dict(zip(["target", "cpu"], machine, strict=False)),
+        **options,
     )
