@@ -2,11 +2,15 @@
 
 import itertools
 
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg as jsl
 import pytest
 
 from helpers import solver_residuals as residuals
+from helpers.against_xla import check_against_xla
 
-SIZES = [2, 5, 6, 12, 13, 16, 17, 31, 32, 33, 48, 49, 63, 64, 65, 96, 127, 129, 300]
+SIZES = [2, 3, 5, 6, 12, 13, 16, 17, 24, 25, 32, 33, 48, 49, 64, 72, 73, 80, 81, 127, 300]
 # Each size meets two of the four types, and a batch in one of them.
 CASES = [
     (size, dtype, batch)
@@ -24,13 +28,13 @@ def test_square_matrices(size, dtype, batch):
     residuals.check_tridiagonal(size, 1 + size % 5, dtype, batch)
 
 
-@pytest.mark.parametrize("shape", itertools.permutations([1, 4, 49, 64, 100], 2), ids=str)
+@pytest.mark.parametrize("shape", list(itertools.permutations([1, 4, 49, 80, 100], 2)), ids=str)
 def test_lu_of_any_shape(shape):
     residuals.check_lu(*shape, "fdFD"[sum(shape) % 4])
 
 
 @pytest.mark.parametrize("flags", FLAGS)
-@pytest.mark.parametrize(("size", "sides"), [(4, 2), (50, 1), (77, 18)])
+@pytest.mark.parametrize(("size", "sides"), [(4, 2), (70, 1), (77, 18)])
 def test_every_kind_of_triangle(size, sides, flags):
     residuals.check_triangular(size, sides, "F" if "C" in flags else "d", flags=flags)
 
@@ -42,3 +46,14 @@ def test_batches_that_go_in_parts(size, dtype, batch):
     residuals.check_lu(size, size, dtype, batch)
     residuals.check_cholesky(size, dtype, batch)
     residuals.check_triangular(size, 2, dtype, batch, "UT")
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(4, "D"), (80, "d")])
+def test_what_is_built_on_the_factorisations(size, dtype):
+    def loss(a):
+        shifted = a + 2 * jnp.eye(size)
+        return abs(jsl.expm(a) @ jnp.linalg.inv(shifted)).mean() + abs(jnp.linalg.det(shifted / 2))
+
+    with jax.enable_x64():
+        a = residuals.draw(size, size, dtype=dtype) / size**0.5 / 2
+        check_against_xla(jax.value_and_grad(loss), a, tolerance=1e-9)

@@ -10,17 +10,19 @@ namespace tencast::linalg {
 namespace {
 
 /// A taller block spends more time outside the product, and a lower one reads U more often.
-constexpr int64_t choleskyBlockRows = 32;
+constexpr int64_t choleskyBlockRows = 16;
+/// Up to here, blocks gain less than their padding and their copies cost.
 constexpr int64_t maxUnblockedCholesky = 48;
+/// Up to here, a step over the whole matrix takes less time than a sum's chain.
+constexpr int64_t maxTinyCholesky = 12;
 
 /// Row `step` of U from that of what is left of the matrix. As in LAPACK, a diagonal element that
-/// has no root stays.
+/// has no root stays. What lies before the diagonal is never read.
 Complex scaleByRoot(Point &at, const Matrices &rest, const Place &p, const Expr &step) {
   Scalar square = at.read(rest.real, {p.item, p.row, step});
   Scalar root = sqrt(square);
   Complex scaled = read(at, rest, {p.item, p.row, p.column}) * (1 / root);
-  Complex diagonal = select(at.within(p.column - step), select(square < 0, square, root), 0);
-  return select(at.within(p.column - step - 1), scaled, diagonal);
+  return select(at.within(p.column - step - 1), scaled, select(square < 0, square, root));
 }
 
 /// Factors the first `count` rows of `a`, which may be wider than tall.
@@ -36,14 +38,17 @@ Expected<Matrices> factorRows(const Layout &layout, const Matrices &a, const Exp
       Complex given = read(at, u, {p.item, row, p.column});
       return given - read(at, sums, {p.item, 0, p.column});
     });
+    // The next map then reads nothing of U, and can write straight into it.
+    rest = layout.store(rest);
     Matrices scaled = layout.map(
         sums.getShape(), [&](Point &at, const Place &p) { return scaleByRoot(at, rest, p, row); });
-    return Layout::Step{layout.setRow(u, row, scaled)};
+    return Layout::Step{layout.setBlock(u, row, 0, scaled)};
   };
   TENCAST_TRY(ComplexTensors results, layout.repeat(count, a, step));
   return results[0];
 }
 
+/// Each step takes its row off all the others.
 Expected<Matrices> factorTiny(const Layout &layout, const Matrices &a) {
   auto step = [&](const Expr &row, const Matrices &rest) {
     Matrices scaled =
@@ -75,18 +80,15 @@ Expected<Matrices> factorBlocksOfRows(TensorBuilder &e, const Matrices &a) {
     TENCAST_TRY(Matrices block, factorRows(Layout::byRows(e), rest, minimum(height, size - first)));
     return ComplexTensors{setBlock(e, u[0], first, first, block)};
   };
-  Matrices padded = setBlock(e, makeZeros(e, a, side, padForCache(side, a.getType())), 0, 0, a);
-  TENCAST_TRY(ComplexTensors u, repeat(e, blocks, padded, step));
-  return mapComplex(e, a.getShape(), [&](Point &at) {
-    return select(at.within(at[2] - at[1]), read(at, u[0], at.getPosition()), 0);
-  });
+  TENCAST_TRY(ComplexTensors u, repeat(e, blocks, makeWorkMatrix(e, a, side, side), step));
+  return getBlock(e, u[0], 0, 0, size, size);
 }
 
 Expected<Matrices> factorCholeskyChunk(TensorBuilder &e, const Matrices &a) {
   const Expr &size = a.getExtent(1);
   if (suitsLanes(a))
     return factorRows(Layout::byItems(e), a, size);
-  if (provablyLess(size, 12 + 1))
+  if (provablyLess(size, maxTinyCholesky + 1))
     return factorTiny(Layout::byRows(e), a);
   if (provablyLess(size, maxUnblockedCholesky + 1))
     return factorRows(Layout::byRows(e), a, size);

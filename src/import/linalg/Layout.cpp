@@ -34,19 +34,37 @@ Matrices Layout::map(ArrayRef<Expr> shape,
   }));
 }
 
-Matrices Layout::setRow(const Matrices &a, const Expr &row, const Matrices &elements) const {
-  return view(update(e, toStored(a), toStored(elements), graph::permute({0, row, 0}, order)));
+Matrices Layout::setBlock(const Matrices &a, const Expr &row, const Expr &column,
+                          const Matrices &block, ArrayRef<Tensor> dynamic) const {
+  return view(
+      update(e, toStored(a), toStored(block), graph::permute({0, row, column}, order), dynamic));
 }
 
 Matrices Layout::addRows(const Matrices &a) const {
   return view(sum(e, toStored(a), getRowAxis()));
 }
 
-Tensor Layout::findGreatestRows(const Tensor &a) const {
-  Tensor sizes = toStored(a).real;
-  Tensor rows = e.map(sizes.getShape(),
-                      [&](Point &at) { return at.index(at[getRowAxis()], ElementType::Int32); });
-  return view(e.reduceWithIndex(sizes, rows, getRowAxis(), Reduction::Max, false).second).real;
+/// Sizes have the order of their bits. Two reductions of integers take a third of the time of one
+/// that carries indices and minds NaN.
+Tensor Layout::findGreatestRows(const Matrices &a, const Expr &first, const Expr &end) const {
+  ElementType bits = a.getType() == ElementType::Float32 ? ElementType::Int32 : ElementType::Int64;
+  // A NaN that is added may come out with its sign set.
+  auto getSize = [](const Complex &x) { return x.isComplex() ? abs(sumOfAbs(x)) : abs(x.real); };
+  auto getKey = [&](Point &at, const Place &p) {
+    Scalar key = getSize(read(at, a, {p.item, p.row, p.column})).bitcast(bits);
+    return select(at.within({p.row - first, end - 1 - p.row}), key, -1);
+  };
+  auto reduce = [&](const Matrices &x, Reduction reduction) {
+    return view(e.reduce(toStored(x).real, getRowAxis(), reduction)).real;
+  };
+  Tensor greatest = reduce(map(a.getShape(), getKey), Reduction::Max);
+  return reduce(map(a.getShape(),
+                    [&](Point &at, const Place &p) {
+                      Scalar key = getKey(at, p);
+                      Scalar wins = key == at.read(greatest, {p.item, 0, p.column});
+                      return select(wins, at.index(p.row, ElementType::Int32), INT32_MAX);
+                    }),
+                Reduction::Min);
 }
 
 Expected<ComplexTensors>
@@ -70,6 +88,11 @@ Layout::repeat(const Expr &count, const Matrices &initial,
     });
   }
   return results;
+}
+
+Matrices makeWorkMatrix(TensorBuilder &e, const Matrices &a, const Expr &rows,
+                        const Expr &columns) {
+  return setBlock(e, makeZeros(e, a, rows, padForCache(columns, a.getType())), 0, 0, a);
 }
 
 bool suitsLanes(const Matrices &a) {
@@ -97,7 +120,7 @@ Expected<ComplexTensors> computeInChunks(TensorBuilder &e, ArrayRef<Matrices> op
     itemBytes += product(part.getShape().drop_front()) * getInfo(part.type).bytes;
   if (!itemBytes.isConstant() || itemBytes == 0)
     return compute(operands);
-  int64_t most = std::max<int64_t>(chunkBytes >> 10 * 1024 / itemBytes.getConstantTerm(), 1);
+  int64_t most = std::max<int64_t>(chunkBytes / itemBytes.getConstantTerm(), 1);
   if (batch.getRange().max <= 2 * most)
     return compute(operands);
 

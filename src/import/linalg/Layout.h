@@ -26,11 +26,14 @@ public:
   Matrices map(ArrayRef<Expr> shape,
                llvm::function_ref<Complex(Point &, const Place &)> compute) const;
   Matrices store(const Matrices &a) const { return view(linalg::store(e, toStored(a))); }
-  Matrices setRow(const Matrices &a, const Expr &row, const Matrices &elements) const;
+  /// `dynamic` is as for `TensorBuilder::update`.
+  Matrices setBlock(const Matrices &a, const Expr &row, const Expr &column, const Matrices &block,
+                    ArrayRef<Tensor> dynamic = {}) const;
   /// These leave one row.
   Matrices addRows(const Matrices &a) const;
-  /// The first row that holds each column's greatest number, or NaN, as int32.
-  Tensor findGreatestRows(const Tensor &a) const;
+  /// For each column: the first of the rows from `first` up to `end` that holds the greatest
+  /// `sumOfAbs` among them, as int32. NaN beats every number.
+  Tensor findGreatestRows(const Matrices &a, const Expr &first, const Expr &end) const;
 
   struct Step {
     Matrices next;
@@ -53,6 +56,9 @@ private:
   TensorBuilder &e;
   std::array<int64_t, 3> order; ///< The axes, from the outermost in memory.
 };
+
+/// A copy of `a`, with zeros up to so many rows, and up to `padForCache(columns)`.
+Matrices makeWorkMatrix(TensorBuilder &e, const Matrices &a, const Expr &rows, const Expr &columns);
 
 /// Whether `a` holds so many matrices, and so small, that `Layout::byItems` serves them best.
 bool suitsLanes(const Matrices &a);

@@ -12,10 +12,14 @@ namespace tencast::linalg {
 namespace {
 
 /// A wider panel spends more time outside the products, and a narrower one reads L more often.
-constexpr int64_t luPanelColumns = 32;
-constexpr int64_t maxUnblockedLu = 48;
+constexpr int64_t luPanelColumns = 16;
+/// Measured for one matrix, and for several, whose steps pass over all of each.
+constexpr int64_t maxUnblockedLu = 72;
+constexpr int64_t maxUnblockedLuInBatch = 32;
 /// Choosing among this many rows is faster than a gather, and leaves a tiny matrix in registers.
 constexpr int64_t maxSelectedRows = 12;
+/// Up to here, one pass over a whole matrix takes less time than three over its parts.
+constexpr int64_t maxWholePassRows = 24;
 /// The swaps in straight code grow with the cube of this.
 constexpr int64_t maxStraightLu = 5;
 
@@ -98,50 +102,78 @@ Complex readRow(Point &at, const Matrices &a, const Place &p, const Scalar &row)
   return element;
 }
 
-/// The first `count` steps on `a`, whose rows from `height` on are padding. The factors are whole
-/// if there are no more steps to take.
-Expected<Lu> eliminatePanel(const Layout &layout, const Matrices &a, const Expr &height,
-                            const Expr &count) {
-  Exprs column = importer::replace(a.getShape(), 2, 1);
-  Exprs row = importer::replace(a.getShape(), 1, 1);
-  auto step = [&](const Expr &j, const Matrices &old) {
-    Matrices sizes = layout.map(column, [&](Point &at, const Place &p) {
-      Scalar size = sumOfAbs(read(at, old, {p.item, p.row, j}));
-      return select(at.within({p.row - j, height - 1 - p.row}), size, -1);
-    });
-    Tensor pivots = layout.findGreatestRows(sizes.real);
-    auto getPivot = [&](Point &at, const Place &p) { return at.read(pivots, {p.item, 0, 0}); };
-    // With copies of the two rows, each element is replaced where it lies.
-    Matrices chosen = layout.map(
-        row, [&](Point &at, const Place &p) { return readRow(at, old, p, getPivot(at, p)); });
-    Matrices displaced = layout.store(getBlock(layout.getBuilder(), old, j, 0, 1, a.getExtent(2)));
+/// What a step on column `j` starts from. With copies of the two rows that it swaps, each element
+/// can be replaced where it lies. Rows up to `j` are read no more, so they may come to hold
+/// anything.
+struct PivotStep {
+  const Layout &layout;
+  Expr j;
+  Tensor pivots;
+  Matrices chosen;    ///< The pivots' rows.
+  Matrices displaced; ///< Row `j`.
+
+  /// One pass over all of `a`, whose shape is the same in every step.
+  Matrices applyToAll(const Matrices &a) const {
     auto readSwapped = [&](Point &at, const Place &p) {
-      Scalar index = at.index(p.row, ElementType::Int32);
-      Scalar isSwapped = index == getPivot(at, p);
+      Scalar index = at.index(p.row, pivots.type);
+      Scalar isSwapped = index == at.read(pivots, {p.item, 0, 0});
       Complex other = read(at, displaced, {p.item, 0, p.column});
-      return select(isSwapped, other, read(at, old, {p.item, p.row, p.column}));
+      return select(isSwapped, other, read(at, a, {p.item, p.row, p.column}));
     };
-    Matrices factors = layout.map(column, [&](Point &at, const Place &p) {
-      Complex element = readSwapped(at, {p.item, p.row, j});
-      return divideByPivot(element, read(at, chosen, {p.item, 0, j}));
-    });
-    // Rows up to `j` are read no more, so they may hold anything.
-    Matrices next = layout.map(a.getShape(), [&](Point &at, const Place &p) {
+    Matrices factors =
+        layout.map({a.getExtent(0), a.getExtent(1), 1}, [&](Point &at, const Place &p) {
+          Complex element = readSwapped(at, {p.item, p.row, j});
+          return divideByPivot(element, read(at, chosen, {p.item, 0, j}));
+        });
+    return layout.map(a.getShape(), [&](Point &at, const Place &p) {
       Complex element = readSwapped(at, p);
       Complex factor = read(at, factors, {p.item, p.row, 0});
       Complex rest = element - factor * read(at, chosen, {p.item, 0, p.column});
       Complex kept = select(at.within(p.column - j), factor, element);
       return select(at.within(p.column - j - 1), rest, kept);
     });
-    return Layout::Step{next, {chosen, pivots}};
+  }
+
+  /// The same for a batch of one, which touches only the elements that change.
+  Matrices applyToChanged(Matrices a) const {
+    TensorBuilder &e = layout.getBuilder();
+    Expr rows = a.getExtent(1);
+    Tensor pivot = e.cast(e.reshape(pivots, {}), ElementType::Int64);
+    a = layout.setBlock(a, Expr::operand(0, rows), 0, displaced, pivot);
+    a = layout.setBlock(a, 0, j, layout.map({1, rows, 1}, [&](Point &at, const Place &p) {
+      Complex element = read(at, a, {0, p.row, j});
+      return divideByPivot(element, read(at, chosen, {0, 0, j}));
+    }));
+    Matrices rest = layout.map({1, rows, a.getExtent(2) - 1 - j}, [&](Point &at, const Place &p) {
+      Complex factor = read(at, a, {0, p.row, j});
+      Complex term = factor * read(at, chosen, {0, 0, j + 1 + p.column});
+      return read(at, a, {0, p.row, j + 1 + p.column}) - term;
+    });
+    return layout.setBlock(a, 0, j + 1, rest);
+  }
+};
+
+/// The first `count` steps on `a`, whose rows from `height` on are padding. The factors are whole
+/// if there are no more steps to take.
+Expected<Lu> eliminatePanel(const Layout &layout, const Matrices &a, const Expr &height,
+                            const Expr &count) {
+  TensorBuilder &e = layout.getBuilder();
+  bool isLarge = a.getExtent(0) == 1 && !provablyLess(a.getExtent(1), maxWholePassRows + 1);
+  auto step = [&](const Expr &j, const Matrices &old) {
+    Tensor pivots = layout.findGreatestRows(getBlock(e, old, 0, j, a.getExtent(1), 1), j, height);
+    Matrices displaced = layout.store(getBlock(e, old, j, 0, 1, a.getExtent(2)));
+    Matrices chosen = layout.map(displaced.getShape(), [&](Point &at, const Place &p) {
+      return readRow(at, old, p, at.read(pivots, {p.item, 0, 0}));
+    });
+    chosen = isLarge ? layout.store(chosen) : chosen;
+    PivotStep pivoting{layout, j, pivots, chosen, displaced};
+    return Layout::Step{isLarge ? pivoting.applyToChanged(old) : pivoting.applyToAll(old),
+                        {chosen, pivots}};
   };
   TENCAST_TRY(ComplexTensors results, layout.repeat(count, a, step));
-  if (count == a.getExtent(1))
-    return Lu{results[1], results[2].real};
-  TensorBuilder &e = layout.getBuilder();
-  return Lu{
-      layout.view(update(e, layout.toStored(results[0]), layout.toStored(results[1]), {0, 0, 0})),
-      results[2].real};
+  bool isAllChosen = count == a.getExtent(1);
+  return Lu{isAllChosen ? results[1] : layout.setBlock(results[0], 0, 0, results[1]),
+            results[2].real};
 }
 
 /// Swaps the rows of `a`, from row `first` on, as a panel's steps did.
@@ -216,7 +248,7 @@ Expected<Lu> factorPanels(TensorBuilder &e, const Matrices &a) {
     return ComplexTensors{setBlock(e, lu, first, end, right),
                           setBlock(e, old[1], first, 0, pivots)};
   };
-  Matrices padded = setBlock(e, makeZeros(e, a, rows, padForCache(columns, a.getType())), 0, 0, a);
+  Matrices padded = makeWorkMatrix(e, a, rows, columns);
   Tensor noPivots = e.fill({a.getExtent(0), steps, 1}, ElementType::Int32, 0);
   TENCAST_TRY(ComplexTensors last, repeat(e, ceilDiv(steps, width), {padded, noPivots}, step));
   return Lu{getBlock(e, last[0], 0, 0, a.getExtent(1), a.getExtent(2)), last[1].real};
@@ -230,10 +262,12 @@ Expected<Lu> factorLuChunk(TensorBuilder &e, const Matrices &a) {
   Expr side = maximum(rows, a.getExtent(2));
   if (rows.isConstant() && a.getExtent(2).isConstant() && provablyLess(side, maxStraightLu + 1))
     return factorStraight(e, a);
-  if (!provablyLess(steps, maxUnblockedLu + 1))
+  int64_t most = a.getExtent(0) == 1 ? maxUnblockedLu : maxUnblockedLuInBatch;
+  if (!provablyLess(steps, most + 1))
     return factorPanels(e, a);
-  bool isWide = provablyLess(rows, a.getExtent(2) + 0);
-  return eliminatePanel(isWide ? Layout::byRows(e) : Layout::byColumns(e), a, rows, steps);
+  return eliminatePanel(provablyLess(rows, a.getExtent(2)) ? Layout::byRows(e)
+                                                           : Layout::byColumns(e),
+                        a, rows, steps);
 }
 
 } // namespace

@@ -54,10 +54,10 @@ Matrices setBlock(TensorBuilder &e, const Matrices &a, const Expr &row, const Ex
 }
 
 ComplexTensor update(TensorBuilder &e, const ComplexTensor &base, const ComplexTensor &patch,
-                     ArrayRef<Expr> origin) {
+                     ArrayRef<Expr> origin, ArrayRef<Tensor> dynamic) {
   ComplexTensor whole = makeComplex(e, patch, base.isComplex());
-  Tensor real = e.update(base.real, whole.real, origin);
-  return {real, base.isComplex() ? e.update(base.imag, whole.imag, origin) : Tensor()};
+  Tensor real = e.update(base.real, whole.real, origin, dynamic);
+  return {real, base.isComplex() ? e.update(base.imag, whole.imag, origin, dynamic) : Tensor()};
 }
 
 ComplexTensor store(TensorBuilder &e, const ComplexTensor &x) {

@@ -39,7 +39,7 @@ Matrices setBlock(TensorBuilder &e, const Matrices &a, const Expr &row, const Ex
                   const Matrices &block);
 /// The same for tensors of any rank.
 ComplexTensor update(TensorBuilder &e, const ComplexTensor &base, const ComplexTensor &patch,
-                     ArrayRef<Expr> origin);
+                     ArrayRef<Expr> origin, ArrayRef<Tensor> dynamic = {});
 /// A dense copy, which no reader inlines.
 ComplexTensor store(TensorBuilder &e, const ComplexTensor &x);
 

@@ -16,6 +16,7 @@ Expected<Lu> factorLu(TensorBuilder &e, const Matrices &a);
 
 /// The upper triangular U with `a = adjoint(U) U`, from the upper triangle of `a`. Where `a` is not
 /// positive definite, an element of U's diagonal is not positive, and the later rows mean nothing.
+/// Nor does what the result holds below its diagonal.
 Expected<Matrices> factorCholesky(TensorBuilder &e, const Matrices &a);
 
 struct Triangle {

@@ -10,10 +10,13 @@
 namespace tencast::linalg {
 namespace {
 
-/// Up to this size, a step over the whole right side takes less time than a sum's chain.
+/// Up to these sizes, a step over the whole right side takes less time than a sum's chain.
 constexpr int64_t maxTinyTriangle = 12;
+constexpr int64_t maxTinySides = 64;
 /// With fewer right sides than this, the vectors lie along the rows of the triangle.
 constexpr int64_t minSidesInLanes = 4;
+/// Up to this many unknowns, gathering a column takes less time than adding up the lanes of a row.
+constexpr int64_t maxGatheredTriangle = 64;
 /// A taller block spends more time outside the product, and a lower one reads `x` more often.
 constexpr int64_t solvedBlockRows = 24;
 
@@ -43,7 +46,7 @@ Expected<Matrices> substituteRows(const Layout &layout, const Matrices &a, const
       Complex rest = given - read(at, sums, {p.item, 0, p.column});
       return divideByDiagonal(at, rest, a, triangle, p.item, row);
     });
-    return Layout::Step{layout.setRow(x, row, solved)};
+    return Layout::Step{layout.setBlock(x, row, 0, solved)};
   };
   TENCAST_TRY(ComplexTensors results, layout.repeat(count, b, step));
   return results[0];
@@ -80,27 +83,32 @@ Expected<Matrices> substituteBlocks(TensorBuilder &e, const Matrices &a, const M
                                     Triangle triangle) {
   const Expr &size = b.getExtent(1);
   const Expr &sides = b.getExtent(2);
-  int64_t most = solvedBlockRows;
-  Expr blocks = ceilDiv(size, most);
-  Expr height = size.isConstant() ? ceilDiv(size, blocks) : minimum(size, most);
+  Expr blocks = ceilDiv(size, solvedBlockRows);
+  Expr height = size.isConstant() ? ceilDiv(size, blocks) : minimum(size, solvedBlockRows);
   auto step = [&](const Expr &counter, ArrayRef<Matrices> x) -> Expected<ComplexTensors> {
     // All blocks have one height. The second, whose product is short, may overlap the first.
     Expr solved = maximum(size - (blocks - counter) * height, 0);
     Expr first = triangle.isLower ? solved : size - solved - height;
     Expr firstSolved = triangle.isLower ? 0 : size - solved;
-    Matrices factors = getBlock(e, a, first, firstSolved, height, solved);
-    // Each tile would otherwise take a few elements from every row of the stored matrix.
-    if (!hasContiguousRows(a) && 1)
-      factors = Layout::byColumns(e).store(factors);
-    Matrices rest = subtractProduct(e, getBlock(e, b, first, 0, height, sides), factors,
+    Matrices rest = subtractProduct(e, getBlock(e, b, first, 0, height, sides),
+                                    getBlock(e, a, first, firstSolved, height, solved),
                                     getBlock(e, x[0], firstSolved, 0, solved, sides));
     TENCAST_TRY(Matrices block, solveBlock(e, getBlock(e, a, first, first, height, height), rest,
                                            triangle, height));
     return ComplexTensors{setBlock(e, x[0], first, 0, block)};
   };
-  TENCAST_TRY(ComplexTensors x,
-              repeat(e, blocks, makeZeros(e, b, size, padForCache(sides, b.getType())), step));
+  TENCAST_TRY(ComplexTensors x, repeat(e, blocks, makeWorkMatrix(e, b, size, sides), step));
   return getBlock(e, x[0], 0, 0, size, sides);
+}
+
+/// The vectors lie along the triangle.
+Expected<Matrices> solveFewSides(TensorBuilder &e, const Matrices &a, const Matrices &b,
+                                 Triangle triangle) {
+  Layout layout = Layout::byColumns(e);
+  if (!hasContiguousRows(a) ||
+      provablyLess(b.getExtent(1) * b.getExtent(2), maxGatheredTriangle + 1))
+    return eliminateColumns(layout, a, b, triangle);
+  return substituteRows(layout, a, b, triangle, b.getExtent(1));
 }
 
 Expected<Matrices> solveChunk(TensorBuilder &e, const Matrices &a, const Matrices &b,
@@ -110,11 +118,10 @@ Expected<Matrices> solveChunk(TensorBuilder &e, const Matrices &a, const Matrice
     Layout layout = Layout::byItems(e);
     return substituteRows(layout, layout.store(a), b, triangle, size);
   }
-  if (provablyLess(size, maxTinyTriangle + 1) && provablyLess(b.getExtent(2), 64))
+  if (provablyLess(size, maxTinyTriangle + 1) && provablyLess(b.getExtent(2), maxTinySides + 1))
     return eliminateColumns(Layout::byRows(e), a, b, triangle);
   if (provablyLess(b.getExtent(2), minSidesInLanes))
-    return hasContiguousRows(a) ? substituteRows(Layout::byColumns(e), a, b, triangle, size)
-                                : eliminateColumns(Layout::byColumns(e), a, b, triangle);
+    return solveFewSides(e, a, b, triangle);
   if (provablyLess(size, 2 * solvedBlockRows + 1))
     return solveBlock(e, a, b, triangle, size);
   return substituteBlocks(e, a, b, triangle);

@@ -30,7 +30,10 @@ Expected<ComplexTensors> factorTriangle(Node &node, bool isLower,
   TENCAST_TRY(Matrices a, linalg::toMatrices(node, node.getComplexInput(0), /*isSquare=*/true));
   // The transpose of a Hermitian matrix has the transposed factor.
   TENCAST_TRY(Matrices u, linalg::factorCholesky(node, isLower ? linalg::transpose(node, a) : a));
-  return ComplexTensors{isLower ? linalg::transpose(node, u) : u,
+  Matrices triangle = mapComplex(node, u.getShape(), [&](Point &at) {
+    return select(at.within(at[2] - at[1]), read(at, u), 0);
+  });
+  return ComplexTensors{isLower ? linalg::transpose(node, triangle) : triangle,
                         findFirstFailure(node, u, a.getExtent(1), fails)};
 }
 

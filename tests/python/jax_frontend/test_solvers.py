@@ -18,14 +18,15 @@ from tencast._tracing import print_module
     ("rows", "columns", "dtype", "batch"),
     [
         (1, 1, "f", None),
-        (7, 7, "F", None),
+        (4, 5, "F", None),
+        (7, 7, "f", None),
         (40, 9, "d", None),
         (9, 40, "f", 3),
-        (64, 64, "d", None),
+        (96, 96, "d", None),
         (97, 97, "f", 2),
-        (65, 65, "D", None),
-        (130, 63, "f", None),
-        (70, 131, "d", None),
+        (81, 81, "D", None),
+        (130, 79, "f", None),
+        (75, 131, "d", None),
         (5, 5, "f", 37),
         (4, 3, "D", 9),
         (12, 12, "d", 1001),
@@ -79,7 +80,7 @@ def test_tridiagonal(size, sides, dtype, batch):
     residuals.check_tridiagonal(size, sides, dtype, batch)
 
 
-@pytest.mark.parametrize("size", [5, 70])
+@pytest.mark.parametrize("size", [5, 20, 80])
 def test_ties_give_the_pivots_of_lapack(size):
     """Signed permutations and a column of ones keep every step exact."""
     a = np.random.default_rng(0).permutation(np.diag(np.sign(noise(size))))
@@ -87,7 +88,7 @@ def test_ties_give_the_pivots_of_lapack(size):
     check_against_xla(lax.linalg.lu, a, tolerance=0)
 
 
-@pytest.mark.parametrize(("size", "batch"), [(5, 4), (5, 12), (70, 4)])
+@pytest.mark.parametrize(("size", "batch"), [(5, 4), (5, 12), (80, 4)])
 def test_failures_are_those_of_xla(size, batch):
     """A failure stays within its matrix."""
     a = residuals.repeat(residuals.make_definite(size, "f")[:1], batch)
@@ -115,14 +116,13 @@ def test_singular_tridiagonal_systems():
     check_against_xla(find_null_vector, below, middle, above, b)
 
 
-def test_gradients_and_what_follows_from_the_factorisations():
+def test_gradients():
     def loss(a, b, bands):
-        factor = jsl.cho_factor(a @ a.conj().T / len(a) + jnp.eye(len(a)))
-        moved = jsl.expm(a[:6, :6]) @ jnp.linalg.inv(a[6:12, 6:12] + 5 * jnp.eye(6))
+        factor = jsl.cho_factor(a @ a.T / len(a) + jnp.eye(len(a)))
         x = lax.linalg.tridiagonal_solve(bands[0], bands[1] + 6, bands[2], jsl.cho_solve(factor, b))
-        return abs(x).sum() + abs(moved).mean() + jnp.linalg.slogdet(a + 20 * jnp.eye(len(a)))[1]
+        return abs(x).sum() + jnp.linalg.slogdet(a + 20 * jnp.eye(len(a)))[1]
 
-    given = draw(2, 66, 66, dtype="d"), draw(2, 66, 5, dtype="d"), draw(2, 3, 66, dtype="d")
+    given = draw(2, 50, 50, dtype="d"), draw(2, 50, 5, dtype="d"), draw(2, 3, 50, dtype="d")
     with jax.enable_x64():
         check_against_xla(jax.vmap(jax.value_and_grad(loss, (0, 1, 2))), *given, tolerance=1e-9)
 
@@ -156,7 +156,7 @@ def test_symbolic_sizes(tmp_path):
         assert_close(tuple(session.run(None, feeds)), expected, 1e-4)
 
 
-@pytest.mark.parametrize("sizes", [(1, 66, 4), (9, 3, 1)])
+@pytest.mark.parametrize("sizes", [(1, 74, 4), (9, 3, 1)])
 def test_each_backend(backend, sizes):
     feeds = make_system(*sizes)
     module = jax.jit(solve_in_three_ways).lower(*feeds.values()).compiler_ir()

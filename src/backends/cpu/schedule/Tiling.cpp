@@ -30,6 +30,10 @@ constexpr int64_t minRowsPerBlock = 96;
 constexpr int64_t maxUnevenLength = 1 << 20;
 constexpr int64_t evenBlockSteps = 64;
 
+/// One row times a computed matrix goes down that matrix's columns. A tile this wide takes enough
+/// of each row for the prefetchers, and has a sum for each FMA in flight.
+constexpr int64_t streamedVectors = 8;
+
 /// Decoding a block takes as long as two tiles take to use it.
 constexpr int64_t maxTilesPerDecodedTask = 64;
 
@@ -140,9 +144,10 @@ private:
       return tasks > wantedTasks * 2 ? work * (1 + parallelWeight)
                                      : rateTasks(work, tasks, work * share);
     };
-    if (!rhs.isConstant && !rhs.instruction && rows == 1 && !tileVectors &&
-        columns >= 2 * 8 * tiling.lanes)
-      tileVectors = 8;
+    if (rows == 1 && !rhs.isConstant && !rhs.instruction && !machine.isSmall() &&
+        machine.vectorRegisters >= 4 * streamedVectors &&
+        columns >= 2 * streamedVectors * tiling.lanes)
+      tileVectors = streamedVectors;
     // Only a sentence's length is likely enough to fit the tile to.
     int64_t fitted = hasFixedRows || shape.batch.empty() ? rows : anyTileRows;
     TileShape tile = chooseTile(tiling.lanes, rows < maxTileRows ? rows : fitted, columns, machine,
