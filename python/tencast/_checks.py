@@ -147,11 +147,17 @@ def find_original(function: Any) -> Any:
     return inspect.getclosurevars(inner).nonlocals.get("f", function)
 
 
+def _join_batches(error: Any) -> Any:
+    """Each `vmap` or `scan` around `checkify` adds an axis, and `check_error` takes only one."""
+    axes = max(map(np.ndim, error._pred.values()), default=0)
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, axes), error) if axes > 1 else error
+
+
 def check_errors(function: Function) -> Function:
     """Has a function check each `checkify.Error` that it would return, and return only the rest."""
 
     def check(value: Any) -> Any:
-        return checkify.check_error(value) if _is_error(value) else value
+        return checkify.check_error(_join_batches(value)) if _is_error(value) else value
 
     @functools.wraps(find_original(function), updated=())
     def checked(*args: Any, **kwargs: Any) -> Any:

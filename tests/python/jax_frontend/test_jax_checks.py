@@ -94,6 +94,19 @@ def test_a_bundle_checks_what_checkify_would_return(tmp_path):
     assert_close(run(x, np.array(4, "i"))[0], np.float32(0.25 + 2 * np.log(5)))
 
 
+def test_a_bundle_finds_an_error_anywhere_in_nested_batches(tmp_path):
+    def function(x):
+        checkify.check(x > 0, "{} is not positive", jnp.stack([x, x]))
+        return x + 1
+
+    x = np.ones((3, 2), np.float32)
+    _, run = open_bundle(jax.vmap(jax.vmap(checkify.checkify(function))), x, folder=tmp_path)
+    assert_close(run(x)[0], x + 1)
+    for one in np.eye(x.size, dtype=np.float32):
+        with pytest.raises(tencast.Error, match="is not positive"):
+            run(x - one.reshape(x.shape))
+
+
 def test_checks_need_no_checkify_and_no_fixed_shapes(tmp_path):
     def function(x):
         jax.vmap(lambda one: checkify.check(one > 0, "not positive"))(x)
