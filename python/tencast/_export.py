@@ -17,6 +17,7 @@ from tencast._native import Error
 from tencast._tracing import (
     Names,
     Numbers,
+    has_symbolic_shapes,
     import_jax,
     keep_all_frames,
     lower,
@@ -59,8 +60,7 @@ def _format_option(keyword: str, value: Any) -> Iterator[str]:
 
 
 def _get_module(jax: Any, traced: Any, args: tuple[Any, ...], lowered: Any) -> str:
-    shapes = (leaf.shape for leaf in jax.tree.leaves(lowered.args_info))
-    if not any(jax.export.is_symbolic_dim(extent) for shape in shapes for extent in shape):
+    if not has_symbolic_shapes(lowered):
         return print_module(lowered.compiler_ir("stablehlo"))
     # Only `jax.export` works the dimensions out from the inputs, and checks them.
     from jax.interpreters import mlir

@@ -11,9 +11,10 @@ from jax._src import config, core
 from jax._src.traceback_util import api_boundary
 
 from tencast._dispatch import Args, Caller, Kwargs, find_program
+from tencast._native import Error
 from tencast._program import Program
 from tencast._runner import count_bytes
-from tencast._tracing import lower
+from tencast._tracing import has_symbolic_shapes, lower
 
 _MAX_LISTED_ARGUMENTS = 5
 
@@ -51,14 +52,22 @@ class Lowered(_Stage):
         super().__init__(shown, options)
         self._traced, self._own = traced, own
 
+    def cost_analysis(self) -> Any:
+        """XLA cannot count what is inside Tencast's custom calls, so it gets its own lowering."""
+        return (self._traced.lower() if self._own else self._stage).cost_analysis()
+
     @api_boundary
     def compile(self, compiler_options: Mapping[str, Any] | None = None) -> "Compiled":
         """Has Tencast compile the function. It shares the code with the function's own calls."""
         if compiler_options:
             warnings.warn("compiler_options are XLA's, and Tencast ignores them", stacklevel=3)
+        if has_symbolic_shapes(self._traced):
+            raise Error(
+                "a compiled function has fixed shapes; for symbolic ones, use tencast.export"
+            )
         lowered = self._own or lower(self._traced)
         program = find_program(self._traced, lambda: lowered, self._options)
-        return Compiled(self._traced.fun_name, lowered, program)
+        return Compiled(self._traced, lowered, program)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,9 +94,9 @@ def _describe_type(value: Any) -> str:
 class Compiled(Caller):
     """Like `jax.stages.Compiled`. It is called without the static arguments."""
 
-    def __init__(self, name: str, lowered: Any, program: Program) -> None:
-        super().__init__(name)
-        self._lowered, self._program = lowered, program
+    def __init__(self, traced: Any, lowered: Any, program: Program) -> None:
+        super().__init__(traced.fun_name)
+        self._traced, self._program = traced, program
         self.args_info, self.out_info = lowered.args_info, lowered.out_info
         self.in_tree, self.out_tree = lowered.in_tree, lowered.out_tree
         self.in_avals, self.donate_argnums = lowered.in_avals, lowered.donate_argnums
@@ -102,7 +111,7 @@ class Compiled(Caller):
 
     def cost_analysis(self) -> Any:
         """XLA's count of the operations and bytes in the function as it is written."""
-        return self._lowered.cost_analysis()
+        return self._traced.lower().cost_analysis()
 
     def memory_analysis(self) -> MemoryAnalysis:
         program, (_, constants, temporary) = self._program, self._report()

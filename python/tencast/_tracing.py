@@ -63,6 +63,12 @@ def keep_all_frames() -> Iterator[None]:
         yield
 
 
+def has_symbolic_shapes(stage: Any) -> bool:
+    jax = import_jax()
+    shapes = (leaf.shape for leaf in jax.tree.leaves(stage.args_info))
+    return any(jax.export.is_symbolic_dim(extent) for shape in shapes for extent in shape)
+
+
 def lower(staged: Any, for_bundle: bool = False) -> Any:
     """Lowers what `jax.jit` has traced for the CPU."""
     from jax._src.core import AbstractToken

@@ -41,6 +41,20 @@ def test_the_stages(jit):
     assert isinstance(f, jax.stages.Wrapped)
 
 
+def test_costs_count_random_numbers():
+    key = jax.random.key(0)
+    lowered = tencast.jit(jax.random.split).lower(key)
+    expected = jax.jit(jax.random.split).lower(key).cost_analysis()["flops"]
+    for stage in lowered, lowered.compile():
+        assert stage.cost_analysis()["flops"] == expected
+
+
+def test_symbolic_shapes_are_left_to_export():
+    lowered = tencast.jit(jnp.sin).lower(jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "f"))
+    with pytest.raises(tencast.Error, match=r"use tencast\.export"):
+        lowered.compile()
+
+
 @both
 def test_compiled_code_checks_its_arguments(jit):
     compiled = jit(lambda x, y: jnp.log(x) * y).lower(X, 2.0).compile()
@@ -206,3 +220,21 @@ def test_filter_jit_as_a_method_and_inside_a_transformation():
     assert Power(base, 2)(x=x) == 9
     assert (base.is_deleted(), x.is_deleted()) == (False, True)
     assert eqx.filter_grad(lambda power: power(1.0))(Power(jnp.float32(3), 2)).base == 6
+
+
+@pytest.mark.parametrize("wrap", [tencast.filter_jit, eqx.filter_jit], ids=["tencast", "equinox"])
+def test_a_module_under_filter_jit_is_still_trained(wrap):
+    layer = wrap(Affine(jnp.asarray(W), 2))
+    gradient = eqx.filter_grad(lambda layer: layer(X).sum())(layer)
+    trained = eqx.apply_updates(layer, gradient)
+    assert_close(trained(X), layer(X) + 4 * X @ X)
+    assert jax.tree.structure(trained) == jax.tree.structure(wrap(Affine(jnp.asarray(-W), 2)))
+
+
+def test_filter_jit_raises_equinox_s_error_and_logs_nothing(caplog):
+    checked = tencast.filter_jit(lambda x: eqx.error_if(x, x < 0, "it is negative"))
+    with pytest.raises(eqx.EquinoxRuntimeError, match=r"^it is negative$"):
+        checked(np.float32(-1))
+    assert not caplog.records
+    with pytest.raises(jax.errors.JaxRuntimeError, match="ZeroDivisionError"):
+        tencast.filter_jit(lambda: jax.debug.callback(lambda: 1 / 0))()
