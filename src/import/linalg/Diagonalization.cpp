@@ -32,9 +32,10 @@ Diagonalization sortValues(TensorBuilder &e, const Diagonalization &found, Spect
     ArrayRef<Expr> position = ArrayRef(at.getPosition()).take_front(x.getRank());
     return at.gather(x, position, 1, at.read(order, {at[0], at[1], 0}));
   };
+  Tensor totals = e.reduce(found.values, 1, Reduction::Sum);
   Tensor values = e.map(found.values.getShape(), [&](Point &at) {
     Scalar value = readSorted(at, found.values);
-    return isSingular ? abs(value) : value;
+    return select(isNaN(at.read(totals)), at.read(totals), isSingular ? abs(value) : value);
   });
   if (!found.left)
     return {values};
@@ -83,9 +84,11 @@ Tensor Normalization::restore(const Tensor &values) const {
   });
 }
 
-Tensor Normalization::getInfo() const {
-  return e.map(roots.getExtent(0),
-               [&](Point &at) { return (at.read(roots, {at[0], 0, 0}) == 0).to(Int32); });
+Tensor Normalization::getInfo(const Tensor &values) const {
+  return e.map(roots.getExtent(0), [&](Point &at) {
+    Scalar hasFailed = isNaN(at.readPadded(values, {at[0], 0}, 0));
+    return (hasFailed | (at.read(roots, {at[0], 0, 0}) == 0)).to(Int32);
+  });
 }
 
 } // namespace tencast::linalg

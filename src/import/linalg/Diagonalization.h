@@ -10,13 +10,14 @@ enum class Spectrum : uint8_t { Eigenvalues, SingularValues };
 
 /// A real `A = left^T diag(values) right`, where the rows of `left` and `right` are orthonormal.
 struct Diagonalization {
-  Tensor values; ///< `[batch, n]`.
+  Tensor values; ///< `[batch, n]`. One is NaN if an iteration did not converge.
   Tensor left;   ///< `[batch, n, n]`. For eigenvalues, it is `right`.
   Tensor right;
 };
 
 /// With eigenvalues in ascending order, or with singular values made positive and in descending
-/// order. Equal values keep their order. The vectors may be null, and no value may be NaN.
+/// order. Equal values keep their order. The vectors may be null. One NaN among a matrix's values
+/// makes them all NaN.
 Diagonalization sortValues(TensorBuilder &e, const Diagonalization &found, Spectrum spectrum);
 
 /// One bool, for a loop's condition. No element of `flags` may be negative.
@@ -42,8 +43,8 @@ public:
   const Matrices &getMatrices() const { return scaled; }
   /// Undoes the scaling for `[batch, n]` values.
   Tensor restore(const Tensor &values) const;
-  /// LAPACK's `info`, `int32[batch]`: 1 where the matrix was replaced, and else 0.
-  Tensor getInfo() const;
+  /// LAPACK's `info`, `int32[batch]`: 1 where the matrix was replaced or its sorted values are NaN.
+  Tensor getInfo(const Tensor &values) const;
 
 private:
   TensorBuilder &e;

@@ -80,8 +80,7 @@ public:
                    }));
     TENCAST_TRY(state, e.loop(maxJacobiSweeps, hasWorkLeft(state[0]), state,
                               [&](const Expr &, ArrayRef<Tensor> old) { return sweep(old); }));
-    Diagonalization found{
-        e.map({batch, n}, [&](Point &at) { return at.read(state[0], {at[1], at[1], at[0]}); })};
+    Diagonalization found{takeDiagonal(state[0])};
     if (wantsVectors) {
       found.left = e.transpose(state[1], {2, 0, 1});
       found.right = e.transpose(state.back(), {2, 0, 1});
@@ -100,13 +99,24 @@ private:
   }
   Expr getPartner(const Expr &row) const { return n - 1 - row; }
 
-  Tensor hasWorkLeft(const Tensor &a) {
-    Tensor flags = mapCells(n, [&](const Cell &cell) {
+  /// The sizes of the elements that are worth a rotation, and zero for the others.
+  Tensor findRemains(const Tensor &a) {
+    return mapCells(n, [&](const Cell &cell) {
       Crossing block = cell.readCrossing(a, cell.row, cell.column);
-      Scalar isLarge = block.isLarge(abs(block.b) + abs(isSymmetric ? block.b : block.c));
-      return (isLarge & ~cell.areEqual(cell.row, cell.column)).to(type);
+      Scalar size = abs(block.b) + abs(isSymmetric ? block.b : block.c);
+      return select(block.isLarge(size) & ~cell.areEqual(cell.row, cell.column), size, 0);
     });
-    return isAnyPositive(e, flags);
+  }
+  Tensor hasWorkLeft(const Tensor &a) { return isAnyPositive(e, findRemains(a)); }
+
+  /// NaN where the sweeps ran out with more left in a row than the matrix's rounding error.
+  Tensor takeDiagonal(const Tensor &a) {
+    Tensor remains = e.reduce(findRemains(a), 1, Reduction::Sum);
+    return e.map({batch, n}, [&](Point &at) {
+      Scalar isDone =
+          at.read(remains, {at[1], 0, at[0]}) <= getEpsilon(type) * Normalization::getTarget(type);
+      return select(isDone, at.read(a, {at[1], at[1], at[0]}), std::nan(""));
+    });
   }
 
   Expected<Iteration> sweep(ArrayRef<Tensor> old) {

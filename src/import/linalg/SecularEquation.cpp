@@ -4,8 +4,7 @@
 namespace tencast::linalg {
 namespace {
 
-/// A level takes about five on a random matrix, and 15 on a clustered one. At this limit, a root
-/// would only be wandering within the rounding error of the sum.
+/// A level takes about five on a random matrix, and 15 on a clustered one.
 constexpr int64_t maxSecularSteps = 64;
 
 /// The equation at a root's estimate, mirrored if the root is below its origin, so that the shift
@@ -45,11 +44,14 @@ public:
   Expected<SecularRoots> solve() {
     chooseOrigins();
     Tensor areBusy = e.unary(weights, [](const Scalar &x) { return (x > 0).to(x.getType()); });
-    TENCAST_TRY(
-        Tensors last,
-        e.loop(maxSecularSteps, isAnyPositive(e, areBusy), {roots.shifts, areBusy},
-               [&](const Expr &, ArrayRef<Tensor> old) { return improve(old[0], old[1]); }));
-    roots.shifts = last[0];
+    TENCAST_TRY(Tensors last,
+                e.loop(maxSecularSteps, isAnyPositive(e, areBusy), {roots.shifts, areBusy},
+                       [&](const Expr &step, ArrayRef<Tensor> old) {
+                         return improve(step, old[0], old[1]);
+                       }));
+    roots.shifts = e.binary(last[0], last[1], [](const Scalar &shift, const Scalar &isBusy) {
+      return select(isBusy > 0, std::nan(""), shift);
+    });
     return roots;
   }
 
@@ -91,7 +93,7 @@ private:
   }
 
   /// A root that is done stays as it is, so that it does not depend on how long the others take.
-  Expected<Iteration> improve(const Tensor &shifts, const Tensor &areBusy) {
+  Expected<Iteration> improve(const Expr &step, const Tensor &shifts, const Tensor &areBusy) {
     SecularRoots estimates = roots;
     estimates.shifts = shifts;
     Tensors sums = level.reducePairs(SmallVector<Reduction>(4, Reduction::Sum),
@@ -117,7 +119,11 @@ private:
     Tensor stayBusy = level.mapPlaces([&](Point &at) {
       double epsilon = getEpsilon(weights.type);
       Scalar wasFar = abs(at.read(factors) - 1) > std::cbrt(epsilon) / 4;
-      return select(wasFar & (abs(sample(at).residual) > 2 * epsilon), at.read(areBusy), 0);
+      // A root may wander within the sum's rounding error, so at last that error's bound will do.
+      Scalar roundings = select(at.within(step + 1 - maxSecularSteps),
+                                at.index(2 * level.half + 8, weights.type), 2);
+      Scalar isOff = abs(sample(at).residual) > roundings * epsilon;
+      return select(wasFar & isOff, at.read(areBusy), 0);
     });
     return Iteration{{nextShifts, stayBusy}, {}, isAnyPositive(e, stayBusy)};
   }

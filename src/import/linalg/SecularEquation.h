@@ -43,6 +43,7 @@ struct SecularRoots {
   }
 };
 
+/// A root that does not converge gets a shift of NaN.
 Expected<SecularRoots> solveSecularEquation(const MergeLevel &level, Spectrum spectrum,
                                             const Poles &poles, const Tensor &weights);
 

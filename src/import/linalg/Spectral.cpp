@@ -68,7 +68,7 @@ Expected<HermitianEigen> decomposeHermitian(TensorBuilder &e, const Matrices &a,
     TENCAST_TRY(vectors, applyReflectors(e, reduced.q, transpose(e, found.right)));
   }
   Tensor values = normal.restore(found.values);
-  return HermitianEigen{values, vectors, normal.getInfo()};
+  return HermitianEigen{values, vectors, normal.getInfo(found.values)};
 }
 
 /// `Q [square 0; 0 I]`, or its first `columns`.
@@ -141,7 +141,7 @@ Expected<Svd> decomposeSingular(TensorBuilder &e, const Matrices &a, SingularVec
   Expr excess = rows - columns;
   Normalization normal(e, chooseBySize(e, excess, a, adjoint(e, a), maximum(rows, columns), count));
   TENCAST_TRY(Svd tall, decomposeTall(e, normal.getMatrices(), wanted));
-  Svd svd{normal.restore(tall.values), {}, {}, normal.getInfo()};
+  Svd svd{normal.restore(tall.values), {}, {}, normal.getInfo(tall.values)};
   if (wanted != SingularVectors::None) {
     svd.left = chooseBySize(e, excess, tall.left, tall.right, rows, lefts);
     svd.right = chooseBySize(e, excess, tall.right, tall.left, columns, rights);

@@ -9,7 +9,8 @@ namespace tencast::linalg {
 struct HermitianEigen {
   Tensor values; ///< `[batch, n]`, ascending.
   Matrices vectors;
-  /// `int32[batch]`: 1 if the matrix holds a NaN or an infinity, and the results mean nothing.
+  /// `int32[batch]`: 1 if the matrix holds a NaN or an infinity, or an iteration did not converge.
+  /// The results then mean nothing.
   Tensor info;
 };
 /// Reads only one triangle, and the real part of the diagonal.
