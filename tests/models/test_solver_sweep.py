@@ -5,6 +5,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import jax.scipy.linalg as jsl
+import numpy as np
 import pytest
 
 from helpers import solver_residuals as residuals
@@ -57,3 +58,15 @@ def test_what_is_built_on_the_factorisations(size, dtype):
     with jax.enable_x64():
         a = residuals.draw(size, size, dtype=dtype) / size**0.5 / 2
         check_against_xla(jax.value_and_grad(loss), a, tolerance=1e-9)
+
+
+@pytest.mark.parametrize("size", [750, 1500])
+def test_wider_blocks(size):
+    a = residuals.draw(size, size, dtype="d")
+    factors, _, permutation = residuals.run(jax.lax.linalg.lu, a)
+    residuals.assert_lu(a, factors, permutation)
+    definite = a @ a.T + size * np.eye(size)
+    lower = residuals.run(jnp.linalg.cholesky, definite)
+    residuals.assert_product(lower, lower.T, definite)
+    x = residuals.run(lambda lower, b: jsl.solve_triangular(lower, b, lower=True), lower, a)
+    residuals.assert_product(lower, x, a)

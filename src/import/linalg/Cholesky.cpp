@@ -9,8 +9,6 @@
 namespace tencast::linalg {
 namespace {
 
-/// A taller block spends more time outside the product, and a lower one reads U more often.
-constexpr int64_t choleskyBlockRows = 16;
 /// Up to here, blocks gain less than their padding and their copies cost.
 constexpr int64_t maxUnblockedCholesky = 48;
 /// Up to here, a step over the whole matrix takes less time than a sum's chain.
@@ -68,7 +66,7 @@ Expected<Matrices> factorTiny(const Layout &layout, const Matrices &a) {
 
 Expected<Matrices> factorBlocksOfRows(TensorBuilder &e, const Matrices &a) {
   const Expr &size = a.getExtent(1);
-  int64_t height = choleskyBlockRows;
+  int64_t height = chooseBlockWidth(a);
   // With zeros up to whole blocks, every product is whole tiles.
   Expr blocks = ceilDiv(size, height);
   Expr side = blocks * height;

@@ -10,6 +10,12 @@ namespace {
 constexpr int64_t minItemsInLanes = 8;
 constexpr int64_t maxSideInLanes = 16;
 
+/// The fastest on Zen 5, for as long as the matrix stays in the last cache. Others share that
+/// cache, and from memory a block this narrow takes twice as long.
+constexpr int64_t narrowestBlock = 16;
+constexpr int64_t maxSurelyCachedBytes = 4 << 20;
+constexpr int64_t maxLastCacheBytes = 16 << 20;
+
 /// Half of a usual L2, and enough for a pass over it to be shared between threads.
 constexpr int64_t chunkBytes = 512 << 10;
 /// A chunk of many items is whole vectors of them.
@@ -93,6 +99,12 @@ Layout::repeat(const Expr &count, const Matrices &initial,
 Matrices makeWorkMatrix(TensorBuilder &e, const Matrices &a, const Expr &rows,
                         const Expr &columns) {
   return setBlock(e, makeZeros(e, a, rows, padForCache(columns, a.getType())), 0, 0, a);
+}
+
+int64_t chooseBlockWidth(const Matrices &a) {
+  Expr bytes = a.getExtent(1) * a.getExtent(2) * getInfo(a.getType()).bytes * (a.isComplex() + 1);
+  int64_t size = bytes.asConstant().value_or(maxLastCacheBytes);
+  return narrowestBlock * (size <= maxSurelyCachedBytes ? 1 : size <= maxLastCacheBytes ? 2 : 4);
 }
 
 bool suitsLanes(const Matrices &a) {

@@ -60,6 +60,10 @@ private:
 /// A copy of `a`, with zeros up to so many rows, and up to `padForCache(columns)`.
 Matrices makeWorkMatrix(TensorBuilder &e, const Matrices &a, const Expr &rows, const Expr &columns);
 
+/// How many rows or columns of `a` a step of a blocked algorithm finishes. A wider block spends
+/// more time outside the products, and a narrower one reads the finished part more often.
+int64_t chooseBlockWidth(const Matrices &a);
+
 /// Whether `a` holds so many matrices, and so small, that `Layout::byItems` serves them best.
 bool suitsLanes(const Matrices &a);
 /// Whether the elements of a row are neighbours in the memory that `a` is a view of.

@@ -11,8 +11,6 @@
 namespace tencast::linalg {
 namespace {
 
-/// A wider panel spends more time outside the products, and a narrower one reads L more often.
-constexpr int64_t luPanelColumns = 16;
 /// Measured for one matrix, and for several, whose steps pass over all of each.
 constexpr int64_t maxUnblockedLu = 72;
 constexpr int64_t maxUnblockedLuInBatch = 32;
@@ -218,7 +216,7 @@ Expected<Matrices> swapRows(TensorBuilder &e, const Matrices &a, const Expr &fir
 }
 
 Expected<Lu> factorPanels(TensorBuilder &e, const Matrices &a) {
-  int64_t width = luPanelColumns;
+  int64_t width = chooseBlockWidth(a);
   Expr steps = minimum(a.getExtent(1), a.getExtent(2));
   // With zeros up to whole blocks, every product is whole tiles.
   Expr rows = ceilDiv(a.getExtent(1), width) * width;

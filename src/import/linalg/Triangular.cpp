@@ -17,8 +17,8 @@ constexpr int64_t maxTinySides = 64;
 constexpr int64_t minSidesInLanes = 4;
 /// Up to this many unknowns, gathering a column takes less time than adding up the lanes of a row.
 constexpr int64_t maxGatheredTriangle = 64;
-/// A taller block spends more time outside the product, and a lower one reads `x` more often.
-constexpr int64_t solvedBlockRows = 24;
+/// Up to here, blocks gain less than their copies cost.
+constexpr int64_t maxUnblockedTriangle = 48;
 
 /// The row that a step solves.
 Expr getSolvedRow(Triangle triangle, const Expr &size, const Expr &step) {
@@ -83,8 +83,10 @@ Expected<Matrices> substituteBlocks(TensorBuilder &e, const Matrices &a, const M
                                     Triangle triangle) {
   const Expr &size = b.getExtent(1);
   const Expr &sides = b.getExtent(2);
-  Expr blocks = ceilDiv(size, solvedBlockRows);
-  Expr height = size.isConstant() ? ceilDiv(size, blocks) : minimum(size, solvedBlockRows);
+  // A row costs less here than in a factorisation.
+  int64_t most = chooseBlockWidth(b) * 3 / 2;
+  Expr blocks = ceilDiv(size, most);
+  Expr height = size.isConstant() ? ceilDiv(size, blocks) : minimum(size, most);
   auto step = [&](const Expr &counter, ArrayRef<Matrices> x) -> Expected<ComplexTensors> {
     // All blocks have one height. The second, whose product is short, may overlap the first.
     Expr solved = maximum(size - (blocks - counter) * height, 0);
@@ -122,7 +124,7 @@ Expected<Matrices> solveChunk(TensorBuilder &e, const Matrices &a, const Matrice
     return eliminateColumns(Layout::byRows(e), a, b, triangle);
   if (provablyLess(b.getExtent(2), minSidesInLanes))
     return solveFewSides(e, a, b, triangle);
-  if (provablyLess(size, 2 * solvedBlockRows + 1))
+  if (provablyLess(size, maxUnblockedTriangle + 1))
     return solveBlock(e, a, b, triangle, size);
   return substituteBlocks(e, a, b, triangle);
 }

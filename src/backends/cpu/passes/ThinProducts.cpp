@@ -45,16 +45,16 @@ Value reduceAlongRows(Builder &builder, DotOp dot) {
     rhs = product(shape.rows) == 1 ? rhs : makeContiguous(builder, rhs, int64_t(batchRank));
   else
     lhs = makeContiguous(builder, lhs, getTensorType(lhs).getRank() - 1);
-  auto terms = builder
-                   .map(box,
-                        [&](Body &body) {
-                          Exprs at = body.getPosition();
-                          std::rotate(at.begin() + batchRank, at.begin() + batchRank + 1, at.end());
-                          return body.op<arith::MulFOp>(
-                              body.read(lhs, compose(shape.lhsPosition, at)),
-                              body.read(rhs, compose(shape.rhsPosition, at)));
-                        })
-                   .getDefiningOp<MapOp>();
+  auto terms =
+      builder
+          .map(box,
+               [&](Body &body) {
+                 Exprs at = body.getPosition();
+                 std::rotate(at.begin() + batchRank, at.begin() + batchRank + 1, at.end());
+                 return body.op<arith::MulFOp>(body.read(lhs, compose(shape.lhsPosition, at)),
+                                               body.read(rhs, compose(shape.rhsPosition, at)));
+               })
+          .getDefiningOp<MapOp>();
   passes::inlineViews(terms);
   Value sums = builder.reduce<arith::AddFOp>(terms, std::ssize(box) - 1,
                                              builder.getZeroAttr(dot.getType().getElementType()));
