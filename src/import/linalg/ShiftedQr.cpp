@@ -16,6 +16,10 @@ constexpr int sweepsPerExceptionalShift = 10;
 constexpr double exceptionalDiagonal = 0.75;
 constexpr double exceptionalCoupling = -0.4375;
 
+/// After this many sweeps with no deflation, four made-up shifts among them, the bulge is taken to
+/// underflow on its way. What is below the whole matrix's rounding error then counts as zero.
+constexpr int sweepsUntilStalled = 45;
+
 /// One sweep over `work`, which holds H, a row and a column of zeros for a bulge that passes its
 /// end, and then perhaps the adjoint of the vectors, which is reflected as the rows of H are.
 class QrSweep {
@@ -26,8 +30,14 @@ public:
         epsilon(getEpsilon(work.getType())) {}
 
   /// Zeroes what is negligible below the diagonal, and finds the last block that needs work.
-  void deflate() {
-    Tensor splits = e.map(perRow, [&](Point &at) { return isNegligible(at, at[1]); });
+  /// `largest` is the matrix's largest element, and the other two are from the sweep before.
+  void deflate(const Tensor &largest, const Tensor &oldHigh, const Tensor &ages) {
+    Tensor splits = e.map(perRow, [&](Point &at) {
+      Scalar isStalled =
+          (at.read(ages) >= sweepsUntilStalled) & (at.index(at[1]) <= at.read(oldHigh));
+      Scalar isNoise = getSize(at, at[1], at[1] - 1) <= epsilon * at.read(largest);
+      return isNegligible(at, at[1]) | (isStalled & isNoise);
+    });
     work = mapComplex(e, work.getShape(), [&](Point &at) {
       Scalar isSplit = at.read(splits, {at[0], at[1], 0}, size - 1 - at[1]);
       return select(at.within({at[1] - at[2] - 1, at[2] + 1 - at[1]}) & isSplit, 0, read(at, work));
@@ -257,9 +267,10 @@ Expected<Deflated> iterateShiftedQr(TensorBuilder &e, const Matrices &h, const M
     Complex element = readOrZero(at, h, at[1], at[2]);
     return vectors ? element + conj(readOrZero(at, vectors, at[2] - size - 1, at[1])) : element;
   });
+  Tensor largest = findLargest(e, h, {1, 2});
   auto iterate = [&](const Expr &, ArrayRef<Matrices> old) -> Expected<ComplexTensors> {
     QrSweep sweep(e, old[0]);
-    sweep.deflate();
+    sweep.deflate(largest, old[1].real, old[2].real);
     const Tensor &high = sweep.getHigh();
     Tensor ages = e.map(single, [&](Point &at) {
       return select(at.read(high) == at.read(old[1].real), at.read(old[2].real) + 1, 1);

@@ -63,6 +63,18 @@ def test_eigenvectors(dtype, left):
     householder.check_eig(8, dtype, left)
 
 
+def test_a_bulge_that_underflows_does_not_stall_the_iteration():
+    a = np.array(
+        [
+            [[0, 9.626e-23, 2.714e10], [0, 0, 1.359e-28], [1.497e3, 7.919e6, 0]],
+            [[0, 0, -1.225e31], [-7.181e-20, -8.023e-16, 1.355e-12], [2.223e-8, -8.205e15, 0]],
+        ],
+        np.float32,
+    )
+    for matrix, t, z in zip(a, *np.float64(tencast.jit(linalg.schur)(a)), strict=True):
+        assert_small(z @ t @ z.T - matrix, matrix, 1e-6, "schur")
+
+
 def test_poles_come_in_lapacks_order():
     with jax.enable_x64():
         check_against_xla(jnp.linalg.eigvals, noise(2, 3, 6, 6, dtype=float), tolerance=1e-12)
