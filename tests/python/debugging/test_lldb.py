@@ -79,7 +79,7 @@ def test_breaking_on_a_tag_a_node_and_a_pattern_of_mlir(shell):
         "tencast apply",
     )
     assert "pass-execution simplify" in first
-    assert "pass-execution flush-denormal-weights" in stepped
+    assert "pass-execution lower-updates" in stepped
     assert "graph.dot of 'l3/product'" in at_node
     assert re.search(r"apply-pattern scf.for .*ForLowering", at_pattern)
 
