@@ -7,10 +7,13 @@ Expected<Matrices> toMatrices(TensorBuilder &e, const ComplexTensor &x, bool isS
   if (x.getRank() < 2 || !isFloat(x.getType()))
     return makeError("an operand must hold matrices of floats, but is {0} {1}",
                      getInfo(x.getType()).name, describe(x.getShape()));
-  Exprs shape = join({product(x.getShape().drop_back(2)), x.getShape().take_back(2)});
-  return x.mapParts([&](const Tensor &part) {
-    return e.conform(e.widen(e.reshape(part, shape)), replace(shape, 2, shape[isSquare ? 1 : 2]),
-                     "the matrix");
+  Exprs shape(x.getShape());
+  if (isSquare)
+    shape.end()[-2] = shape.back();
+  Exprs batched = join({product(ArrayRef(shape).drop_back(2)), ArrayRef(shape).take_back(2)});
+  return x.mapParts([&](const Tensor &part) -> Expected<Tensor> {
+    TENCAST_TRY(Tensor matrices, e.conform(part, shape, "the matrix"));
+    return e.widen(e.reshape(matrices, batched));
   });
 }
 

@@ -363,7 +363,7 @@ struct LoopSchedule {
   /// Rows of up to this many points are reduced `edgeWidth` at a time, whose lanes are then
   /// combined together.
   int64_t shortRowPoints = 0;
-  /// The innermost reduced axes are unrolled, up to this many steps in all.
+  /// The innermost reduced axes are unrolled, up to this many steps in all. So are a map's edges.
   int64_t unrolledSteps = 1;
   /// If not 0, how far ahead masked vectors prefetch. AMD's own prefetchers do not follow those.
   int64_t prefetchBytes = 0;
